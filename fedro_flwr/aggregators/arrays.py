@@ -1,0 +1,72 @@
+"""Rules on plain arrays and tensors."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from fedro_flwr.aggregators.contract import Chain, Context, applicable_fhat
+from fedro_flwr.aggregators.cpu import ArraySource
+from fedro_flwr.aggregators.registry import RuleLike, make_rule, require_clients, resolve_fhat
+from fedro_flwr.aggregators.rows import Rows
+from fedro_flwr.aggregators.source import NotFiniteError, Source, Vector
+from fedro_flwr.draws import generator
+from fedro_flwr.errors import UsageError
+
+
+def aggregate(x: Any, rule: RuleLike, fhat: int | None = None, *, seed: int = 0) -> Any:
+    """Aggregate the rows of an (n, d) array or tensor into one of the same kind, dtype and device.
+
+    `x` is not modified, and the order of its rows does not matter. Integers give float64. Up to
+    `fhat` rows that hold NaN or an infinity are left out as Byzantine; more are an error. `seed`
+    matters only to bucketing.
+
+    >>> aggregate(np.array([[1.0], [2.0], [3.0], [4.0], [1e30]]), "cwtm", fhat=1)
+    array([3.])
+    """
+    chain = make_rule(rule)
+    context = Context(resolve_fhat(chain, fhat), generator(seed, "rule"))
+    torch = sys.modules.get("torch")  # a caller who has tensors has imported it
+    if torch and isinstance(x, list | tuple) and x and isinstance(x[0], torch.Tensor):
+        x = torch.stack(list(x))
+    if not (torch and isinstance(x, torch.Tensor)):
+        x = _matrix(np.asarray(x))
+        x = x if x.dtype.kind == "f" else x.astype(np.float64)
+        return _apply(chain, array_source(x), context).astype(x.dtype, copy=False)
+
+    x = _matrix(x.detach())
+    x = x if x.is_floating_point() else x.double()
+    if x.device.type in ("cpu", "mps"):  # Apple's GPUs have no float64
+        host = x.cpu().float() if x.dtype == torch.bfloat16 else x.cpu()
+        return torch.from_numpy(_apply(chain, array_source(host.numpy()), context)).to(x)
+    from fedro_flwr.aggregators.gpu import TensorSource
+
+    return _apply(chain, TensorSource(x), context)
+
+
+def array_source(x: np.ndarray) -> ArraySource:
+    """The rows of a matrix, with w = 0."""
+    dtype = np.dtype(np.float32 if x.itemsize <= 4 else np.float64)
+    rows = x if x.strides[1] == x.itemsize else np.ascontiguousarray(x)
+    return ArraySource([[row] for row in rows], None, dtype)
+
+
+def _matrix(x: Any) -> Any:
+    if x.ndim != 2 or not len(x):
+        raise UsageError(f"x must have shape (n, d), one row per client, not {tuple(x.shape)}")
+    if x.dtype.kind not in "biuf" if isinstance(x, np.ndarray) else x.is_complex():
+        raise UsageError(f"x must hold real numbers, not {x.dtype}")
+    return x
+
+
+def _apply(rule: Chain, source: Source, context: Context) -> Vector:
+    require_clients(rule, context.fhat, source.n)
+    try:
+        return rule(Rows.of(source, explain=False), context).model
+    except NotFiniteError:  # noticed in passing, so clean input pays for no check
+        finite = np.all([np.isfinite(x[:-1]).all(axis=1) for x in source.windows()], axis=0)
+    good, bad = np.flatnonzero(finite).tolist(), np.flatnonzero(~finite).tolist()
+    fhat = applicable_fhat(rule.min_clients, context.fhat, len(good), len(bad))
+    if fhat is None or len(bad) > context.fhat:
+        raise UsageError(f"rows {bad} hold NaN or infinity: more than fhat={context.fhat} allows")
+    return rule(Rows.of(source.take(good), explain=False), Context(fhat, context.rng)).model

@@ -1,0 +1,76 @@
+"""A small faithful copy of the rows: n + 1 points, in at most n dimensions, with their distances.
+
+One pass over the models gives their inner products, and a factorisation of those gives the points.
+Every rule that looks only at distances then runs on the points, whatever d is.
+
+Inner products lose precision with the distance from the point they are measured from. So that point
+is one of the majority's rows, which keeps a common offset and far outliers from costing anything.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedro_flwr.aggregators.kernels.small import directions, squared_distances
+from fedro_flwr.aggregators.source import NotFiniteError, Source
+
+_OFF_CENTRE = 16.0**2  # how much worse than the best centre is still good enough, squared
+
+
+class Geometry(NamedTuple):
+    points: np.ndarray  # the rows, then w
+    unit: float  # the true length of 1 among the points: a power of two near their spread
+
+
+def embed(source: Source) -> Geometry:
+    """Raises NotFiniteError if any row holds NaN or an infinity."""
+    n, centre, tried = source.n, _guess_centre(source), set()
+    while True:
+        geometry = _seen_from(source, centre)
+        tried.add(centre)
+        reach = np.partition(squared_distances(geometry.points[:n]), n // 2)[:, n // 2]
+        best = int(reach.argmin())
+        if reach[centre] / _OFF_CENTRE <= reach[best] or best in tried:
+            return geometry
+        centre = best
+
+
+def _guess_centre(source: Source) -> int:
+    """The row nearest the median on the first few coordinates. A bad guess costs another pass."""
+    x = next(source.windows(), np.zeros((source.n + 1, 0)))[:-1]
+    with np.errstate(all="ignore"):
+        return int(np.abs(x - np.sort(x, axis=0)[len(x) // 2]).sum(axis=1).argmin())
+
+
+def _seen_from(source: Source, centre: int) -> Geometry:
+    exponents = np.zeros(source.n + 1, np.intc)
+    products = source.gram(centre, np.ones(source.n + 1))
+    squares = np.delete(products.diagonal(), centre)
+    if source.double and not np.all((squares > 1e-200) & (squares < 1e200)):
+        exponents = _exponents(source, centre)
+        products = source.gram(centre, np.ldexp(1.0, -exponents))
+    if not np.isfinite(products).all():
+        raise NotFiniteError
+
+    lengths = np.sqrt(products.diagonal())
+    divisors = np.where(lengths > 0, lengths, 1)
+    unit = _unit((exponents + np.frexp(lengths)[1])[lengths > 0])
+    along = directions(products / np.outer(divisors, divisors))
+    return Geometry(along * np.ldexp(lengths, exponents - unit)[:, None], 2.0**unit)
+
+
+def _exponents(source: Source, centre: int) -> np.ndarray:
+    """For each row, the power of two of its largest difference from the centre."""
+    peaks = np.zeros(source.n + 1)
+    with np.errstate(all="ignore"):
+        for x in source.windows():
+            peaks = np.maximum(peaks, np.abs(x / 2 - x[centre] / 2).max(axis=1))
+    return np.frexp(peaks)[1].clip(-1000, 1000)
+
+
+def _unit(exponents: np.ndarray) -> int:
+    """Make the nearest rows' distances about 1, as far as the farthest row then stays finite."""
+    if not len(exponents):
+        return 0
+    typical = np.sort(exponents)[(len(exponents) - 1) // 2]
+    return int(min(1000, max(min(typical, exponents.min() + 300), exponents.max() - 1000, -1000)))

@@ -1,0 +1,94 @@
+"""Rows in a tensor on any device. Only n × n matrices and what ordering needs reach the host."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from fedro_flwr.aggregators.source import NotFiniteError, Source
+
+_CHUNK_VALUES = 2**24  # bounds the float64 copy of the rows
+
+
+class TensorSource(Source):
+    """The rows of an (n, d) tensor, with w = 0."""
+
+    def __init__(self, rows: torch.Tensor | Sequence[torch.Tensor]) -> None:
+        self._rows = list(rows)
+        self._like = self._rows[0]
+        self.n, self.d = len(self._rows), len(self._like)
+        self.double = self._like.dtype == torch.float64
+
+    def take(self, order: Sequence[int]) -> "TensorSource":
+        return TensorSource([self._rows[i] for i in order])
+
+    def including(self, model: torch.Tensor) -> "TensorSource":
+        return TensorSource([*self._rows, model])
+
+    def windows(self) -> Iterator[np.ndarray]:
+        for chunk in self._chunks(first=64):
+            yield chunk.to(torch.float64 if self.double else torch.float32).cpu().numpy()
+
+    def gram(self, centre: int, scales: np.ndarray) -> np.ndarray:
+        factors = self._upload(2 * scales[:, None])
+        products = self._upload(np.zeros((self.n + 1, self.n + 1)))
+        for x in self._chunks():
+            y = (x / 2 - x[centre] / 2) * factors
+            products.addmm_(y, y.T)
+        return products.cpu().numpy()
+
+    def mix(self, weights: np.ndarray) -> torch.Tensor:
+        parts = [_finite(y).to(self._like.dtype) for y in self._mixed(weights)]
+        return torch.cat(parts, dim=1)
+
+    def trim(
+        self, weights: np.ndarray | None, keep: int, near_median: bool, count: bool
+    ) -> tuple[torch.Tensor, np.ndarray]:
+        m = self.n if weights is None else len(weights)
+        parts, survived = [], self._upload(np.zeros(m))
+        for x in (x[:-1] for x in self._chunks()) if weights is None else self._mixed(weights):
+            column = _finite(x).sort(dim=0).values
+            kept = column[(m - keep) // 2 :][:keep]
+            if near_median:
+                median = column[(m - 1) // 2] / 2 + column[m // 2] / 2
+                first = (column[keep:] - median < median - column[: m - keep]).sum(0)
+                kept = column.gather(0, first + torch.arange(keep, device=x.device)[:, None])
+            centre = column[m // 2] / 2
+            mean = 2 * (centre + ((kept / 2 - centre) / keep).sum(0))
+            parts.append(mean.to(self._like.dtype))
+            if count:
+                share = ((kept[0] < x) & (x < kept[-1])).double()
+                for edge in (kept[0], kept[-1]):
+                    places = (kept == edge).sum(0).double() / (x == edge).sum(0)
+                    share = torch.where(x == edge, places, share)
+                survived += share.sum(1)
+        return torch.cat(parts), survived.cpu().numpy()
+
+    def _chunks(self, first: int | None = None) -> Iterator[torch.Tensor]:
+        """All n + 1 rows in float64, some columns at a time."""
+        width = 1 + _CHUNK_VALUES // self.n
+        start, stop = 0, first or width
+        while start < self.d:
+            pieces = [row[start:stop] for row in self._rows]
+            yield torch.stack([*pieces, torch.zeros_like(pieces[0])]).double()
+            start, stop = stop, stop + min(width, 8 * (stop - start))
+
+    def _mixed(self, weights: np.ndarray) -> Iterator[torch.Tensor]:
+        """`weights @ rows` by chunks, summed around each heaviest row as the CPU kernel does."""
+        heaviest = weights.argmax(1)
+        groups = [(row, np.flatnonzero(heaviest == row)) for row in np.unique(heaviest)]
+        plan = [(int(row), self._upload(at), self._upload(weights[at])) for row, at in groups]
+        for x in self._chunks():
+            y = x.new_empty(len(weights), x.shape[1])
+            for row, at, shares in plan:
+                y[at] = 2 * (x[row] / 2 + shares @ (x / 2 - x[row] / 2))
+            yield y
+
+    def _upload(self, array: np.ndarray) -> torch.Tensor:
+        return torch.as_tensor(array, device=self._like.device)
+
+
+def _finite(x: torch.Tensor) -> torch.Tensor:
+    if not x.isfinite().all():
+        raise NotFiniteError
+    return x

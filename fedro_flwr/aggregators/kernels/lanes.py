@@ -1,0 +1,224 @@
+"""A SIMD value for Numba: 16 neighbouring coordinates of one row, handled as one number.
+
+LLVM maps it onto whatever registers the CPU has. Spelling the vectors out keeps the kernels' speed
+independent of the auto-vectoriser, and their order of summation independent of the machine.
+
+Numba's cache does not notice edits to this file: delete `__pycache__` beside it after one.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_jitable, register_model
+
+LANES = 16
+_I32 = ir.IntType(32)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, LANES))
+
+
+def _call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(returns, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _splat(builder: Any, value: Any) -> Any:
+    blank = ir.Constant(ir.VectorType(value.type, LANES), None)
+    first = builder.insert_element(blank, value, _I32(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_I32, LANES), None))
+
+
+def _first(builder: Any, count: Any) -> Any:
+    """A mask of the first `count` lanes."""
+    index = ir.Constant(ir.VectorType(count.type, LANES), list(range(LANES)))
+    return builder.icmp_signed("<", index, _splat(builder, count))
+
+
+def _at(context: Any, builder: Any, kind: Any, memory: Any, index: Any) -> Any:
+    """A pointer to the lanes that start at `memory[index]`, in a flat array or behind a pointer."""
+    if isinstance(kind, types.Array):
+        memory = context.make_array(kind)(context, builder, memory).data
+    vector = context.get_value_type(Lanes(kind.dtype))
+    return builder.bitcast(builder.gep(memory, [index]), vector.as_pointer())
+
+
+def _convert(builder: Any, value: Any, vector: Any) -> Any:
+    if value.type == vector:
+        return value
+    return (builder.fpext if vector.element == ir.DoubleType() else builder.fptrunc)(value, vector)
+
+
+@intrinsic
+def pointer(_: Any, address: Any, like: Any) -> Any:
+    """A raw address as a pointer to the dtype of the array `like`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(like.dtype)(types.intp, like), build
+
+
+@intrinsic
+def load(_: Any, memory: Any, index: Any, count: Any) -> Any:
+    """`memory[index:]`, reading at most `count` values. The other lanes are 0."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        at = _at(context, builder, memory, args[0], args[1])
+        vector = context.get_value_type(signature.return_type)
+        result = cgutils.alloca_once(builder, vector)
+        full = builder.icmp_signed(">=", args[2], args[2].type(LANES))
+        with builder.if_else(full, likely=True) as (whole, part):
+            with whole:
+                builder.store(builder.load(at, align=1), result)
+            with part:
+                name = f"llvm.masked.load.v{LANES}f{memory.dtype.bitwidth}.p0"
+                mask, zero = _first(builder, args[2]), ir.Constant(vector, None)
+                builder.store(_call(builder, name, vector, at, _I32(1), mask, zero), result)
+        return builder.load(result)
+
+    return Lanes(memory.dtype)(memory, types.intp, types.intp), build
+
+
+@intrinsic
+def store(_: Any, memory: Any, index: Any, value: Any, count: Any) -> Any:
+    """Write at most `count` lanes to `memory[index:]`, rounded to its dtype."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        at = _at(context, builder, memory, args[0], args[1])
+        lanes = _convert(builder, args[2], context.get_value_type(Lanes(memory.dtype)))
+        full = builder.icmp_signed(">=", args[3], args[3].type(LANES))
+        with builder.if_else(full, likely=True) as (whole, part):
+            with whole:
+                builder.store(lanes, at, align=1)
+            with part:
+                name = f"llvm.masked.store.v{LANES}f{memory.dtype.bitwidth}.p0"
+                _call(builder, name, ir.VoidType(), lanes, at, _I32(1), _first(builder, args[3]))
+
+    return types.void(memory, types.intp, value, types.intp), build
+
+
+@intrinsic
+def prefetch(_: Any, memory: Any, index: Any) -> Any:
+    """Ask for `memory[index]` ahead of time. This never faults, even out of bounds."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        at = builder.bitcast(_at(context, builder, memory, *args), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), at, _I32(0), _I32(2), _I32(1))
+
+    return types.void(memory, types.intp), build
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """A float32 or float64 in every lane."""
+    return Lanes(value)(value), lambda _c, builder, _s, args: _splat(builder, args[0])
+
+
+@intrinsic
+def wide(_: Any, value: Any) -> Any:
+    """The same lanes in float64."""
+    vector = ir.VectorType(ir.DoubleType(), LANES)
+    return Lanes(types.float64)(value), lambda _c, builder, _s, a: _convert(builder, a[0], vector)
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c."""
+    name = f"llvm.fmuladd.v{LANES}f{a.dtype.bitwidth}"
+    return a(a, a, a), lambda _c, builder, _s, args: _call(builder, name, args[0].type, *args)
+
+
+@intrinsic
+def total(_: Any, value: Any) -> Any:
+    """The sum of the lanes, by halving."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = args[0]
+        while (half := lanes.type.count // 2) > 0:
+            picks = (list(range(start, start + half)) for start in (0, half))
+            masks = (ir.Constant(ir.VectorType(_I32, half), pick) for pick in picks)
+            lanes = builder.fadd(*(builder.shuffle_vector(lanes, lanes, mask) for mask in masks))
+        return builder.extract_element(lanes, _I32(0))
+
+    return value.dtype(value), build
+
+
+def _choice(comparison: str) -> Callable[..., Any]:
+    @intrinsic
+    def choose(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(comparison, *args[:2]), *args[2:])
+
+        return then(a, a, then, then), build
+
+    return choose
+
+
+if_less, if_equal = _choice("<"), _choice("==")
+
+
+def _arithmetic(function: Callable[..., Any], instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return a(a, a), lambda _c, builder, _s, args: getattr(builder, instruction)(*args)
+
+    overload(function)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Lanes) else None)
+
+
+_arithmetic(operator.add, "fadd")
+_arithmetic(operator.sub, "fsub")
+_arithmetic(operator.mul, "fmul")
+_arithmetic(operator.truediv, "fdiv")
+
+
+def network(pairs: Sequence[tuple[int, int]], block: int) -> Callable[..., None]:
+    """Unroll a comparator network, so that its values stay in registers.
+
+    The result, `f(memory, a, b)`, works in place on `block` consecutive lanes values from slot `a`
+    and, if the network is wider than that, on as many from slot `b`.
+    """
+    width = 1 + max(map(max, pairs))
+
+    @intrinsic
+    def run(_: Any, memory: Any, a: Any, b: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            index = args[1].type
+            slots = (builder.add(args[1 + i // block], index(i % block)) for i in range(width))
+            at = [
+                _at(context, builder, memory, args[0], builder.mul(s, index(LANES))) for s in slots
+            ]
+            v = [builder.load(place, align=1) for place in at]
+            for i, j in pairs:
+                v[i], v[j] = (
+                    builder.select(builder.fcmp_ordered(order, v[i], v[j]), v[i], v[j])
+                    for order in "<>"
+                )
+            for place, value in zip(at, v, strict=True):
+                builder.store(value, place, align=1)
+
+        return types.void(memory, types.intp, types.intp), build
+
+    return run
+
+
+@register_jitable
+def scratch(size: int, dtype: Any) -> np.ndarray:
+    """Uninitialised memory that starts on a cache line, so that no load straddles two."""
+    memory = np.empty(size + LANES, dtype)
+    return memory[(64 - np.intp(memory.ctypes.data) % 64) % 64 // memory.itemsize :]

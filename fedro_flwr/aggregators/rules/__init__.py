@@ -1,0 +1,1 @@
+"""One rule a file. The file's name is the rule's, and a dataclass's fields are its options."""

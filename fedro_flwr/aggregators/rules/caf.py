@@ -1,0 +1,40 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedro_flwr.aggregators.contract import Context, Rule
+from fedro_flwr.aggregators.rows import Outcome, Rows
+
+
+@dataclass(frozen=True)
+class CovarianceFilter(Rule):
+    """Weigh rows down by how far they lie along the main axis of the weighted covariance, until
+    2f̂ of the weight is gone. Return the weighted mean that had the least variance along its own
+    main axis (Allouah et al., 2025).
+    """
+
+    def __call__(self, rows: Rows, context: Context) -> Outcome:
+        best = weights = np.ones(rows.n)
+        least = np.inf
+        while weights.sum() > rows.n - 2 * context.fhat:
+            live = weights > 0
+            deviation, along = _main_axis(rows.points[live], weights[live] / weights.sum())
+            if deviation < least:
+                least, best = deviation, weights
+            if deviation == 0:
+                break
+            weights = weights.copy()
+            weights[live] *= 1 - (along / np.abs(along).max()) ** 2
+            weights[weights < 1e-12] = 0  # a rounding error's worth of 3e38 is still enormous
+        return rows.mean(best)
+
+
+def _main_axis(points: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    """The largest standard deviation in any direction, and where the points lie along it."""
+    centred = points - points[weights.argmax()]
+    centred -= weights @ centred
+    if (peak := np.abs(centred).max()) == 0:
+        return 0.0, centred[:, 0]
+    centred /= peak
+    variances, axes = np.linalg.eigh(centred.T * weights @ centred)
+    return peak * np.sqrt(variances[-1]), centred @ axes[:, -1]

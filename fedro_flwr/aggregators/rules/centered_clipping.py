@@ -1,0 +1,38 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedro_flwr.aggregators.contract import Context, Rule
+from fedro_flwr.aggregators.rows import Outcome, Rows, shrinkage
+from fedro_flwr.aggregators.kernels.small import lengths, matmul
+from fedro_flwr.errors import positive, whole
+
+
+@dataclass(frozen=True)
+class CenteredClipping(Rule):
+    """From the last round's update v, repeat v += mean of (x_k - v) clipped to length `tau`
+    (Karimireddy et al., 2021).
+
+    No fixed `tau` suits every model. Without one, each repetition clips the f̂ farthest rows to
+    the distance of the next.
+    """
+
+    tau: float | None = None
+    iterations: int = 3
+
+    def __post_init__(self) -> None:
+        whole("iterations", self.iterations, least=1)
+        if self.tau is not None:
+            positive("tau", self.tau)
+
+    def __call__(self, rows: Rows, context: Context) -> Outcome:
+        n, w = rows.n, rows.w
+        rows = rows.including(w if context.state is None else w + context.state)
+        v = np.eye(1, n + 1, n)  # as weights on the rows
+        for _ in range(self.iterations):
+            away = lengths(rows.points[:n] - matmul(v, rows.points))
+            tau = np.sort(away)[n - context.fhat - 1] if self.tau is None else self.tau / rows.unit
+            pull = shrinkage(away, tau)
+            v = v * (1 - pull.mean()) + np.append(pull / n, 0)
+        outcome = rows.mean(v[0])
+        return outcome._replace(state=outcome.model - w)

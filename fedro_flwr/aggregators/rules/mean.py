@@ -1,0 +1,16 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedro_flwr.aggregators.contract import Context, Rule
+from fedro_flwr.aggregators.rows import Outcome, Rows
+
+
+@dataclass(frozen=True)
+class Mean(Rule):
+    """The unweighted mean. It is not robust: one client can move it anywhere."""
+
+    needs_fhat = False
+
+    def __call__(self, rows: Rows, context: Context) -> Outcome:
+        return rows.mean(np.ones(rows.n))

@@ -1,0 +1,52 @@
+"""The few passes over the clients' models from which every rule is built."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Vector: TypeAlias = Any
+"""A flat model: an ndarray, or a tensor when the rows are on a GPU."""
+
+
+class NotFiniteError(ValueError):
+    """A pass met NaN or an infinity."""
+
+
+class Source(ABC):
+    """The models x_0 ... x_{n-1} where they lie in memory, and the server's model w as row n."""
+
+    n: int
+    d: int
+    double: bool  # float64, whose squares can overflow float64 itself
+
+    @abstractmethod
+    def take(self, order: Sequence[int]) -> "Source":
+        """The same w with the given rows."""
+
+    @abstractmethod
+    def including(self, model: Vector) -> "Source":
+        """These rows, and `model` after them."""
+
+    @abstractmethod
+    def windows(self) -> Iterator[np.ndarray]:
+        """All n + 1 rows on the host, some columns at a time. The first window is narrow."""
+
+    @abstractmethod
+    def gram(self, centre: int, scales: np.ndarray) -> np.ndarray:
+        """The inner products of all n + 1 vectors scales[i] * (row i - row centre), in float64."""
+
+    @abstractmethod
+    def mix(self, weights: np.ndarray) -> Vector:
+        """`weights @ rows`, for (m, n + 1) weights whose rows sum to 1."""
+
+    @abstractmethod
+    def trim(
+        self, weights: np.ndarray | None, keep: int, near_median: bool, count: bool
+    ) -> tuple[Vector, np.ndarray]:
+        """Per coordinate, the mean of `keep` values of the models, or of `weights @ rows`.
+
+        They are the middle values, or those nearest the median. With `count`, the second result
+        says how many of each row's values were kept.
+        """

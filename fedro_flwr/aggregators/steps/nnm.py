@@ -1,0 +1,22 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedro_flwr.aggregators.contract import Context, Step
+from fedro_flwr.aggregators.rows import Rows
+
+
+@dataclass(frozen=True)
+class NearestNeighbourMixing(Step):
+    """Each row becomes the mean of its n - f̂ nearest, itself included (equation 6)."""
+
+    def __call__(self, rows: Rows, context: Context) -> Rows:
+        return rows.mixed(neighbourhoods(rows, context.fhat))
+
+
+def neighbourhoods(rows: Rows, fhat: int) -> np.ndarray:
+    """Row k holds 1 / (n - f̂) for each of k's nearest."""
+    nearest = rows.squared_distances.argsort(kind="stable")[:, : rows.n - fhat]
+    matrix = np.zeros((rows.n, rows.n))
+    np.put_along_axis(matrix, nearest, 1 / (rows.n - fhat), axis=1)
+    return matrix

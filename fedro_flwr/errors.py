@@ -1,0 +1,36 @@
+"""The error that commands show as one line, and helpers to word it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from numbers import Integral
+
+
+class UsageError(ValueError):
+    """Something that the user can put right. The message says how."""
+
+
+def normalise(name: str) -> str:
+    """`Krum-NNM` and `krum_nnm` are one name."""
+    return name.strip().lower().replace("-", "_")
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """An error that offers the nearest known name, or else all of them."""
+    names = sorted(known)
+    if nearest := get_close_matches(normalise(name), names, n=1):
+        return UsageError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
+    return UsageError(f"unknown {kind} {name!r}; choose from: {', '.join(names) or 'none'}")
+
+
+def whole(name: str, value: object, least: int = 0) -> int:
+    """Return `value` if it is an integer of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def positive(name: str, value: object) -> float:
+    """Return `value` if it is a finite number above zero."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e308:
+        raise UsageError(f"{name} must be a finite number above 0, not {value!r}")
+    return float(value)
