@@ -1,0 +1,35 @@
+"""Writing files so that a crash or a full disk leaves the old contents whole."""
+
+import os
+from pathlib import Path
+
+from fedro_flwr.errors import UsageError
+
+
+class StorageError(UsageError):
+    """A file could not be written."""
+
+    def __init__(self, path: Path, cause: OSError) -> None:
+        super().__init__(
+            f"cannot write {path}: {cause.strerror or cause}. Nothing saved earlier was harmed: "
+            "put that right and run the same command again"
+        )
+        self._arguments = path, cause
+
+    def __reduce__(self) -> tuple[type, tuple[Path, OSError]]:
+        return type(self), self._arguments  # so that it can cross from a Ray actor
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Replace `path` in one step. A temporary file left by a killed writer is reused."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if partial.is_file():
+            partial.unlink()
+        raise StorageError(path, error) from error
