@@ -1,0 +1,12 @@
+from collections.abc import Callable
+
+import numpy as np
+
+from fedro_flwr.attacks._search import most_harmful
+from fedro_flwr.attacks.ipm import FACTOR
+
+
+def opt_ipm(honest: np.ndarray, *, f: int, rule: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """`ipm`, with the factor that least aligns this round's result with the honest mean."""
+    mean = honest.mean(axis=0, dtype=np.float64)
+    return most_harmful(honest, f, rule, mean, push=-(1 + FACTOR) * mean)

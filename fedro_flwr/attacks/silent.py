@@ -1,0 +1,5 @@
+import numpy as np
+
+
+def silent(honest: np.ndarray) -> None:
+    """No reply."""
