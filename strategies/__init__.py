@@ -1,0 +1,36 @@
+"""Byzantine-robust strategies for `flwr.server.strategy`.
+
+`fedro_flwr.strategies.message` has the same names for Flower's Message API.
+"""
+
+from fedro_flwr.strategies.legacy.fedro import FedRo
+from fedro_flwr.strategies.legacy.named import (
+    CAF,
+    CWTM,
+    Bulyan,
+    CenteredClipping,
+    CWMed,
+    GeometricMedian,
+    Krum,
+    KrumNNM,
+    Mean,
+    MultiKrum,
+)
+from fedro_flwr.strategies.legacy.robust import Robust
+from fedro_flwr.strategies.record import RoundRecord
+
+__all__ = [
+    "CAF",
+    "CWTM",
+    "Bulyan",
+    "CWMed",
+    "CenteredClipping",
+    "FedRo",
+    "GeometricMedian",
+    "Krum",
+    "KrumNNM",
+    "Mean",
+    "MultiKrum",
+    "Robust",
+    "RoundRecord",
+]

@@ -1,0 +1,33 @@
+"""Byzantine-robust strategies for Flower's Message API, `flwr.serverapp.strategy`."""
+
+from fedro_flwr.strategies.message.fedro import FedRo
+from fedro_flwr.strategies.message.named import (
+    CAF,
+    CWTM,
+    Bulyan,
+    CenteredClipping,
+    CWMed,
+    GeometricMedian,
+    Krum,
+    KrumNNM,
+    Mean,
+    MultiKrum,
+)
+from fedro_flwr.strategies.message.robust import Robust
+from fedro_flwr.strategies.record import RoundRecord
+
+__all__ = [
+    "CAF",
+    "CWTM",
+    "Bulyan",
+    "CWMed",
+    "CenteredClipping",
+    "FedRo",
+    "GeometricMedian",
+    "Krum",
+    "KrumNNM",
+    "Mean",
+    "MultiKrum",
+    "Robust",
+    "RoundRecord",
+]
