@@ -1,0 +1,147 @@
+"""Long-lived Ray actors that are replaced when they die."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from fedro_flwr.config.settings import Execution
+from fedro_flwr.errors import UsageError
+from fedro_flwr.simulation.cluster import connect, nodes
+from fedro_flwr.simulation.placement import Placement, place
+
+Job = TypeVar("Job")
+Actor = Any  # a handle. Ray's own type for it differs between versions
+
+
+class ActorDied(RuntimeError):
+    """The process behind a call is gone: it crashed, was killed, or went down with its node."""
+
+
+@dataclass(frozen=True)
+class Reply(Generic[Job]):
+    job: Job
+    actor: Actor
+    value: Any = None
+    error: BaseException | None = None  # what the call raised, or ActorDied
+    traceback: str = ""
+
+
+class Crew(Generic[Job]):
+    """Take an actor from `idle`, `call` it, and on its reply `call` it again or `release` it.
+
+    An actor is idle only once it has started, so no job waits for one that Ray cannot place.
+    """
+
+    def __init__(self, kind: type, placement: Placement, retries: int) -> None:
+        self.placement = placement
+        self.idle: list[Actor] = []
+        self._kind = ray.remote(**_options(placement))(kind)
+        self._retries, self._false_starts = retries, 0
+        self._everyone: list[Actor] = []
+        self._starting: dict[ray.ObjectRef, Actor] = {}
+        self._calls: dict[ray.ObjectRef, tuple[Job, Actor]] = {}
+
+    @classmethod
+    @contextmanager
+    def hire(cls, kind: type, execution: Execution, jobs: int) -> Iterator["Crew[Job]"]:
+        """At most `jobs` actors of `kind`, a class with a method `prepare(threads)`."""
+        with connect(execution.resources.address):
+            crew = cls(kind, place(execution, nodes(), jobs), execution.resources.retries)
+            try:
+                for _ in range(crew.placement.actors):
+                    crew._start()
+                yield crew
+            finally:
+                for actor in crew._everyone:
+                    ray.kill(actor)
+
+    def call(self, job: Job, actor: Actor, method: str, *arguments: Any) -> None:
+        self._calls[getattr(actor, method).remote(*arguments)] = job, actor
+
+    def reply(self, timeout: float = 0.5) -> Reply[Job] | None:
+        """The next reply. None if an actor has become idle instead, or the time has passed."""
+        ready, _ = ray.wait([*self._starting, *self._calls], timeout=timeout)
+        if not ready:
+            self._check_room()
+            return None
+        if ready[0] in self._starting:
+            self._admit(ready[0])
+            return None
+        job, actor = self._calls.pop(ready[0])
+        try:
+            return Reply(job, actor, ray.get(ready[0]))
+        except RayTaskError as error:
+            return Reply(job, actor, error=error.cause, traceback=_uncoloured(error))
+        except RayError as error:
+            return Reply(job, actor, error=ActorDied(_obituary(error)), traceback=str(error))
+
+    def release(self, reply: Reply[Job]) -> None:
+        """Make the actor that replied idle, or start another in its place."""
+        # After a CUDA error, every later call in the same process fails too.
+        tainted = self.placement.gpus and not isinstance(reply.error, UsageError | None)
+        if tainted or isinstance(reply.error, ActorDied):
+            self._replace(reply.actor)
+        else:
+            self.idle.append(reply.actor)
+
+    def _start(self) -> None:
+        actor = self._kind.remote()
+        self._everyone.append(actor)
+        self._starting[actor.prepare.remote(self.placement.threads)] = actor
+
+    def _replace(self, actor: Actor) -> None:
+        ray.kill(actor)
+        self._everyone.remove(actor)
+        self._start()
+
+    def _admit(self, started: ray.ObjectRef) -> None:
+        actor = self._starting.pop(started)
+        try:
+            ray.get(started)
+        except RayError as error:
+            self._false_starts += 1
+            if self._false_starts > self._retries * self.placement.actors:
+                cause = str(error).strip().splitlines()[-1]
+                raise UsageError(
+                    f"Ray's actors cannot start; is fedro-flwr installed on every node? {cause}"
+                ) from error
+            self._replace(actor)
+        else:
+            self._false_starts = 0
+            self.idle.append(actor)
+
+    def _check_room(self) -> None:
+        if not self._calls and not self.idle and not self.placement.room(nodes()):
+            raise UsageError(
+                "the cluster has lost every node that could hold an actor; "
+                "when one is back, the same command resumes"
+            )
+
+
+def _options(placement: Placement) -> dict[str, Any]:
+    # Libraries read these on import, so they are set before the actor's process starts.
+    libraries = ("OMP", "MKL", "OPENBLAS")
+    variables = {f"{library}_NUM_THREADS": str(placement.threads) for library in libraries}
+    variables |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+    if not placement.gpus:
+        variables["CUDA_VISIBLE_DEVICES"] = ""
+    amounts = {"num_cpus": placement.cpus, "num_gpus": placement.gpus}
+    return amounts | {"runtime_env": {"env_vars": variables}}
+
+
+def _uncoloured(error: RayError) -> str:
+    return re.sub(r"\x1b\[\d+m", "", str(error))
+
+
+def _obituary(error: RayError) -> str:
+    text = str(error).lower()
+    if "node has died" in text or "node died" in text:
+        return "its node was lost"
+    if "running low on memory" in text:
+        return "its process was killed because the node ran low on memory"
+    return "its process died: it crashed, ran out of memory or was killed"

@@ -1,0 +1,71 @@
+"""The engine that spreads the clients of one run over Ray actors."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
+import numpy as np
+import ray
+
+from fedro_flwr.config.settings import Settings
+from fedro_flwr.simulation.actors import ActorDied, Crew
+from fedro_flwr.simulation.engine import Engine, LocalEngine, Order, Trained
+from fedro_flwr.simulation.process import tune_process
+
+
+@contextmanager
+def ray_engine(settings: Settings) -> Iterator[Engine]:
+    with Crew[int].hire(Trainer, settings.execution, jobs=settings.per_round) as crew:
+        yield RayEngine(settings, crew)
+
+
+class RayEngine:
+    """One `ray.put` of the model and one call per actor each round."""
+
+    def __init__(self, settings: Settings, crew: Crew[int]) -> None:
+        self._settings, self._crew = settings, crew
+
+    def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:
+        crew, model = self._crew, ray.put(w)
+        # Cut by the actors planned, not by those alive, so that a death changes no bit.
+        shares = _cut(orders, crew.placement.actors)
+        waiting, deaths = deque(range(len(shares))), Counter[int]()
+        trained: dict[int, list[Trained]] = {}
+        while len(trained) < len(shares):
+            while waiting and crew.idle:
+                i = waiting.popleft()
+                crew.call(i, crew.idle.pop(), "train", self._settings, t, model, shares[i])
+            if (reply := crew.reply()) is None:
+                continue
+            crew.release(reply)
+            if isinstance(reply.error, ActorDied):
+                deaths[reply.job] += 1
+                if deaths[reply.job] > self._settings.execution.resources.retries:
+                    raise ActorDied(f"an actor was lost in round {t}; {reply.error}")
+                waiting.append(reply.job)
+            elif reply.error is not None:
+                reply.error.add_note(f"In a Ray actor:\n{reply.traceback}")
+                raise reply.error
+            else:
+                trained[reply.job] = reply.value
+        return [client for i in range(len(shares)) for client in trained[i]]
+
+
+class Trainer:
+    """The actor. It keeps nothing that a replacement could not rebuild."""
+
+    def prepare(self, threads: int) -> None:
+        tune_process(threads)
+        self._engine: LocalEngine | None = None
+
+    def train(
+        self, settings: Settings, t: int, w: list[np.ndarray], orders: list[Order]
+    ) -> list[Trained]:
+        self._engine = self._engine or LocalEngine(settings)
+        return self._engine.train(t, w, orders)
+
+
+def _cut(orders: list[Order], parts: int) -> list[list[Order]]:
+    edges = (len(orders) * i // parts for i in range(parts + 1))
+    return [orders[start:stop] for start, stop in pairwise(edges) if start < stop]

@@ -1,0 +1,137 @@
+"""Carries out cells on Ray actors. The driver alone reads and writes their folders."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+
+from fedro_flwr.errors import UsageError
+from fedro_flwr.files import StorageError
+from fedro_flwr.runs import Run, find_runs
+from fedro_flwr.runs.checkpoint import Checkpoint, Progress
+from fedro_flwr.runs.writing import RunFolder
+from fedro_flwr.simulation.actors import ActorDied, Crew, Reply
+from fedro_flwr.sweep.plan import Cell, Plan
+from fedro_flwr.sweep.view import View
+from fedro_flwr.sweep.worker import Worker
+
+Publish = Callable[[Path, list[Run]], object]
+PUBLISH_SECONDS = 2.0
+
+
+def run_cells(plan: Plan, view: View, publish: Publish) -> None:
+    """Run the cells that have no result yet. Hold the folder with `folder.claim` meanwhile.
+
+    `publish` gets the folder's runs as cells end, and once more however the sweep ends.
+    """
+    todo = [cell for cell in plan.cells if not cell.done]
+    with _Results.kept(plan.out, publish) as results, view.showing(plan.cells, todo):
+        if todo:
+            with Crew[_Attempt].hire(Worker, plan.execution, len(todo)) as crew:
+                view.placed(crew.placement)
+                _Pool(crew, todo, results, view).run()
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    cell: Cell
+    folder: RunFolder
+    lock: ExitStack
+
+
+class _Pool:
+    def __init__(
+        self, crew: Crew[_Attempt], todo: Sequence[Cell], results: "_Results", view: View
+    ) -> None:
+        self._crew, self._results, self._view = crew, results, view
+        self._waiting = deque(todo)
+        self._running: dict[Path, _Attempt] = {}
+        self._crashes = Counter[Path]()  # since the cell's last checkpoint
+
+    def run(self) -> None:
+        try:
+            while self._waiting or self._running:
+                if self._waiting and self._crew.idle:
+                    self._begin(self._waiting.popleft())
+                    continue
+                self._results.publish_if_due()
+                self._view.tick()
+                if reply := self._crew.reply():
+                    self._record(reply) if reply.error is None else self._recover(reply)
+        finally:
+            for attempt in self._running.values():
+                attempt.lock.close()
+
+    def _begin(self, cell: Cell) -> None:
+        with ExitStack() as stack:
+            try:
+                folder = stack.enter_context(RunFolder.claim(cell.path, cell.settings))
+                checkpoint = folder.checkpoint(self._results.runs.values())
+            except StorageError:
+                raise  # no other cell could be stored either
+            except UsageError as error:  # the folder is not ours to write to
+                self._view.failed(cell, str(error))
+                return
+            attempt = self._running[cell.path] = _Attempt(cell, folder, stack.pop_all())
+        self._crew.call(attempt, self._crew.idle.pop(), "begin", cell.settings, checkpoint)
+        self._view.began(cell, Checkpoint.from_bytes(checkpoint).round if checkpoint else 0)
+
+    def _record(self, reply: Reply[_Attempt]) -> None:
+        attempt, cell = reply.job, reply.job.cell
+        progress: Progress = reply.value
+        if progress.result is None:  # asked first, so that the actor works while we write
+            self._crew.call(attempt, reply.actor, "advance")
+        attempt.folder.record(progress)
+        if progress.checkpoint is not None:
+            del self._crashes[cell.path]
+        self._view.advanced(cell, progress.rows)
+        if progress.result is not None:
+            self._end(reply)
+            self._view.ended(cell, self._results.reread(cell))
+
+    def _recover(self, reply: Reply[_Attempt]) -> None:
+        cell, error = reply.job.cell, reply.error
+        plain = isinstance(error, UsageError | ActorDied)
+        cause = str(error) if plain else f"{type(error).__name__}: {error}"
+        self._crashes[cell.path] += 1
+        spent = self._crashes[cell.path] > cell.settings.execution.resources.retries
+        if spent or isinstance(error, UsageError):
+            reply.job.folder.fail(cause, reply.traceback)
+            self._view.ended(cell, self._results.reread(cell))
+        else:
+            self._waiting.appendleft(cell)
+            self._view.retried(cell, cause)
+        self._end(reply)
+
+    def _end(self, reply: Reply[_Attempt]) -> None:
+        self._running.pop(reply.job.cell.path).lock.close()
+        self._crew.release(reply)
+
+
+class _Results:
+    """The folder's runs, kept in memory so that a cell's end does not reread all the others."""
+
+    def __init__(self, out: Path, publish: Publish) -> None:
+        self.runs = {run.path: run for run in find_runs(out)}
+        self._out, self._publish = out, publish
+        self._stale, self._due = False, 0.0
+
+    @classmethod
+    @contextmanager
+    def kept(cls, out: Path, publish: Publish) -> Iterator["_Results"]:
+        try:
+            yield cls(out, publish)
+        finally:
+            if runs := find_runs(out):
+                publish(out, runs)
+
+    def reread(self, cell: Cell) -> Run:
+        self.runs[cell.path], self._stale = Run.open(cell.path), True
+        return self.runs[cell.path]
+
+    def publish_if_due(self) -> None:
+        if self._stale and monotonic() >= self._due:
+            self._publish(self._out, [self.runs[path] for path in sorted(self.runs)])
+            self._stale, self._due = False, monotonic() + PUBLISH_SECONDS

@@ -1,0 +1,119 @@
+"""What a sweep shows while it runs: live bars in a terminal, plain lines anywhere else."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from time import monotonic
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Column, Table
+from rich.text import Text
+
+from fedro_flwr.runs import Run
+from fedro_flwr.runs.layout import Row
+from fedro_flwr.simulation.placement import Placement, counted
+from fedro_flwr.sweep.plan import Cell
+from fedro_flwr.sweep.tally import Tally, duration
+
+BARS = 12
+QUIET_SECONDS = 60  # the longest that a log stays silent
+
+
+class View:
+    """Hears what the pool does. `failures` holds the labels of the failed cells, by cause."""
+
+    def __init__(self, console: Console | None = None) -> None:
+        self.failures: dict[str, list[str]] = {}
+        self._console = console or Console(highlight=False)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._tally = Tally((), ())
+        self._bars: dict[Path, tuple[Cell, int, float | None]] = {}
+        self._spoke = self._drew = monotonic()
+
+    def say(self, line: str, style: str = "") -> None:
+        self._console.print(Text(line, style), soft_wrap=True)
+        self._spoke = monotonic()
+
+    @contextmanager
+    def showing(self, cells: Sequence[Cell], todo: Sequence[Cell]) -> Iterator[None]:
+        self._tally, start = Tally(cells, todo), monotonic()
+        earlier = f", {self._tally.done} done already" if self._tally.done else ""
+        self.say(f"{counted(len(cells), 'cell')} in {cells[0].path.parent}{earlier}")
+        with self._live if self._console.is_interactive else nullcontext():
+            yield
+        if todo:
+            self.say(f"{self._tally}, in {duration(monotonic() - start)}")
+
+    def placed(self, placement: Placement) -> None:
+        self.say(f"Ray: {placement}")
+
+    def began(self, cell: Cell, round_: int) -> None:
+        self._tally.began(cell, round_)
+        self._bars[cell.path] = cell, round_, None
+
+    def advanced(self, cell: Cell, rows: list[Row]) -> None:
+        _, round_, accuracy = self._bars[cell.path]
+        for row in rows:
+            round_ = int(row["round"] or 0)
+            accuracy = accuracy if row.get("accuracy") is None else row["accuracy"]
+        self._tally.advanced(cell, round_)
+        self._bars[cell.path] = cell, round_, accuracy
+
+    def retried(self, cell: Cell, cause: str) -> None:
+        self._tally.paused(cell)
+        del self._bars[cell.path]
+        self.say(f"{cell.label}: will be tried again: {_first_line(cause)}", "yellow")
+
+    def ended(self, cell: Cell, run: Run) -> None:
+        if run.result and run.status == "failed":
+            self.failed(cell, run.result["error"])
+        else:
+            diverged = ", diverged" if run.status == "diverged" else ""
+            self._close(cell, _percent(run.accuracy) + diverged, failed=False)
+
+    def failed(self, cell: Cell, cause: str) -> None:
+        self.failures.setdefault(_first_line(cause), []).append(cell.label)
+        self._close(cell, f"failed: {_first_line(cause)}", failed=True)
+
+    def tick(self) -> None:
+        if not self._console.is_interactive:
+            if monotonic() - self._spoke > QUIET_SECONDS:
+                self.say(self._status())
+        elif monotonic() - self._drew > 0.2:
+            self._live.update(self._picture(), refresh=True)
+            self._drew = monotonic()
+
+    def _close(self, cell: Cell, outcome: str, failed: bool) -> None:
+        tally = self._tally
+        tally.ended(cell, failed)
+        self._bars.pop(cell.path, None)
+        line = f"[{tally.done + tally.failed}/{tally.total}] {cell.label}: {outcome}"
+        if not self._console.is_interactive and (left := tally.seconds_left()):
+            line += f" ({duration(left)} left)"
+        self.say(line, "red" if failed else "")
+
+    def _status(self) -> str:
+        if not self._bars:
+            return f"{self._tally}, waiting for an actor"
+        left = self._tally.seconds_left()
+        return f"{self._tally}, {duration(left)} left" if left else str(self._tally)
+
+    def _picture(self) -> Group:
+        table = Table.grid(Column(), Column(no_wrap=True), padding=(0, 2))
+        for cell, round_, accuracy in list(self._bars.values())[:BARS]:
+            rounds = cell.settings.rounds
+            words = f"{round_:>{len(str(rounds))}}/{rounds} {_percent(accuracy):>6}  {cell.label}"
+            table.add_row(ProgressBar(rounds, round_, width=20), Text(words, "dim"))
+        whole = ProgressBar(1, self._tally.fraction, width=20)
+        table.add_row(whole, Text(self._status(), "bold"))
+        return Group(Text(), table)
+
+
+def _percent(accuracy: float | None) -> str:
+    return "" if accuracy is None else f"{accuracy:.1%}"
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0]

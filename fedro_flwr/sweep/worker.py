@@ -1,0 +1,25 @@
+"""The actor that simulates cells. It touches no run folder, so it may be on any machine."""
+
+from fedro_flwr.config.settings import Settings
+from fedro_flwr.runs.checkpoint import Progress
+
+REPORT_SECONDS = 2.0
+
+
+class Worker:
+    def prepare(self, threads: int) -> None:
+        # Imported here, because the driver has no use for torch.
+        from fedro_flwr.simulation.loop import Simulation
+        from fedro_flwr.simulation.process import tune_process
+
+        tune_process(threads)
+        self._simulate = Simulation
+
+    def begin(self, settings: Settings, checkpoint: bytes | None) -> Progress:
+        vars(self).pop("_simulation", None)  # the last cell's memory is freed first
+        self._simulation = self._simulate(settings, checkpoint)
+        self._seconds = min(REPORT_SECONDS, settings.execution.checkpoint_seconds)
+        return self.advance()
+
+    def advance(self) -> Progress:
+        return self._simulation.advance(self._seconds)
