@@ -1,0 +1,8 @@
+"""`python -m fedro_flwr.report DIR`: tables and figures of a run or a sweep."""
+
+import sys
+
+from fedro_flwr.reporting.command import main
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
