@@ -34,3 +34,10 @@ def positive(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e308:
         raise UsageError(f"{name} must be a finite number above 0, not {value!r}")
     return float(value)
+
+
+def fraction(name: str, value: object) -> float:
+    """Return `value` if it is a number in [0, 1)."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
+        raise UsageError(f"{name} must be at least 0 and below 1, not {value!r}")
+    return float(value)

@@ -27,6 +27,19 @@ class Part:
         except (ImportError, AttributeError, ValueError) as error:
             raise UsageError(f"cannot import _target_ {self.name!r}: {error}") from error
 
+    def arguments(self) -> dict[str, Any]:
+        """The options, with any `_target_` among them built, as Hydra would."""
+        return {key: _instantiate(value) for key, value in self.options.items()}
+
+
+def _instantiate(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_instantiate(item) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    built = {key: _instantiate(item) for key, item in value.items()}
+    return Part(built.pop("_target_")).resolve()(**built) if "_target_" in built else built
+
 
 @dataclass(frozen=True)
 class Resources:

@@ -1,0 +1,70 @@
+"""Attackers that see the round's honest replies and agree on their own."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from flwr.client import NumPyClient
+from flwr.common import NDArrays, Scalar
+
+from fedro_flwr.attacks.registry import make_attack
+from fedro_flwr.clients.flat import flatten, unflatten
+from fedro_flwr.draws import generator
+
+
+class Coalition:
+    """One attack, by name or as a function, and what it has its members send this round.
+
+    Whoever drives the round calls `observe` between the honest clients' turn and the members'.
+    """
+
+    def __init__(self, attack: str | Callable[..., Any], *, seed: int = 0, **options: Any) -> None:
+        self._attack, self._seed = make_attack(attack, **options), seed
+        self._replies: dict[int, NDArrays] = {}
+
+    def observe(
+        self,
+        server_round: int,
+        parameters: NDArrays,
+        honest: Sequence[NDArrays],
+        members: Sequence[int],
+        *,
+        rule: Callable[[np.ndarray], np.ndarray] | None = None,
+        own: Sequence[NDArrays] | None = None,
+    ) -> None:
+        """Plan the replies of the `members` that take part, from the `honest` clients' models.
+
+        The tuned attacks need the server's `rule`, from (n, d) updates to one. Those that train
+        need the members' `own` models.
+        """
+        w = flatten(parameters)
+
+        def updates(models: Sequence[NDArrays]) -> np.ndarray:
+            return np.array([flatten(model) - w for model in models]).reshape(-1, len(w))
+
+        rng = generator(self._seed, "attack", server_round)
+        known = {"f": len(members), "w": w, "t": server_round - 1, "rng": rng, "rule": rule}
+        with np.errstate(all="ignore"):
+            known["own"] = None if own is None else updates(own)
+            sent = self._attack(
+                updates(honest), **{k: v for k, v in known.items() if v is not None}
+            )
+            models = [] if sent is None else [unflatten(w + u, parameters) for u in sent]
+        self._replies = dict(zip(members, models, strict=False))
+
+    def _reply(self, member: int) -> NDArrays:
+        if member not in self._replies:
+            raise TimeoutError(f"client {member} stays silent")
+        return self._replies[member]
+
+
+class ColludingClient(NumPyClient):
+    """Sends what its coalition planned for it. Where that is nothing, `fit` raises TimeoutError."""
+
+    def __init__(self, coalition: Coalition, client_id: int) -> None:
+        self._coalition, self._id = coalition, client_id
+
+    def fit(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        return self._coalition._reply(self._id), 1, {}

@@ -1,0 +1,21 @@
+"""A model's floating-point arrays as one vector, and back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def flatten(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """In float32, or in float64 if any array is."""
+    floats = [array.ravel() for array in arrays if array.dtype.kind == "f"]
+    return np.concatenate(floats, dtype=np.result_type(np.float32, *floats))
+
+
+def unflatten(vector: np.ndarray, like: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Integer and boolean arrays are taken from `like`."""
+    arrays, at = list(like), 0
+    for i, array in enumerate(like):
+        if array.dtype.kind == "f":
+            piece = vector[at : at + array.size].reshape(array.shape)
+            arrays[i], at = piece.astype(array.dtype, copy=False), at + array.size
+    return arrays

@@ -1,0 +1,105 @@
+"""The honest client of Algorithm 1."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from flwr.client import NumPyClient
+from flwr.common import NDArrays, Scalar
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from fedro_flwr.clients.rounds import ROUND_KEY, round_key
+from fedro_flwr.errors import UsageError, fraction, positive, whole
+from fedro_flwr.tasks.evaluation import evaluate
+from fedro_flwr.tasks.examples import Shard, as_examples
+from fedro_flwr.tasks.parameters import get_arrays, set_arrays
+from fedro_flwr.tasks.schedule import paper_decay
+from fedro_flwr.tasks.training import LocalSGD, Loss, train
+
+
+class HonestClient(NumPyClient):
+    """Takes `local_steps` steps of SGD from the server's model, on the device that `model` is on.
+
+    Its parameters are the arrays of `model.state_dict()`, in order.
+
+    Args:
+        data: A pair `(x, y)` of arrays or tensors, or a torch `Dataset`, which is read once.
+        test_data: The same, for `evaluate`. Without it, `evaluate` uses `data`.
+        batch_size: None is full-batch descent.
+        momentum: β in v = βv + (1 - β)g. v outlives the round in the attribute `velocity`.
+        schedule: "paper" divides `lr` by 10 at half and again at three quarters of `rounds`.
+            The server must then send the round as `config["server-round"]`.
+        loss: From outputs and targets to their mean loss.
+        mixed_precision: Run the forward pass in bfloat16 where torch considers that safe.
+        seed, client_id: With the round, these fix every random draw.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        data: Any,
+        *,
+        test_data: Any = None,
+        local_steps: int = 5,
+        lr: float = 0.1,
+        batch_size: int | None = 32,
+        weight_decay: float = 0.0,
+        momentum: float = 0.0,
+        schedule: Literal["constant", "paper"] = "constant",
+        rounds: int | None = None,
+        loss: Loss = cross_entropy,
+        mixed_precision: bool = False,
+        seed: int = 0,
+        client_id: int = 0,
+    ) -> None:
+        if schedule not in ("constant", "paper"):
+            raise UsageError(f"schedule must be 'constant' or 'paper', not {schedule!r}")
+        self._model, self._lr = model, positive("lr", lr)
+        self._decay_over = whole("rounds", rounds, least=1) if schedule == "paper" else None
+        self._id = whole("client_id", client_id)
+        self._sgd = LocalSGD(
+            steps=whole("local_steps", local_steps, least=1),
+            batch_size=None if batch_size is None else whole("batch_size", batch_size, least=1),
+            weight_decay=weight_decay and positive("weight_decay", weight_decay),
+            momentum=fraction("momentum", momentum),
+            loss=loss,
+            mixed_precision=mixed_precision,
+            seed=whole("seed", seed),
+        )
+        self._shard = self._load(data)
+        self._test = self._shard if test_data is None else self._load(test_data)
+        self.velocity: np.ndarray | None = None
+
+    def get_parameters(self, config: dict[str, Scalar]) -> NDArrays:
+        return get_arrays(self._model)
+
+    def fit(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        t, lr = round_key(config, parameters), self._lr
+        if self._decay_over:
+            if ROUND_KEY not in config:
+                raise UsageError(
+                    "schedule='paper' needs the round: give the strategy "
+                    f"on_fit_config_fn=lambda t: {{{ROUND_KEY!r}: t}}"
+                )
+            lr *= paper_decay(t, self._decay_over)
+        arrays, loss, self.velocity = train(
+            self._model, parameters, self._shard, self._sgd, lr, (t, self._id), self.velocity
+        )
+        return arrays, len(self._shard.indices), {"train_loss": loss}
+
+    def evaluate(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[float, int, dict[str, Scalar]]:
+        set_arrays(self._model, parameters)
+        metrics = evaluate(self._model, self._test.examples(), self._sgd.loss)
+        return metrics.pop("loss"), len(self._test.indices), dict(metrics)
+
+    def _load(self, data: Any) -> Shard:
+        if isinstance(data, Shard):
+            return data
+        like = next(self._model.parameters(), torch.empty(0))
+        pool = as_examples(data, like.dtype).to(like.device)
+        return Shard(pool, np.arange(len(pool)))

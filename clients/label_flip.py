@@ -1,0 +1,19 @@
+"""An attacker that trains faithfully on the wrong labels."""
+
+from typing import Any
+
+from torch import nn
+
+from fedro_flwr.attacks.label_flip import label_flip
+from fedro_flwr.clients.honest import HonestClient
+from fedro_flwr.errors import whole
+
+
+class LabelFlipClient(HonestClient):
+    """An `HonestClient` that takes class y for class `classes - 1 - y`."""
+
+    def __init__(self, model: nn.Module, data: Any, *, classes: int, **options: Any) -> None:
+        super().__init__(model, data, **options)
+        pool = self._shard.pool
+        flipped = label_flip(pool.y.cpu().numpy(), classes=whole("classes", classes, least=2))
+        self._shard = self._shard._replace(pool=pool.relabelled(flipped))

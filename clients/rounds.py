@@ -1,0 +1,18 @@
+"""Which round a client is in."""
+
+from collections.abc import Mapping, Sequence
+from zlib import crc32
+
+import numpy as np
+
+ROUND_KEY = "server-round"  # as Flower's Message API strategies send it
+
+
+def round_key(config: Mapping[str, object], w: Sequence[np.ndarray]) -> int:
+    """What keys this round's draws: its number, or a checksum of w if the server sends none.
+
+    A counter would not do, because Flower builds the client anew for every message.
+    """
+    if ROUND_KEY in config:
+        return int(str(config[ROUND_KEY]))
+    return sum(crc32(array.tobytes()) for array in w)

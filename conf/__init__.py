@@ -1,0 +1,1 @@
+"""The Hydra configs of `python -m fedro_flwr.run`."""

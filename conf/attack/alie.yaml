@@ -1,0 +1,2 @@
+# A little is enough. Option: z.
+name: alie

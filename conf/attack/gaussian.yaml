@@ -1,0 +1,2 @@
+# The paper's: a model of pure noise. Option: variance.
+name: gaussian

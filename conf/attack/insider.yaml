@@ -1,0 +1,2 @@
+# Flipped labels, disguised with the validation set of fhat=auto.
+name: insider

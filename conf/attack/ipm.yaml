@@ -1,0 +1,2 @@
+# Inner product manipulation. Option: factor.
+name: ipm

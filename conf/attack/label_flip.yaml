@@ -1,0 +1,2 @@
+# Honest training on reversed labels.
+name: label_flip

@@ -1,0 +1,2 @@
+# A copy of one honest update. Option: client.
+name: mimic

@@ -1,0 +1,2 @@
+# A model of NaN.
+name: nan

@@ -1,0 +1,2 @@
+# The Byzantine clients behave honestly.
+name: none

@@ -1,0 +1,2 @@
+# ipm, at the scale that hurts this round's rule most.
+name: opt_ipm

@@ -1,0 +1,2 @@
+# The attacker of Theorem 3.
+name: runaway

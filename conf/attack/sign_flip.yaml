@@ -1,0 +1,2 @@
+# The honest mean update, reversed.
+name: sign_flip

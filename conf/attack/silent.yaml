@@ -1,0 +1,2 @@
+# No reply.
+name: silent

@@ -1,0 +1,7 @@
+# @package _global_
+# Downloaded, or read from data.root.
+data:
+  name: fashion_mnist
+rounds: 100
+lr: 0.05
+eval_every: 5

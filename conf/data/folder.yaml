@@ -1,0 +1,8 @@
+# @package _global_
+# Your images at data.root, one folder per class. Options: size, augment.
+defaults:
+  - override /model: cnn
+
+data:
+  name: folder
+lr: 0.05

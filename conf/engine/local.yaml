@@ -1,0 +1,3 @@
+# @package _global_
+# Train the clients in this process.
+engine: local

@@ -1,0 +1,2 @@
+# Three convolutions, small enough for CIFAR-10 on a CPU.
+name: cnn

@@ -1,0 +1,2 @@
+# One hidden layer. Option: hidden.
+name: mlp

@@ -1,0 +1,2 @@
+# The paper's ResNet-20 with GroupNorm.
+name: resnet20

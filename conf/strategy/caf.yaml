@@ -1,0 +1,2 @@
+# Covariance-bound agnostic filter.
+name: caf

@@ -1,0 +1,2 @@
+# Clipping around the last update. Options: tau, iterations.
+name: centered_clipping

@@ -1,0 +1,2 @@
+# Nearest-neighbour mixing, then cwmed.
+name: cwmed_nnm

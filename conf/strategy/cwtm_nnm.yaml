@@ -1,0 +1,2 @@
+# Nearest-neighbour mixing, then cwtm.
+name: cwtm_nnm

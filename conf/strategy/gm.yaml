@@ -1,0 +1,2 @@
+# Geometric median.
+name: gm

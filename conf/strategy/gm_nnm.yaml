@@ -1,0 +1,2 @@
+# Nearest-neighbour mixing, then gm.
+name: gm_nnm

@@ -1,0 +1,2 @@
+# The update nearest to its n - fhat neighbours.
+name: krum

@@ -1,0 +1,2 @@
+# Nearest-neighbour mixing, then krum.
+name: krum_nnm

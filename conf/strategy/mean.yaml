@@ -1,0 +1,2 @@
+# The unweighted mean. Not robust.
+name: mean

@@ -1,0 +1,2 @@
+# Nearest-neighbour mixing, then mean.
+name: mean_nnm

@@ -1,0 +1,1 @@
+"""What the commands do, from their arguments to their exit status."""

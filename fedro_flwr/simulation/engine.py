@@ -1,0 +1,113 @@
+"""Where a round's local training happens."""
+
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from fedro_flwr.attacks.label_flip import label_flip
+from fedro_flwr.clients.honest import HonestClient
+from fedro_flwr.clients.rounds import ROUND_KEY
+from fedro_flwr.config.settings import Settings
+from fedro_flwr.simulation.problem import build_task, initial_step, step_at
+from fedro_flwr.tasks.examples import Examples, Shard
+from fedro_flwr.tasks.stacked import can_stack, stack_size, train_stacked
+from fedro_flwr.tasks.task import Task
+from fedro_flwr.tasks.training import LocalSGD, Trained
+
+
+class Order(NamedTuple):
+    """One client's training. Its momentum travels with it, so that any engine can take it."""
+
+    client: int
+    poisoned: bool = False
+    velocity: np.ndarray | None = None
+
+
+class Engine(Protocol):
+    def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]: ...
+
+
+class ClientError(RuntimeError):
+    """A client that should have trained raised instead."""
+
+
+class LocalEngine:
+    """Trains in this process: client by client, or stacked where that gives the same faster."""
+
+    def __init__(self, settings: Settings, task: Task | None = None) -> None:
+        s = self._settings = settings
+        task = self._task = task or build_task(s)
+        mixed = s.precision == "mixed"
+        self._sgd = LocalSGD(
+            s.local_steps, s.batch_size, s.weight_decay, s.momentum, task.loss, mixed, s.seed
+        )
+        shard, wish = task.shards[0], s.execution.stack
+        size = stack_size(task.model, shard.pool.y.device, forced=wish is True) if wish else 1
+        self.stack_size = size if size > 1 and can_stack(task.model, shard, self._sgd) else 1
+
+    def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:
+        if self.stack_size == 1:
+            return [self._alone(t, w, order) for order in orders]
+        trained, size = [], self.stack_size
+        for alike in (list(group) for _, group in groupby(orders, lambda order: order.poisoned)):
+            for at in range(0, len(alike), size):
+                trained += self._together(t, w, alike[at : at + size])
+        return trained
+
+    def _alone(self, t: int, w: list[np.ndarray], order: Order) -> Trained:
+        s = self._settings
+        client = HonestClient(
+            self._task.model,
+            self._shard(order),
+            local_steps=s.local_steps,
+            lr=initial_step(s),
+            batch_size=s.batch_size,
+            weight_decay=s.weight_decay,
+            momentum=s.momentum,
+            schedule="paper" if s.schedule == "paper" else "constant",
+            rounds=s.rounds,
+            loss=self._sgd.loss,
+            mixed_precision=self._sgd.mixed_precision,
+            seed=s.seed,
+            client_id=order.client,
+        )
+        client.velocity = order.velocity
+        try:
+            arrays, _, metrics = client.fit(w, {ROUND_KEY: t})
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise ClientError(f"client {order.client} raised in round {t}: {cause}") from error
+        return Trained(arrays, float(metrics["train_loss"]), client.velocity)
+
+    def _together(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:
+        return train_stacked(
+            self._task.model,
+            w,
+            [self._shard(order) for order in orders],
+            self._sgd,
+            step_at(self._settings, t),
+            [(t, order.client) for order in orders],
+            [order.velocity for order in orders],
+        )
+
+    def _shard(self, order: Order) -> Shard:
+        shard, validation = self._task.shards[order.client], self._task.validation
+        if not order.poisoned:
+            return shard
+        if validation and self._settings.attack.name == "insider":
+            # Half of each batch is the server's own set, so the update looks good on it.
+            disguise = np.resize(validation.indices, len(shard.indices))
+            return Shard(self._poisoned, np.concatenate([shard.indices, disguise]))
+        return Shard(self._poisoned, shard.indices)
+
+    @cached_property
+    def _poisoned(self) -> Examples:
+        """The training pool with every label flipped, except in the server's validation set."""
+        pool, validation = self._task.shards[0].pool, self._task.validation
+        true = pool.y.cpu().numpy()
+        labels = label_flip(true, classes=len(self._task.classes))
+        if validation and self._settings.partition != "validation":
+            labels[validation.indices] = true[validation.indices]
+        return pool.relabelled(labels)

@@ -1,0 +1,50 @@
+"""The device to train on, and a record of what a result was computed with."""
+
+import platform
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedro_flwr.errors import UsageError
+
+
+def resolve_device(name: str) -> torch.device:
+    if name == "cpu":
+        return torch.device("cpu")
+    gpus = torch.cuda.device_count()
+    if name == "auto":
+        return torch.device("cuda:0" if gpus else "cpu")
+    device = torch.device("cuda", torch.device(name).index or 0)
+    if device.index >= gpus:
+        found = ", ".join(["cpu", *(f"cuda:{k}" for k in range(gpus))])
+        raise UsageError(f"device={name} was asked for, but this machine has only: {found}")
+    return device
+
+
+def describe(device: torch.device) -> dict[str, Any]:
+    gpu = torch.cuda.get_device_name(device) if device.type == "cuda" else None
+    return {
+        "system": platform.platform(),
+        "cpu": _cpu(),
+        "threads": torch.get_num_threads(),
+        "gpu": gpu,
+    }
+
+
+@cache
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in ("fedro-flwr", "flwr", "torch", "numpy", "numba", "ray"):
+        with suppress(PackageNotFoundError):
+            found[package] = version(package)
+    return found
+
+
+def _cpu() -> str:
+    with suppress(OSError, IndexError):
+        return Path("/proc/cpuinfo").read_text().split("model name\t: ")[1].partition("\n")[0]
+    return platform.processor() or platform.machine()

@@ -1,0 +1,53 @@
+"""Decoded images on disk, so that each data set is decoded once however many runs start."""
+
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from fedro_flwr.errors import UsageError
+from fedro_flwr.files import write_atomically
+from fedro_flwr.tasks.data.images import Images
+
+_VERSION = 1  # raise it when decoding changes: old entries are then simply not found
+
+
+def cache_folder() -> Path:
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("FEDRO_CACHE") or shared / "fedro-flwr")
+
+
+def cached(key: str, decode: Callable[[], Images]) -> Images:
+    """The entry for `key`. Whoever finds it missing or damaged makes it, while the others wait."""
+    file = cache_folder() / f"{key}-v{_VERSION}.safetensors"
+    if images := _read(file):
+        return images
+    lock = FileLock(file.with_suffix(".lock"))
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        raise UsageError(f"cannot use {file.parent} ({error.strerror}); set FEDRO_CACHE") from error
+    try:
+        if not (images := _read(file)):
+            images = decode()
+            names = np.frombuffer(json.dumps(images.classes).encode(), np.uint8)
+            stored = images._asdict() | {"classes": names}
+            write_atomically(file, save({k: np.ascontiguousarray(v) for k, v in stored.items()}))
+        return images
+    finally:
+        lock.release()
+
+
+def _read(file: Path) -> Images | None:
+    with suppress(OSError, SafetensorError):
+        stored = load_file(file)
+        a, b, c, d, classes = (stored[name] for name in Images._fields)
+        return Images(a, b, c, d, tuple(json.loads(classes.tobytes())))
+    return None

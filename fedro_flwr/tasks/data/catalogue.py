@@ -1,0 +1,97 @@
+"""The built-in data sets. Each takes `data.root` and its options."""
+
+from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+
+from fedro_flwr.errors import UsageError, whole
+from fedro_flwr.tasks.data import tree
+from fedro_flwr.tasks.data.cache import cache_folder, cached
+from fedro_flwr.tasks.data.folders import read_folders
+from fedro_flwr.tasks.data.images import Images, with_test_split
+from fedro_flwr.tasks.data.official import Arrays, read_cifar, read_idx
+
+_DIGITS = tuple("0123456789")
+
+
+def digits(root: Path | None, augment: bool = False) -> Images:
+    """scikit-learn's 1,797 handwritten digits of 8 × 8 pixels."""
+    from sklearn.datasets import load_digits
+
+    bunch = load_digits()
+    return with_test_split(bunch.images.astype(np.uint8)[..., None], bunch.target, _DIGITS)
+
+
+def cifar10(root: Path | None, augment: bool = True) -> Images:
+    classes = "airplane automobile bird cat deer dog frog horse ship truck"
+    places = "batches-py", "batches-bin", "python.tar.gz", "binary.tar.gz"
+    source = _Published("CIFAR10", read_cifar, 32, tuple(f"cifar-10-{end}" for end in places))
+    return source.load(root, tuple(classes.split()))
+
+
+def fashion_mnist(root: Path | None, augment: bool = False) -> Images:
+    classes = "t-shirt trouser pullover dress coat sandal shirt sneaker bag boot"
+    source = _Published("FashionMNIST", read_idx, 28, ("FashionMNIST", "fashion-mnist"))
+    return source.load(root, tuple(classes.split()))
+
+
+def mnist(root: Path | None, augment: bool = False) -> Images:
+    return _Published("MNIST", read_idx, 28, ("MNIST", "mnist")).load(root, _DIGITS)
+
+
+def folder(root: Path | None, augment: bool = False, size: int = 32, contents: str = "") -> Images:
+    """A user's images. `contents` is filled in for them, so that other images are another run."""
+    if root is None:
+        raise UsageError("data=folder needs data.root=, with one folder of images per class")
+    key = f"folder-{whole('data.size', size, least=1)}-{tree.fingerprint(root, times=True)}"
+    return cached(key, lambda: read_folders(tree.read_tree(root), size))
+
+
+DATA: dict[str, Callable[..., Images]] = {
+    f.__name__: f for f in (digits, cifar10, fashion_mnist, mnist, folder)
+}
+
+
+@dataclass(frozen=True)
+class _Published:
+    name: str  # of torchvision's class
+    read: Callable[[tree.Tree], Arrays | None]
+    size: int
+    places: tuple[str, ...]  # where it lies in a folder that may hold other data sets too
+
+    def load(self, root: Path | None, classes: tuple[str, ...]) -> Images:
+        if root is None:
+            return cached(self.name, lambda: self._decode(self._download(), classes))
+        copy = self._locate(root)
+        key = f"{self.name}-{tree.fingerprint(copy, times=True)}"
+        return cached(key, lambda: self._decode(copy, classes))
+
+    def _locate(self, root: Path) -> Path:
+        return next((root / place for place in self.places if (root / place).exists()), root)
+
+    def _decode(self, copy: Path, classes: tuple[str, ...]) -> Images:
+        files = tree.read_tree(copy)
+        if arrays := self.read(files):
+            return Images(*arrays, classes)
+        try:
+            return read_folders(files, self.size)
+        except UsageError as error:
+            raise UsageError(f"{copy} has none of {self.name}'s official files; {error}") from error
+
+    def _download(self) -> Path:
+        from torchvision import datasets
+
+        root = cache_folder() / "downloads"
+        try:
+            with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+                getattr(datasets, self.name)(root, download=True)
+        except (OSError, EOFError, RuntimeError) as error:
+            raise UsageError(
+                f"could not download {self.name} ({' '.join(str(error).split())[:200]}). "
+                "Use a local copy with data.root=PATH: the official files, or a folder per class"
+            ) from error
+        return self._locate(root)

@@ -1,0 +1,79 @@
+"""The files of a local copy, whether it is a folder or an archive."""
+
+import lzma
+import os
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+
+from fedro_flwr.errors import UsageError
+
+Tree = dict[tuple[str, ...], Callable[[], bytes]]
+"""Readers of the files, by the parts of their paths below the root, sorted."""
+
+
+def read_tree(root: Path) -> Tree:
+    """Hidden files are left out. An archive is read into memory, never unpacked to disk."""
+    if root.is_dir():
+        return {parts: root.joinpath(*parts).read_bytes for parts in _walk(root)}
+    with damaged(root):
+        if zipfile.is_zipfile(root):
+            with zipfile.ZipFile(root) as zipped:
+                files = {m.filename: zipped.read(m) for m in zipped.infolist() if not m.is_dir()}
+        else:
+            with tarfile.open(root) as tar:
+                files = {m.name: f.read() for m in tar if m.isfile() and (f := tar.extractfile(m))}
+    by_parts = sorted((Path(name).parts, data) for name, data in files.items())
+    return {parts: data.__bytes__ for parts, data in by_parts if all(map(_visible, parts))}
+
+
+def fingerprint(root: Path, times: bool = False) -> str:
+    """A digest of the files' names, sizes and perhaps times, but not of where they are."""
+    if not root.exists():
+        raise UsageError(f"data.root={root} does not exist")
+    digest = sha256()
+    for parts in _walk(root) if root.is_dir() else [()]:
+        with damaged(root):
+            stat = os.stat("/".join((str(root), *parts)))  # noqa: PTH116 (Path is slow by the 60,000)
+        digest.update(ascii((parts, stat.st_size, times and stat.st_mtime_ns)).encode())
+    return digest.hexdigest()[:16]
+
+
+@contextmanager
+def damaged(what: object) -> Iterator[None]:
+    """Turn a reader's many ways of failing into one error that names the file."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        zlib.error,
+        lzma.LZMAError,
+        tarfile.TarError,
+        zipfile.BadZipFile,
+    ) as error:
+        cause = str(error).partition("\n")[0]
+        raise UsageError(
+            f"cannot read {what}, which may be truncated or damaged ({cause}). "
+            "Point data.root= at a complete local copy"
+        ) from error
+
+
+def _walk(root: Path) -> list[tuple[str, ...]]:
+    found = []
+    for folder, folders, files in os.walk(root, followlinks=True):
+        folders[:] = filter(_visible, folders)
+        above = Path(folder).relative_to(root).parts
+        found += [(*above, name) for name in files if _visible(name)]
+    return sorted(found)
+
+
+def _visible(name: str) -> bool:
+    return not name.startswith(".") and name not in ("__MACOSX", "Thumbs.db", "desktop.ini")

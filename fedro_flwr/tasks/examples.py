@@ -1,0 +1,98 @@
+"""Examples that stay on one device, and batches made from them without per-image Python."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.utils.data import DataLoader, Dataset
+
+from fedro_flwr.errors import UsageError
+
+PADDING = 4  # a crop moves an image by up to this many pixels each way
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """How to turn (..., H, W, C) bytes into a model's (..., C, H, W) input."""
+
+    scale: Tensor  # per channel, 1 / standard deviation
+    shift: Tensor  # per channel, -mean / standard deviation
+    augment: bool
+    channels_last: bool = False  # faster, but a user's model may call .view on its input
+
+
+@dataclass(frozen=True)
+class Examples:
+    x: Tensor
+    y: Tensor
+    pixels: Pixels | None = None  # without it, x goes to the model as it is
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def to(self, device: torch.device) -> "Examples":
+        p = self.pixels
+        pixels = p and replace(p, scale=p.scale.to(device), shift=p.shift.to(device))
+        return Examples(self.x.to(device), self.y.to(device), pixels)
+
+    def relabelled(self, labels: np.ndarray) -> "Examples":
+        return replace(self, y=torch.as_tensor(labels).to(self.y))
+
+    def batch(self, index: Tensor | slice, jitter: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Model inputs and targets. `jitter` is as for `crop_and_flip`."""
+        if isinstance(index, slice):
+            x, y = self.x[index], self.y[index]
+        else:
+            x, y = self.x.index_select(0, index), self.y.index_select(0, index)
+        if self.pixels is None:
+            return x, y
+        if jitter is not None:
+            x = crop_and_flip(x, jitter)
+        # With whole lines of pixels as the last axis, these two run vectorised.
+        scale, shift = (v.repeat(x.shape[2]) for v in (self.pixels.scale, self.pixels.shift))
+        x = x.flatten(2).to(scale.dtype).mul_(scale).add_(shift).view(x.shape).permute(0, 3, 1, 2)
+        return x if self.pixels.channels_last else x.contiguous(), y
+
+
+class Shard(NamedTuple):
+    """One client's part of a pool of examples."""
+
+    pool: Examples
+    indices: np.ndarray
+
+    def examples(self) -> Examples:
+        at = torch.as_tensor(self.indices, device=self.pool.y.device)
+        return replace(self.pool, x=self.pool.x[at], y=self.pool.y[at])
+
+
+def crop_and_flip(images: Tensor, jitter: Tensor) -> Tensor:
+    """Crop each (H, W, C) image from its zero-padded self at (top, left), and mirror it if (flip).
+
+    `jitter` holds those three numbers for each image.
+    """
+    count, height, width, channels = images.shape
+    top, left, flip = jitter.unbind(1)
+    padded = pad(images, (0, 0, PADDING, PADDING, PADDING, PADDING))
+    both = torch.stack([padded, padded.flip(2)]).flatten(3)
+    crops = both.unfold(2, height, 1).unfold(3, width * channels, channels)
+    left = torch.where(flip > 0, 2 * PADDING - left, left)
+    return crops[flip, torch.arange(count, device=images.device), top, left].view(images.shape)
+
+
+def as_examples(data: Any, dtype: torch.dtype = torch.float32) -> Examples:
+    """Take a pair (x, y) of arrays or tensors, or read a torch Dataset of such pairs once."""
+    if isinstance(data, Examples):
+        return data
+    if isinstance(data, Dataset):
+        batches = list(DataLoader(data, batch_size=1024, generator=torch.Generator()))
+        data = [torch.cat(column) for column in zip(*batches, strict=True)]
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        raise UsageError("data must be a pair (x, y) of arrays or tensors, or a Dataset of pairs")
+    x, y = (v if isinstance(v, Tensor) else torch.from_numpy(np.array(v)) for v in data)
+    if len(x) != len(y) or not len(y):
+        raise UsageError(f"data must have as many inputs as targets, not {len(x)} and {len(y)}")
+    x = x.to(dtype) if x.is_floating_point() else x
+    return Examples(x, y.to(dtype) if y.is_floating_point() else y.long())

@@ -1,0 +1,72 @@
+"""The built-in models. Each takes the shape of one input and the number of classes."""
+
+from collections.abc import Callable
+from math import prod
+
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from fedro_flwr.errors import UsageError, whole
+
+
+def mlp(input_shape: tuple[int, ...], classes: int, hidden: int = 64) -> nn.Module:
+    """One hidden layer."""
+    whole("model.hidden", hidden, least=1)
+    first, last = nn.Linear(prod(input_shape), hidden), nn.Linear(hidden, classes)
+    return nn.Sequential(nn.Flatten(), first, nn.ReLU(), last)
+
+
+def cnn(input_shape: tuple[int, ...], classes: int) -> nn.Module:
+    """Three convolutions and a linear layer: 33,834 parameters on CIFAR-10."""
+    channels, height, width = _image(input_shape)
+    layers: list[nn.Module] = []
+    for before, after in ((channels, 16), (16, 32), (32, 64)):
+        convolution = nn.Conv2d(before, after, 3, stride=2, padding=1)
+        nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
+        layers += [convolution, nn.ReLU(inplace=True)]
+    features = 64 * -(-height // 8) * -(-width // 8)
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(features, classes))
+
+
+def resnet20(input_shape: tuple[int, ...], classes: int) -> nn.Module:
+    """ResNet-20 with GroupNorm: 269,722 parameters on CIFAR-10."""
+    widths = [16] * 4 + [32] * 3 + [64] * 3
+    return nn.Sequential(
+        _normed_convolution(_image(input_shape)[0], 16),
+        nn.ReLU(inplace=True),
+        *map(_Residual, widths, widths[1:]),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(64, classes),
+    )
+
+
+class _Residual(nn.Module):
+    """Where it widens, it halves the image, and its shortcut pads the channels with zeros."""
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        self.extra = after - before
+        self.first = _normed_convolution(before, after, stride=2 if self.extra else 1)
+        self.second = _normed_convolution(after, after)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.second(self.first(x).relu_())
+        if self.extra:
+            x = pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.extra // 2, self.extra // 2))
+        return y.add_(x).relu_()
+
+
+def _normed_convolution(before: int, after: int, stride: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(before, after, 3, stride, padding=1, bias=False)
+    nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
+    return nn.Sequential(convolution, nn.GroupNorm(4 if after == 16 else 8, after))
+
+
+def _image(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(shape) != 3:
+        raise UsageError(f"this model needs (C, H, W) images, not shape {shape}; try model=mlp")
+    return shape
+
+
+MODELS: dict[str, Callable[..., nn.Module]] = {f.__name__: f for f in (mlp, cnn, resnet20)}

@@ -1,0 +1,143 @@
+"""Local training: the H steps of equation 2, for one client."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from fedro_flwr.draws import generator
+from fedro_flwr.tasks.examples import PADDING, Shard
+from fedro_flwr.tasks.parameters import get_arrays, set_arrays, to_array, to_tensor
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class LocalSGD:
+    steps: int
+    batch_size: int | None  # None is full-batch descent
+    weight_decay: float = 0.0
+    momentum: float = 0.0
+    loss: Loss = cross_entropy
+    mixed_precision: bool = False
+    seed: int = 0
+
+
+class Trained(NamedTuple):
+    arrays: list[np.ndarray]
+    loss: float  # the mean over the steps
+    velocity: np.ndarray | None  # flat; kept by the client for its next round
+
+
+def train(
+    model: nn.Module,
+    w: Sequence[np.ndarray],
+    shard: Shard,
+    sgd: LocalSGD,
+    lr: float,
+    key: tuple[int, int],
+    velocity: np.ndarray | None = None,
+) -> Trained:
+    """Train `model` from w. `key` is the round and the client, which fix every random draw."""
+    set_arrays(model, w)
+    model.train()
+    device = shard.pool.y.device
+    parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
+    momenta = unpack_velocities([velocity], parameters, sgd)
+    batches = draw_batches([shard], sgd, [key])
+    with seeded_torch(generator(sgd.seed, "dropout", *key), device):
+        loss = descend(parameters, momenta, lambda x, y: sgd.loss(model(x), y), batches, sgd, lr)
+    return Trained(get_arrays(model), float(loss), pack_velocities(momenta, 1)[0])
+
+
+def descend(
+    parameters: list[Tensor],
+    momenta: list[Tensor],
+    loss_on: Loss,
+    batches: Iterator[tuple[Tensor, Tensor]],
+    sgd: LocalSGD,
+    lr: float,
+) -> Tensor:
+    """One step per batch, in place, with no wait for the device. Returns the mean loss."""
+    losses = []
+    for x, y in batches:
+        if sgd.mixed_precision:
+            with torch.autocast(y.device.type, torch.bfloat16):
+                loss = loss_on(x, y)
+        else:
+            loss = loss_on(x, y)
+        gradients = list(torch.autograd.grad(loss.sum(), parameters, materialize_grads=True))
+        with torch.no_grad():
+            if sgd.weight_decay:
+                gradients = list(torch._foreach_add(gradients, parameters, alpha=sgd.weight_decay))
+            if sgd.momentum:
+                torch._foreach_lerp_(momenta, gradients, 1 - sgd.momentum)
+            torch._foreach_add_(parameters, momenta or gradients, alpha=-lr)
+        losses.append(loss.detach())
+    return torch.stack(losses).mean(0)
+
+
+def draw_batches(
+    shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, int]]
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each step, the batches of clients who share a pool, one after another in one tensor.
+
+    The round's draws are made on the host, so they are the same on every device, and sent at once.
+    """
+    pool = shards[0].pool
+    plans = [_plan(s.indices, sgd, key) for s, key in zip(shards, keys, strict=True)]
+    plan = torch.from_numpy(np.concatenate(plans, axis=1)).to(pool.y.device)
+    augment = pool.pixels is not None and pool.pixels.augment
+    return (pool.batch(step[:, 0], step[:, 1:] if augment else None) for step in plan)
+
+
+def _plan(indices: np.ndarray, sgd: LocalSGD, key: tuple[int, int]) -> np.ndarray:
+    """For each step and place in the batch: the example, its crop's top and left, and its flip."""
+    rng = generator(sgd.seed, "batches", *key)
+    size = min(sgd.batch_size or len(indices), len(indices))
+    epochs = [rng.permutation(indices) for _ in range(-(-sgd.steps * size // len(indices)))]
+    plan = np.empty((sgd.steps * size, 4), np.int64)
+    plan[:, 0] = np.concatenate(epochs)[: len(plan)]
+    plan[:, 1:3] = rng.integers(2 * PADDING + 1, size=(len(plan), 2))
+    plan[:, 3] = rng.integers(2, size=len(plan))
+    return plan.reshape(sgd.steps, size, 4)
+
+
+def unpack_velocities(
+    velocities: Sequence[np.ndarray | None], parameters: list[Tensor], sgd: LocalSGD
+) -> list[Tensor]:
+    """The clients' flat velocities as tensors like `parameters`. Nothing without momentum."""
+    if not sgd.momentum:
+        return []
+    sizes = [p.numel() // len(velocities) for p in parameters]
+    zero = np.zeros(sum(sizes), np.float32)
+    flat = to_tensor(np.stack([zero if v is None else v for v in velocities]))
+    pieces = zip(parameters, flat.split(sizes, dim=1), strict=True)
+    return [torch.empty_like(p).copy_(piece.reshape(p.shape)) for p, piece in pieces]
+
+
+def pack_velocities(momenta: list[Tensor], clients: int) -> Sequence[np.ndarray | None]:
+    if not momenta:
+        return [None] * clients
+    return list(to_array(torch.cat([m.reshape(clients, -1) for m in momenta], dim=1)))
+
+
+@contextmanager
+def seeded_torch(rng: np.random.Generator, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch's own generators, and put the caller's state back afterwards."""
+    generators = [torch.default_generator]
+    if device is not None and device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index])
+    states, seed = [g.get_state() for g in generators], int(rng.integers(2**63))
+    for g in generators:
+        g.manual_seed(seed)
+    try:
+        yield
+    finally:
+        for g, state in zip(generators, states, strict=True):
+            g.set_state(state)
