@@ -1,0 +1,127 @@
+"""Which f̂ and which rule to use, by what can be proved of them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from fedro_flwr.aggregators.contract import Chain
+from fedro_flwr.aggregators.registry import make_rule
+from fedro_flwr.errors import UsageError
+from fedro_flwr.theory.bounds import (
+    KappaBounds,
+    kappa_bounds,
+    least_kappa,
+    minority,
+    most_byzantine,
+)
+from fedro_flwr.theory.sampling import Sampling
+
+RULES = ("cwtm", "cwtm_nnm", "krum", "krum_nnm", "cwmed", "gm")
+
+
+@dataclass(frozen=True)
+class Advice:
+    """For rounds of `n` clients, of whom a number in `f` is Byzantine. See `advise`."""
+
+    n: int
+    f: range
+    rules: tuple[str, ...]
+    sampling: Sampling | None = None  # as asked for. If it cannot work, `n` is a sample that does
+
+    @property
+    def fhat(self) -> int:
+        """Below the largest f nothing is promised, and above it the floor only rises."""
+        return self.f[-1]
+
+    @property
+    def rule(self) -> str:
+        """The one with the least proven κ at that f̂."""
+        uppers = {rule: self.bounds(rule, self.fhat).upper for rule in self.rules}
+        proven = {rule: k for rule, k in uppers.items() if k is not None and k < math.inf}
+        if not proven:
+            raise UsageError(
+                f"the paper proves none of {', '.join(self.rules)} robust to f={self.fhat}; "
+                f"choose from: {', '.join(RULES)}"
+            )
+        return min(proven, key=proven.__getitem__)
+
+    @property
+    def code(self) -> str:
+        """The strategy to write."""
+        arguments = f'"{self.rule}", fhat={self.fhat}'
+        if self.sampling:
+            total = self.sampling.n
+            # Flower rounds the fraction's share down, and the minimum lifts it back.
+            arguments += (
+                f", fraction_fit={math.floor(self.n / total * 1e6) / 1e6:g}, "
+                f"min_fit_clients={self.n}, min_available_clients={total}"
+            )
+        return f"FedRo({arguments})"
+
+    def bounds(self, rule: str, fhat: int, f: int | None = None) -> KappaBounds:
+        """Against `f` clients, by default the most that there may be."""
+        if self.n < make_rule(rule).min_clients(fhat):
+            return KappaBounds()
+        return kappa_bounds(rule, n=self.n, f=self.f[-1] if f is None else f, fhat=fhat)
+
+    def floor(self, fhat: int, f: int | None = None) -> float:
+        """Theorem 4's floor on the squared gradient, in units of G². Theorem 3's inf if f̂ < f."""
+        f = self.f[-1] if f is None else f
+        minority(self.n, f)
+        minority(self.n, fhat, "fhat")
+        return least_kappa(self.n, f, fhat) if fhat >= f else math.inf
+
+    def relative_floor(self, fhat: int, f: int | None = None) -> float:
+        """That floor over the one at f̂ = f, which for f = 0 is none at all."""
+        f = self.f[-1] if f is None else f
+        floor, best = self.floor(fhat, f), self.floor(f, f)
+        return 1.0 if fhat == f else floor / best if best else math.inf
+
+    @property
+    def fhats(self) -> range:
+        return range(most_byzantine(self.n) + 1)
+
+
+def advise(
+    *,
+    n: int,
+    f: int | Iterable[int],
+    sample: int | None = None,
+    rounds: int | None = None,
+    confidence: float | None = None,
+    rules: str | Sequence[str] = RULES,
+) -> Advice:
+    """Choose f̂ and a rule for n clients of whom f are Byzantine. `f` may be a range.
+
+    With `sample` and `rounds`, f̂ covers the Byzantine clients drawn in every round with
+    probability `confidence` (0.99 by default). If no f̂ below half the sample does, the advice is
+    for the smallest sample that works, and its `n` says which.
+
+    >>> advise(n=100, f=range(5, 11)).code
+    'FedRo("cwtm", fhat=10)'
+    >>> advice = advise(n=100, f=10, sample=20, rounds=500)
+    >>> advice.n, advice.fhat
+    (20, 8)
+    """
+    counts = [minority(n, count)[1] for count in (f if isinstance(f, Iterable) else [f])]
+    if not counts:
+        raise UsageError("the range of f is empty")
+    names = tuple(
+        dict.fromkeys(_named(r).name for r in ([rules] if isinstance(rules, str) else rules))
+    )
+    if sample is None:
+        if rounds is not None or confidence is not None:
+            raise UsageError("rounds and confidence matter only with sample, the clients per round")
+        return Advice(int(n), range(min(counts), max(counts) + 1), names)
+
+    if rounds is None:
+        raise UsageError("sample needs rounds: the more rounds, the worse the worst draw")
+    asked = Sampling(n, max(counts), sample, rounds, 0.99 if confidence is None else confidence)
+    used = asked if asked.works else replace(asked, sample=asked.smallest_sample)
+    return Advice(used.sample, range(used.fhat, used.fhat + 1), names, asked)
+
+
+def _named(rule: object) -> Chain:
+    if not isinstance(rule, str):
+        raise UsageError(f"rules must be names, not {rule!r}")
+    return make_rule(rule)

@@ -1,0 +1,104 @@
+"""The κ that one input and one output show (Definition 1)."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from fedro_flwr.aggregators.cpu import ArraySource
+from fedro_flwr.aggregators.geometry import embed
+from fedro_flwr.errors import UsageError
+from fedro_flwr.theory.bounds import minority
+from fedro_flwr.theory.subsets import can_enumerate, suspects
+
+_ULPS = 8  # how far the rounded mean of identical rows may lie from them
+
+
+class Kappa(float):
+    """A measured κ. Unless `exact`, not every subset was tried and the true one may be larger."""
+
+    exact: bool
+    subset: tuple[int, ...]  # the rows that show it
+
+    def __repr__(self) -> str:
+        return float.__repr__(self) + ("" if self.exact else " (a lower estimate)")
+
+
+def empirical_kappa(x: Any, output: Any, *, f: int) -> Kappa:
+    """The worst ‖output - x̄_S‖² / (mean over S of ‖x_i - x̄_S‖²) over sets S of n - f rows of x.
+
+    0/0 is 0 and any other error over 0 is inf. Rows that hold NaN or an infinity are among the f.
+    The result is a float, with `.subset` and `.exact`: up to n = 24, and for more rows if f is
+    small, every subset is tried. Otherwise it comes from a search, and is a lower estimate.
+
+    >>> kappa = empirical_kappa([[0], [0], [0], [1], [1]], [0], f=1)
+    >>> kappa, kappa.subset, kappa.exact
+    (1.0, (1, 2, 3, 4), True)
+    """
+    x, output = real_array(x, "x"), real_array(output, "output")
+    if x.ndim != 2 or not x.size or output.shape != x.shape[1:]:
+        raise UsageError(
+            f"x must have shape (n, d) and output (d,), not {x.shape} and {output.shape}"
+        )
+    n, f = minority(len(x), f)
+    finite = np.flatnonzero(np.isfinite(x).all(axis=1))
+    if len(finite) < n - f:
+        raise UsageError(f"{n - len(finite)} rows hold NaN or infinity: more than f={f} allows")
+
+    subsets, exact = [finite[: n - f]], True
+    if np.isfinite(output).all():
+        # The distances say which subset is worst. Its ratio then comes from the rows themselves.
+        points = embed(ArraySource([[x[i]] for i in finite], [output], np.dtype(float))).points
+        subsets = [finite[rows] for rows in suspects(points[:-1], points[-1], n - f)]
+        exact = can_enumerate(len(finite), n - f)
+    ratios = [error_ratio(x[subset], output) for subset in subsets]
+    kappa = Kappa(max(ratios))
+    kappa.subset = tuple(sorted(subsets[ratios.index(kappa)].tolist()))
+    kappa.exact = exact or kappa == math.inf
+    return kappa
+
+
+def error_ratio(honest: np.ndarray, output: np.ndarray) -> float:
+    """Definition 1's ratio for one set of finite rows."""
+    if not np.isfinite(output).all():
+        return math.inf
+    if (honest == honest[0]).all():
+        with np.errstate(over="ignore"):
+            error = np.abs(output.astype(float) - honest[0])
+        return (
+            0.0
+            if (error <= _ULPS * np.finfo(output.dtype).eps * np.abs(honest[0])).all()
+            else math.inf
+        )
+
+    rows = np.vstack([honest, output], dtype=float)
+    if _peak(rows) > 1e307:
+        rows /= 2  # so that differences stay finite
+    rows -= rows[0].copy()
+    # A power of two changes no digit, so small whole numbers give a correctly rounded ratio.
+    with np.errstate(over="ignore"):
+        np.ldexp(rows, -math.frexp(_peak(rows[:-1]))[1], out=rows)
+        m, total = len(honest), rows[:-1].sum(axis=0)
+        error = np.square(m * rows[-1] - total).sum()
+        return float(error / (m * np.square(rows[:-1]).sum() - np.square(total).sum()))
+
+
+def real_array(x: Any, name: str) -> np.ndarray:
+    """A floating-point array from an array, a tensor or a list of them."""
+    torch = sys.modules.get("torch")  # a caller who has tensors has imported it
+    if torch and isinstance(x, list | tuple) and x and isinstance(x[0], torch.Tensor):
+        x = torch.stack(list(x))
+    if torch and isinstance(x, torch.Tensor):
+        x = (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
+    try:
+        x = np.asarray(x)
+    except ValueError as error:
+        raise UsageError(f"the rows of {name} differ in length") from error
+    if x.dtype.kind not in "biuf":
+        raise UsageError(f"{name} must hold real numbers, not {x.dtype}")
+    return x if x.dtype.kind == "f" else x.astype(float)
+
+
+def _peak(x: np.ndarray) -> float:
+    return float(max(x.max(), -x.min()))
