@@ -1,6 +1,6 @@
 """The scalar problems on which the paper proves Theorems 3 and 4, in float64."""
 
-from math import sqrt
+from math import isfinite, sqrt
 
 import numpy as np
 import torch
@@ -22,6 +22,8 @@ class Quadratic(Task):
         self, n: int, f: int, fhat: int, *, G: float = 1.0, L: float = 1.0, w0: float = 1.0
     ) -> None:
         self.L = positive("data.L", L)
+        if isinstance(w0, bool) or not isinstance(w0, int | float) or not isfinite(w0):
+            raise UsageError(f"data.w0 must be a finite number, not {w0!r}")
         if G and not (isinstance(fhat, int) and 0 < fhat < n - f):
             raise UsageError("data=quadratic needs fhat of at least 1, or else data.G=0")
         targets = torch.zeros(n, dtype=torch.float64)
