@@ -21,7 +21,11 @@ class Accuracies:
         self._cells = [cell for grid in grids for cell in grid.cells]
         self._with_paper = with_paper
         self._most_runs = max(len(cell.tried) for cell in self._cells)
-        self._exact = [c for c in self._cells if c.settings["fhat"] == c.settings["f"]]
+        # What tells the cells apart, other than f̂.
+        keys = ("f", *grids[0].rows, *grids[0].columns, *grids[0].fixed)
+        self._context = tuple(key for key in keys if key != "fhat") if "fhat" in keys else None
+        exact = (cell for cell in self._cells if cell.settings["fhat"] == cell.settings["f"])
+        self._exact = {cell.at(self._context or ()): cell.mean for cell in exact}
         self._show_drops = any(self._drop(cell) is not None for cell in self._cells)
         self.tables = [self._table(grid) for grid in grids]
 
@@ -89,12 +93,11 @@ class Accuracies:
         return sum(run.accuracy is not None for run in cell.tried) < self._most_runs
 
     def _drop(self, cell: Cell) -> float | None:
-        """Against the cell that differs only in having f̂ = f."""
+        """Against the cell in the same place at f̂ = f, for an f̂ that is above f or is `auto`."""
         fhat, f = cell.at(("fhat", "f"))
-        if not (isinstance(fhat, int) and isinstance(f, int) and fhat > f) or cell.mean is None:
+        if self._context is None or cell.mean is None or (fhat != "auto" and fhat <= f):
             return None
-        wanted = cell.settings | {"fhat": f}
-        exact = next((other.mean for other in self._exact if other.settings == wanted), None)
+        exact = self._exact.get(cell.at(self._context))
         return None if exact is None else cell.mean - exact
 
     def notes(self) -> Iterator[str]:

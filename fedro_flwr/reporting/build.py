@@ -101,7 +101,7 @@ def _save(folder: Path, chart: Chart) -> Picture:
 
 def _remove_stale(folder: Path, current: set[str]) -> None:
     """Figures of an earlier layout would pass for today's. Files of other names are the user's."""
-    ours = re.compile(rf"({'|'.join(NAMES)})(-\d)?\.(png|pdf)")
+    ours = re.compile(rf"({'|'.join(NAMES)})(-page\d+)?\.(png|pdf)")
     for file in (folder / FIGURES).glob("*"):
         if ours.fullmatch(file.name) and file.stem not in current:
             file.unlink(missing_ok=True)

@@ -77,7 +77,7 @@ def _usual_axes(cells: Sequence[Cell]) -> tuple[Keys, Keys]:
         across = _free(cells, ["f", "alpha"], given=down)
     down = down or _free(cells, swept, given=across)[:1]
     if not down:
-        down, across = across[:1], across[1:]
+        down, across = (("strategy",), across) if len(attacks) > 1 else (across[:1], across[1:])
     return down, across or _free(cells, swept, given=down)[:1]
 
 

@@ -61,4 +61,5 @@ def _settings(f: int, alpha: float) -> dict[str, Any]:
 
 
 def _either(values: Iterable[Any]) -> str:
-    return " or ".join(map(show, sorted(set(values), key=lambda value: rank([value]))))
+    *others, last = map(show, sorted(set(values), key=lambda value: rank([value])))
+    return f"{', '.join(others)} or {last}" if others else last

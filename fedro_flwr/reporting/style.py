@@ -11,7 +11,7 @@ import io
 import re
 import warnings
 from collections.abc import Sequence
-from math import ceil
+from math import ceil, inf, log10
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def panels(
         ax.grid(axis="y", color="#E4E4E4", linewidth=0.6)
         ax.set_axisbelow(True)
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-        ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     return figure, axes[:count]
 
 
@@ -129,14 +129,24 @@ def scale_to(ax: Axes, y: np.ndarray) -> None:
 def logarithmic(ax: Axes) -> None:
     ax.set_yscale("log", nonpositive="mask")
     ax.yaxis.set_major_locator(LogLocator(numticks=6))
+    ax.yaxis.set_major_formatter(_power_of_ten)
     ax.yaxis.set_minor_locator(NullLocator())  # they are most of the cost of drawing a panel
+
+
+def _power_of_ten(y: float, _: int) -> str:
+    """In plain text, which is set many times faster than a formula."""
+    exponent = log10(y) if 0 < y < inf else 0.5
+    if abs(exponent - round(exponent)) > 1e-9:
+        return f"{y:g}"
+    return "10" + str(round(exponent)).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
 
 
 def text(raw: str, most: int = 60) -> str:
     """Text from a run folder, which matplotlib must not read as maths."""
-    line = printable(raw).replace("\\", "/").replace("$", r"\$")
+    line = printable(raw)
     line = line if len(line) <= most else f"{line[: most - 1]}…"
-    return line.replace(FHAT, r"$\hat{f}$")
+    line = line.replace("\\", "/").replace("$", r"\$")
+    return line.replace(FHAT, r"$\hat{\mathrm{f}}$")
 
 
 def render(figure: Figure, kind: str, dpi: int = DPI) -> bytes:

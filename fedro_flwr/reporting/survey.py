@@ -54,7 +54,7 @@ def survey(folder: Path) -> Survey:
 def _open(path: Path) -> Run:
     try:
         run = Run.open(path)
-        sound = run.status in STATUSES and isinstance(run.accuracy, int | float | None)
+        sound = run.status in STATUSES and 0 <= (run.accuracy or 0) <= 1
     except (KeyError, TypeError):
         sound = False
     if not sound:

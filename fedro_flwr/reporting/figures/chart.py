@@ -58,7 +58,7 @@ def paged(
     most = most or MOST_PANELS
     for page, start in enumerate(range(0, len(items), most), 1):
         figure = draw(items[start : start + most])
-        yield Chart(name if page == 1 else f"{name}-{page}", caption, figure)
+        yield Chart(name if page == 1 else f"{name}-page{page}", caption, figure)
 
 
 def per_row(count: int) -> int:

@@ -58,6 +58,8 @@ def _heat_maps(name: str, caption: str, grids: Sequence[Grid]) -> Iterator[Chart
 
     if any(cell.diverged for grid in grids for cell in grid.cells):
         caption += " † A run diverged."
+    if len(means) < sum(len(grid.down) * len(grid.across) for grid in grids):
+        caption += " A blank tile has no result."
     yield from paged(name, caption, grids, draw, most=3 * per_row)
 
 
@@ -74,8 +76,8 @@ def _heat_map(ax: Axes, grid: Grid, norm: Normalize, frame: bool) -> None:
         look = {"fontsize": style.SMALL, "color": colour, "in_layout": False}
         ax.text(x, y, text, look, ha="center", va="center")
         if frame and row == column:
-            box = Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, edgecolor="black", linewidth=1.6)
-            ax.add_patch(box).set(clip_on=False, in_layout=False)
+            box = Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, edgecolor="black", linewidth=1.3)
+            ax.add_patch(box).set(clip_on=False, in_layout=False, zorder=3)
     style.tiles(ax, means, cmap="viridis", norm=norm, edgecolors="white", linewidth=0.5)
     ticks(ax.xaxis, across)
     ticks(ax.yaxis, down)

@@ -77,12 +77,23 @@ def _by_round(
             for row, cell in panel.cells.items():
                 plot(ax, cell, _look(row, rows) | {"label": naming(keys, row), "linewidth": 1})
             if not shared:
-                style.scale_to(ax, np.concatenate([line.get_ydata() for line in ax.lines]))
+                _scale(ax)
         label_panels(axes, [panel.settings for panel in page], "round", measure)
         style.legend(figure, [naming(keys, row) for row in rows])
         return figure
 
     yield from paged(name, caption, columns(grids, lambda cell: measured(cell.runs, key)), draw)
+
+
+def _scale(ax: Axes) -> None:
+    """Runs that blow up leave by the top, or they would flatten all the others."""
+    curves = [y[y > 0] for y in (np.asarray(line.get_ydata()) for line in ax.lines)]
+    if not (curves := [y for y in curves if len(y)]):
+        return
+    everything = np.concatenate(curves)
+    style.scale_to(ax, everything)
+    if everything.max() > (ceiling := 1e4 * min(y.max() for y in curves)):
+        ax.set_ylim(everything.min() / 2, ceiling)
 
 
 def _height(page: Sequence[Panel]) -> float:

@@ -27,8 +27,7 @@ def print_document(document: Document) -> None:
         console.print()
         console.print(_text(console, table.title, "bold"))
         for block in _blocks(console, table):
-            console.print(*_lines(console, block), sep="\n")
-            console.print()
+            console.print(*_lines(console, block), sep="\n", end="\n\n")
         for note in table.notes:
             console.print(_text(console, note, "dim"))
     for note in document.notes:
@@ -37,11 +36,12 @@ def print_document(document: Document) -> None:
         console.print(_text(console, problem, "yellow"))
     if (more := len(document.problems) - MOST_PROBLEMS) > 0:
         console.print(Text(f"and {more} more, listed in report.html", "yellow"))
+    if document.tables[-1].notes or document.notes or document.problems:
+        console.print()
 
 
 def print_paths(paths: Mapping[str, Path]) -> None:
     console = Console(soft_wrap=True)
-    console.print()
     for name, path in paths.items():
         console.print(Text(f"{name:9}", "bold") + _text(console, str(path)))
 

@@ -1,0 +1,141 @@
+"""Each format shows the same table, and none lets a run folder's text act."""
+
+import csv
+import io
+import sys
+from html.parser import HTMLParser
+
+import pytest
+
+from fedro_flwr.reporting.document import Column, Document, Entry, Line, Picture, Table
+from fedro_flwr.reporting.formats.latex import latex
+from fedro_flwr.reporting.formats.markdown import markdown
+from fedro_flwr.reporting.formats.page import page
+from fedro_flwr.reporting.formats.sheet import sheet, table_sheet
+from fedro_flwr.reporting.formats.terminal import print_document
+from tests.reporting.folders import outcome
+
+COLUMNS = [Column((f"f = {f}", f"α = {a}"), f"f={f} alpha={a}") for f in (0, 4) for a in (1, 10)]
+ENTRIES = [
+    Entry("65.25", "(−4.75)", data={"": 65.25, "std": None, "drop": -4.75}),
+    Entry("failed", data={"": None, "status": "failed"}),
+    Entry("70.00", bold=True, data={"": 70.0}),
+    Entry("9.00†", data={"": 9.0}),
+]
+TABLE = Table("Accuracy (%)", ("f̂",), COLUMNS, [Line(("4",), ENTRIES, {"fhat": 4})])
+DOCUMENT = Document("sweep", ["4 runs"], [TABLE], ["Mean ± spread."], [])
+
+
+def saying(text):
+    """A document with `text` in every place that takes any."""
+    line = Line((text,), [Entry(text, text, data={"": text})], {text: text})
+    table = Table(text, (text,), [Column((text, text), text)], [line], [text])
+    return Document(text, [text], [table], [text], [text])
+
+
+def test_markdown():
+    assert markdown(DOCUMENT).splitlines()[6:9] == [
+        "| f̂ | f = 0, α = 1 | f = 0, α = 10 | f = 4, α = 1 | f = 4, α = 10 |",
+        "| :-- | :-- | :-- | :-- | :-- |",
+        "| 4 | 65.25 (−4.75) | failed | **70.00** | 9.00† |",
+    ]
+
+
+def test_markdown_escapes_markup_but_leaves_names_readable():
+    text = markdown(saying("<b>|![x](http://y) _z_\n# krum_nnm"))
+    assert text.splitlines()[0] == r"# \<b\>\|![x]\(http\://y) \_z\_ \# krum_nnm"
+    assert "<b>" not in text
+    assert "](" not in text
+
+
+def test_latex():
+    text = latex(DOCUMENT)
+    assert text.isascii()
+    assert r"\caption{Accuracy (\%). Mean $\pm$ spread.}" in text
+    assert r" & \multicolumn{2}{c}{f = 0} & \multicolumn{2}{c}{f = 4} \\" in text
+    assert r"\cmidrule(lr){2-3}\cmidrule(lr){4-5}" in text
+    assert r"$\hat{f}$ & $\alpha$ = 1 & " in text
+    assert r"4 & 65.25 {\footnotesize ($-$4.75)} & failed & \textbf{70.00} & 9.00$^" in text
+
+
+def test_latex_runs_no_command():
+    text = latex(saying("\\input{x} ^^5c a_b & 5%"))
+    assert r"\input" not in text
+    assert "^^" not in text
+    assert r"\textbackslash{}input\{x\} \textasciicircum{}\textasciicircum{}5c a\_b \& 5\%" in text
+
+
+def test_csv_gives_every_number_a_field():
+    header, row = csv.reader(io.StringIO(table_sheet(DOCUMENT)))
+    assert dict(zip(header, row, strict=True)) == {
+        "fhat": "4",
+        "f=0 alpha=1": "65.25",
+        "f=0 alpha=1 drop": "-4.75",
+        "f=0 alpha=10": "",
+        "f=0 alpha=10 status": "failed",
+        "f=4 alpha=1": "70.0",
+        "f=4 alpha=10": "9.0",
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "stored"),
+    [
+        ("=1+1", "'=1+1"),
+        ("\t@SUM(A1)", "'@SUM(A1)"),
+        ("-2+3", "'-2+3"),
+        ("x;+1*2", "x;'+1*2"),
+        ("a\r=1", "a =1"),
+        ("-1.5e-07", "-1.5e-07"),
+    ],
+)
+def test_csv_holds_no_formula(text, stored):
+    assert list(csv.reader(io.StringIO(sheet([{text: text}])))) == [[stored], [stored]]
+
+
+def test_the_page_gains_no_tag_or_attribute_from_its_text():
+    def structure(text):
+        found = []
+        parser = HTMLParser()
+        parser.handle_starttag = lambda tag, attrs: found.append((tag, [a for a, _ in attrs]))
+        run = outcome()
+        run.result.update(versions={text: text}, rounds=text)
+        parser.feed(page(saying(text), [Picture(text, text, bytes(24))], [run]))
+        return found
+
+    assert structure('</title>"><script>x</script><img onerror="x') == structure("harmless")
+
+
+def test_piped_output_is_plain_and_aligned(capsys):
+    print_document(DOCUMENT)
+    assert capsys.readouterr().out.splitlines()[5:9] == [
+        "   f = 0                  f = 4",
+        "f̂  α = 1          α = 10  α = 1  α = 10",
+        "─" * 39,
+        "4  65.25 (−4.75)  failed  70.00  9.00†",
+    ]
+
+
+def test_the_terminal_gets_no_escape_sequence_or_markup(capsys):
+    print_document(saying("\x1b[2J\x9b\u202e[red]:smile:"))
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.strip("─")]
+    assert len(lines) == 9
+    assert all(line.isascii() and "?[2J??[red]:smile:" in line for line in lines)
+
+
+def test_a_narrow_terminal_breaks_the_table_between_groups(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "34")
+    print_document(DOCUMENT)
+    assert [line.strip() for line in capsys.readouterr().out.splitlines() if "f = " in line] == [
+        "f = 0",
+        "f = 4",
+    ]
+
+
+def test_a_terminal_without_unicode_gets_ascii(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    print_document(DOCUMENT)
+    out.flush()
+    assert b"fhat  alpha = 1" in out.buffer.getvalue()
