@@ -151,9 +151,7 @@ class Defence:
         if (name := model.not_finite(arrays)) is not None:
             raise KeepModel(f"the rule's result is not finite in array {name!r}")
         if not isinstance(self.rule.rule, Mean):  # the baseline stays undefended
-            trusted = (
-                len(replies) // 2 + 1 if self.rule.name == "auto" else len(replies) - (fhat or 0)
-            )
+            trusted = len(replies) // 2 + 1 if fhat is None else len(replies) - fhat
             _keep_variances(model, arrays, replies, trusted)
         self.state = outcome.state
         shares = [] if outcome.shares is None else outcome.shares.tolist()

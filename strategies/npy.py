@@ -14,9 +14,10 @@ import numpy as np
 
 _PREFIXES = {b"\x93NUMPY\x01\x00": 10, b"\x93NUMPY\x02\x00": 12, b"\x93NUMPY\x03\x00": 12}
 _LONGEST_HEADER = 1024
+_LENGTH = rb"(?:0|[1-9]\d{0,17})"
 _HEADER = re.compile(
     rb"\{'descr': '(?P<descr>[^']*)', 'fortran_order': (?P<fortran>False|True), "
-    rb"'shape': \((?P<shape>|\d{1,18},|\d{1,18}(?:, \d{1,18}){1,31})\)(?:, )?\} *\n"
+    rb"'shape': \((?P<shape>|%b,|%b(?:, %b){1,31})\)(?:, )?\} *\n" % (_LENGTH, _LENGTH, _LENGTH)
 )
 _REAL = re.compile(rb"[<>|](?:b1|[iu][1248]|f[248])")
 

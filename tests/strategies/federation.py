@@ -1,0 +1,222 @@
+"""Both of Flower's APIs behind one face, so that each test runs under each."""
+
+import io
+from dataclasses import dataclass, field
+
+import flwr.server.strategy
+import flwr.serverapp.strategy
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from flwr.common import (
+    Code,
+    EvaluateRes,
+    FitRes,
+    GetParametersRes,
+    Parameters,
+    Status,
+    parameters_to_ndarrays,
+)
+from flwr.server import Server, SimpleClientManager
+from flwr.server.client_proxy import ClientProxy
+
+import fedro_flwr.strategies
+import fedro_flwr.strategies.message
+from fedro_flwr.aggregators.registry import RULES, STEPS
+
+OK = Status(Code.OK, "")
+EVERY_RULE = [*RULES, *(f"cwtm_{step}" for step in STEPS), "krum_nnm", "auto"]
+
+
+@dataclass
+class Sent:
+    """What a node sends: arrays, or bytes as they are."""
+
+    arrays: list = field(default_factory=list)
+    metrics: dict = field(default_factory=dict)
+    num_examples: int = 10
+    loss: float = 1.0
+    copies: int = 1
+
+
+FAILS, STALLS = "fails", "stalls"
+
+
+def save(array):
+    if isinstance(array, bytes):
+        return array
+    out = io.BytesIO()
+    np.save(out, array)
+    return out.getvalue()
+
+
+def parameters(arrays):
+    return Parameters([save(array) for array in arrays], "numpy.ndarray")
+
+
+def record(arrays):
+    return ArrayRecord(
+        {str(i): Array("float32", (), "numpy.ndarray", save(x)) for i, x in enumerate(arrays)}
+    )
+
+
+def model(value=0.9):
+    return [np.full((4, 3), value, np.float32), np.full(5, value, np.float32)]
+
+
+def near_one(n=11, seed=0):
+    rng = np.random.default_rng(seed)
+    return [
+        Sent([(1 + rng.normal(0, 0.01, w.shape)).astype(w.dtype) for w in model()])
+        for _ in range(n)
+    ]
+
+
+def flat(arrays):
+    return np.concatenate([array.ravel() for array in arrays])
+
+
+def distance_to_one(arrays):
+    return sum(float(np.square(x.astype(float) - 1).sum()) for x in arrays)
+
+
+class Proxy(ClientProxy):
+    """`behave(w)` gives what the node sends."""
+
+    def __init__(self, node, behave):
+        super().__init__(str(node))
+        self.behave = behave
+
+    def _sent(self, w):
+        sent = self.behave(w)
+        if sent in (FAILS, STALLS):
+            raise TimeoutError(sent)
+        return sent
+
+    def get_parameters(self, ins, timeout, group_id):
+        return GetParametersRes(OK, parameters(self._sent(None).arrays))
+
+    def fit(self, ins, timeout=None, group_id=None):
+        sent = self._sent(parameters_to_ndarrays(ins.parameters))
+        return FitRes(OK, parameters(sent.arrays), sent.num_examples, sent.metrics)
+
+    def evaluate(self, ins, timeout=None, group_id=None):
+        sent = self._sent(parameters_to_ndarrays(ins.parameters))
+        return EvaluateRes(OK, sent.loss, sent.num_examples, sent.metrics)
+
+    get_properties = reconnect = None
+
+
+def manager_of(behaviours, ids=None):
+    manager = SimpleClientManager()
+    for node, behave in zip(ids or range(len(behaviours)), behaviours, strict=True):
+        manager.register(Proxy(node, behave))
+    return manager
+
+
+def always(sent):
+    return lambda w: sent
+
+
+class Api:
+    def strategy(self, rule, fhat=2, **kwargs):
+        if rule == "auto":
+            return self.ours.FedRo(fhat="auto", validation_loss=distance_to_one, **kwargs)
+        return self.ours.FedRo(rule, fhat, **kwargs)
+
+
+class Legacy(Api):
+    ours, flower = fedro_flwr.strategies, flwr.server.strategy
+    callbacks = "fit_metrics_aggregation_fn", "evaluate_metrics_aggregation_fn"
+
+    def inner(self, kind, w, **kwargs):
+        return kind(initial_parameters=parameters(w), **kwargs)
+
+    def callback(self, function):
+        """`function` takes a list of (weight, metrics) to a dict."""
+        return function
+
+    def train(self, strategy, w, sent, t=1, ids=None):
+        """One round, with the replies in the order given."""
+        manager = manager_of([always(s) for s in sent], ids)
+        (_, ins), *_ = strategy.configure_fit(t, parameters(w), manager)
+        new, metrics = strategy.aggregate_fit(t, *self._collect(manager, sent, "fit", ins))
+        return new and parameters_to_ndarrays(new), metrics
+
+    def evaluate(self, strategy, sent):
+        manager = manager_of([always(s) for s in sent])
+        (_, ins), *_ = strategy.configure_evaluate(1, parameters(model()), manager)
+        results = self._collect(manager, sent, "evaluate", ins)
+        loss, metrics = strategy.aggregate_evaluate(1, *results)
+        return None if loss is None else {"loss": loss, **metrics}
+
+    def run(self, strategy, w, behaviours, rounds):
+        """Flower's own loop."""
+        strategy.initialize_parameters = lambda client_manager: parameters(w)
+        server = Server(client_manager=manager_of(behaviours), strategy=strategy)
+        server.fit(rounds, timeout=None)
+        return parameters_to_ndarrays(server.parameters)
+
+    def _collect(self, manager, sent, method, ins):
+        results, failures = [], []
+        for proxy, own in zip(manager.all().values(), sent, strict=True):
+            try:
+                results += [(proxy, getattr(proxy, method)(ins))] * own.copies
+            except TimeoutError as error:
+                failures.append(error)
+        return results, failures
+
+
+class Grid:
+    def __init__(self, behaviours, ids=None):
+        self.nodes = dict(zip(ids or range(len(behaviours)), behaviours, strict=True))
+
+    def get_node_ids(self):
+        return list(self.nodes)
+
+    def send_and_receive(self, messages, timeout=None):
+        asked = {message.metadata.dst_node_id: message for message in messages}
+        for node in filter(asked.__contains__, self.nodes):
+            message = asked[node]
+            sent = self.nodes[node](message.content["arrays"].to_numpy_ndarrays())
+            if sent == FAILS:
+                yield Message(Error(1, "boom\nINFO: forged"), reply_to=message)
+            elif sent != STALLS:
+                metrics = {"num-examples": sent.num_examples, **sent.metrics}
+                if message.metadata.message_type == "train":
+                    content = {"arrays": record(sent.arrays), "metrics": MetricRecord(metrics)}
+                else:
+                    content = {"metrics": MetricRecord(metrics | {"loss": sent.loss})}
+                yield from [Message(RecordDict(content), reply_to=message)] * sent.copies
+
+
+class Messages(Api):
+    ours, flower = fedro_flwr.strategies.message, flwr.serverapp.strategy
+    callbacks = "train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"
+
+    def inner(self, kind, w, **kwargs):
+        return kind(**kwargs)
+
+    def callback(self, function):
+        def call(contents, key):
+            reports = [dict(content["metrics"]) for content in contents]
+            return MetricRecord(function([(own.pop(key), own) for own in reports]))
+
+        return call
+
+    def train(self, strategy, w, sent, t=1, ids=None):
+        grid = Grid([always(s) for s in sent], ids)
+        messages = strategy.configure_train(t, record(w), ConfigRecord(), grid)
+        new, metrics = strategy.aggregate_train(t, grid.send_and_receive(messages))
+        return new and new.to_numpy_ndarrays(), dict(metrics)
+
+    def evaluate(self, strategy, sent):
+        grid = Grid([always(s) for s in sent])
+        messages = strategy.configure_evaluate(1, record(model()), ConfigRecord(), grid)
+        metrics = strategy.aggregate_evaluate(1, grid.send_and_receive(messages))
+        return None if metrics is None else dict(metrics)
+
+    def run(self, strategy, w, behaviours, rounds):
+        return strategy.start(Grid(behaviours), record(w), rounds).arrays.to_numpy_ndarrays()
+
+
+APIS = {"legacy": Legacy(), "message": Messages()}

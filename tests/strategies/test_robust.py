@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+
+from fedro_flwr.errors import UsageError
+from tests.strategies.federation import (
+    APIS,
+    FAILS,
+    Sent,
+    always,
+    distance_to_one,
+    flat,
+    model,
+    near_one,
+)
+
+INNER = {
+    "FedAvg": {},
+    "FedAdam": {"eta": 0.05},
+    "FedYogi": {},
+    "FedAvgM": {"server_momentum": 0.5},
+    "FedProx": {"proximal_mu": 0.1},
+}
+ATTACKERS = [Sent(model(1e30), num_examples=10**12), Sent([b"junk"]), FAILS]
+DP = "DifferentialPrivacyServerSideFixedClipping"
+
+
+def flowers(api, name):
+    return getattr(api.flower, name, None) or pytest.skip(f"this Flower has no {name} in this API")
+
+
+def halfway_to_one(w):
+    return Sent([(x + 1) / 2 for x in w])
+
+
+@pytest.mark.parametrize("name", INNER)
+def test_the_inner_strategy_acts_as_if_all_were_honest(api, name):
+    def inner():
+        return api.inner(flowers(api, name), model(0.0), **INNER[name])
+
+    expected = api.run(inner(), model(0.0), [halfway_to_one] * 2, rounds=3)
+    strategy = api.ours.Robust(inner(), "cwtm", fhat=3)
+    new = api.run(strategy, model(0.0), [halfway_to_one] * 6 + [*map(always, ATTACKERS)], rounds=3)
+    np.testing.assert_allclose(flat(new), flat(expected), rtol=1e-5)
+    assert flat(new).min() > 0.01 and flat(new).dtype == np.float32
+
+
+@pytest.mark.parametrize("name", INNER)
+def test_dtypes_and_counters_survive(api, name):
+    def arrays(k):
+        return [np.float32([k, k]), np.array(k, np.float32), np.array(k)]
+
+    strategy = api.ours.Robust(api.inner(flowers(api, name), arrays(0), **INNER[name]), "cwtm", 1)
+    new, _ = api.train(strategy, arrays(0), [Sent(arrays(k)) for k in (6, 7, 8)])
+    assert [(x.shape, x.dtype) for x in new] == [(x.shape, x.dtype) for x in arrays(0)]
+    assert new[2] == 7
+
+
+def test_momentum_survives_a_kept_first_round(api):
+    inner = api.inner(flowers(api, "FedAvgM"), model(), server_momentum=0.9)
+    strategy = api.ours.Robust(inner, "cwtm", 2)
+    assert api.train(strategy, model(), near_one(2) + [FAILS] * 3)[0] is None
+    new, _ = api.train(strategy, model(), near_one(), t=2)
+    np.testing.assert_allclose(flat(new), 1, atol=0.02)
+
+
+def test_a_subclass_that_saves_checkpoints(api, tmp_path):
+    class Saving(api.flower.FedAvg):
+        def aggregate_fit(self, server_round, results, failures):
+            new, metrics = super().aggregate_fit(server_round, results, failures)
+            (tmp_path / f"{server_round}.npy").write_bytes(new.tensors[0])
+            return new, metrics
+
+        def aggregate_train(self, server_round, replies):
+            new, metrics = super().aggregate_train(server_round, replies)
+            (tmp_path / f"{server_round}.npy").write_bytes(new["0"].data)
+            return new, metrics
+
+    strategy = api.ours.Robust(Saving(), "krum_nnm", 3)
+    new = api.run(strategy, model(0.0), [halfway_to_one] * 6 + [*map(always, ATTACKERS)], rounds=2)
+    assert np.array_equal(np.load(tmp_path / "2.npy"), new[0]) and np.allclose(new[0], 0.75)
+
+
+def test_auto_inside_robust(api):
+    strategy = api.ours.Robust(api.flower.FedAvg(), fhat="auto", validation_loss=distance_to_one)
+    new, _ = api.train(strategy, model(), near_one(6) + ATTACKERS)
+    np.testing.assert_allclose(flat(new), 1, atol=0.05)
+
+
+def test_privacy_inside_robust_clips_and_noises_the_aggregate(api):
+    def private(noise):
+        inner = flowers(api, DP)(api.flower.FedAvg(), noise, 2.0, num_sampled_clients=1)
+        strategy = api.ours.Robust(inner, "cwtm", 3)
+        w = [np.zeros(10_000, np.float32)]
+        return api.train(strategy, w, [Sent([w[0] + 1])] * 6 + ATTACKERS)[0][0]
+
+    assert np.linalg.norm(private(0.0)) == pytest.approx(2.0, rel=1e-4)
+    assert private(0.5).std() == pytest.approx(0.5 * 2.0, rel=0.1)
+
+
+def test_noise_scaled_for_a_mean_draws_a_warning(api, lines):
+    core = api.flower.FedAvg()
+    api.ours.Robust(flowers(api, DP)(core, 1.0, 2.0, num_sampled_clients=11), "cwtm", 5)
+    assert "set num_sampled_clients=1" in lines()[0]
+    assert 11 in (getattr(core, "min_fit_clients", 0), getattr(core, "min_train_nodes", 0))
+
+
+def test_privacy_outside_sees_the_raw_replies(api):
+    """Why the manual puts the wrapper inside."""
+    strategy = flowers(api, DP)(api.ours.CWTM(2), 0.0, 2.0, num_sampled_clients=11)
+    np.testing.assert_allclose(flat(api.train(strategy, model(), near_one())[0]), 1, atol=0.02)
+    with pytest.raises(ValueError):
+        api.train(strategy, model(), [*near_one(10), Sent([b"junk"])])
+
+
+def test_what_cannot_be_wrapped(api):
+    other = next(other for other in APIS.values() if other is not api)
+    with pytest.raises(UsageError, match="import it from"):
+        api.ours.Robust(other.flower.FedAvg(), "cwtm", 1)
+    with pytest.raises(UsageError, match="robust already"):
+        api.ours.Robust(api.ours.Krum(1), "cwtm", 1)
