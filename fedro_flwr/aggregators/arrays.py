@@ -11,7 +11,7 @@ from fedro_flwr.aggregators.registry import RuleLike, make_rule, require_clients
 from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.aggregators.source import NotFiniteError, Source, Vector
 from fedro_flwr.draws import generator
-from fedro_flwr.errors import UsageError
+from fedro_flwr.errors import UsageError, whole
 
 
 def aggregate(x: Any, rule: RuleLike, fhat: int | None = None, *, seed: int = 0) -> Any:
@@ -25,23 +25,25 @@ def aggregate(x: Any, rule: RuleLike, fhat: int | None = None, *, seed: int = 0)
     array([3.])
     """
     chain = make_rule(rule)
-    context = Context(resolve_fhat(chain, fhat), generator(seed, "rule"))
+    fhat, seed = resolve_fhat(chain, fhat), whole("seed", seed)
+    if isinstance(x, list | tuple) and len(shapes := {np.shape(row) for row in x}) > 1:
+        raise UsageError(f"the rows of x differ in shape: {sorted(map(tuple, shapes))}")
     torch = sys.modules.get("torch")  # a caller who has tensors has imported it
     if torch and isinstance(x, list | tuple) and x and isinstance(x[0], torch.Tensor):
         x = torch.stack(list(x))
     if not (torch and isinstance(x, torch.Tensor)):
         x = _matrix(np.asarray(x))
         x = x if x.dtype.kind == "f" else x.astype(np.float64)
-        return _apply(chain, array_source(x), context).astype(x.dtype, copy=False)
+        return _apply(chain, array_source(x), fhat, seed).astype(x.dtype, copy=False)
 
     x = _matrix(x.detach())
     x = x if x.is_floating_point() else x.double()
     if x.device.type in ("cpu", "mps"):  # Apple's GPUs have no float64
         host = x.cpu().float() if x.dtype == torch.bfloat16 else x.cpu()
-        return torch.from_numpy(_apply(chain, array_source(host.numpy()), context)).to(x)
+        return torch.from_numpy(_apply(chain, array_source(host.numpy()), fhat, seed)).to(x)
     from fedro_flwr.aggregators.gpu import TensorSource
 
-    return _apply(chain, TensorSource(x), context)
+    return _apply(chain, TensorSource(x), fhat, seed)
 
 
 def array_source(x: np.ndarray) -> ArraySource:
@@ -59,14 +61,17 @@ def _matrix(x: Any) -> Any:
     return x
 
 
-def _apply(rule: Chain, source: Source, context: Context) -> Vector:
-    require_clients(rule, context.fhat, source.n)
+def _apply(rule: Chain, source: Source, fhat: int, seed: int) -> Vector:
+    def run(source: Source, fhat: int) -> Vector:
+        return rule(Rows.of(source, explain=False), Context(fhat, generator(seed, "rule"))).model
+
+    require_clients(rule, fhat, source.n)
     try:
-        return rule(Rows.of(source, explain=False), context).model
+        return run(source, fhat)
     except NotFiniteError:  # noticed in passing, so clean input pays for no check
         finite = np.all([np.isfinite(x[:-1]).all(axis=1) for x in source.windows()], axis=0)
     good, bad = np.flatnonzero(finite).tolist(), np.flatnonzero(~finite).tolist()
-    fhat = applicable_fhat(rule.min_clients, context.fhat, len(good), len(bad))
-    if fhat is None or len(bad) > context.fhat:
-        raise UsageError(f"rows {bad} hold NaN or infinity: more than fhat={context.fhat} allows")
-    return rule(Rows.of(source.take(good), explain=False), Context(fhat, context.rng)).model
+    lowered = applicable_fhat(rule.min_clients, fhat, len(good), len(bad))
+    if lowered is None or len(bad) > fhat:
+        raise UsageError(f"rows {bad} hold NaN or infinity: more than fhat={fhat} allows")
+    return run(source.take(good), lowered)

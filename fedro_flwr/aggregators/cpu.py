@@ -1,34 +1,27 @@
 """Rows in host memory, read in place by the compiled kernels."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from copy import copy
 from itertools import accumulate
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
+from fedro_flwr.aggregators.jobs import LONGEST_SPAN, Span, plan
+from fedro_flwr.aggregators.kernels.blocks import SIDE
 from fedro_flwr.aggregators.kernels.gram import gram
-from fedro_flwr.aggregators.kernels.mix import mix
+from fedro_flwr.aggregators.kernels.mix import mix, mix_many
 from fedro_flwr.aggregators.kernels.trim import merges, trim
 from fedro_flwr.aggregators.source import NotFiniteError, Source
 from fedro_flwr.aggregators.threads import spread
 
 Model = Sequence[np.ndarray]
+Spans = Iterator[tuple[Span, np.ndarray]]  # each with the addresses of its rows
 Result = TypeVar("Result")
 
-_JOB_VALUES = 2**19  # below this, waking a thread costs more than it gains
-_SPAN_VALUES = 2**22  # bounds the copy made of rows that cannot be read in place
-_TILE_VALUES = 2**17  # mixed rows are made a cache-sized tile at a time
-_ZEROS = np.zeros(2**17)  # stands in for any span of a w that is zero
-
-
-class Span(NamedTuple):
-    """Consecutive values of one of the model's arrays."""
-
-    array: int
-    start: int
-    size: int
-    offset: int  # in the flat model
+_TILE_VALUES = 2**16  # windows and mixed rows are made a cache-sized tile at a time
+_ZEROS = np.zeros(LONGEST_SPAN)  # stands in for any span of a w that is zero
+_ZEROS_AT = _ZEROS.ctypes.data
 
 
 class ArraySource(Source):
@@ -36,136 +29,151 @@ class ArraySource(Source):
 
     def __init__(self, rows: Sequence[Model], w: Model | None, dtype: np.dtype) -> None:
         self._rows, self._w, self._dtype = rows, w, dtype
-        sizes = tuple(array.size for array in rows[0])
-        self._models = [*rows, *([] if w is None else [w])]
-        if any(tuple(array.size for array in model) != sizes for model in self._models):
+        self._sizes = [array.size for array in rows[0]]
+        if any([array.size for array in model] != self._sizes for model in self._models):
             raise ValueError("the rows differ in size")
-        self.n, self.d, self.double = len(rows), sum(sizes), dtype == np.float64
-        self._jobs = _plan(sizes, self.n)
-        self._addresses: np.ndarray | None = None
+        self.n, self.d, self.double = len(rows), sum(self._sizes), dtype == np.float64
+        self._addresses = np.zeros((self.n + 1, len(self._sizes)), np.intp)
+        self._addresses[: len(self._models)] = [
+            [_address(array, dtype) for array in model] for model in self._models
+        ]
+
+    @property
+    def _models(self) -> Sequence[Model]:
+        return self._rows if self._w is None else [*self._rows, self._w]
 
     def take(self, order: Sequence[int]) -> "ArraySource":
-        return ArraySource([self._rows[i] for i in order], self._w, self._dtype)
+        taken = copy(self)
+        taken._rows, taken.n = [self._rows[i] for i in order], len(order)
+        taken._addresses = self._addresses[[*order, self.n]]
+        return taken
 
     def including(self, model: np.ndarray) -> "ArraySource":
-        ends = list(accumulate(array.size for array in self._rows[0]))
-        return ArraySource([*self._rows, np.split(model, ends[:-1])], self._w, self._dtype)
+        arrays = np.split(model, list(accumulate(self._sizes))[:-1])
+        return ArraySource([*self._rows, arrays], self._w, self._dtype)
 
     def windows(self) -> Iterator[np.ndarray]:
-        width = 64
-        for a, array in enumerate(self._rows[0]):
+        width, models = 64, self._models
+        for a, size in enumerate(self._sizes):
             start = 0
-            while start < array.size:
-                window = np.zeros((self.n + 1, min(width, array.size - start)), self._dtype)
-                for i, model in enumerate(self._models):
-                    window[i] = flat_slice(model[a], start, width)
+            while start < size:
+                window = np.empty((self.n + 1, min(width, size - start)), self._dtype)
+                window[-1] = 0
+                pieces = [flat_slice(model[a], start, width) for model in models]
+                np.concatenate(pieces, out=window[: len(models)].reshape(-1))
                 yield window
-                start, width = start + width, min(8 * width, 1 + _TILE_VALUES // self.n)
+                start, width = start + width, min(16 * width, 1 + 2 * _TILE_VALUES // self.n)
 
     def gram(self, centre: int, scales: np.ndarray) -> np.ndarray:
-        others = np.delete(np.arange(self.n + 1), centre)  # the centre's own products are zero
-        padded, like, scales = -(-self.n // 4) * 4, np.empty(0, self._dtype), scales[others]
+        n, like = self.n, np.empty(0, self._dtype)
+        order = np.array([*range(centre), *range(centre + 1, n + 1), centre])
+        shape, scales = (-(-n // SIDE) * SIDE,) * 2, scales[order]
 
-        def work(spans: Iterator[tuple[Span, np.ndarray]]) -> np.ndarray:
-            part = np.zeros((padded, padded))
+        def work(spans: Spans) -> np.ndarray:
+            part = np.zeros(shape)
             for span, rows in spans:
-                gram(rows[others], rows[centre], scales, span.size, like, part)
+                gram(rows, scales, span.size, like, part)
             return part
 
         with np.errstate(all="ignore"):
-            lower = np.tril(sum(self._run(work), np.zeros((padded, padded)))[: self.n, : self.n])
-            products = np.zeros((self.n + 1, self.n + 1))
-            products[others[:, None], others] = lower + np.tril(lower, -1).T
+            lower = sum(self._run(work, order), np.zeros(shape))[:n, :n]
+        products, others = np.zeros((n + 1, n + 1)), order[:n]  # the centre's own are zero
+        products[others[:, None], others] = np.where(others[:, None] > others, lower, lower.T)
         return products
 
     def mix(self, weights: np.ndarray) -> np.ndarray:
         out = np.empty((len(weights), self.d), self._dtype)
-
-        def work(spans: Iterator[tuple[Span, np.ndarray]]) -> None:
-            for span, rows in spans:
-                for m in range(len(weights)):
-                    target = out[m, span.offset : span.offset + span.size]
-                    _require(mix(rows, weights[m : m + 1], target[None]))
-
-        self._run(work)
+        for shares, target in zip(weights, out, strict=True):
+            self._mix_into(target, shares)
         return out
+
+    def _mix_into(self, out: np.ndarray, weights: np.ndarray) -> None:
+        used = (-weights).argsort(kind="stable")  # the heaviest first
+        used = used[weights[used] != 0]
+        weights = weights[used]
+
+        def work(spans: Spans) -> None:
+            for span, rows in spans:
+                _require(mix(rows, weights, out[span.flat]))
+
+        self._run(work, used)
 
     def trim(
         self, weights: np.ndarray | None, keep: int, near_median: bool, count: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         m = self.n if weights is None else len(weights)
         out, schedule = np.empty(self.d, self._dtype), merges(m)
+        tiles = _whole if weights is None else _Mixer(weights)
 
-        def work(spans: Iterator[tuple[Span, np.ndarray]]) -> np.ndarray:
+        def work(spans: Spans) -> np.ndarray:
             survived = np.zeros(m * count)
             for span, rows in spans:
-                target = out[span.offset : span.offset + span.size]
-                tiles = [(rows[:-1], target)] if weights is None else _mixed(rows, weights, target)
-                for tile, piece in tiles:
+                for tile, piece in tiles(rows, out[span.flat]):
                     _require(trim(tile, schedule, keep, near_median, piece, survived))
             return survived
 
-        return out, sum(self._run(work), np.zeros(m * count))
+        return out, sum(self._run(work, np.arange(self.n + 1)), np.zeros(m * count))
 
-    def _run(self, work: Callable[[Iterator[tuple[Span, np.ndarray]]], Result]) -> list[Result]:
-        """Call `work` once per job, with its spans and the addresses of their n + 1 rows."""
-        if self._addresses is None:
-            table = [[self._address(array) for array in model] for model in self._models]
-            self._addresses = np.array(table, np.intp).T
-        addresses, zeros = self._addresses, _ZEROS.ctypes.data
+    def _run(self, work: Callable[[Spans], Result], rows: np.ndarray) -> list[Result]:
+        """Call `work` once per job, with its spans of the given rows. Row n is w."""
+        spans, jobs, arrays, starts = plan(tuple(self._sizes), len(rows))
+        bases = self._addresses[rows].T[arrays]
+        table = np.add(bases, starts[:, None] * self._dtype.itemsize, order="C")
+        unreadable = bases == 0
+        if self._w is None:
+            table[:, rows == self.n], unreadable[:, rows == self.n] = _ZEROS_AT, False
+        to_convert, models = unreadable.any(axis=1).tolist(), self._models
 
-        def spans(job: Sequence[Span]) -> Iterator[tuple[Span, np.ndarray]]:
-            rows = np.full(self.n + 1, zeros, np.intp)
-            for span in job:
-                bases = addresses[span.array]
-                rows[: len(bases)] = bases + span.start * self._dtype.itemsize
-                copies = []  # alive until the kernel has read them
-                for i in (bases == 0).nonzero()[0]:
-                    values = flat_slice(self._models[i][span.array], span.start, span.size)
+        def addressed(job: range) -> Spans:
+            for s in job:
+                span, copies = spans[s], []  # alive until the kernel has read them
+                for k in unreadable[s].nonzero()[0] if to_convert[s] else ():
+                    values = flat_slice(models[rows[k]][span.array], span.start, span.size)
                     copies.append(np.ascontiguousarray(values, self._dtype))
-                    rows[i] = copies[-1].ctypes.data
-                yield span, rows
+                    table[s, k] = copies[-1].ctypes.data
+                yield span, table[s]
 
-        return spread(lambda job: work(spans(job)), self._jobs)
-
-    def _address(self, array: np.ndarray) -> int:
-        """Where the kernels can read `array`, or 0 if it needs converting first."""
-        return array.ctypes.data if array.dtype == self._dtype and array.flags.c_contiguous else 0
+        return spread(lambda job: work(addressed(job)), jobs)
 
 
 def flat_slice(array: np.ndarray, start: int, size: int) -> np.ndarray:
     """Values of an array in C order, without copying more than those."""
-    return (array.reshape(-1) if array.flags.c_contiguous else array.flat)[start : start + size]
+    if array.ndim != 1:
+        return (array.reshape(-1) if array.flags.c_contiguous else array.flat)[start : start + size]
+    return array[start : start + size]
 
 
-@lru_cache(maxsize=64)
-def _plan(sizes: tuple[int, ...], n: int) -> list[list[Span]]:
-    """Cut the model into jobs. The cuts ignore the thread count, so the result's bits do too."""
-    d = sum(sizes)
-    most = min(64, max(8, 2**22 // n**2))  # each job holds an n × n partial sum
-    per_job = 64 * (1 + d // (64 * max(1, min(most, n * d // _JOB_VALUES))))
-    per_span = min(len(_ZEROS), 64 * (1 + _SPAN_VALUES // (64 * n)))
-    jobs: list[list[Span]] = [[] for _ in range(-(-d // per_job))]
-    offset = 0
-    for a, size in enumerate(sizes):
-        start = 0
-        while start < size:
-            step = min(size - start, per_span, per_job - offset % per_job)
-            jobs[offset // per_job].append(Span(a, start, step, offset))
-            start, offset = start + step, offset + step
-    return jobs
+def _address(array: np.ndarray, dtype: np.dtype) -> int:
+    """Where the kernels can read `array`, or 0 if it needs converting first."""
+    return array.ctypes.data if array.dtype == dtype and array.flags.c_contiguous else 0
 
 
-def _mixed(
-    rows: np.ndarray, weights: np.ndarray, target: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The addresses of `weights @ rows` tile by tile, each with its piece of `target`."""
-    width = 16 * (1 + _TILE_VALUES // (16 * len(rows)))
-    for start in range(0, len(target), width):
-        piece = target[start : start + width]
-        tile = np.empty((len(weights), len(piece)), target.dtype)
-        _require(mix(rows + start * target.itemsize, weights, tile))
-        yield tile.ctypes.data + np.arange(len(tile), dtype=np.intp) * piece.nbytes, piece
+def _whole(rows: np.ndarray, target: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    yield rows[:-1], target
+
+
+class _Mixer:
+    """Gives the addresses of `weights @ rows` tile by tile, each with its piece of `target`.
+
+    Neighbourhoods often coincide, so each distinct mean is made once.
+    """
+
+    def __init__(self, weights: np.ndarray) -> None:
+        places: dict[bytes, int] = {}
+        self._places = np.array([places.setdefault(w.tobytes(), len(places)) for w in weights])
+        self._weights = np.empty((len(places), weights.shape[1]))
+        self._weights[self._places] = weights
+        self._heaviest = self._weights.argmax(axis=1)
+
+    def __call__(
+        self, rows: np.ndarray, target: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        width = 16 * (1 + _TILE_VALUES // (16 * len(rows)))
+        for start in range(0, len(target), width):
+            piece = target[start : start + width]
+            tile = np.empty((len(self._weights), len(piece)), target.dtype)
+            _require(mix_many(rows + start * target.itemsize, self._weights, self._heaviest, tile))
+            yield tile.ctypes.data + self._places * piece.nbytes, piece
 
 
 def _require(finite: bool) -> None:

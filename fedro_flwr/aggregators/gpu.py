@@ -18,6 +18,7 @@ class TensorSource(Source):
         self._like = self._rows[0]
         self.n, self.d = len(self._rows), len(self._like)
         self.double = self._like.dtype == torch.float64
+        self._precision = torch.float64 if self.double else torch.float32
 
     def take(self, order: Sequence[int]) -> "TensorSource":
         return TensorSource([self._rows[i] for i in order])
@@ -27,7 +28,7 @@ class TensorSource(Source):
 
     def windows(self) -> Iterator[np.ndarray]:
         for chunk in self._chunks(first=64):
-            yield chunk.to(torch.float64 if self.double else torch.float32).cpu().numpy()
+            yield chunk.to(self._precision).cpu().numpy()
 
     def gram(self, centre: int, scales: np.ndarray) -> np.ndarray:
         factors = self._upload(2 * scales[:, None])
@@ -46,7 +47,8 @@ class TensorSource(Source):
     ) -> tuple[torch.Tensor, np.ndarray]:
         m = self.n if weights is None else len(weights)
         parts, survived = [], self._upload(np.zeros(m))
-        for x in (x[:-1] for x in self._chunks()) if weights is None else self._mixed(weights):
+        for x in self._chunks() if weights is None else self._mixed(weights):
+            x = x[:m].to(self._precision).double()  # mixed values tie where the CPU's do
             column = _finite(x).sort(dim=0).values
             kept = column[(m - keep) // 2 :][:keep]
             if near_median:
@@ -68,7 +70,7 @@ class TensorSource(Source):
         """All n + 1 rows in float64, some columns at a time."""
         width = 1 + _CHUNK_VALUES // self.n
         start, stop = 0, first or width
-        while start < self.d:
+        while start < max(self.d, 1):  # no columns still make one chunk
             pieces = [row[start:stop] for row in self._rows]
             yield torch.stack([*pieces, torch.zeros_like(pieces[0])]).double()
             start, stop = stop, stop + min(width, 8 * (stop - start))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from importlib import import_module
+from inspect import signature
 from pkgutil import iter_modules
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -12,7 +13,7 @@ from fedro_flwr.aggregators.contract import Chain, Context, Rule, Step
 from fedro_flwr.aggregators.rows import Outcome, Rows
 from fedro_flwr.errors import UsageError, normalise, unknown, whole
 
-RuleLike: TypeAlias = str | Chain | Callable[[Any, int], Any]
+RuleLike: TypeAlias = str | Chain | Callable[..., Any]
 
 
 def _discover(package: ModuleType, base: type) -> dict[str, type[Any]]:
@@ -30,10 +31,11 @@ STEPS = _discover(steps, Step)
 class _Function(Rule):
     """A user's own rule: `function(updates, fhat)` takes an (n, d) array to a (d,) update."""
 
-    function: Callable[[Any, int], Any]
+    function: Callable[..., Any]
+    options: tuple[tuple[str, Any], ...] = ()
 
     def __call__(self, rows: Rows, context: Context) -> Outcome:
-        update = self.function(rows.stacked(), context.fhat)
+        update = self.function(rows.stacked(), context.fhat, **dict(self.options))
         if (shape := getattr(update, "shape", None)) != rows.w.shape:
             raise UsageError(f"the rule must return an array of shape {rows.w.shape}, not {shape}")
         model = rows.w * 1  # a copy, in the model's dtype
@@ -68,7 +70,10 @@ def make_rule(rule: RuleLike, pre: Sequence[str] = (), **options: Any) -> Chain:
     elif isinstance(rule, Chain):
         chain = rule
     elif callable(rule):
-        chain = Chain(getattr(rule, "__name__", type(rule).__name__), _Function(rule))
+        known.update(own := _keywords(rule))
+        unused.difference_update(own)
+        function = _Function(rule, tuple((key, options[key]) for key in own if key in options))
+        chain = Chain(getattr(rule, "__name__", type(rule).__name__), function)
     else:
         raise UsageError(f"a rule is a name or a function (updates, fhat), not {rule!r}")
     front = tuple(build("step", name, STEPS) for name in names)
@@ -94,6 +99,14 @@ def require_clients(rule: Chain, fhat: int, n: int) -> None:
         raise UsageError(
             f"{rule.name} with fhat={fhat} needs at least {rule.min_clients(fhat)} clients{remedy}"
         )
+
+
+def _keywords(function: Callable[..., Any]) -> list[str]:
+    """The options of a user's rule: its parameters after the updates and f̂."""
+    try:
+        return list(signature(function).parameters)[2:]
+    except ValueError:  # compiled functions may have no signature
+        return []
 
 
 def _split(name: str) -> tuple[str, list[str]]:

@@ -3,11 +3,12 @@
 LLVM maps it onto whatever registers the CPU has. Spelling the vectors out keeps the kernels' speed
 independent of the auto-vectoriser, and their order of summation independent of the machine.
 
-Numba's cache does not notice edits to this file: delete `__pycache__` beside it after one.
+Numba's cache does not notice edits to this file, `blocks` or `sums`: delete `__pycache__`
+beside them after one.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, LANES))
 
 
-def _call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
+def call_llvm(builder: Any, name: str, returns: Any, *args: Any) -> Any:
     kind = ir.FunctionType(returns, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
@@ -50,7 +51,7 @@ def _first(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", index, _splat(builder, count))
 
 
-def _at(context: Any, builder: Any, kind: Any, memory: Any, index: Any) -> Any:
+def lanes_at(context: Any, builder: Any, kind: Any, memory: Any, index: Any) -> Any:
     """A pointer to the lanes that start at `memory[index]`, in a flat array or behind a pointer."""
     if isinstance(kind, types.Array):
         memory = context.make_array(kind)(context, builder, memory).data
@@ -79,7 +80,7 @@ def load(_: Any, memory: Any, index: Any, count: Any) -> Any:
     """`memory[index:]`, reading at most `count` values. The other lanes are 0."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        at = _at(context, builder, memory, args[0], args[1])
+        at = lanes_at(context, builder, memory, args[0], args[1])
         vector = context.get_value_type(signature.return_type)
         result = cgutils.alloca_once(builder, vector)
         full = builder.icmp_signed(">=", args[2], args[2].type(LANES))
@@ -89,7 +90,7 @@ def load(_: Any, memory: Any, index: Any, count: Any) -> Any:
             with part:
                 name = f"llvm.masked.load.v{LANES}f{memory.dtype.bitwidth}.p0"
                 mask, zero = _first(builder, args[2]), ir.Constant(vector, None)
-                builder.store(_call(builder, name, vector, at, _I32(1), mask, zero), result)
+                builder.store(call_llvm(builder, name, vector, at, _I32(1), mask, zero), result)
         return builder.load(result)
 
     return Lanes(memory.dtype)(memory, types.intp, types.intp), build
@@ -100,7 +101,7 @@ def store(_: Any, memory: Any, index: Any, value: Any, count: Any) -> Any:
     """Write at most `count` lanes to `memory[index:]`, rounded to its dtype."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        at = _at(context, builder, memory, args[0], args[1])
+        at = lanes_at(context, builder, memory, args[0], args[1])
         lanes = _convert(builder, args[2], context.get_value_type(Lanes(memory.dtype)))
         full = builder.icmp_signed(">=", args[3], args[3].type(LANES))
         with builder.if_else(full, likely=True) as (whole, part):
@@ -108,18 +109,22 @@ def store(_: Any, memory: Any, index: Any, value: Any, count: Any) -> Any:
                 builder.store(lanes, at, align=1)
             with part:
                 name = f"llvm.masked.store.v{LANES}f{memory.dtype.bitwidth}.p0"
-                _call(builder, name, ir.VoidType(), lanes, at, _I32(1), _first(builder, args[3]))
+                call_llvm(
+                    builder, name, ir.VoidType(), lanes, at, _I32(1), _first(builder, args[3])
+                )
 
     return types.void(memory, types.intp, value, types.intp), build
 
 
 @intrinsic
 def prefetch(_: Any, memory: Any, index: Any) -> Any:
-    """Ask for `memory[index]` ahead of time. This never faults, even out of bounds."""
+    """Ask for the lanes at `memory[index]` ahead of time. This never faults, even out of bounds."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        at = builder.bitcast(_at(context, builder, memory, *args), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), at, _I32(0), _I32(2), _I32(1))
+        at = builder.bitcast(lanes_at(context, builder, memory, *args), cgutils.voidptr_t)
+        for line in range(0, LANES * memory.dtype.bitwidth // 8, 64):
+            place = builder.gep(at, [_I32(line)])
+            call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), place, _I32(0), _I32(2), _I32(1))
 
     return types.void(memory, types.intp), build
 
@@ -141,7 +146,7 @@ def wide(_: Any, value: Any) -> Any:
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c."""
     name = f"llvm.fmuladd.v{LANES}f{a.dtype.bitwidth}"
-    return a(a, a, a), lambda _c, builder, _s, args: _call(builder, name, args[0].type, *args)
+    return a(a, a, a), lambda _c, builder, _s, args: call_llvm(builder, name, args[0].type, *args)
 
 
 @intrinsic
@@ -185,36 +190,6 @@ _arithmetic(operator.add, "fadd")
 _arithmetic(operator.sub, "fsub")
 _arithmetic(operator.mul, "fmul")
 _arithmetic(operator.truediv, "fdiv")
-
-
-def network(pairs: Sequence[tuple[int, int]], block: int) -> Callable[..., None]:
-    """Unroll a comparator network, so that its values stay in registers.
-
-    The result, `f(memory, a, b)`, works in place on `block` consecutive lanes values from slot `a`
-    and, if the network is wider than that, on as many from slot `b`.
-    """
-    width = 1 + max(map(max, pairs))
-
-    @intrinsic
-    def run(_: Any, memory: Any, a: Any, b: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            index = args[1].type
-            slots = (builder.add(args[1 + i // block], index(i % block)) for i in range(width))
-            at = [
-                _at(context, builder, memory, args[0], builder.mul(s, index(LANES))) for s in slots
-            ]
-            v = [builder.load(place, align=1) for place in at]
-            for i, j in pairs:
-                v[i], v[j] = (
-                    builder.select(builder.fcmp_ordered(order, v[i], v[j]), v[i], v[j])
-                    for order in "<>"
-                )
-            for place, value in zip(at, v, strict=True):
-                builder.store(value, place, align=1)
-
-        return types.void(memory, types.intp, types.intp), build
-
-    return run
 
 
 @register_jitable

@@ -1,4 +1,7 @@
-"""Weighted means of rows, accumulated in float64."""
+"""Weighted means of rows, accumulated in float64.
+
+Each kernel returns whether all that it wrote is finite.
+"""
 
 import numpy as np
 
@@ -12,35 +15,58 @@ from fedro_flwr.aggregators.kernels.lanes import (
     splat,
     store,
     total,
-    wide,
 )
+from fedro_flwr.aggregators.kernels.sums import mean, term
 
 AHEAD = 8 * LANES
 
 
 @kernel
 def mix(rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> bool:
-    """out = weights @ rows, for weights that sum to 1. Returns whether `out` is finite.
+    """out = weights @ rows, for weights that sum to 1. The first row should be the heaviest."""
+    poison = zero = splat(0.0)
+    for j in range(0, len(out), LANES):
+        left = len(out) - j
+        anchor, terms = load(pointer(rows[0], out), j, left), zero
+        for i in range(len(rows)):
+            row = pointer(rows[i], out)
+            prefetch(row, j + AHEAD)
+            terms = fma(term(load(row, j, left), anchor), splat(weights[i]), terms)
+        poison = fma(terms, zero, poison)
+        store(out, j, mean(terms, anchor), left)
+    return total(poison) == 0
 
-    Rows of weight 0 are not read. The sum runs over halves of differences from the heaviest row:
-    equal rows give their exact mean, and the largest doubles do not overflow.
-    """
-    size = out.shape[1]
-    zero, half = splat(0.0), splat(0.5)
-    poison = zero
-    for m in range(len(weights)):
-        heaviest = np.argmax(weights[m])
-        anchor, target = pointer(rows[heaviest], out), out[m]
-        others = np.array([i for i in range(len(rows)) if weights[m, i] and i != heaviest])
-        addresses, shares = rows[others], weights[m][others]
+
+@kernel
+def mix_many(rows: np.ndarray, weights: np.ndarray, heaviest: np.ndarray, out: np.ndarray) -> bool:
+    """The same for a matrix of weights, four means at a time so that they share their loads."""
+    last, size = len(weights) - 1, out.shape[1]
+    poison = zero = splat(0.0)
+    used = np.empty(len(rows), np.intp)
+    for a in range(0, len(weights), 4):
+        b, c, d, count = min(a + 1, last), min(a + 2, last), min(a + 3, last), 0
+        for i in range(len(rows)):
+            if weights[a, i] or weights[b, i] or weights[c, i] or weights[d, i]:
+                used[count], count = i, count + 1
         for j in range(0, size, LANES):
             left = size - j
-            centre, mean = wide(load(anchor, j, left)) * half, zero
-            for i in range(len(others)):
-                row = pointer(addresses[i], out)
+            anchor_a = load(pointer(rows[heaviest[a]], out), j, left)
+            anchor_b = load(pointer(rows[heaviest[b]], out), j, left)
+            anchor_c = load(pointer(rows[heaviest[c]], out), j, left)
+            anchor_d = load(pointer(rows[heaviest[d]], out), j, left)
+            terms_a = terms_b = terms_c = terms_d = zero
+            for k in range(count):
+                i = np.uintp(used[k])  # unsigned, to spare the test for a negative index
+                row = pointer(rows[i], out)
                 prefetch(row, j + AHEAD)
-                mean = fma(wide(load(row, j, left)) * half - centre, splat(shares[i]), mean)
-            mean = (mean + centre) * splat(2.0)
-            poison = poison + mean * zero
-            store(target, j, mean, left)
+                x = load(row, j, left)
+                terms_a = fma(term(x, anchor_a), splat(weights[a, i]), terms_a)
+                terms_b = fma(term(x, anchor_b), splat(weights[b, i]), terms_b)
+                terms_c = fma(term(x, anchor_c), splat(weights[c, i]), terms_c)
+                terms_d = fma(term(x, anchor_d), splat(weights[d, i]), terms_d)
+            poison = poison + (terms_a * zero + terms_b * zero + terms_c * zero + terms_d * zero)
+            store(out, a * size + j, mean(terms_a, anchor_a), left)
+            store(out, b * size + j, mean(terms_b, anchor_b), left)
+            store(out, c * size + j, mean(terms_c, anchor_c), left)
+            store(out, d * size + j, mean(terms_d, anchor_d), left)
     return total(poison) == 0

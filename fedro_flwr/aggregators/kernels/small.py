@@ -42,8 +42,11 @@ def lengths(vectors: np.ndarray) -> np.ndarray:
     for i, vector in enumerate(vectors):
         peak = square = 0.0
         for x in vector:
-            peak = max(peak, abs(x))
-        if peak:
+            peak, square = max(peak, abs(x)), square + x * x
+        if 1e-100 < peak < 1e100:
+            out[i] = np.sqrt(square)
+        elif peak:
+            square = 0.0
             for x in vector:
                 square += (x / peak) ** 2
             out[i] = peak * np.sqrt(square)

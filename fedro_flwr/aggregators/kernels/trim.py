@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from fedro_flwr.aggregators.kernels.blocks import network
 from fedro_flwr.aggregators.kernels.jit import kernel
 from fedro_flwr.aggregators.kernels.lanes import (
     LANES,
@@ -12,7 +13,6 @@ from fedro_flwr.aggregators.kernels.lanes import (
     if_equal,
     if_less,
     load,
-    network,
     pointer,
     prefetch,
     scratch,
@@ -21,6 +21,7 @@ from fedro_flwr.aggregators.kernels.lanes import (
     total,
     wide,
 )
+from fedro_flwr.aggregators.kernels.sums import mean, term
 
 BLOCK = 8  # two blocks fit in the registers
 AHEAD = 8 * LANES  # the hardware's prefetcher cannot follow dozens of rows
@@ -72,7 +73,7 @@ def trim(
     column, counts = scratch(padded * LANES, out.dtype), scratch(n * LANES, out.dtype)
     counts[:] = 0
     zero, one, half = splat(real(0)), splat(real(1)), splat(0.5)
-    poison = zero
+    poison, weight = zero, splat(1 / keep)
     for j in range(0, len(out), LANES):
         left = len(out) - j
         residue = zero
@@ -80,7 +81,7 @@ def trim(
             row = pointer(rows[i], out)
             prefetch(row, j + AHEAD)
             x = load(row, j, left)
-            residue = residue + x * zero  # 0 unless x is NaN or infinite
+            residue = fma(x, zero, residue)  # 0 unless x is NaN or infinite
             store(column, i * LANES, x, LANES)
         poison = poison + residue
         for i in range(n, padded):
@@ -91,9 +92,7 @@ def trim(
         for k in range(len(schedule)):
             _merge_blocks(column, schedule[k, 0], schedule[k, 1])
 
-        # Halves of differences from the median: equal values give their exact mean, and the
-        # largest doubles do not overflow.
-        centre = wide(load(column, n // 2 * LANES, LANES)) * half
+        middle = load(column, n // 2 * LANES, LANES)
         first = (n - keep) // 2
         low = load(column, first * LANES, LANES)
         high = load(column, (first + keep - 1) * LANES, LANES)
@@ -101,7 +100,7 @@ def trim(
             # Slide the window up from the bottom while that brings it nearer. The value that
             # enters takes the slot of the one that leaves, so the window stays in the first slots.
             first = 0
-            median = fma(wide(load(column, (n - 1) // 2 * LANES, LANES)), half, centre)
+            median = fma(wide(load(column, (n - 1) // 2 * LANES, LANES)), half, wide(middle) * half)
             for i in range(keep, n):
                 old, new = load(column, i % keep * LANES, LANES), load(column, i * LANES, LANES)
                 nearer = if_less(wide(new) - median, median - wide(old), new, old)
@@ -110,10 +109,10 @@ def trim(
             for i in range(1, keep):
                 x = load(column, i * LANES, LANES)
                 low, high = if_less(x, low, x, low), if_less(high, x, x, high)
-        mean, weight = splat(0.0), splat(1 / keep)
+        terms = splat(0.0)
         for i in range(first, first + keep):
-            mean = fma(wide(load(column, i * LANES, LANES)) * half - centre, weight, mean)
-        store(out, j, (mean + centre) * splat(2.0), left)
+            terms = fma(term(load(column, i * LANES, LANES), middle), weight, terms)
+        store(out, j, mean(terms, middle), left)
 
         if len(survived):
             # Rows that tie at an edge of the window split the places that it has for them.

@@ -3,7 +3,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedro_flwr.aggregators.contract import Context, Step
-from fedro_flwr.aggregators.rows import Rows
+from fedro_flwr.aggregators.kernels.small import squared_distances
+from fedro_flwr.aggregators.rows import Rows, denoise
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,10 @@ class NearestNeighbourMixing(Step):
 
 def neighbourhoods(rows: Rows, fhat: int) -> np.ndarray:
     """Row k holds 1 / (n - f̂) for each of k's nearest."""
-    nearest = rows.squared_distances.argsort(kind="stable")[:, : rows.n - fhat]
+    keys = [rows.squared_distances]
+    if np.isinf(keys[0].max()):  # squares that overflowed are ranked in a larger unit
+        keys.insert(0, denoise(squared_distances(rows.points * 2.0**-500)))
+    nearest = np.lexsort(keys)[:, : rows.n - fhat]
     matrix = np.zeros((rows.n, rows.n))
     np.put_along_axis(matrix, nearest, 1 / (rows.n - fhat), axis=1)
     return matrix

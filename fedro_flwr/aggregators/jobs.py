@@ -1,0 +1,48 @@
+"""How a pass over the model is cut up. The cuts ignore the thread count, so the bits do too."""
+
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+LONGEST_SPAN = 2**17
+_JOB_VALUES = 2**19  # below this, waking a thread costs more than it gains
+_SPAN_VALUES = 2**22  # bounds the copy made of rows that cannot be read in place
+
+
+class Span(NamedTuple):
+    """Consecutive values of one of the model's arrays."""
+
+    array: int
+    start: int
+    size: int
+    flat: slice  # their place in the flat model
+
+
+class Plan(NamedTuple):
+    spans: list[Span]
+    jobs: list[range]  # of spans
+    arrays: np.ndarray  # each span's array and start again, to find all addresses at once
+    starts: np.ndarray
+
+
+@lru_cache(maxsize=64)
+def plan(sizes: tuple[int, ...], n: int) -> Plan:
+    """For n models whose arrays have these sizes."""
+    d = sum(sizes)
+    most = min(64, max(8, 2**22 // n**2))  # each job holds an n × n partial sum
+    per_job = 256 * (1 + d // (256 * max(1, min(most, n * d // _JOB_VALUES))))
+    per_span = min(LONGEST_SPAN, 256 * (1 + _SPAN_VALUES // (256 * n)))
+    spans, firsts, offset = list[Span](), list[int](), 0
+    for a, size in enumerate(sizes):
+        start = 0
+        while start < size:
+            if offset % per_job == 0:
+                firsts.append(len(spans))
+            step = min(size - start, per_span, per_job - offset % per_job)
+            spans.append(Span(a, start, step, slice(offset, offset + step)))
+            start, offset = start + step, offset + step
+    jobs = [range(*ends) for ends in pairwise([*firsts, len(spans)])]
+    arrays, starts = np.array([span[:2] for span in spans], np.intp).reshape(-1, 2).T
+    return Plan(spans, jobs, arrays, starts)

@@ -1,0 +1,100 @@
+"""The two innermost loops, unrolled so that their values stay in registers."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fedro_flwr.aggregators.kernels.lanes import LANES, call_llvm, lanes_at
+
+SIDE = 4  # of a block of inner products: 16 running sums, and 8 loads to feed them
+_WIDTH = 8  # doubles in each
+
+
+def network(pairs: Sequence[tuple[int, int]], block: int) -> Callable[..., None]:
+    """Unroll a comparator network.
+
+    The result, `f(memory, a, b)`, works in place on `block` consecutive lanes values from slot `a`
+    and, if the network is wider than that, on as many from slot `b`.
+    """
+    width = 1 + max(map(max, pairs))
+
+    @intrinsic
+    def run(_: Any, memory: Any, a: Any, b: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            index = args[1].type
+            slots = (builder.add(args[1 + i // block], index(i % block)) for i in range(width))
+            starts = (builder.mul(slot, index(LANES)) for slot in slots)
+            at = [lanes_at(context, builder, memory, args[0], start) for start in starts]
+            v = [builder.load(place, align=1) for place in at]
+            for i, j in pairs:
+                v[i], v[j] = (
+                    builder.select(builder.fcmp_ordered(order, v[i], v[j]), v[i], v[j])
+                    for order in "<>"
+                )
+            for place, value in zip(at, v, strict=True):
+                builder.store(value, place, align=1)
+
+        return types.void(memory, types.intp, types.intp), build
+
+    return run
+
+
+def products(stride: int) -> Callable[..., None]:
+    """Unroll the inner products of rows of doubles that lie `stride` apart.
+
+    The result, `f(tile, i, j, size, out)`, adds those of SIDE rows from row i with SIDE rows from
+    row j to their places in the matrix `out`. It reads `size` values, rounded up to whole vectors.
+    """
+
+    @intrinsic
+    def run(_: Any, tile: Any, i: Any, j: Any, size: Any, out: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            _, i, j, size, _ = args
+            index, vector = size.type, ir.VectorType(ir.DoubleType(), _WIDTH)
+            values = context.make_array(tile)(context, builder, args[0]).data
+            matrix = context.make_array(out)(context, builder, args[4])
+
+            def at(data: Any, kind: Any, row: Any, plus: int, length: Any, column: Any) -> Any:
+                offset = builder.add(builder.mul(builder.add(row, index(plus)), length), column)
+                return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
+
+            sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(SIDE**2)]
+            with cgutils.for_range_slice(builder, index(0), size, index(_WIDTH)) as (k, _):
+                left, right = (
+                    [
+                        builder.load(at(values, vector, first, r, index(stride), k), align=8)
+                        for r in range(SIDE)
+                    ]
+                    for first in (i, j)
+                )
+                name = f"llvm.fmuladd.v{_WIDTH}f64"
+                for s, (a, b) in zip(sums, product(left, right), strict=True):
+                    builder.store(call_llvm(builder, name, vector, a, b, builder.load(s)), s)
+
+            length = builder.extract_value(matrix.shape, 1)
+            for r in range(SIDE):
+                row = _totals(builder, [builder.load(s) for s in sums[r * SIDE :][:SIDE]])
+                place = at(matrix.data, row.type, i, r, length, j)
+                builder.store(builder.fadd(builder.load(place, align=8), row), place, align=8)
+
+        return types.void(tile, types.intp, types.intp, types.intp, out), build
+
+    return run
+
+
+def _totals(builder: Any, vectors: list[Any]) -> Any:
+    """One vector of the totals of several, by adding neighbouring lanes until one each is left."""
+
+    def fold(a: Any, b: Any, count: int) -> Any:
+        kind = ir.VectorType(ir.IntType(32), count)
+        halves = (kind(list(range(start, 2 * count, 2))) for start in (0, 1))
+        return builder.fadd(*(builder.shuffle_vector(a, b, half) for half in halves))
+
+    while len(vectors) > 1:
+        vectors = [fold(a, b, _WIDTH) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
+    return fold(vectors[0], vectors[0], SIDE)
