@@ -1,0 +1,175 @@
+"""Time the rules beside ByzFL, ByzPy and Flower, and against one read of their input.
+
+All in float32 with f̂ = n/4, on all cores. A time is the best of repeated calls, after compiling.
+"""
+
+import argparse
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from benchmarks.peers import Call, contenders
+from benchmarks.timing import best_time, hardware
+from fedro_flwr import aggregate
+from fedro_flwr.aggregators.threads import spread
+
+RULES = ("cwtm", "cwmed", "krum", "krum_nnm", "gm")
+RESNET20 = 269_722
+SHAPES = ((16, RESNET20), (16, 11_000_000), (100, RESNET20))
+MORE_CLIENTS = tuple((n, RESNET20) for n in (8, 16, 17, 32, 33, 64, 65, 128, 250, 500, 1000))
+LARGER_MODELS = tuple((16, 10**power) for power in range(3, 9))
+GM_ERROR = 1e-4  # of the honest rows' spread
+
+
+@dataclass(frozen=True)
+class Race:
+    """One rule on one shape. Times are in seconds."""
+
+    shape: tuple[int, int]
+    rule: str
+    ours: float
+    read: float
+    peers: dict[str, float]
+
+    @property
+    def rival(self) -> str:
+        return min(self.peers, key=self.peers.__getitem__)
+
+    @property
+    def speed_up(self) -> float:
+        return self.peers[self.rival] / self.ours
+
+
+def updates(n: int, d: int) -> np.ndarray:
+    """Honest rows of variance 1 around a common drift, and n/4 rows of variance 5 around 0."""
+    x = np.empty((n, d), np.float32)
+    spread(lambda i: np.random.default_rng(i).standard_normal(d, np.float32, x[i]), range(n))
+    x[: n // 4] *= 5**0.5
+    x[n // 4 :] += 0.5
+    return x
+
+
+def read_time(x: np.ndarray) -> float:
+    """One streaming read on all cores: the faster of NumPy's maximum and torch's sum."""
+    parts = np.array_split(x.reshape(-1), 8 if x.size > 2**20 else 1)
+    reads = (partial(spread, np.max, parts), torch.from_numpy(x).sum)
+    return min(best_time(read, 0.2, least=3) for read in reads)
+
+
+def our_time(rule: str, x: np.ndarray, budget: float) -> float:
+    time.sleep(0.05)  # the peers' thread pools spin for a while after their last call
+    return best_time(partial(aggregate, x, rule, len(x) // 4), budget, least=2)
+
+
+def accurate_gm(x: np.ndarray) -> dict[str, Call]:
+    """Each peer's geometric median with the fewest iterations that meet our tolerance."""
+    sample = np.ascontiguousarray(x[:, :RESNET20])  # more columns hardly change the geometry
+    fhat, median = len(x) // 4, aggregate(sample, "gm")
+    allowed = GM_ERROR * np.sqrt(sample[fhat:].var(axis=0).sum())
+    calls: dict[str, Call] = {}
+    for steps in range(1, 20):
+        for name, call in contenders("gm", sample, fhat, steps).items():
+            if name not in calls and np.linalg.norm(np.asarray(call()) - median) <= allowed:
+                calls[name] = contenders("gm", x, fhat, steps)[name]
+    return calls
+
+
+def race(shape: tuple[int, int], rules: Sequence[str]) -> Iterable[Race]:
+    x = updates(*shape)
+    read = read_time(x)
+    for rule in rules:
+        calls = accurate_gm(x) if rule == "gm" else contenders(rule, x, len(x) // 4)
+        peers = {name: best_time(call) for name, call in calls.items()}
+        rival = min(peers, key=peers.__getitem__)
+        peers[rival] = min(peers[rival], best_time(calls[rival], 1.0, least=2))
+        yield Race(shape, rule, our_time(rule, x, 1.0), read, peers)
+
+
+def print_races(races: Iterable[Race]) -> None:
+    heading("n", "d", "rule", "ms", "reads", "fastest peer", "its ms", "speed-up")
+    for r in races:
+        ours = milliseconds(r.ours), f"{r.ours / r.read:.1f}"
+        theirs = r.rival, milliseconds(r.peers[r.rival])
+        line(r.shape[0], f"{r.shape[1]:,}", r.rule, *ours, *theirs, f"{r.speed_up:.1f}×")
+
+
+def print_growth(shapes: Iterable[tuple[int, int]], rules: Sequence[str]) -> None:
+    heading("n", "d", "one read, ms", *(f"{rule}, ms" for rule in rules))
+    for n, d in shapes:
+        x = updates(n, d)
+        times = [read_time(x), *(our_time(rule, x, 0.15) for rule in rules)]
+        line(n, f"{d:,}", *map(milliseconds, times))
+        del x  # before the next is made: the largest takes 6.4 GB
+
+
+def save_chart(races: Sequence[Race], path: Path) -> None:
+    shapes = list(dict.fromkeys(r.shape for r in races))
+    figure = Figure(figsize=(3.4 * len(shapes), 2.9), layout="constrained")
+    panels = figure.subplots(1, len(shapes), sharex=True, sharey=True, squeeze=False)[0]
+    for panel, (n, d) in zip(panels, shapes, strict=True):
+        here = [r for r in races if r.shape == (n, d)][::-1]
+        bars = panel.barh([r.rule for r in here], [r.speed_up for r in here], 0.65, color="#2a6f97")
+        labels = [
+            f"{r.speed_up:.{int(r.speed_up < 10)}f}×  {milliseconds(r.ours)} ms" for r in here
+        ]
+        panel.bar_label(bars, labels, padding=4, fontsize=9)
+        panel.set_title(f"{n} clients, {d:,} parameters", loc="left", fontsize=10)
+        panel.set(xticks=[], xlim=(0, 1.55 * max(r.speed_up for r in races)))
+        panel.tick_params(left=False)
+        panel.spines[["top", "right", "bottom"]].set_visible(False)
+    title = "Speed-up over the fastest of ByzFL, ByzPy and Flower"
+    figure.suptitle(title, x=0.01, ha="left", fontweight="bold")
+    figure.supxlabel(f"float32, {hardware()}", x=0.01, ha="left", fontsize=8, color="#555555")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=160)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{1e3 * seconds:,.{2 if seconds < 1e-3 else 1 if seconds < 0.1 else 0}f}"
+
+
+def heading(*names: str) -> None:
+    print()
+    line(*names)
+    line(*["---"] * len(names))
+
+
+def line(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=("peers", "growth"), help="one of the two parts")
+    parser.add_argument("--rules", nargs="+", choices=RULES, default=RULES)
+    parser.add_argument("--shape", nargs=2, type=int, metavar=("N", "D"), help="just this shape")
+    default = Path("docs/figures/aggregation.png")
+    parser.add_argument("--chart", nargs="?", type=Path, const=default, help=f"default: {default}")
+    args = parser.parse_args()
+    packages = ["numpy", "numba", "torch"]
+    if args.only != "growth":
+        if not (find_spec("byzfl") and find_spec("byzpy")):
+            parser.error("first: pip install --no-deps byzfl==0.0.11 byzpy==0.1.4")
+        packages += ["byzfl", "byzpy", "flwr"]
+    print(f"{hardware()}; {', '.join(f'{name} {version(name)}' for name in packages)}")
+
+    chosen = args.shape and [tuple(args.shape)]
+    if args.only != "growth":
+        races = [r for shape in chosen or SHAPES for r in race(shape, args.rules)]
+        print_races(races)
+        if args.chart:
+            save_chart(races, args.chart)
+    if args.only != "peers":
+        print_growth(chosen or MORE_CLIENTS + LARGER_MODELS, args.rules)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+"""Every rule and step as its paper states it, on an (n, d) float64 array.
+
+Lengths go through `hypot`, so that none overflows. Ties go to the earlier row.
+"""
+
+import numpy as np
+
+from fedro_flwr.draws import generator
+
+
+def norm(x):
+    return np.hypot.reduce(x, axis=-1, initial=0)
+
+
+def nearest(x, point, count):
+    return np.sort(norm(x - point).argsort(kind="stable")[:count])
+
+
+def shortened(x, limit):
+    return np.array([row if norm(row) <= limit else row / norm(row) * limit for row in x])
+
+
+def krum_ranking(x, fhat):
+    scores = [norm(np.sort(norm(x - row))[: len(x) - fhat]) for row in x]
+    return np.argsort(scores, kind="stable")
+
+
+# Rules.
+
+
+def mean(x, fhat):
+    return x.mean(axis=0)
+
+
+def cwtm(x, fhat):
+    return np.sort(x, axis=0)[fhat : len(x) - fhat].mean(axis=0)
+
+
+def cwmed(x, fhat):
+    return np.median(x, axis=0)
+
+
+def krum(x, fhat):
+    return x[krum_ranking(x, fhat)[0]]
+
+
+def multi_krum(x, fhat):
+    return x[krum_ranking(x, fhat)[: len(x) - fhat]].mean(axis=0)
+
+
+def bulyan(x, fhat):
+    left, picked = x, []
+    while len(picked) < len(x) - 2 * fhat:
+        winner = krum_ranking(left, fhat)[0]
+        picked.append(left[winner])
+        left = np.delete(left, winner, axis=0)
+    picked = np.sort(picked, axis=0)
+    order = np.abs(picked - np.median(picked, axis=0)).argsort(axis=0, kind="stable")
+    return np.take_along_axis(picked, order[: len(x) - 4 * fhat], axis=0).mean(axis=0)
+
+
+def gm(x, fhat):
+    """A row that outweighs the pull of the others, or else the limit of Weiszfeld's iteration."""
+    optimal = []
+    for row in np.unique(x, axis=0):
+        others = (x - row)[norm(x - row) > 0]
+        if norm((others / norm(others)[:, None]).sum(axis=0)) <= len(x) - len(others) + 1e-9:
+            optimal.append(row)
+    if optimal:
+        return np.mean(optimal, axis=0)
+    z = x[nearest(x, np.median(x, axis=0), len(x) // 2 + 1)].mean(axis=0)
+    for _ in range(5000):
+        distances = np.maximum(norm(x - z), 1e-310)
+        step = np.average(x - z, axis=0, weights=distances.min() / distances)
+        z = z + step
+        if norm(step) < 1e-10 * np.median(distances):
+            break
+    return z
+
+
+def centered_clipping(x, fhat, v=0, tau=None, iterations=3):
+    for _ in range(iterations):
+        v = v + shortened(x - v, tau or np.sort(norm(x - v))[-fhat - 1]).mean(axis=0)
+    return v
+
+
+def caf(x, fhat):
+    c, least, best = np.ones(len(x)), np.inf, x.mean(axis=0)
+    n = len(x)
+    while c.sum() > n - 2 * fhat:
+        mu = np.average(x, axis=0, weights=c)
+        _, deviations, axes = np.linalg.svd(np.sqrt(c / c.sum())[:, None] * (x - mu), False)
+        if deviations[0] < least:
+            least, best = deviations[0], mu
+        along = (x - mu) @ axes[0]
+        if not along.any():
+            break
+        c = c * (1 - (along / np.abs(along).max()) ** 2)
+        x, c = x[c > 1e-12], c[c > 1e-12]
+    return best
+
+
+# Steps.
+
+
+def nnm(x, fhat):
+    return np.array([x[nearest(x, row, len(x) - fhat)].mean(axis=0) for row in x])
+
+
+def clip(x, fhat, max_norm=2.0):
+    return shortened(x, max_norm)
+
+
+def arc(x, fhat):
+    return shortened(x, np.sort(norm(x))[-(2 * fhat * (len(x) - fhat) // len(x)) - 1])
+
+
+def bucketing(x, fhat, bucket_size=2):
+    bucket = generator(0, "rule").permutation(len(x)) // bucket_size
+    return np.array([x[bucket == b].mean(axis=0) for b in np.unique(bucket)])

@@ -1,0 +1,137 @@
+"""The compiled passes, at every size where their method changes, and wherever they must run."""
+
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fedro_flwr
+from fedro_flwr import aggregate
+from fedro_flwr.aggregators.arrays import array_source
+from fedro_flwr.aggregators.kernels.gram import gram
+from fedro_flwr.aggregators.kernels.mix import mix, mix_many
+from fedro_flwr.aggregators.kernels.trim import trim
+from fedro_flwr.aggregators.rows import Rows
+from fedro_flwr.aggregators.threads import spread
+from tests.aggregators import definitions
+from tests.aggregators.table import assert_defined, cloud, outcome
+
+RULES = ("mean", "cwtm", "cwmed", "krum", "cwtm_nnm")
+
+
+def python(code, cwd=None, **env):
+    command = [sys.executable, "-W", "error", "-c", code]
+    return subprocess.check_output(command, env=os.environ | env, cwd=cwd, text=True).strip()
+
+
+@pytest.mark.parametrize("n", [*range(1, 41), 63, 64, 65, 100, 129, 300])
+def test_every_number_of_clients(n):
+    for name in (*RULES, *(["bulyan"] if 3 <= n <= 40 else [])):
+        assert_defined(name, cloud(n, 19, seed=n), max(n - 3, 0) // 4)
+
+
+@pytest.mark.parametrize("d", [1, 15, 16, 17, 255, 513, 2049, 140_001])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_kind_of_ending(d, dtype):
+    x = cloud(9, d, seed=d, dtype=dtype)
+    for name in ("mean", "cwtm"):
+        assert_defined(name, x, 2)
+    rows = Rows.of(array_source(x))
+    x = np.array(sorted(x, key=np.ndarray.tobytes), np.float64)
+    expected = [((x - row) ** 2).sum(axis=1) for row in x]
+    assert_allclose(rows.squared_distances * rows.unit**2, expected, rtol=1e-10, atol=1e-12)
+    mixed = rows.mixed(np.full((9, 9), 0.1) + 0.1 * np.eye(9)).trimmed_mean(5).model
+    assert_allclose(mixed, definitions.cwtm(0.1 * (x + x.sum(axis=0)), 2), atol=1e-6)
+
+
+@pytest.mark.parametrize("n", [8, 16])
+def test_the_networks_sort_all_zeros_and_ones(n):
+    """A comparator network that sorts these sorts everything."""
+    x = (np.arange(2**n) >> np.arange(n)[:, None] & 1).astype(np.float32)
+    for fhat in range(n // 2):
+        assert_allclose(aggregate(x, "cwtm", fhat), definitions.cwtm(x, fhat), atol=1e-7)
+
+
+def test_shares_of_a_trimmed_mean_by_hand():
+    x = np.array([[0, 5], [1, 1], [2, 1], [3, 1], [9, 2]], np.float32)
+    assert_allclose(outcome("cwtm", x, 1).shares, [0, 5 / 6, 5 / 6, 5 / 6, 1 / 2])
+
+
+def test_krum_sees_differences_that_float32_products_would_lose():
+    """Two rows are all but equally central, and every distance is a sum of 100,000 squares."""
+    x = cloud(7, 100_000)
+    x[0] = x[1] = x[2:].mean(axis=0)
+    for nearer in (0, 1):
+        y = x.copy()
+        y[1 - nearer, -1] += 0.02
+        assert_array_equal(aggregate(y, "krum", 0), definitions.krum(y.astype(float), 0))
+
+
+def test_a_misleading_start_costs_no_precision():
+    """The centre is guessed from the first columns, where an attacker can pose as the median."""
+    x = cloud(9, 200)
+    x[0, :64], x[0, 64:] = np.median(x[1:, :64], axis=0), 1e30
+    for name in ("krum", "krum_nnm", "gm"):
+        assert_defined(name, x, 2)
+
+
+def test_no_kernel_is_compiled_again_when_n_or_d_changes():
+    def compiled_after(shapes):
+        for n, d in shapes:
+            for name in RULES:
+                aggregate(cloud(n, d), name, n // 4)
+        return [len(kernel.signatures) for kernel in (gram, mix, mix_many, trim)]
+
+    assert compiled_after([(16, 100)]) == compiled_after([(1, 1), (2, 3), (17, 1), (70, 600)])
+
+
+def test_many_threads_at_once():
+    x = cloud(16, 100_000)
+    expected = [aggregate(x, name, 4) for name in RULES]
+    with ThreadPoolExecutor(4) as pool:
+        assert_array_equal(list(pool.map(lambda r: aggregate(x, r, 4), RULES * 3)), expected * 3)
+
+
+def test_an_error_in_any_thread_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        spread(lambda job: 1 / job, range(-50, 50))
+    assert spread(abs, range(-3, 0)) == [3, 2, 1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_after_a_fork():
+    x = cloud(16, 100_000)
+    expected = aggregate(x, "krum_nnm", 4)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply_async(aggregate, (x, "krum_nnm", 4)).get(30), expected)
+
+
+def test_one_thread_gives_the_same_bits_from_the_cache_on_disk():
+    x = np.random.default_rng(0).normal(size=(16, 100_000))
+    code = (
+        "import numpy as np; from fedro_flwr import aggregate\n"
+        "from fedro_flwr.aggregators.kernels.gram import gram\n"
+        "x = np.random.default_rng(0).normal(size=(16, 100_000))\n"
+        "print(aggregate(x, 'gm').view(int).sum(), len(gram.stats.cache_misses))"
+    )
+    expected = f"{aggregate(x, 'gm').view(int).sum()} 0"
+    assert python(code, OMP_NUM_THREADS="1") == expected
+
+
+def test_an_install_with_nowhere_to_cache(tmp_path):
+    """Files stand where the folders should be, which stops root as well."""
+    package = tmp_path / "fedro_flwr"
+    source = Path(fedro_flwr.__file__).parent
+    shutil.copytree(source, package, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    (blocked := package / "aggregators/kernels/__pycache__").touch()
+    code = "import fedro_flwr as f; print(f.aggregate([[1], [3]], 'mean'), f.__path__[0])"
+    nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
+    assert python(code, tmp_path, **nowhere) == f"[2.] {package}"
