@@ -1,7 +1,7 @@
 """A report from start to end: read the folder, lay out the tables, draw, write, print."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from fedro_flwr.reporting.options import read_options
 from fedro_flwr.reporting.output import publish
 from fedro_flwr.reporting.results import RESULTS, write_results
 from fedro_flwr.reporting.survey import survey
+from fedro_flwr.reporting.theorems import theorem_figures, theorem_table
 from fedro_flwr.reporting.words import UNSET, show
 from fedro_flwr.runs import Run
 from fedro_flwr.runs.identity import DEFAULTS
@@ -45,8 +46,11 @@ def build(folder: Path, given: Mapping[str, Any]) -> Path:
         notes += accuracies.notes()
         drawings.append(charts(grids, options.paper))
     if quadratics := [run for run in found.runs if run.settings["data"] == "quadratic"]:
-        tables.append(_theorem_table(quadratics))
-        drawings.append(_theorem_charts(quadratics))
+        tables.append(
+            Table.of_text("Quadratic clients and the theorems", *theorem_table(quadratics))
+        )
+        figures = theorem_figures(quadratics).items()
+        drawings.append(Chart(name, str(figure.get_label()), figure) for name, figure in figures)
     notes += filter(None, [options.note])
     summary = [found.tally, _shared_settings(found.runs)]
     document = Document(found.name, summary, tables, notes, found.problems)
@@ -69,25 +73,14 @@ def build(folder: Path, given: Mapping[str, Any]) -> Path:
     return path
 
 
-def _theorem_table(runs: Sequence[Run]) -> Table:
-    from fedro_flwr.reporting.theorems import theorem_table
-
-    return Table.of_text("Quadratic clients against the theorems", *theorem_table(runs))
-
-
-def _theorem_charts(runs: Sequence[Run]) -> Iterator[Chart]:
-    from fedro_flwr.reporting.theorems import theorem_figures
-
-    for name, figure in theorem_figures(runs).items():
-        yield Chart(name, figure.get_label() or name, figure)
-
-
 def _shared_settings(runs: Sequence[Run]) -> str:
     """The main settings and those that were changed, where all runs agree, as they are typed."""
+    quadratic = runs[0].settings["data"] == "quadratic"
+    stated = _ALWAYS_STATED - ({"alpha", "model"} if quadratic else set())
     return " ".join(
         f"{key}={show(plain(value))}"
         for key, value in runs[0].settings.items()
-        if (key in _ALWAYS_STATED or value != DEFAULTS.get(key, UNSET))
+        if (key in stated or value != DEFAULTS.get(key, UNSET))
         and all(run.settings.get(key, UNSET) == value for run in runs)
     )
 

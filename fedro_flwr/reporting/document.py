@@ -43,6 +43,12 @@ class Table:
         lines = [Line((), [Entry(text, data={"": text}) for text in row]) for row in rows]
         return Table(title, (), [Column((name,), name) for name in header], lines)
 
+    @property
+    def wide(self) -> bool:
+        """Whether a page has too little room to set each entry's details beside it."""
+        columns = zip(*(line.entries for line in self.lines), strict=True)
+        return sum(max(len(str(entry)) for entry in column) + 2 for column in columns) > 150
+
     def headings(self) -> list[list[tuple[str, int]]]:
         """For each level, the headings and how many columns each spans."""
         paths = [column.heading for column in self.columns]

@@ -133,7 +133,7 @@ def logarithmic(ax: Axes) -> None:
     ax.yaxis.set_minor_locator(NullLocator())  # they are most of the cost of drawing a panel
 
 
-def _power_of_ten(y: float, _: int) -> str:
+def _power_of_ten(y: float, _: float) -> str:
     """In plain text, which is set many times faster than a formula."""
     exponent = log10(y) if 0 < y < inf else 0.5
     if abs(exponent - round(exponent)) > 1e-9:

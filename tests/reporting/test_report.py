@@ -70,6 +70,17 @@ def test_the_command_reports_on_one_run_without_torch_ray_or_hydra(tmp_path):
     assert {"curves.pdf", "error_ratio.png", "classes.png"} <= figures(run.path)
 
 
+def test_quadratic_runs_are_set_against_the_theorems(tmp_path, capsys):
+    # Theorem 4's floor at n = 16, f = 0, f̂ = 4 and G = 1 is 4/12.
+    rows = [{"round": t, "w": 1.0, "grad_sq": 1 / 3, "gap": 1 / 6} for t in range(4)]
+    settings = {"data": "quadratic", "f": 0, "attack": "none", "batch_size": None}
+    write_run(tmp_path, None, rows=rows, **settings)
+    report(tmp_path)
+    assert "accuracy" not in capsys.readouterr().out
+    assert read_csv(tmp_path / "table.csv")[0]["measured"] == "0.333333"
+    assert figures(tmp_path) == {"theorem4.png", "theorem4.pdf"}
+
+
 def test_results_can_be_written_without_matplotlib():
     code = "import sys, fedro_flwr.reporting.results; print('matplotlib' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -19,6 +19,8 @@ T = TypeVar("T")
 MOST_PANELS = 16
 ACCURACY = "test accuracy (%)"
 
+_TITLE_ROOM = 84  # characters across a figure
+
 
 @dataclass(frozen=True)
 class Chart:
@@ -78,15 +80,17 @@ def naming(keys: Keys, values: Values) -> str:
 def label_panels(axes: Sequence[Axes], titles: Sequence[dict[str, Any]], x: str, y: str) -> None:
     """Title each panel with its settings, and name the axes along the figure's edges only."""
     across = width(axes)
-    for index, (ax, settings) in enumerate(zip(axes, titles, strict=True)):
-        names = [naming((key,), (value,)) for key, value in settings.items()]
-        short = len(", ".join(names)) * across <= 84
+    names = [[naming((key,), (value,)) for key, value in title.items()] for title in titles]
+    crowded = max(len(", ".join(each)) for each in names) * across > _TITLE_ROOM
+    for index, (ax, parts) in enumerate(zip(axes, names, strict=True)):
         style.label(
             ax,
-            title=(", " if short else "\n").join(names),
+            title=("\n" if crowded else ", ").join(parts),
             x=x if index + across >= len(axes) else "",
             y=y if index % across == 0 else "",
         )
+        if crowded:
+            ax.title.set_fontsize(style.SMALL)
 
 
 def ticks(axis: Axis, values: Sequence[Values]) -> None:

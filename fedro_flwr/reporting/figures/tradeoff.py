@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -47,15 +48,16 @@ def _line(ax: Axes, grid: Grid, line: Values, index: int, with_paper: bool) -> N
     cells = [grid.slots[row, line] for row in grid.down if (row, line) in grid.slots]
     fhat = [cell.settings["fhat"] for cell in cells]
     means = np.array([cell.mean for cell in cells])
-    look = style.line(index) | {"marker": style.MARKERS[index % len(style.MARKERS)], "ms": 3.5}
+    marker = style.MARKERS[index % len(style.MARKERS)]
+    look: dict[str, Any] = {**style.line(index), "marker": marker, "markersize": 3.5}
     ax.plot(fhat, means, label=naming(grid.columns, line), **look)
     spreads = np.array([cell.spread or 0 for cell in cells])
     ax.vlines(fhat, means - spreads, means + spreads, color=look["color"], linewidth=0.9)
     theirs = [paper.accuracy(cell.settings) for cell in cells]
     if with_paper and any(theirs):
-        faint = {"linestyle": ":", "linewidth": 1, "markerfacecolor": "white", "zorder": 1.9}
+        look |= {"linestyle": ":", "linewidth": 1, "markerfacecolor": "white", "zorder": 1.9}
         name = ", ".join(filter(None, [naming(grid.columns, line), "paper"]))
-        ax.plot(fhat, np.array(theirs, float), label=name, **look | faint)
+        ax.plot(fhat, np.array(theirs, float), label=name, **look)
 
 
 def _mark_f(ax: Axes, grid: Grid) -> None:

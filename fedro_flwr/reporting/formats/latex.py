@@ -15,6 +15,7 @@ _MATHS = {
     "±": r"\pm",
     "≤": r"\leq",
     "≥": r"\geq",
+    "→": r"\to",
     "×": r"\times",
     "·": r"\cdot",
     "∞": r"\infty",
@@ -59,8 +60,9 @@ def _table(table: Table, notes: list[str]) -> Iterator[str]:
         yield "".join(_rules(level, start=len(table.stub) + 1))
     yield _row(map(_escape, [*table.stub, *(text for text, span in lowest for _ in range(span))]))
     yield r"\midrule"
+    stacked = table.wide
     for line in table.lines:
-        yield _row([*map(_escape, line.labels), *map(_entry, line.entries)])
+        yield _row([*map(_escape, line.labels), *(_entry(e, stacked) for e in line.entries)])
     yield r"\bottomrule"
     yield r"\end{tabular}}"
     yield r"\end{table}"
@@ -77,9 +79,14 @@ def _row(fields: Iterable[str]) -> str:
     return " & ".join(fields) + r" \\"
 
 
-def _entry(entry: Entry) -> str:
+def _entry(entry: Entry, stacked: bool) -> str:
     text = rf"\textbf{{{_escape(entry.text)}}}" if entry.bold else _escape(entry.text)
-    return rf"{text} {{\footnotesize {_escape(entry.detail)}}}" if entry.detail else text
+    if not entry.detail:
+        return text
+    detail = rf"{{\footnotesize {_escape(entry.detail)}}}"
+    if stacked:
+        return rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{text}\\{detail}\end{{tabular}}"
+    return f"{text} {detail}"
 
 
 def _escape(text: str) -> str:

@@ -39,7 +39,7 @@ def page(document: Document, pictures: Sequence[Picture], runs: Sequence[Run]) -
 
 def _table(table: Table) -> Iterator[str]:
     levels = table.headings()
-    yield '<div class="scroll" tabindex="0"><table><thead>'
+    yield f'<div class="scroll{" wide" * table.wide}" tabindex="0"><table><thead>'
     for depth, level in enumerate(levels):
         stub = [_tag("th", name, f'rowspan="{len(levels)}"') for name in table.stub if not depth]
         spans = (_tag("th", text, f'scope="col" colspan="{span}"') for text, span in level)

@@ -23,13 +23,15 @@ def print_document(document: Document) -> None:
     console.print(_text(console, document.title, "bold"))
     for line in document.summary:
         console.print(_text(console, line))
+    console.print()
     for table in document.tables:
-        console.print()
         console.print(_text(console, table.title, "bold"))
         for block in _blocks(console, table):
             console.print(*_lines(console, block), sep="\n", end="\n\n")
         for note in table.notes:
             console.print(_text(console, note, "dim"))
+        if table.notes and table is not document.tables[-1]:
+            console.print()
     for note in document.notes:
         console.print(_text(console, note, "dim"))
     for problem in document.problems[:MOST_PROBLEMS]:
@@ -43,7 +45,7 @@ def print_document(document: Document) -> None:
 def print_paths(paths: Mapping[str, Path]) -> None:
     console = Console(soft_wrap=True)
     for name, path in paths.items():
-        console.print(Text(f"{name:9}", "bold") + _text(console, str(path)))
+        console.print(Text.assemble((f"{name:9}", "bold"), _text(console, str(path))))
 
 
 def _blocks(console: Console, table: Table) -> Iterator[Table]:
@@ -100,8 +102,8 @@ def _indents(table: Table) -> list[int]:
 
 
 def _digits(entry: Entry) -> int:
-    whole, point, _ = entry.text.partition(".")
-    return len(whole) if point and whole.isdecimal() else 0
+    whole = entry.text.partition(".")[0]
+    return len(whole) if whole.isdecimal() else 0
 
 
 def _entry(console: Console, entry: Entry, digits: int) -> Text:
