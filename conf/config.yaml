@@ -28,7 +28,7 @@ validation_classes: null
 rounds: 60
 local_steps: 5
 batch_size: 32
-lr: 0.2
+lr: 0.01
 schedule: constant
 smoothness: 1.0
 beta: 0.5

@@ -1,2 +1,2 @@
-# One hidden layer. Option: hidden.
+# Two hidden layers with LayerNorm. Option: hidden.
 name: mlp

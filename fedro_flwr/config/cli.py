@@ -66,7 +66,8 @@ def _tidy(word: str, own_configs: bool = False) -> str:
     if option:  # checked later against what the part takes, so it needs no "+"
         return f"++{head}{option}={value}"
     if head in GROUPS and re.fullmatch(r"[\w, -]+", value) and value != "null":
-        value = ",".join(_choice(head, name, own_configs) for name in value.split(","))
+        names = (_choice(head, name, own_configs) for name in value.split(","))
+        value = ",".join(f"'{name}'" for name in names)  # or Hydra takes nan for a number
     return f"{head}={value}"
 
 

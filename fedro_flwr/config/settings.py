@@ -95,7 +95,7 @@ class Settings:
     rounds: int = 60
     local_steps: int = 5
     batch_size: int | None = 32
-    lr: float = 0.2
+    lr: float = 0.01
     schedule: Literal["constant", "paper", "theorem5", "theorem5_pl"] = "constant"
     smoothness: float = 1.0
     beta: float = 0.5

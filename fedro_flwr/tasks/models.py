@@ -10,10 +10,16 @@ from fedro_flwr.errors import UsageError, whole
 
 
 def mlp(input_shape: tuple[int, ...], classes: int, hidden: int = 64) -> nn.Module:
-    """One hidden layer."""
+    """Two hidden layers, normalised per example as the paper's ResNet is.
+
+    The normalisation is what gives a small model the paper's collapse at f̂ < f: noise that gets
+    through inflates the weights, and the larger they are, the less a step changes the output.
+    """
     whole("model.hidden", hidden, least=1)
-    first, last = nn.Linear(prod(input_shape), hidden), nn.Linear(hidden, classes)
-    return nn.Sequential(nn.Flatten(), first, nn.ReLU(), last)
+    layers: list[nn.Module] = [nn.Flatten()]
+    for inputs in (prod(input_shape), hidden):
+        layers += [nn.Linear(inputs, hidden), nn.LayerNorm(hidden), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(hidden, classes))
 
 
 def cnn(input_shape: tuple[int, ...], classes: int) -> nn.Module:
