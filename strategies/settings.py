@@ -19,17 +19,19 @@ def layers(strategy: Any) -> Iterator[Any]:
 def harden(strategy: Any, defence: Defence) -> None:
     """Raise the minimum client counts, under either API's names, to what the rule needs."""
     training, evaluation = defence.min_clients, majority(defence.fhat or 0)
-    minima = {
-        "min_fit_clients": training,
-        "min_train_nodes": training,
-        "min_available_clients": training,
-        "min_available_nodes": training,
-        "min_evaluate_clients": evaluation,
-        "min_evaluate_nodes": evaluation,
-    }
+    minima = [
+        ("min_fit_clients", "fraction_fit", training),
+        ("min_train_nodes", "fraction_train", training),
+        ("min_available_clients", "", training),
+        ("min_available_nodes", "", training),
+        ("min_evaluate_clients", "fraction_evaluate", evaluation),
+        ("min_evaluate_nodes", "fraction_evaluate", evaluation),
+    ]
     for layer in layers(strategy):
-        for name, least in minima.items():
-            if getattr(layer, name, least) < least:
+        for name, fraction, least in minima:
+            own = getattr(layer, name, least)
+            switched_off = own == 0 and getattr(layer, fraction, 1) == 0
+            if own < least and not switched_off:
                 setattr(layer, name, least)
     if has_veto(strategy):
         log.warning("accept_failures=False gives every client a veto: one failure keeps the model")

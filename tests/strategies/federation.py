@@ -206,7 +206,7 @@ class Messages(Api):
     def train(self, strategy, w, sent, t=1, ids=None):
         grid = Grid([always(s) for s in sent], ids)
         messages = strategy.configure_train(t, record(w), ConfigRecord(), grid)
-        new, metrics = strategy.aggregate_train(t, grid.send_and_receive(messages))
+        new, metrics = strategy.aggregate_train(t, list(grid.send_and_receive(messages)))
         return new and new.to_numpy_ndarrays(), dict(metrics)
 
     def evaluate(self, strategy, sent):

@@ -68,7 +68,8 @@ def test_the_server_waits_for_enough_nodes_and_says_so(make, caplog, monkeypatch
 
 def test_skipped_evaluation_is_silent(make, lines):
     grid = Grid([lambda w: near_one(1)[0]] * 3)
-    result = make(1, fraction_evaluate=0.0).start(grid, ArrayRecord(model()), num_rounds=1)
+    strategy = make(1, fraction_evaluate=0.0, min_evaluate_nodes=0)
+    result = strategy.start(grid, ArrayRecord(model()), num_rounds=1)
     assert not result.evaluate_metrics_clientapp
     assert not any("evaluation" in line for line in lines())
 

@@ -5,6 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
 
 from fedro_flwr import aggregate
 from fedro_flwr.errors import UsageError
@@ -68,6 +71,22 @@ def test_an_extreme_but_finite_reply(api, rule, value):
     assert not record.rejected and np.isfinite(flat(new)).all()
     if rule != "mean":
         assert_near_one(new)
+
+
+@pytest.mark.parametrize("rule", [rule for rule in EVERY_RULE if rule != "mean"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@settings(max_examples=10)
+@given(data=st.data())
+def test_no_finite_values_stall_or_move_the_round(rule, dtype, data):
+    limits = np.finfo(dtype)
+    edges = st.sampled_from([limits.max, limits.min, limits.smallest_subnormal, 0, 1])
+    anything = hnp.from_dtype(np.dtype(dtype), allow_nan=False, allow_infinity=False)
+    attackers = data.draw(hnp.arrays(dtype, (2, 5), elements=edges | anything))
+    honest = np.random.default_rng(0).normal(1, 0.01, (9, 5)).astype(dtype)
+    sent = [Sent([row]) for row in [*attackers, *honest]]
+    new, record = play(APIS["legacy"], rule, sent, w=[np.full(5, 0.9, dtype)])
+    assert record.kept is None
+    np.testing.assert_allclose(new[0], 1, atol=0.1)
 
 
 @every_rule

@@ -1,3 +1,5 @@
+from importlib.metadata import version
+
 import numpy as np
 import pytest
 
@@ -46,8 +48,10 @@ def test_the_inner_strategy_acts_as_if_all_were_honest(api, name):
 
 @pytest.mark.parametrize("name", INNER)
 def test_dtypes_and_counters_survive(api, name):
+    scalar = (1,) if version("flwr").startswith("1.21.") else ()  # its FedAdam fails on 0-d
+
     def arrays(k):
-        return [np.float32([k, k]), np.array(k, np.float32), np.array(k)]
+        return [np.float32([k, k]), np.full(scalar, k, np.float32), np.full(scalar, k)]
 
     strategy = api.ours.Robust(api.inner(flowers(api, name), arrays(0), **INNER[name]), "cwtm", 1)
     new, _ = api.train(strategy, arrays(0), [Sent(arrays(k)) for k in (6, 7, 8)])

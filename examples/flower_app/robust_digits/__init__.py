@@ -1,0 +1,1 @@
+"""A Flower App in which `KrumNNM` trains past a `GaussianClient`."""

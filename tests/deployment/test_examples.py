@@ -1,0 +1,61 @@
+"""The examples, as their users run them. The two apps share one federation: it is slow to start."""
+
+import ipaddress
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+from tests.deployment.processes import (
+    EXAMPLES,
+    PATIENCE,
+    SWITCHES,
+    Federation,
+    environment,
+    free_ports,
+)
+
+
+@pytest.fixture
+def federation(tmp_path):
+    federation = Federation(tmp_path)
+    try:
+        federation.start(nodes=5)
+        yield federation
+    finally:
+        federation.stop()
+
+
+def test_both_apps_train_past_a_byzantine_supernode(federation):
+    saved = federation.home / "digits.npz"
+    output = federation.run("flower_app", f"rounds=1 save-to='{saved}'")
+    assert "round 1 shares: [0.0, 0.25, 0.25, 0.25, 0.25]" in output, output
+    w1, b1, w2, b2 = np.load(saved).values()
+    x, y = load_digits(return_X_y=True)
+    logits = np.maximum(x / 16 @ w1.T + b1, 0) @ w2.T + b2
+    assert np.mean(logits.argmax(axis=1) == y) > 0.9
+
+    saved = federation.home / "line.npz"
+    output = federation.run("message_app", f"rounds=1 save-to='{saved}'")
+    assert "round 1: 5 replies used with fhat=1" in output, output
+    np.testing.assert_allclose(np.load(saved)["arr_0"], [1, -2, 3], atol=0.1)
+
+    sockets = federation.sockets()
+    assert sum(own.status == "LISTEN" for own in sockets) >= 6
+    for end in (end for own in sockets for end in (own.laddr, own.raddr) if end):
+        assert ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback, end
+    assert SWITCHES.items() <= federation.processes()[0].environ().items()
+
+
+def test_a_hand_written_server():
+    command = [sys.executable, EXAMPLES / "start_server.py", str(*free_ports(1))]
+    done = subprocess.run(
+        command, env=environment(), capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("1 rejected") == 4
+    first, *_, last = (line.split()[-2:] for line in done.stdout.splitlines())
+    assert first == ["0.0", "0.0"]
+    np.testing.assert_allclose(np.array(last, float), 3, atol=0.1)
