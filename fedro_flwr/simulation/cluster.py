@@ -25,6 +25,7 @@ PRIVATE = {
     # Actors bring their own environment, so workers started in advance would never be used.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_worker_niceness": "0",  # at the default of 15, any other busy program starves the actors
 }
 # Ray turned these variables into constants on import, perhaps long before we could set them.
 READ_ON_IMPORT = {

@@ -65,7 +65,7 @@ def describe_sweep(plan: Plan) -> Iterator[str]:
             paces[kind] = measure(_on(cell.settings, placement))
         heapreplace(busy, busy[0] + paces[kind].seconds(cell.settings, done))
     where = "one actor of this machine" if plan.execution.resources.address else placement
-    yield f"About {duration(max(busy))} on {where}"
+    yield f"About {duration(max(busy))} on {where}, once Ray has started"
 
 
 def measure(settings: Settings) -> Pace:

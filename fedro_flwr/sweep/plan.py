@@ -38,6 +38,8 @@ class Plan:
         sciences = {name: settings.science() for name, settings in distinct.items()}
         first = next(iter(sciences.values()))
         swept = {key for science in sciences.values() for key in differences(first, science)}
+        if len({each["attack"] for each in sciences.values() if each["f"]}) < 2:
+            swept.discard("attack")  # it only follows f=0
         cells = (
             Cell(out / name, settings, _label(sciences[name], swept) or name)
             for name, settings in distinct.items()

@@ -20,7 +20,7 @@ def sweep(grid: Grid, compose: Compose) -> None:
     requests = _valid_requests(grid, compose, view)
     plan = _plan(requests)
     for notice in dict.fromkeys(notice for each in requests for notice in each.notices):
-        view.say(notice, "yellow")
+        view.say(f"warning: {notice}", "yellow")
     if requests[0].dry_run:
         from fedro_flwr.sweep.estimate import describe_sweep  # loads torch
 
