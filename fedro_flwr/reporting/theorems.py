@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from fedro_flwr.theory.convergence import runaway_floor
 
 Runs = Sequence[QuadraticRun]
 
-_PREDICTED = {"linestyle": ":", "linewidth": 1.1}
+_PREDICTED: dict[str, Any] = {"linestyle": ":", "linewidth": 1.1}
 
 
 def theorem_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
@@ -25,7 +26,7 @@ def theorem_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
     keys = _varying(quadratics, but=("strategy",))
     rules: dict[tuple[str, ...], list[str]] = {}
     for q in quadratics:
-        settings = [show(q.run.settings.get(key, UNSET)) for key in keys]
+        settings = [_setting(q, key) for key in keys]
         for theorem, *outcome in [_cells(claim) for claim in q.claims] or [_no_claim(q)]:
             rules.setdefault((theorem, *settings, *outcome), []).append(q.run.settings["strategy"])
     header = ["theorem", *map(symbol, keys), "quantity", "measured", "predicted", "holds", "rule"]
@@ -103,10 +104,9 @@ def _theorem5(runs: Runs) -> Figure:
     figure, axes = style.panels(len(by_bound))
     looks = _looks(runs, "strategy", but=("rounds", "schedule", "beta"))
     for ax, (bound, group) in zip(axes, by_bound.items(), strict=True):
-        keys = _varying(group, but=("rounds",))
-        for line in _grouped(group, lambda q, keys=keys: _label(q, keys)).values():
-            T, look = [q.T for q in line], looks(line[0]) | {"marker": "o", "markersize": 3}
-            ax.plot(T, [q.claims[0].measured for q in line], **look)
+        for line in _grouped(group, partial(_label, keys=_varying(group, but=["rounds"]))).values():
+            T, look = [q.T for q in line], looks(line[0])
+            ax.plot(T, [q.claims[0].measured for q in line], marker="o", markersize=3, **look)
             bounds = [q.claims[0].predicted for q in line]
             ax.plot(T, bounds, color=look["color"], marker="_", **_PREDICTED)
         ax.set_xscale("log")
@@ -138,7 +138,12 @@ def _looks(runs: Runs, always: str, but: Sequence[str]) -> Callable[[QuadraticRu
 
 
 def _label(q: QuadraticRun, keys: Iterable[str]) -> str:
-    return ", ".join(f"{symbol(key)} = {show(q.run.settings.get(key, UNSET))}" for key in keys)
+    return ", ".join(f"{symbol(key)} = {_setting(q, key)}" for key in keys)
+
+
+def _setting(q: QuadraticRun, key: str) -> str:
+    idle = key == "beta" and q.run.settings["schedule"] != "theorem5_pl"
+    return "" if idle else show(q.run.settings.get(key, UNSET))
 
 
 def _varying(runs: Runs, but: Sequence[str] = ()) -> list[str]:
@@ -152,5 +157,5 @@ def _ordered(runs: Sequence[Run]) -> list[QuadraticRun]:
     return sorted(quadratics, key=lambda q: rank(q.run.settings.get(key) for key in keys))
 
 
-def _grouped(runs: Runs, key: Callable[..., Any]) -> dict[Any, list[QuadraticRun]]:
+def _grouped(runs: Runs, key: Callable[[QuadraticRun], Any]) -> dict[Any, list[QuadraticRun]]:
     return {value: [q for q in runs if key(q) == value] for value in sorted(set(map(key, runs)))}

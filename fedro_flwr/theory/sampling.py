@@ -47,7 +47,10 @@ class Sampling:
         def works(fhat: int) -> bool:
             return self._fhat(2 * fhat + 1) <= fhat
 
-        return 2 * bisect_left(range(self.f), True, key=works) + 1
+        enough = 1  # found by doubling, since trying a sample takes memory in proportion to it
+        while enough < self.f and not works(enough):
+            enough *= 2
+        return 2 * bisect_left(range(min(enough, self.f)), True, key=works) + 1
 
     @property
     def works(self) -> bool:
