@@ -26,6 +26,8 @@ PRIVATE = {
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_worker_niceness": "0",  # at the default of 15, any other busy program starves the actors
+    # After kill -9, two agents would spend a minute trying to tell the dead head about it.
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "5",
 }
 # Ray turned these variables into constants on import, perhaps long before we could set them.
 READ_ON_IMPORT = {

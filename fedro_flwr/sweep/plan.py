@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedro_flwr.config.settings import Execution, Settings
-from fedro_flwr.runs.identity import cell_name, differences
+from fedro_flwr.runs.identity import Science, cell_name, differences
 from fedro_flwr.runs.writing import RunFolder
 
 
@@ -36,10 +36,7 @@ class Plan:
             local = replace(settings.execution, engine="local")  # a cell is one actor's work
             distinct.setdefault(cell_name(settings.science()), replace(settings, execution=local))
         sciences = {name: settings.science() for name, settings in distinct.items()}
-        first = next(iter(sciences.values()))
-        swept = {key for science in sciences.values() for key in differences(first, science)}
-        if len({each["attack"] for each in sciences.values() if each["f"]}) < 2:
-            swept.discard("attack")  # it only follows f=0
+        swept = _swept(list(sciences.values()))
         cells = (
             Cell(out / name, settings, _label(sciences[name], swept) or name)
             for name, settings in distinct.items()
@@ -52,5 +49,11 @@ class Plan:
         return self.cells[0].settings.execution
 
 
-def _label(science: Mapping[str, Any], swept: set[str]) -> str:
+def _swept(sciences: list[Science]) -> set[str]:
+    keys = {key for science in sciences for key in differences(sciences[0], science)}
+    attacks = {science["attack"] for science in sciences if science["f"]}
+    return keys if len(attacks) > 1 else keys - {"attack"}  # where it only follows f=0
+
+
+def _label(science: Science, swept: set[str]) -> str:
     return " ".join(f"{key}={value}" for key, value in science.items() if key in swept)

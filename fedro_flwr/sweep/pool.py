@@ -58,8 +58,12 @@ class _Pool:
                     continue
                 self._results.publish_if_due()
                 self._view.tick()
-                if reply := self._crew.reply():
-                    self._record(reply) if reply.error is None else self._recover(reply)
+                if (reply := self._crew.reply()) is None:
+                    continue
+                if reply.error is None:
+                    self._record(reply)
+                else:
+                    self._recover(reply)
         finally:
             for attempt in self._running.values():
                 attempt.lock.close()

@@ -1,0 +1,19 @@
+"""Actors that start quickly, because they need no torch."""
+
+import os
+
+
+class Probe:
+    def prepare(self, threads):
+        self.threads = threads
+
+    def describe(self):
+        return {**os.environ, "threads": self.threads, "pid": os.getpid()}
+
+    def fail(self):
+        raise RuntimeError("device-side assert triggered")
+
+
+class Unusable:
+    def prepare(self, threads):
+        raise ImportError("No module named 'torch'")

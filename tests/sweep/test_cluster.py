@@ -1,0 +1,98 @@
+import os
+import socket
+from ipaddress import ip_address
+from pathlib import Path
+
+import psutil
+import pytest
+import ray
+
+from fedro_flwr.config.settings import Execution, Resources
+from fedro_flwr.errors import UsageError
+from fedro_flwr.simulation.actors import Crew
+from fedro_flwr.simulation.cluster import connect
+from tests.sweep.probe import Probe, Unusable
+from tests.sweep.support import alive, wait_until
+
+
+def hire(kind, jobs, **resources):
+    return Crew.hire(kind, Execution(resources=Resources(**resources)), jobs)
+
+
+def ask(crew, method):
+    """The replies of all the actors."""
+    wait_until(lambda: crew.reply() or len(crew.idle) == crew.placement.actors)
+    while crew.idle:
+        crew.call(None, crew.idle.pop(), method)
+    replies = [crew.reply(timeout=120) for _ in range(crew.placement.actors)]
+    for reply in replies:
+        crew.release(reply)
+    return replies
+
+
+def ray_processes():
+    (raylet,) = (p for p in psutil.Process().children() if p.name() == "raylet" and alive(p))
+    heads = [p for p in psutil.Process().children() if alive(p) and "/ray/" in str(p.cmdline())]
+    return heads, raylet.children(recursive=True)
+
+
+def test_fractions_of_logical_gpus_are_packed_and_freed(cluster):
+    with hire(Probe, jobs=9, gpus=0.5) as crew:
+        actors = [reply.value for reply in ask(crew, "describe")]
+        processes = [psutil.Process(actor["pid"]) for actor in actors]
+    assert sorted(actor["CUDA_VISIBLE_DEVICES"] for actor in actors) == ["0", "0", "1", "1"]
+    wait_until(lambda: not any(map(alive, processes)))
+
+
+def test_an_actor_on_a_gpu_is_replaced_after_an_error(cluster):
+    with hire(Probe, jobs=1) as crew:
+        (before,), (failed,), (after,) = (ask(crew, m) for m in ("describe", "fail", "describe"))
+    assert before.value["CUDA_VISIBLE_DEVICES"] in ("0", "1")  # without asking for one
+    assert "device-side assert" in str(failed.error)
+    assert "in fail" in failed.traceback
+    assert before.value["pid"] != after.value["pid"]
+
+
+def test_our_ray_keeps_to_itself(cluster):
+    with hire(Probe, jobs=1, cpus=3, gpus=0) as crew:
+        actor = ask(crew, "describe")[0].value
+        heads, workers = ray_processes()
+        listeners = [
+            ip_address(connection.laddr.ip.removeprefix("::ffff:"))
+            for process in filter(alive, [psutil.Process(), *heads, *workers])
+            for connection in process.net_connections()
+            if connection.status == psutil.CONN_LISTEN
+        ]
+    assert len(listeners) >= 4
+    assert all(address.is_loopback for address in listeners)
+    for head in heads:
+        variables = head.environ()
+        assert variables["RAY_USAGE_STATS_ENABLED"] == "0"
+        assert variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+        assert variables["HOME"] != os.environ["HOME"]
+        assert Path(variables["HOME"], "ray_bootstrap_config.yaml").exists()
+    assert actor["HOME"] == os.environ["HOME"]
+    assert actor["FLWR_TELEMETRY_ENABLED"] == "0"
+    assert (actor["threads"], actor["OMP_NUM_THREADS"]) == (3, "3")
+    assert actor["CUDA_VISIBLE_DEVICES"] == ""
+
+
+def test_absent_resources_are_refused_at_once(cluster):
+    with pytest.raises(UsageError, match=r"3 GPUs, but .* 2 GPUs"), hire(Probe, jobs=1, gpus=3):
+        pass
+
+
+def test_actors_that_cannot_start_say_why(cluster):
+    failure = pytest.raises(UsageError, match=r"cannot start.*No module named 'torch'")
+    with failure, hire(Unusable, jobs=1, retries=0) as crew:
+        ask(crew, "describe")
+
+
+def test_an_address_without_a_cluster_is_refused(monkeypatch):
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)  # whatever other tests have started
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        addresses = {f"127.0.0.1:{closed.getsockname()[1]}": "refused", "127.0.0.1": "HOST:PORT"}
+        for address, cause in addresses.items():
+            with pytest.raises(UsageError, match=f"cannot join.*{cause}"), connect(address):
+                pass

@@ -1,0 +1,81 @@
+"""The command itself, in a process of its own."""
+
+import csv
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+import ray
+
+from fedro_flwr.runs import find_runs
+from fedro_flwr.runs.layout import CHECKPOINT
+from tests.sweep.support import TARGET, alive, outcome, wait_until
+
+SMALL = ["n=6", "f=1", "fhat=1", "rounds=40", "momentum=0.5", "device=cpu", "checkpoint_seconds=0"]
+SMALL += [f"model._target_={TARGET}", "resources.max_cpus=1", "resources.retries=0"]
+
+
+@pytest.fixture
+def command(tmp_path, pytestconfig, monkeypatch):
+    monkeypatch.setenv("DAWDLE", "1")  # seen by a Ray that the command starts: time to stop it
+
+    @contextmanager
+    def start(*overrides):
+        words = [sys.executable, "-m", "fedro_flwr.run", "-m", *SMALL, f"out={tmp_path}"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        with psutil.Popen([*words, *overrides], cwd=pytestconfig.rootpath, **pipes) as process:
+            try:
+                yield process
+            finally:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+    return start
+
+
+def stop(process, how):
+    """Send a signal to the command alone, and wait until all its processes are gone."""
+    family = process.children(recursive=True)
+    assert any("Worker" in member.name() for member in family)
+    process.send_signal(how)
+    shown = process.communicate(timeout=60)[0]
+    wait_until(lambda: not any(map(alive, family)), seconds=30)
+    return shown
+
+
+def statuses(out):
+    with (out / "results.csv").open(encoding="utf-8-sig") as file:
+        return sorted(line["status"] for line in csv.DictReader(file))
+
+
+def test_killed_then_interrupted_then_finished_on_another_cluster(command, tmp_path, cluster):
+    def rounds_done():
+        return sum(len(run.rounds) for run in find_runs(tmp_path))
+
+    with command("model.fault=null") as process:
+        wait_until(lambda: any(tmp_path.glob(f"*/{CHECKPOINT}")) or not alive(process))
+        stop(process, signal.SIGKILL)
+
+    before = rounds_done()
+    with command("model.fault=null") as process:
+        wait_until(lambda: rounds_done() > before + 2 or not alive(process))
+        shown = stop(process, signal.SIGINT)
+    assert (process.returncode, "Traceback" in shown) == (130, False)
+    assert statuses(tmp_path) == ["unfinished"]
+    (broken,) = find_runs(tmp_path)
+
+    # "never" is no fault, so that cell is the first one again, but unbroken.
+    faults = "model.fault=null,never,crash"
+    with command(faults, f"resources.address={cluster}") as process:
+        shown = process.communicate(timeout=300)[0]
+    assert process.returncode == 1, shown
+    assert "1 cell failed" in shown
+    assert "Test accuracy" in shown
+    assert "raylet" not in shown
+    assert statuses(tmp_path) == ["failed", "finished", "finished"]
+    (twin,) = (run for run in find_runs(tmp_path) if run.settings.get("model.fault") == "never")
+    assert outcome(broken.path) == outcome(twin.path)
+    wait_until(lambda: ray.available_resources().get("CPU") == 4)  # still up, and all free

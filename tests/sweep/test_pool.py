@@ -1,0 +1,140 @@
+import json
+import os
+import signal
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from fedro_flwr.config.settings import Part, Settings
+from fedro_flwr.files import StorageError
+from fedro_flwr.runs import Run
+from fedro_flwr.runs.checkpoint import Checkpoint
+from fedro_flwr.runs.layout import CHECKPOINT, CONFIG, RESULT
+from fedro_flwr.runs.lock import locked
+from fedro_flwr.simulation.actors import Crew
+from fedro_flwr.sweep.plan import Plan
+from tests.sweep.support import Watcher, outcome, small, sweep
+
+
+@pytest.fixture(scope="module")
+def rough(cluster, tmp_path_factory):
+    """One sweep on two actors in which everything goes wrong."""
+    out, witness = tmp_path_factory.mktemp("sweep"), tmp_path_factory.mktemp("witness")
+    grid = {
+        "unbroken": small(),
+        "raises": small(fault="raise"),
+        "killed": small(witness=str(witness)),
+        "crashes": small(fault="crash", resources={"retries": 0}),
+        "misused": replace(small(), model=Part("nowhere.Model")),
+        "taken": small(seed=1),
+        "last": small(seed=2),
+    }
+    plan = Plan.of(out, grid.values())
+    cells = SimpleNamespace(**dict(zip(grid, plan.cells, strict=True)))
+    kills, published = [], []
+
+    def kill(cell, round_):
+        if cell == cells.killed and round_ == 3 and not kills:
+            kills.append(int(next(witness.iterdir()).name))
+            os.kill(kills[0], signal.SIGKILL)
+
+    with locked(cells.taken.path):
+        view = sweep(plan, Watcher(kill), lambda out, runs: published.append(runs))
+    return SimpleNamespace(cells=cells, view=view, published=published, out=out)
+
+
+def beginnings(view, cell):
+    return [round_ for each, round_ in view.beginnings if each == cell]
+
+
+def test_a_killed_cell_resumes_to_the_same_bits(rough):
+    first, second = beginnings(rough.view, rough.cells.killed)
+    assert (first, second >= 3) == (0, True)
+    assert outcome(rough.cells.killed.path) == outcome(rough.cells.unbroken.path)
+
+
+def test_failing_cells_keep_their_causes_and_stop_no_other(rough):
+    raises, crashes = (Run.open(c.path).result for c in (rough.cells.raises, rough.cells.crashes))
+    assert raises["status"] == crashes["status"] == "failed"
+    assert "the gears are jammed" in raises["error"]
+    assert "in forward" in raises["traceback"]
+    assert "process died" in crashes["error"]
+    assert rough.cells.last.done
+    assert "3 of 7 done, 4 failed" in rough.view.text
+
+
+def test_only_what_could_be_an_accident_is_retried(rough):
+    assert len(beginnings(rough.view, rough.cells.raises)) == 2
+    assert len(beginnings(rough.view, rough.cells.misused)) == 1
+
+
+def test_a_folder_in_use_is_left_alone(rough):
+    assert not (rough.cells.taken.path / CONFIG).exists()
+    assert any("in use" in cause for cause in rough.view.failures)
+
+
+def test_results_are_published_along_the_way_and_at_the_end(rough):
+    assert len(rough.published[0]) < 6
+    assert sorted(run.status for run in rough.published[-1]) == ["failed"] * 3 + ["finished"] * 3
+
+
+def test_finished_cells_need_no_ray(rough, monkeypatch):
+    monkeypatch.delattr(Crew, "hire")
+    view = sweep(Plan.of(rough.out, [small(), small(seed=2)]))
+    assert "2 done already" in view.text
+
+
+@pytest.fixture(scope="module")
+def second(rough):
+    """A later command, on one actor. Its last cell meets a full disk after round 3."""
+    if not Path("/dev/full").exists():
+        pytest.skip("needs /dev/full")
+    one = {"max_cpus": 1}
+    grid = [small(seed, rounds, one) for seed, rounds in ((0, 6), (0, 9), (3, 6))]
+    grid.insert(1, small(resources=one, witness=""))  # the first cell under another name
+    plan = Plan.of(rough.out, grid)
+    cells = SimpleNamespace(**dict(zip(("old", "twin", "longer", "full"), plan.cells, strict=True)))
+    written = (cells.old.path / RESULT).stat().st_mtime_ns
+
+    def fill_disk(cell, round_):
+        if cell == cells.full and round_ == 3:
+            (cell.path / f".{CHECKPOINT}.partial").symlink_to("/dev/full")
+
+    view = Watcher(fill_disk)
+    with pytest.raises(StorageError) as error:
+        sweep(plan, view)
+    return SimpleNamespace(cells=cells, view=view, written=written, error=str(error.value))
+
+
+def test_a_later_command_runs_only_what_is_missing(rough, second):
+    assert not beginnings(second.view, second.cells.old)
+    assert (second.cells.old.path / RESULT).stat().st_mtime_ns == second.written
+    assert len(json.loads((rough.out / "sweep.json").read_text())["cells"]) == 10
+
+
+def test_one_actor_agrees_with_two(second):
+    assert outcome(second.cells.twin.path) == outcome(second.cells.old.path)
+
+
+def test_more_rounds_continue_from_the_shorter_cell(second):
+    assert beginnings(second.view, second.cells.longer) == [6]
+    assert [row["round"] for row in Run.open(second.cells.longer.path).rounds] == [*range(10)]
+
+
+def test_a_full_disk_ends_the_sweep_and_spares_the_checkpoint(second):
+    assert "No space left" in second.error
+    assert Checkpoint.from_bytes((second.cells.full.path / CHECKPOINT).read_bytes()).round == 3
+    with locked(second.cells.full.path):
+        assert Run.open(second.cells.full.path).status == "unfinished"
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cells_share_a_real_gpu(cluster, tmp_path):
+    shared = small(resources={"gpus": 0.5, "max_gpus": 1}).execution
+    execution = replace(shared, device="cuda", checkpoint_seconds=1)
+    plan = Plan.of(tmp_path, [Settings(seed=seed, execution=execution) for seed in (0, 1)])
+    sweep(plan)
+    assert all(Run.open(cell.path).accuracy > 0.8 for cell in plan.cells)
