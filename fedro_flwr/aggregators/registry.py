@@ -16,11 +16,12 @@ from fedro_flwr.errors import UsageError, normalise, unknown, whole
 RuleLike: TypeAlias = str | Chain | Callable[..., Any]
 
 
-def _discover(package: ModuleType, base: type) -> dict[str, type[Any]]:
+def _discover(package: ModuleType, base: type[Any]) -> dict[str, type[Any]]:
     names = {f"{package.__name__}.{m.name}": m.name for m in iter_modules(package.__path__)}
     for module in names:
         import_module(module)
-    return {names[c.__module__]: c for c in base.__subclasses__() if c.__module__ in names}
+    found: list[type[Any]] = base.__subclasses__()
+    return {names[c.__module__]: c for c in found if c.__module__ in names}
 
 
 RULES = _discover(rules, Rule)

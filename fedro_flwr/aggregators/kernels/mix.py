@@ -42,12 +42,12 @@ def mix_many(rows: np.ndarray, weights: np.ndarray, heaviest: np.ndarray, out: n
     """The same for a matrix of weights, four means at a time so that they share their loads."""
     last, size = len(weights) - 1, out.shape[1]
     poison = zero = splat(0.0)
-    used = np.empty(len(rows), np.intp)
+    used = np.empty(len(rows), np.uintp)  # unsigned, to spare the tests for a negative index
     for a in range(0, len(weights), 4):
         b, c, d, count = min(a + 1, last), min(a + 2, last), min(a + 3, last), 0
-        for i in range(len(rows)):
-            if weights[a, i] or weights[b, i] or weights[c, i] or weights[d, i]:
-                used[count], count = i, count + 1
+        for k in range(len(rows)):
+            if weights[a, k] or weights[b, k] or weights[c, k] or weights[d, k]:
+                used[count], count = k, count + 1
         for j in range(0, size, LANES):
             left = size - j
             anchor_a = load(pointer(rows[heaviest[a]], out), j, left)
@@ -56,7 +56,7 @@ def mix_many(rows: np.ndarray, weights: np.ndarray, heaviest: np.ndarray, out: n
             anchor_d = load(pointer(rows[heaviest[d]], out), j, left)
             terms_a = terms_b = terms_c = terms_d = zero
             for k in range(count):
-                i = np.uintp(used[k])  # unsigned, to spare the test for a negative index
+                i = used[k]
                 row = pointer(rows[i], out)
                 prefetch(row, j + AHEAD)
                 x = load(row, j, left)

@@ -5,6 +5,7 @@ import numpy as np
 from fedro_flwr.aggregators.contract import Context, Rule
 from fedro_flwr.aggregators.kernels.small import lengths, matmul
 from fedro_flwr.aggregators.rows import Outcome, Rows, shrinkage
+from fedro_flwr.aggregators.source import Vector
 from fedro_flwr.errors import positive, whole
 
 
@@ -26,13 +27,16 @@ class CenteredClipping(Rule):
             positive("tau", self.tau)
 
     def __call__(self, rows: Rows, context: Context) -> Outcome:
-        n, w = rows.n, rows.w
-        rows = rows.including(w if context.state is None else w + context.state)
+        w, v = rows.w, context.state
+        outcome = self._from(w if v is None else w + v, rows, context.fhat)  # which frees w + v
+        return outcome._replace(state=outcome.model - w)
+
+    def _from(self, start: Vector, rows: Rows, fhat: int) -> Outcome:
+        n, rows = rows.n, rows.including(start)
         v = np.eye(1, n + 1, n)  # as weights on the rows
         for _ in range(self.iterations):
             away = lengths(rows.points[:n] - matmul(v, rows.points))
-            tau = np.sort(away)[n - context.fhat - 1] if self.tau is None else self.tau / rows.unit
+            tau = np.sort(away)[n - fhat - 1] if self.tau is None else self.tau / rows.unit
             pull = shrinkage(away, tau)
             v = v * (1 - pull.mean()) + np.append(pull / n, 0)
-        outcome = rows.mean(v[0])
-        return outcome._replace(state=outcome.model - w)
+        return rows.mean(v[0])
