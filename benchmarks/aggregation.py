@@ -27,6 +27,7 @@ SHAPES = ((16, RESNET20), (16, 11_000_000), (100, RESNET20))
 MORE_CLIENTS = tuple((n, RESNET20) for n in (8, 16, 17, 32, 33, 64, 65, 128, 250, 500, 1000))
 LARGER_MODELS = tuple((16, 10**power) for power in range(3, 9))
 GM_ERROR = 1e-4  # of the honest rows' spread
+HEAT_VALUES = 10_000_000  # more than a cache holds, and than malloc keeps for reuse
 
 
 @dataclass(frozen=True)
@@ -69,27 +70,32 @@ def our_time(rule: str, x: np.ndarray, budget: float) -> float:
     return best_time(partial(aggregate, x, rule, len(x) // 4), budget, least=2)
 
 
-def accurate_gm(x: np.ndarray) -> dict[str, Call]:
-    """Each peer's geometric median with the fewest iterations that meet our tolerance."""
-    sample = np.ascontiguousarray(x[:, :RESNET20])  # more columns hardly change the geometry
-    fhat, median = len(x) // 4, aggregate(sample, "gm")
-    allowed = GM_ERROR * np.sqrt(sample[fhat:].var(axis=0).sum())
-    calls: dict[str, Call] = {}
+def steps_for_gm(x: np.ndarray) -> dict[str, int]:
+    """The fewest iterations with which each peer's geometric median meets our tolerance."""
+    fhat, median = len(x) // 4, aggregate(x, "gm")
+    allowed = GM_ERROR * np.sqrt(x[fhat:].var(axis=0).sum())
+    enough: dict[str, int] = {}
     for steps in range(1, 20):
-        for name, call in contenders("gm", sample, fhat, steps).items():
-            if name not in calls and np.linalg.norm(np.asarray(call()) - median) <= allowed:
-                calls[name] = contenders("gm", x, fhat, steps)[name]
-    return calls
+        for name, call in contenders("gm", x, fhat, steps).items():
+            if name not in enough and np.linalg.norm(np.asarray(call()) - median) <= allowed:
+                enough[name] = steps
+    return enough
+
+
+def finalists(rule: str, x: np.ndarray) -> dict[str, Call]:
+    """The peers that come near the fastest on some columns. The others would take minutes."""
+    heat, fhat = np.ascontiguousarray(x[:, : HEAT_VALUES // len(x)]), len(x) // 4
+    steps = steps_for_gm(heat) if rule == "gm" else dict.fromkeys(contenders(rule, x, fhat), 0)
+    times = {name: best_time(contenders(rule, heat, fhat, k)[name]) for name, k in steps.items()}
+    near = [name for name in times if times[name] < 2 * min(times.values())]
+    return {name: contenders(rule, x, fhat, steps[name])[name] for name in near}
 
 
 def race(shape: tuple[int, int], rules: Sequence[str]) -> Iterable[Race]:
     x = updates(*shape)
     read = read_time(x)
     for rule in rules:
-        calls = accurate_gm(x) if rule == "gm" else contenders(rule, x, len(x) // 4)
-        peers = {name: best_time(call) for name, call in calls.items()}
-        rival = min(peers, key=peers.__getitem__)
-        peers[rival] = min(peers[rival], best_time(calls[rival], 1.0, least=2))
+        peers = {name: best_time(call, 1.0, least=2) for name, call in finalists(rule, x).items()}
         yield Race(shape, rule, our_time(rule, x, 1.0), read, peers)
 
 

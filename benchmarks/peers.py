@@ -12,7 +12,6 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
 Call = Callable[[], Any]
@@ -40,13 +39,8 @@ def contenders(rule: str, x: np.ndarray, fhat: int, steps: int = 0) -> dict[str,
     return {name: call for name, call in calls.items() if call}
 
 
-def _byzfl(rule: str, x: Any, fhat: int, steps: int) -> Call | None:
+def _byzfl(rule: str, x: Any, fhat: int, steps: int) -> Call:
     byzfl = load("byzfl.aggregators")
-    if (
-        rule == "krum_nnm"
-        and (len(x) - fhat + 2) * x.nbytes > psutil.virtual_memory().available / 2
-    ):
-        return None  # its NNM copies every row's neighbours at once
     return {
         "cwtm": lambda: byzfl.TrMean(fhat)(x),
         "cwmed": lambda: byzfl.Median()(x),
