@@ -40,8 +40,19 @@ def launch(job: Callable[[DictConfig], None]) -> None:
         re.match(r"-cd|-cp|--config-(dir|path)|\+*hydra\.searchpath", a) for a in sys.argv
     )
     sys.argv[1:] = [_tidy(word, own_configs) for word in sys.argv[1:]]
+    refusals: list[UsageError] = []
+
+    def task(cfg: DictConfig) -> None:
+        try:
+            with _one_line_errors():
+                job(cfg)
+        except UsageError as error:  # kept from Hydra, which would add a line of its own
+            refusals.append(error)
+
     with _one_line_errors():
-        hydra.main(f"pkg://{_PACKAGE}", "config", version_base="1.3")(job)()
+        hydra.main(f"pkg://{_PACKAGE}", "config", version_base="1.3")(task)()
+    if refusals:
+        raise refusals[0]
 
 
 def compose(overrides: Sequence[str] = ()) -> Settings:

@@ -1,16 +1,19 @@
 """Where a round's local training happens."""
 
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import torch
+from torch import nn
 
 from fedro_flwr.attacks.label_flip import label_flip
 from fedro_flwr.clients.honest import HonestClient
 from fedro_flwr.clients.rounds import ROUND_KEY
 from fedro_flwr.config.settings import Settings
 from fedro_flwr.simulation.problem import build_task, initial_step, step_at
+from fedro_flwr.simulation.threads import ModelThreads
 from fedro_flwr.tasks.examples import Examples, Shard
 from fedro_flwr.tasks.stacked import can_stack, stack_size, train_stacked
 from fedro_flwr.tasks.task import Task
@@ -44,22 +47,28 @@ class LocalEngine:
             s.local_steps, s.batch_size, s.weight_decay, s.momentum, task.loss, mixed, s.seed
         )
         shard, wish = task.shards[0], s.execution.stack
-        size = stack_size(task.model, shard.pool.y.device, forced=wish is True) if wish else 1
-        self.stack_size = size if size > 1 and can_stack(task.model, shard, self._sgd) else 1
+        device, pure = shard.pool.y.device, can_stack(task.model, shard, self._sgd)
+        self._size = stack_size(task.model, device, forced=wish is True) if wish and pure else 1
+        stacks = -(-max(1, s.per_round - s.f) // self._size)
+        threads = min(torch.get_num_threads(), stacks) if pure and device.type == "cpu" else 1
+        self._threads = ModelThreads(task.model, threads) if threads > 1 else None
 
     def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:
-        if self.stack_size == 1:
-            return [self._alone(t, w, order) for order in orders]
-        trained, size = [], self.stack_size
-        for alike in (list(group) for _, group in groupby(orders, lambda order: order.poisoned)):
-            for at in range(0, len(alike), size):
-                trained += self._together(t, w, alike[at : at + size])
-        return trained
+        def work(model: nn.Module, stack: list[Order]) -> list[Trained]:
+            if self._size == 1:
+                return [self._alone(model, t, w, stack[0])]
+            return self._together(model, t, w, stack)
 
-    def _alone(self, t: int, w: list[np.ndarray], order: Order) -> Trained:
+        alike = (list(group) for _, group in groupby(orders, lambda order: order.poisoned))
+        stacks = [g[at : at + self._size] for g in alike for at in range(0, len(g), self._size)]
+        if self._threads:
+            return list(chain(*self._threads.map(work, stacks)))
+        return list(chain(*(work(self._task.model, stack) for stack in stacks)))
+
+    def _alone(self, model: nn.Module, t: int, w: list[np.ndarray], order: Order) -> Trained:
         s = self._settings
         client = HonestClient(
-            self._task.model,
+            model,
             self._shard(order),
             local_steps=s.local_steps,
             lr=initial_step(s),
@@ -81,9 +90,11 @@ class LocalEngine:
             raise ClientError(f"client {order.client} raised in round {t}: {cause}") from error
         return Trained(arrays, float(metrics["train_loss"]), client.velocity)
 
-    def _together(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:
+    def _together(
+        self, model: nn.Module, t: int, w: list[np.ndarray], orders: list[Order]
+    ) -> list[Trained]:
         return train_stacked(
-            self._task.model,
+            model,
             w,
             [self._shard(order) for order in orders],
             self._sgd,

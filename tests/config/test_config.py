@@ -1,0 +1,122 @@
+from dataclasses import fields
+from importlib.resources import files
+
+import pytest
+
+from fedro_flwr.aggregators.registry import RULES
+from fedro_flwr.attacks.registry import ATTACKS
+from fedro_flwr.config.cli import compose
+from fedro_flwr.config.settings import Execution, Part, Settings
+from fedro_flwr.config.tree import KEYS
+from fedro_flwr.errors import UsageError
+from fedro_flwr.runs.identity import cell_name
+from fedro_flwr.tasks.data.catalogue import DATA
+from fedro_flwr.tasks.models import MODELS
+
+
+def name(line):
+    return cell_name(compose(line.split()).science())
+
+
+def test_the_yaml_and_the_dataclasses_have_the_same_keys_and_defaults():
+    assert compose() == Settings()
+    keys = {field.name for field in (*fields(Settings), *fields(Execution))}
+    assert keys - set(KEYS) == {"execution", "data_root"}
+
+
+@pytest.mark.parametrize(
+    ("group", "names"),
+    [("strategy", RULES), ("attack", ATTACKS), ("model", MODELS), ("data", DATA)],
+)
+def test_everything_built_in_has_its_yaml(group, names):
+    for each in names:
+        assert f"name: {each}\n" in (files("fedro_flwr.conf") / group / f"{each}.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("n=4 fhat=2", "fhat can be 0 to 1"),
+        ("fhat=-1", "at least 0"),
+        ("fhat=2.5", "whole number"),
+        ("f=8", "f can be 0 to 7"),
+        ("alpha=0", "alpha must be a finite number above 0"),
+        ("sample=20", "sample must be 1 to n=16"),
+        ("sample=8", "fhat can be 0 to 3"),
+        ("strategy=bulyan", "needs at least 19 clients"),
+        ("strategy=krumm", "did you mean 'krum'"),
+        ("attack=gausian", "did you mean 'gaussian'"),
+        ("fhta=3", "did you mean 'fhat'"),
+        ("+roundz=3", "did you mean 'rounds'"),
+        ("data.rot=x", "did you mean 'data.root'"),
+        ("model.hiden=3", "did you mean 'model.hidden'"),
+        ("resources.gpu=1", "did you mean 'resources.gpus'"),
+        ("attack=alie attack.zz=1", "did you mean 'z'"),
+        ("attack.variance=-1", "variance must be"),
+        ("pre=[nmn]", "unknown step"),
+        ("schedule=cosine", "one of constant, paper"),
+        ("device=tpu", "auto, cpu, cuda"),
+        ("data=mnist data.root=/no/such", "does not exist"),
+        ("data=folder", "needs data.root"),
+        ("model._target_=no.such", "cannot import"),
+        ("data=quadratic fhat=auto", "no validation set"),
+        ("fhat=1,2", "add -m"),
+        ("fhat=[", "cannot read the command line"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_the_way_out(line, message):
+    with pytest.raises(UsageError, match=message) as caught:
+        compose(line.split())
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ("strategy=Krum-NNM FHAT=5", "strategy=krum pre=[nnm] fhat=5"),
+        ("strategy=cwtm_nnm_arc", "pre=[arc,nnm]"),
+        ("alpha=1.0 sample=16 attack.variance=5 model.hidden=64", ""),
+        ("engine=ray device=cpu stack=false eval_every=7 resources.cpus=2 out=x", ""),
+        ("data=mnist data.root=.", "data=mnist"),
+        ("f=0 attack=nan attack_start=5", "f=0"),
+        ("fhat=auto strategy=krum", "fhat=AUTO"),
+    ],
+)
+def test_one_experiment_has_one_name(a, b):
+    assert name(a) == name(b)
+
+
+def test_other_science_has_another_name():
+    lines = ["", "lr=0.3", "rounds=61", "attack.variance=1", "model.hidden=8", "momentum=0.9"]
+    assert len({name(line) for line in lines}) == len(lines)
+
+
+def test_a_users_images_are_known_by_their_contents_not_their_place(tmp_path):
+    for place, size in (("a", 1), ("b", 1), ("c", 2)):
+        (tmp_path / place).mkdir()
+        (tmp_path / place / "1.png").write_bytes(bytes(size))
+    a, b, c = (name(f"data=folder data.root={tmp_path / place}") for place in "abc")
+    assert a == b != c
+
+
+def test_a_path_may_hold_anything(tmp_path):
+    (root := tmp_path / "My Données (1), é").mkdir()
+    assert compose(["data=mnist", f"data.root={root}"]).execution.data_root == root
+
+
+@pytest.mark.parametrize(
+    ("alpha", "rounds", "steps"), [(0.1, 800, 49), (1, 400, 98), (10, 400, 98)]
+)
+def test_the_papers_experiment(alpha, rounds, steps):
+    s = compose(["experiment=paper", f"alpha={alpha}"])
+    assert (s.rounds, s.local_steps, s.batch_size, s.weight_decay) == (rounds, steps, 64, 5e-4)
+    assert (s.n, s.schedule) == (16, "paper")
+    assert [s.data, s.model, s.strategy, s.attack] == [
+        *map(Part, ["cifar10", "resnet20", "cwtm", "gaussian"])
+    ]
+
+
+def test_data_brings_defaults_and_any_key_can_be_overridden():
+    assert compose(["data=cifar10"]).model == Part("cnn")
+    s = compose(["experiment=paper", "rounds=3", "model=cnn", "data=mnist"])
+    assert (s.rounds, s.model.name, s.data.name) == (3, "cnn", "mnist")

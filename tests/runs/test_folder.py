@@ -1,0 +1,126 @@
+import errno
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fedro_flwr.config.settings import Part
+from fedro_flwr.errors import UsageError
+from fedro_flwr.runs import Run
+from fedro_flwr.runs.identity import cell_name
+from fedro_flwr.runs.writing import RunFolder
+from tests.simulation.running import run_in, settings
+
+# Everything that carries over from one round to the next.
+STATEFUL = {
+    "strategy": "centered_clipping",
+    "momentum": 0.9,
+    "sample": 12,
+    "output": "random",
+    "eval_every": 2,
+    "checkpoint_seconds": 0,
+}
+
+
+def contents(path, names=("model.safetensors", "rounds.csv")):
+    return [(path / name).read_bytes() for name in names]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return run_in(tmp_path_factory.mktemp("unbroken"), settings(rounds=6, **STATEFUL)).path
+
+
+def test_a_resumed_run_is_identical(tmp_path, unbroken):
+    assert run_in(tmp_path, settings(rounds=6, **STATEFUL), stop_after=3).status == "unfinished"
+    with (tmp_path / "rounds.csv").open("a") as file:
+        file.write("4,0.12")  # the kill came in mid-line
+    assert len(Run.open(tmp_path).rounds) == 4
+    run_in(tmp_path, settings(rounds=6, **STATEFUL))
+    assert contents(tmp_path) == contents(unbroken)
+
+
+def test_a_kill_just_before_the_result_loses_nothing(tmp_path, unbroken):
+    shutil.copytree(unbroken, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "result.json").unlink()
+    assert run_in(tmp_path, settings(rounds=6, **STATEFUL)).accuracy == Run.open(unbroken).accuracy
+    assert contents(tmp_path) == contents(unbroken)
+
+
+def test_raising_rounds_continues(tmp_path, unbroken):
+    run_in(tmp_path, settings(rounds=3, **STATEFUL))
+    assert run_in(tmp_path, settings(rounds=6, **STATEFUL), stop_after=4).settings["rounds"] == 6
+    run_in(tmp_path, settings(rounds=6, **STATEFUL))
+    assert contents(tmp_path) == contents(unbroken)
+
+
+def test_the_papers_schedule_continues_only_before_its_first_decay(tmp_path):
+    paper = {"schedule": "paper", "checkpoint_seconds": 0}
+    run_in(tmp_path, settings(rounds=4, **paper), stop_after=2)
+    assert run_in(tmp_path, settings(rounds=6, **paper)).result["rounds"] == 6
+    with pytest.raises(UsageError, match="step sizes so far"):
+        run_in(tmp_path, settings(rounds=8, **paper))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"fhat": 5}, "fhat=4, not 5"), ({"rounds": 2}, "rounds=6, not 2")]
+)
+def test_another_experiment_is_never_overwritten(unbroken, change, message):
+    names = sorted(path.name for path in unbroken.glob("[!.]*"))
+    before = contents(unbroken, names)
+    with pytest.raises(UsageError, match=message):
+        run_in(unbroken, settings(**{"rounds": 6, **STATEFUL, **change}))
+    assert contents(unbroken, names) == before
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "model.safetensors", "sweep.json"])
+def test_nor_is_somebody_elses_file(tmp_path, name):
+    (tmp_path / name).write_text("mine: 1")
+    with pytest.raises(UsageError, match=name):
+        run_in(tmp_path, settings(rounds=1))
+    assert (tmp_path / name).read_text() == "mine: 1"
+
+
+def test_a_second_writer_is_turned_away(tmp_path):
+    with RunFolder.claim(tmp_path, settings()), pytest.raises(UsageError, match="in use"):
+        run_in(tmp_path, settings())
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, unbroken, monkeypatch):
+    chosen = settings(rounds=6, **STATEFUL)
+    run_in(tmp_path, chosen, stop_after=2)
+
+    def full_for_checkpoints(descriptor):
+        if os.fstat(descriptor).st_size > 10_000:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full_for_checkpoints)
+        with pytest.raises(UsageError, match=r"checkpoint\.safetensors: No space left"):
+            run_in(tmp_path, chosen)
+    assert not list(tmp_path.glob("*.partial"))
+    run_in(tmp_path, chosen)
+    assert contents(tmp_path) == contents(unbroken)
+
+
+def test_damage_and_newer_formats_are_named(tmp_path):
+    run_in(tmp_path, settings(rounds=1))
+    (tmp_path / "checkpoint.safetensors").write_bytes(b"junk")
+    with pytest.raises(UsageError, match=r"checkpoint\.safetensors is damaged"):
+        run_in(tmp_path, settings(rounds=2))
+    (tmp_path / "result.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(UsageError, match="upgrade fedro-flwr"):
+        Run.open(tmp_path)
+
+
+@pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("format*/*/")), ids=str)
+def test_a_folder_from_every_format_opens_and_continues(stored, tmp_path):
+    """The folders were written by the release that brought each format. Never regenerate one."""
+    run = Run.open(stored)
+    assert (run.status, len(run.rounds), cell_name(run.settings)) == ("finished", 3, stored.name)
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    given = STATEFUL | {"n": 5, "f": 1, "fhat": 1, "sample": 4, "rounds": 4}
+    longer = run_in(tmp_path, settings(model=Part("mlp", {"hidden": 2}), **given))
+    assert (longer.rounds[:3], longer.result["rounds"]) == (run.rounds, 4)
