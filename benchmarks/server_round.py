@@ -116,7 +116,7 @@ def main() -> None:
     if args.huge:
         shapes, counts = [(5000, 3000)] * 10, [10]
     else:
-        shapes, counts = resnet18_shapes()[: 30 if args.small else None], [16, 48]
+        shapes, counts = resnet18_shapes()[: 30 if args.small else None], [16, 32]
     round_ = make_round(shapes, max(counts))
     print(f"{hardware()}; flwr {version('flwr')}; replies of {round_.size / 1e6:,.1f} MB")
     if not args.huge:
