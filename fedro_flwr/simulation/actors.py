@@ -40,7 +40,7 @@ class Crew(Generic[Job]):
     def __init__(self, kind: type, placement: Placement, retries: int) -> None:
         self.placement = placement
         self.idle: list[Actor] = []
-        self._kind = ray.remote(**_options(placement))(kind)
+        self._kind: Any = ray.remote(**_options(placement))(kind)
         self._retries, self._false_starts = retries, 0
         self._everyone: list[Actor] = []
         self._starting: dict[ray.ObjectRef, Actor] = {}

@@ -54,7 +54,7 @@ def _valid_requests(grid: Grid, compose: Compose, view: View) -> list[Request]:
         try:
             requests.append(from_tree(compose(overrides)))
         except UsageError as error:
-            label = " ".join(each for each in overrides if each not in shared)
+            label = " ".join(each for each in overrides if each not in shared).replace("'", "")
             invalid.setdefault(str(error), []).append(label)
     if not requests:
         raise UsageError(f"no cell is valid: {next(iter(invalid), 'the grid is empty')}")

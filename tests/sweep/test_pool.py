@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 
@@ -88,31 +89,38 @@ def test_finished_cells_need_no_ray(rough, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def second(rough):
+def second(rough, tmp_path_factory):
     """A later command, on one actor. Its last cell meets a full disk after round 3."""
     if not Path("/dev/full").exists():
         pytest.skip("needs /dev/full")
-    one = {"max_cpus": 1}
-    grid = [small(seed, rounds, one) for seed, rounds in ((0, 6), (0, 9), (3, 6))]
-    grid.insert(1, small(resources=one, witness=""))  # the first cell under another name
-    plan = Plan.of(rough.out, grid)
-    cells = SimpleNamespace(**dict(zip(("old", "twin", "longer", "full"), plan.cells, strict=True)))
-    written = (cells.old.path / RESULT).stat().st_mtime_ns
+    one, witness = {"max_cpus": 1}, tmp_path_factory.mktemp("witness")
+    grid = [small(0, 6, one), small(0, 6, one, witness=str(witness)), small(0, 9, one)]
+    plan = Plan.of(
+        rough.out, [*grid, *(small(10 + i, 1, one) for i in range(48)), small(3, 6, one)]
+    )
+    old, twin, longer, *short, full = plan.cells
+    written, memory = (old.path / RESULT).stat().st_mtime_ns, []
 
-    def fill_disk(cell, round_):
-        if cell == cells.full and round_ == 3:
+    def watch(cell, round_):
+        if cell in short and round_ == 1:
+            actor = psutil.Process(int(next(witness.iterdir()).name))
+            memory.append(actor.memory_info().rss)
+        if cell == full and round_ == 3:
             (cell.path / f".{CHECKPOINT}.partial").symlink_to("/dev/full")
 
-    view = Watcher(fill_disk)
+    view = Watcher(watch)
     with pytest.raises(StorageError) as error:
         sweep(plan, view)
-    return SimpleNamespace(cells=cells, view=view, written=written, error=str(error.value))
+    cells = SimpleNamespace(old=old, twin=twin, longer=longer, full=full)
+    return SimpleNamespace(
+        cells=cells, view=view, written=written, memory=memory, error=error.value
+    )
 
 
 def test_a_later_command_runs_only_what_is_missing(rough, second):
     assert not beginnings(second.view, second.cells.old)
     assert (second.cells.old.path / RESULT).stat().st_mtime_ns == second.written
-    assert len(json.loads((rough.out / "sweep.json").read_text())["cells"]) == 10
+    assert len(json.loads((rough.out / "sweep.json").read_text())["cells"]) == 7 + 51
 
 
 def test_one_actor_agrees_with_two(second):
@@ -124,8 +132,12 @@ def test_more_rounds_continue_from_the_shorter_cell(second):
     assert [row["round"] for row in Run.open(second.cells.longer.path).rounds] == [*range(10)]
 
 
+def test_memory_is_flat_over_48_cells(second):
+    assert second.memory[47] - second.memory[7] < 8 * 2**20
+
+
 def test_a_full_disk_ends_the_sweep_and_spares_the_checkpoint(second):
-    assert "No space left" in second.error
+    assert "No space left" in str(second.error)
     assert Checkpoint.from_bytes((second.cells.full.path / CHECKPOINT).read_bytes()).round == 3
     with locked(second.cells.full.path):
         assert Run.open(second.cells.full.path).status == "unfinished"
