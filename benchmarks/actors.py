@@ -61,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--root", type=Path, required=True, help="a copy of CIFAR-10")
     parser.add_argument("--cells", type=int, default=4)
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=25)
     options = parser.parse_args(arguments)
     root = options.root.resolve()
     cifar10(root)  # decoded into the cache now, so that neither side pays for it
