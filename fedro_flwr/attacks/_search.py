@@ -5,25 +5,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-_RATIO = 3.0
-_POWERS = (0, -1, -2, 1, 2, 3, 4)  # the fixed form's scale is first, so it wins ties
-_BISECTIONS = 5
+_RATIO, _POWERS, _BISECTIONS = 3.0, range(-2, 5), 5
+_MARGIN = 0.2  # one round's displacement only hints at the harm: smaller gains did not show in runs
 
 
 def most_harmful(
-    honest: np.ndarray,
-    f: int,
-    rule: Callable[[np.ndarray], np.ndarray],
-    mean: np.ndarray,
-    push: np.ndarray,
+    honest: np.ndarray, f: int, rule: Callable[[np.ndarray], np.ndarray], fixed: np.ndarray
 ) -> np.ndarray:
-    """The update `mean + s * push` that drags the rule's result farthest along `push`.
+    """`fixed`, with its offset from the honest mean scaled to drag the result farthest that way.
 
     Distance from the mean would be a poorer aim: it also rewards making Krum pick an honest
-    outlier, which is noise that later rounds undo. Harm grows with s until the rule notices, so
-    a coarse grid is followed by bisection towards that cliff.
+    outlier, which is noise that later rounds undo. Harm grows with the scale until the rule
+    notices, so a coarse grid is followed by bisection towards that cliff.
     """
-    rows = np.concatenate([honest, np.empty((f, honest.shape[1]), honest.dtype)])
+    mean = honest.mean(axis=0, dtype=np.float64)
+    push, rows = fixed - mean, np.concatenate([honest, np.tile(fixed, (f, 1))])
 
     def update(power: float) -> np.ndarray:
         return (mean + _RATIO**power * push).astype(honest.dtype)
@@ -35,9 +31,9 @@ def most_harmful(
         along = float(np.einsum("i,i", rule(rows) - mean, push))
         return -math.inf if math.isnan(along) else along
 
-    best: float
-    most, best = max(((harm(power), power) for power in _POWERS), key=lambda pair: pair[0])
+    harms: dict[float, float] = {power: harm(power) for power in _POWERS}
+    best = max(harms, key=harms.__getitem__)
     for step in 0.5 ** np.arange(1, _BISECTIONS + 1):
-        if (found := harm(best + step)) > most:
-            most, best = found, best + step
-    return update(best)
+        harms[best + step] = harm(best + step)
+        best = max(harms, key=harms.__getitem__)
+    return update(best) if harms[best] - harms[0] >= _MARGIN * abs(harms[0]) else fixed

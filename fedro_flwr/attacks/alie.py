@@ -5,10 +5,8 @@ import numpy as np
 from fedro_flwr.attacks._options import OptionalNumber
 from fedro_flwr.attacks._spread import centred, deviation
 
-Z = 1.5
 
-
-def alie(honest: np.ndarray, *, f: int, z: OptionalNumber = Z) -> np.ndarray:
+def alie(honest: np.ndarray, *, f: int, z: OptionalNumber = 1.5) -> np.ndarray:
     """A little is enough: z standard deviations below the honest mean (Baruch et al., 2019).
 
     With `z=None` it is theirs: the largest z that leaves enough honest values farther out for the

@@ -3,10 +3,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fedro_flwr.attacks._search import most_harmful
-from fedro_flwr.attacks.ipm import FACTOR
+from fedro_flwr.attacks.ipm import ipm
 
 
 def opt_ipm(honest: np.ndarray, *, f: int, rule: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """`ipm`, with the factor that least aligns this round's result with the honest mean."""
-    mean = honest.mean(axis=0, dtype=np.float64)
-    return most_harmful(honest, f, rule, mean, push=-(1 + FACTOR) * mean)
+    return most_harmful(honest, f, rule, ipm(honest))

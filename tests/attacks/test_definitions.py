@@ -112,3 +112,10 @@ def test_the_search_finds_the_edge_of_what_a_rule_accepts():
 
     sent = make_attack("opt_ipm")(np.ones((3, 1)), f=1, rule=within_20)
     assert -20 <= sent[0, 0] < -19
+
+
+def test_a_slight_gain_leaves_the_fixed_form_as_it_is():
+    def saturating(rows):
+        return np.tanh(rows[-1:, 0])
+
+    assert make_attack("opt_ipm")(np.ones((3, 1)), f=1, rule=saturating).tolist() == [[-2]]
