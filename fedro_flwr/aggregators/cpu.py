@@ -120,8 +120,8 @@ class ArraySource(Source):
         bases = self._addresses[rows].T[arrays]
         table = np.add(bases, starts[:, None] * self._dtype.itemsize, order="C")
         unreadable = bases == 0
-        if self._w is None:
-            table[:, rows == self.n], unreadable[:, rows == self.n] = _ZEROS_AT, False
+        for k in (rows == self.n).nonzero()[0] if self._w is None else ():
+            table[:, k], unreadable[:, k] = _ZEROS_AT, False
         to_convert, models = unreadable.any(axis=1).tolist(), self._models
 
         def addressed(job: range) -> Spans:

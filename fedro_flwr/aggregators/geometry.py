@@ -28,7 +28,7 @@ def embed(source: Source) -> Geometry:
     while True:
         geometry = _seen_from(source, centre)
         tried.add(centre)
-        reach = np.partition(squared_distances(geometry.points[:n]), n // 2)[:, n // 2]
+        reach = np.sort(squared_distances(geometry.points[:n]))[:, n // 2]
         best = int(reach.argmin())
         if reach[centre] / _OFF_CENTRE <= reach[best] or best in tried:
             return geometry
@@ -45,8 +45,7 @@ def _guess_centre(source: Source) -> int:
 def _seen_from(source: Source, centre: int) -> Geometry:
     exponents = np.zeros(source.n + 1, np.intc)
     products = source.gram(centre, np.ones(source.n + 1))
-    squares = np.delete(products.diagonal(), centre)
-    if source.double and not np.all((squares > 1e-200) & (squares < 1e200)):
+    if source.double and not _moderate(np.delete(products.diagonal(), centre)):
         exponents = _exponents(source, centre)
         products = source.gram(centre, np.ldexp(1.0, -exponents))
     if not np.isfinite(products).all():
@@ -54,9 +53,13 @@ def _seen_from(source: Source, centre: int) -> Geometry:
 
     lengths = np.sqrt(products.diagonal())
     divisors = np.where(lengths > 0, lengths, 1)
-    unit = _unit((exponents + np.frexp(lengths)[1])[lengths > 0])
-    along = directions(products / np.outer(divisors, divisors))
+    unit = _unit(sorted((exponents + np.frexp(lengths)[1])[lengths > 0].tolist()))
+    along = directions(products / (divisors[:, None] * divisors))
     return Geometry(along * np.ldexp(lengths, exponents - unit)[:, None], 2.0**unit)
+
+
+def _moderate(squares: np.ndarray) -> bool:
+    return bool(np.all((squares > 1e-200) & (squares < 1e200)))
 
 
 def _exponents(source: Source, centre: int) -> np.ndarray:
@@ -68,9 +71,9 @@ def _exponents(source: Source, centre: int) -> np.ndarray:
     return np.frexp(peaks)[1].clip(-1000, 1000)
 
 
-def _unit(exponents: np.ndarray) -> int:
+def _unit(exponents: list[int]) -> int:
     """Make the nearest rows' distances about 1, as far as the farthest row then stays finite."""
-    if not len(exponents):
+    if not exponents:
         return 0
-    typical = np.sort(exponents)[(len(exponents) - 1) // 2]
-    return int(min(1000, max(min(typical, exponents.min() + 300), exponents.max() - 1000, -1000)))
+    least, typical, most = exponents[0], exponents[(len(exponents) - 1) // 2], exponents[-1]
+    return min(1000, max(min(typical, least + 300), most - 1000, -1000))

@@ -127,7 +127,7 @@ class Rows:
     def _over_clients(self, matrix: np.ndarray) -> np.ndarray:
         """Turn weights on these rows into weights on the clients' models and w."""
         if self._weights is None:
-            return np.hstack([matrix, np.zeros((len(matrix), 1))])
+            return np.concatenate([matrix, np.zeros((len(matrix), 1))], axis=1)
         return matmul(np.ascontiguousarray(matrix), self._weights)
 
 

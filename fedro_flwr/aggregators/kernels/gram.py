@@ -38,23 +38,18 @@ def gram(
         width = min(TILE, size - start)
         row = pointer(rows[n], like)
         for k in range(0, width, LANES):
+            prefetch(row, start + TILE + k)
             store(centre, k, wide(load(row, start + k, width - k)), LANES)
         for i in range(n):
             row, scale = pointer(rows[i], like), scales[i]
             for k in range(0, width, LANES):
+                prefetch(row, start + TILE + k)
                 x, c = wide(load(row, start + k, width - k)), load(centre, k, LANES)
                 y = x - c if scale == 1 else (x * half - c * half) * splat(2 * scale)
                 store(tile, i * STRIDE + k, y, LANES)
 
-        fetched = 0
         for panel in range(0, padded, PANEL):
             end = min(panel + PANEL, padded)
             for j in range(0, end, SIDE):
                 for i in range(max(j, panel), end, SIDE):
-                    # While this block computes, two more rows of the next tile arrive.
-                    for coming in range(fetched, min(fetched + 2, n + 1)):
-                        row = pointer(rows[coming], like)
-                        for k in range(0, TILE, LANES):
-                            prefetch(row, start + TILE + k)
-                    fetched += 2
                     _add_products(tile, i, j, width, out)

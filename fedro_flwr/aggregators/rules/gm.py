@@ -22,12 +22,12 @@ class GeometricMedian(Rule):
     needs_fhat = False
 
     def __call__(self, rows: Rows, context: Context) -> Outcome:
-        middle = np.partition(rows.squared_distances, rows.n // 2)[:, rows.n // 2].argmin()
+        middle = np.sort(rows.squared_distances)[:, rows.n // 2].argmin()
         points = rows.points - rows.points[middle]
         distances, towards = look(points, points[middle])
         axis = towards[distances.argmax()]
         cosines = (towards * axis).sum(axis=1)
-        if (sine := lengths(towards - np.outer(cosines, axis)).max()) > _STRAIGHT:
+        if (sine := lengths(towards - cosines[:, None] * axis).max()) > _STRAIGHT:
             # Near a line the sum is flat, by the square of the angle, and so is its gradient.
             return rows.mean(_median_weights(points, max(_TOLERANCE * sine**2, 1e-15)))
         order = (distances * cosines).argsort(kind="stable")

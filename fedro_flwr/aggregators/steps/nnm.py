@@ -22,5 +22,5 @@ def neighbourhoods(rows: Rows, fhat: int) -> np.ndarray:
         keys.insert(0, denoise(squared_distances(rows.points * 2.0**-500)))
     nearest = np.lexsort(keys)[:, : rows.n - fhat]
     matrix = np.zeros((rows.n, rows.n))
-    np.put_along_axis(matrix, nearest, 1 / (rows.n - fhat), axis=1)
+    matrix[np.arange(rows.n)[:, None], nearest] = 1 / (rows.n - fhat)
     return matrix
