@@ -3,5 +3,5 @@
 data:
   name: mnist
 rounds: 100
-lr: 0.1
+lr: 0.05
 eval_every: 5

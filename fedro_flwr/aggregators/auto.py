@@ -15,8 +15,10 @@ from fedro_flwr.aggregators.rows import Outcome, Rows, shrinkage
 from fedro_flwr.aggregators.rules.krum import scores
 from fedro_flwr.aggregators.steps.nnm import neighbourhoods
 
+COPY = 0.1  # in σ: rows this close to each other get one vote, or none
 FAR = 2.5  # in σ: a row this far from Krum's pick is dropped without asking the loss
-STAGES, TRIALS = 8, 16  # so a round takes at most 8 * 16 + 10 losses, whatever n is
+PRICE = 0.015  # of the loss: what each drop that the loss chose must gain, lest it fit noise
+STAGES, TRIALS = 8, 16  # so a round takes at most 8 * 16 + 11 losses, whatever n is
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,9 @@ class Auto(Rule):
     needs_fhat = False
 
     def __call__(self, rows: Rows, context: Context) -> Outcome:
+        if rows.n < 3:  # all the faulty have been rejected, or there is no majority to go by
+            return rows.mean(np.ones(rows.n))
+
         def loss(weights: np.ndarray) -> float:
             assert context.loss is not None
             value = context.loss(rows.mean(weights).model)
@@ -37,10 +42,18 @@ class Auto(Rule):
         if sigma == 0:
             return rows.mean(safe)
 
-        kept = np.array(list(_shrinking_sets(rows, most, int(score.argmin()), sigma, loss)))
-        offsets = kept / kept.sum(axis=1, keepdims=True) - safe
-        pulled = safe + offsets * shrinkage(lengths(matmul(offsets, rows.points)), sigma)[:, None]
-        return rows.mean(min([safe, *pulled], key=loss))  # `safe` wins if no loss is finite
+        def pulled(kept: np.ndarray) -> np.ndarray:
+            offset = kept[None] / kept.sum() - safe
+            return safe + offset[0] * shrinkage(lengths(matmul(offset, rows.points)), sigma)
+
+        def priced(weights: np.ndarray, choices: int) -> float:
+            value = loss(weights)
+            return value + PRICE * choices * abs(value) if choices else value
+
+        sets = _shrinking_sets(rows, most, int(score.argmin()), sigma, loss)
+        candidates = [(safe, min(most, STAGES)), *((pulled(kept), k) for kept, k in sets)]
+        # With no finite loss, the first wins.
+        return rows.mean(min(candidates, key=lambda candidate: priced(*candidate))[0])
 
     def min_clients(self, fhat: int) -> int:
         return max(3, 2 * fhat + 1)
@@ -48,18 +61,24 @@ class Auto(Rule):
 
 def _shrinking_sets(
     rows: Rows, most: int, pick: int, sigma: float, loss: Callable[[np.ndarray], float]
-) -> Iterator[np.ndarray]:
-    """Masks of all the rows, then of fewer and fewer, until `most` are left out."""
-    kept = np.ones(rows.n, bool)
-    yield kept
+) -> Iterator[tuple[np.ndarray, int]]:
+    """Masks of fewer and fewer rows, until `most` are left out, and how often the loss chose."""
+    copies = np.tril(rows.squared_distances <= (COPY * sigma) ** 2, -1)
+    kept, choices = copies.sum(axis=1) == 0, 0
+    yield kept, choices
+    unique = kept & (copies.sum(axis=0) == 0)
+    if 0 < unique.sum() < kept.sum():  # honest clients hardly ever agree, so this costs nothing
+        yield (kept := unique), choices
+    to_drop = min(max(1, most - (~kept).sum()), kept.sum() - 1)
     away = lengths(rows.points - rows.points[pick])
-    for stage in np.array_split(range(most), min(most, STAGES)):
+    for stage in filter(len, np.array_split(range(to_drop), STAGES)):
         farthest = np.where(kept, -away, 1).argsort(kind="stable")[: len(stage)]
         far = farthest[away[farthest] > FAR * sigma]
         kept = _without(kept, far)
         if size := len(stage) - len(far):
             kept = min((_without(kept, group) for group in _suspects(rows, kept, size)), key=loss)
-        yield kept
+            choices += 1
+        yield kept, choices
 
 
 def _suspects(rows: Rows, kept: np.ndarray, size: int) -> Iterator[np.ndarray]:

@@ -81,3 +81,19 @@ def test_the_order_of_arrival_changes_no_bit():
     x = cloud(12, 3).round()
     results = [auto(y, lambda model: float(model[0].round())).model for y in (x, x[::-1])]
     assert_array_equal(*results)
+
+
+def test_copies_get_one_vote_or_none():
+    x = cloud(16, 50)
+    x[:4] = x[4:].mean(axis=0) / 2
+    assert_allclose(
+        auto(x, lambda model: 1.0 + float(norm(model - x[3:].mean(axis=0)))).shares[:4], 1 / 52
+    )
+    assert_allclose(
+        auto(x, lambda model: float(norm(model - x[4:].mean(axis=0)))).shares[:4], 0, atol=1e-12
+    )
+
+
+def test_a_small_gain_in_loss_drops_nobody():
+    x = cloud(16, 50)
+    assert_allclose(auto(x, lambda model: 1 + 1e-3 * float(model[0])).shares, 1 / 16)

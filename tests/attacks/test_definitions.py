@@ -119,3 +119,9 @@ def test_a_slight_gain_leaves_the_fixed_form_as_it_is():
         return np.tanh(rows[-1:, 0])
 
     assert make_attack("opt_ipm")(np.ones((3, 1)), f=1, rule=saturating).tolist() == [[-2]]
+
+
+def test_noisy_ipm_scatters_around_ipm():
+    sent = make_attack("noisy_ipm")(HONEST, f=10_000, rng=np.random.default_rng(0))
+    assert_allclose(sent.mean(axis=0), [-6, 8], atol=0.05)
+    assert_allclose(sent.std(axis=0), [1.5, 2], atol=0.05)

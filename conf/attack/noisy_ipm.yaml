@@ -1,0 +1,2 @@
+# ipm, with noise that tells the attackers apart.
+name: noisy_ipm
