@@ -131,7 +131,7 @@ class Defence:
             (rejected + missing, 0) if self.missing == "byzantine" else (rejected, missing)
         )
         if self.fhat is None:  # any minority may be Byzantine, so a minority must not decide
-            needed = max(min_clients(0), silent + 1)
+            needed = max(min_clients(0) - faulty, silent + 1)
             if usable >= needed:
                 return None
         elif (fhat := applicable_fhat(min_clients, self.fhat, usable, faulty)) is not None:
@@ -219,6 +219,7 @@ def _keep_variances(model: Model, arrays: Arrays, replies: Sequence[Arrays], tru
     for name in model.floats:
         x, w = arrays[name], model.arrays[name]
         if x.ndim == 1 and x.min() < 0 <= w.min() and w.any():
-            sound = [reply[name] for reply in replies if reply[name].min() >= 0]
-            if len(sound) >= trusted:
-                np.copyto(x, median(sound, x.dtype), where=x < 0)
+            column = [reply[name] for reply in replies]
+            if sum(values.min() >= 0 for values in column) >= trusted:
+                # The median of all: among only the non-negative, attackers could be the majority.
+                np.copyto(x, median(column, x.dtype), where=x < 0)

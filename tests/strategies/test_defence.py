@@ -76,6 +76,7 @@ def test_without_a_number_a_minority_never_decides(api, fhat):
     assert result([EVIL] * 5 + [STALLS] * 5) is None
     assert result(near_one(6) + [STALLS] * 5) is not None
     assert result(near_one(4) + [NAN] * 4 + [STALLS] * 3) is not None
+    assert result([*near_one(2), NAN]) is not None
 
 
 def test_the_record_and_the_counts(api):

@@ -166,6 +166,14 @@ def test_attackers_cannot_make_a_variance_negative(api, rule):
     assert new[1].min() >= 0
 
 
+@pytest.mark.parametrize("rule", ["krum", "krum_nnm", "multi_krum", "auto"])
+def test_nor_use_that_guard_to_plant_a_value(api, rule):
+    biases = [-0.04, -0.03, -0.02, -0.01, 0.001, 0.002, 0.003] + [1e30] * 4
+    sent = [Sent([np.ones(2), np.array([bias])]) for bias in biases]
+    new, _ = play(api, rule, sent, w=[np.ones(2), np.array([0.01])], fhat=4)
+    assert abs(new[1][0]) < 0.05
+
+
 def test_a_batchnorm_resnet_loads_strictly(api):
     torch = pytest.importorskip("torch")
     from torchvision.models.resnet import BasicBlock
