@@ -46,7 +46,7 @@ def main(words: list[str]) -> int:
     if os.name == "nt":
         signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the command to handle
         return subprocess.call(command)
-    os.execv(PYTHON, command)
+    return os.execv(PYTHON, command)
 
 
 if __name__ == "__main__":

@@ -121,9 +121,8 @@ def main() -> None:
         for n in (16, 100, 300, 1000):
             line = f"data=fashion_mnist n={n} f={n // 4} fhat={n // 4} rounds=6".split()
             seconds, _, memory = alone(ours, compose([*line, *common(args.fashion)]))
-            print(
-                f"| {n:,} | {seconds * 1e3:,.0f} ms | {seconds / n * 1e3:.2f} ms | {memory:,.0f} MB |"
-            )
+            ms = seconds * 1e3
+            print(f"| {n:,} | {ms:,.0f} ms | {ms / n:.2f} ms | {memory:,.0f} MB |")
 
 
 if __name__ == "__main__":

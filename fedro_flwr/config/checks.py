@@ -10,6 +10,7 @@ from fedro_flwr.aggregators.contract import Chain
 from fedro_flwr.aggregators.registry import make_rule, require_clients
 from fedro_flwr.config.settings import Settings
 from fedro_flwr.errors import UsageError, fraction, normalise, positive, unknown, whole
+from fedro_flwr.reporting.options import read_options
 
 Check = Callable[[str, Any], Any]
 """From a key and its value to the value in its proper type. Raises UsageError."""
@@ -118,3 +119,12 @@ def counts(s: Settings) -> None:
 def task(s: Settings) -> None:
     if s.data.name == "quadratic" and (s.needs_validation or s.attack.name == "label_flip"):
         raise UsageError("data=quadratic has no labels to flip and no validation set for fhat=auto")
+
+
+def report(options: Mapping[str, Any], s: Settings) -> dict[str, Any]:
+    """A slip here would otherwise show only once the whole sweep has run."""
+    given = {key: value for key, value in options.items() if value is not None}
+    axes = " ".join(str(given.get(axis, "")) for axis in ("rows", "columns"))
+    part_options = re.findall(r"\w+\.[\w.]+", axes)  # which other cells may set
+    read_options(given, {}, [*s.science(), *part_options])
+    return given

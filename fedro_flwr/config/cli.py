@@ -65,9 +65,9 @@ def compose(overrides: Sequence[str] = ()) -> Settings:
 
 def _tidy(word: str, own_configs: bool = False) -> str:
     """Put one `key=value` into the form that Hydra needs."""
-    if not (match := re.fullmatch(r"([A-Za-z_][\w-]*)(\.[\w.]+)?=(.*)", word, re.DOTALL)):
+    if not (match := re.fullmatch(r"([A-Za-z_][\w-]*)(\.[\w.-]+)?=(.*)", word, re.DOTALL)):
         return word
-    head, option, value = normalise(match[1]), match[2] or "", match[3]
+    head, option, value = normalise(match[1]), (match[2] or "").replace("-", "_"), match[3]
     if head == "hydra":
         return word
     if head not in KEYS:

@@ -43,6 +43,7 @@ def model(node: Any) -> Part:
 
 def data(node: Any, execution: Execution) -> Part:
     from fedro_flwr.tasks.data.catalogue import DATA
+    from fedro_flwr.tasks.data.folders import SUFFIXES
     from fedro_flwr.tasks.data.tree import fingerprint
 
     part, root = _part("data", node), execution.data_root
@@ -56,12 +57,14 @@ def data(node: Any, execution: Execution) -> Part:
         raise UsageError(
             "data=digits takes no data.root; choose the data set too, as in data=mnist"
         )
+    if not part.custom and not isinstance(augment := part.options.get("augment", True), bool):
+        raise UsageError(f"data.augment must be true or false, not {augment!r}")
     part = _bound("data", part, _builder("data", part, DATA), ("root",))
     if part.name != "folder":
         return part
     if root is None:
         raise UsageError("data=folder needs data.root=, with one folder of images per class")
-    return Part(part.name, {**part.options, "contents": fingerprint(root)})
+    return Part(part.name, {**part.options, "contents": fingerprint(root, suffixes=SUFFIXES)})
 
 
 def _part(group: str, node: Any) -> Part:

@@ -50,7 +50,7 @@ class Resources:
     max_cpus: float | None = None
     max_gpus: float | None = None
     address: str | None = None  # of a cluster to join
-    retries: int = 2  # of a cell whose actor died
+    retries: int = 2  # of a cell that crashed, since its last checkpoint
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from fedro_flwr.config import checks, parts
 from fedro_flwr.config.settings import Execution, Resources, Settings
-from fedro_flwr.errors import unknown
+from fedro_flwr.config.steps import initial_step
+from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.runs.identity import cell_name
 
 GROUPS = ("strategy", "attack", "data", "model", "engine", "experiment")
@@ -34,6 +35,10 @@ def from_tree(cfg: DictConfig, sweep: bool = True) -> Request:
     for key in sorted(tree.keys() - set(KEYS)):
         raise unknown("key", key, KEYS)
 
+    for key in ("data", "resources", "report"):
+        if not isinstance(tree[key], dict):
+            raise UsageError(f"{key} is a group of keys: set one as {key}.NAME=VALUE")
+
     root = tree["data"].pop("root", None)
     root = None if root is None else Path(str(root)).expanduser().absolute()
     resources = Resources(**checks.values(tree["resources"], checks.RESOURCES, "resources."))
@@ -55,6 +60,7 @@ def from_tree(cfg: DictConfig, sweep: bool = True) -> Request:
     checks.task(settings)
 
     settings = _canonical(settings)
+    initial_step(settings)  # Theorem 5 has none for some rules
     experiment = (
         HydraConfig.get().runtime.choices["experiment"] if HydraConfig.initialized() else None
     )
@@ -64,8 +70,10 @@ def from_tree(cfg: DictConfig, sweep: bool = True) -> Request:
         else Path("runs", cell_name(settings.science()))
     )
     out = default if tree["out"] is None else Path(str(tree["out"])).expanduser()
+    if root and settings.data.name == "folder" and out.resolve().is_relative_to(root.resolve()):
+        raise UsageError(f"out={out} lies in data.root, where its figures would become a class")
     dry_run = checks.choice(True, False)("dry_run", tree["dry_run"])
-    report = {key: value for key, value in tree["report"].items() if value is not None}
+    report = checks.report(tree["report"], settings)
     return Request(settings, out, dry_run, experiment, report, tuple(_notices(settings)))
 
 

@@ -30,8 +30,8 @@ def differences(old: Science, new: Science) -> list[str]:
 
 
 def extends(old: Science, new: Science, done: int) -> bool:
-    """Whether `new` only has more rounds, and would have taken the same first `done` of them."""
-    if differences(old, new) != ["rounds"] or new["rounds"] < old["rounds"]:
+    """Whether `new` differs only in its rounds, and would have taken the same first `done`."""
+    if differences(old, new) != ["rounds"] or new["rounds"] < done:
         return False
     if new["schedule"] == "paper":
         so_far = range(1, done + 1)

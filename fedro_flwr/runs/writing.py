@@ -46,13 +46,13 @@ class RunFolder:
 
     def checkpoint(self, relatives: Iterable[Run] = ()) -> bytes | None:
         """Where to go on from: the folder's own checkpoint, or the furthest among `relatives`
-        that are this experiment with fewer rounds.
+        that are this experiment with other `rounds`.
         """
         if (own := _read_checkpoint(self.path)) is not None:
             return own.to_bytes()
         science = self._settings.science()
-        shorter = (run for run in relatives if extends(run.settings, science, done=0))
-        found = ((run, _read_checkpoint(run.path)) for run in shorter)
+        twins = (run for run in relatives if extends(run.settings, science, done=0))
+        found = ((run, _read_checkpoint(run.path)) for run in twins)
         usable = [c for run, c in found if c and extends(run.settings, science, c.round)]
         return max(usable, key=lambda c: c.round).to_bytes() if usable else None
 
@@ -86,14 +86,15 @@ class RunFolder:
                 if (self.path / name).exists():
                     raise UsageError(f"{self.path} holds {name} of something else; change out=")
             return
-        old, new = Run.open(self.path).settings, self._settings.science()
-        if not (keys := differences(old, new)):
+        run, new = Run.open(self.path), self._settings.science()
+        if not (keys := differences(old := run.settings, new)):
             return
         checkpoint = _read_checkpoint(self.path)
-        if extends(old, new, checkpoint.round if checkpoint else 0):
+        done = checkpoint.round if checkpoint else (run.result or {}).get("rounds", 0)
+        if extends(old, new, done):
             return
         held = ", ".join(f"{k}={old.get(k, 'default')}, not {new.get(k, 'default')}" for k in keys)
-        if extends(old, new, done=0):
+        if keys == ["rounds"] and new["rounds"] >= done:
             held += ", whose step sizes so far would have been different"
         raise UsageError(f"{self.path} holds a run with {held}; change out=")
 

@@ -12,7 +12,8 @@ from fedro_flwr.attacks.label_flip import label_flip
 from fedro_flwr.clients.honest import HonestClient
 from fedro_flwr.clients.rounds import ROUND_KEY
 from fedro_flwr.config.settings import Settings
-from fedro_flwr.simulation.problem import build_task, initial_step, step_at
+from fedro_flwr.config.steps import initial_step, step_at
+from fedro_flwr.simulation.problem import build_task
 from fedro_flwr.simulation.threads import ModelThreads
 from fedro_flwr.tasks.examples import Examples, Shard
 from fedro_flwr.tasks.stacked import can_stack, stack_size, train_stacked
@@ -48,16 +49,24 @@ class LocalEngine:
         )
         shard, wish = task.shards[0], s.execution.stack
         device, pure = shard.pool.y.device, can_stack(task.model, shard, self._sgd)
-        self._size = stack_size(task.model, device, forced=wish is True) if wish and pure else 1
+        batch = s.batch_size or len(shard.indices)
+        self._size = stack_size(task.model, device, batch, wish is True) if wish and pure else 1
         stacks = -(-max(1, s.per_round - s.f) // self._size)
         threads = min(torch.get_num_threads(), stacks) if pure and device.type == "cpu" else 1
         self._threads = ModelThreads(task.model, threads) if threads > 1 else None
 
     def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:
         def work(model: nn.Module, stack: list[Order]) -> list[Trained]:
-            if self._size == 1:
-                return [self._alone(model, t, w, stack[0])]
-            return self._together(model, t, w, stack)
+            try:
+                if self._size == 1:
+                    return [self._alone(model, t, w, stack[0])]
+                return self._together(model, t, w, stack)
+            except Exception as error:
+                who = f"client {stack[0].client}"
+                if self._size > 1:
+                    who = f"the stack that begins with {who} (stack=false trains each alone)"
+                cause = f"{type(error).__name__}: {error}"
+                raise ClientError(f"{who} raised in round {t}: {cause}") from error
 
         alike = (list(group) for _, group in groupby(orders, lambda order: order.poisoned))
         stacks = [g[at : at + self._size] for g in alike for at in range(0, len(g), self._size)]
@@ -83,11 +92,7 @@ class LocalEngine:
             client_id=order.client,
         )
         client.velocity = order.velocity
-        try:
-            arrays, _, metrics = client.fit(w, {ROUND_KEY: t})
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise ClientError(f"client {order.client} raised in round {t}: {cause}") from error
+        arrays, _, metrics = client.fit(w, {ROUND_KEY: t})
         return Trained(arrays, float(metrics["train_loss"]), client.velocity)
 
     def _together(

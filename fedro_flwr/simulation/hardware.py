@@ -15,7 +15,9 @@ from fedro_flwr.errors import UsageError
 def resolve_device(name: str) -> torch.device:
     if name == "cpu":
         return torch.device("cpu")
-    gpus = torch.cuda.device_count()
+    gpus = (
+        torch.cuda.device_count() if torch.cuda.is_available() else 0
+    )  # the driver may be too old
     if name == "auto":
         return torch.device("cuda:0" if gpus else "cpu")
     device = torch.device("cuda", torch.device(name).index or 0)

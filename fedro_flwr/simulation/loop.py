@@ -8,13 +8,14 @@ from flwr.common import NDArrays
 from safetensors.numpy import save
 
 from fedro_flwr.config.settings import Settings
+from fedro_flwr.config.steps import step_at
 from fedro_flwr.draws import generator
 from fedro_flwr.runs.checkpoint import Checkpoint, Progress
 from fedro_flwr.runs.layout import Row
 from fedro_flwr.simulation import hardware
 from fedro_flwr.simulation.cohort import Cohort
 from fedro_flwr.simulation.engine import Engine, LocalEngine
-from fedro_flwr.simulation.problem import build_task, initial_step, step_at
+from fedro_flwr.simulation.problem import build_task
 from fedro_flwr.simulation.server import InProcessServer
 from fedro_flwr.simulation.spread import HonestSpread
 from fedro_flwr.simulation.state import State
@@ -35,9 +36,10 @@ class Simulation:
     def __init__(
         self, settings: Settings, checkpoint: bytes | None = None, engine: Engine | None = None
     ) -> None:
-        initial_step(settings)  # fails now if there is none
         self._settings = settings
-        task = self._task = build_task(settings)
+        # With a remote engine this process only tests the model, and may lack the actors' GPUs.
+        remote = engine is not None and settings.execution.device != "cpu"
+        task = self._task = build_task(settings, "auto" if remote else None)
         if checkpoint is None:
             state = State(get_arrays(task.model))
             state.rows.append({"round": 0, **self._evaluate(state.w), **dict.fromkeys(_COLUMNS)})

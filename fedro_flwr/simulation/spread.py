@@ -1,12 +1,12 @@
 """How far the server's result was from the honest mean, in the terms of Definition 1."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from flwr.common import NDArrays
 
 from fedro_flwr.clients.flat import flatten
+from fedro_flwr.theory.measured import error_ratio
 
 
 class HonestSpread(NamedTuple):
@@ -30,8 +30,9 @@ class HonestSpread(NamedTuple):
     @np.errstate(all="ignore")
     def error_ratio(self, model: NDArrays) -> float:
         """The κ that this round needed. 0/0 is 0."""
-        error = _square(flatten(model) - self.mean)
-        return error / self.spread if self.spread else math.inf if error else 0.0
+        if not self.spread:
+            return error_ratio(self.mean[None], flatten(model))
+        return _square(flatten(model) - self.mean) / self.spread
 
 
 def _square(vector: np.ndarray) -> float:

@@ -87,7 +87,7 @@ def can_stack(model: nn.Module, shard: Shard, sgd: LocalSGD) -> bool:
     return True
 
 
-def stack_size(model: nn.Module, device: torch.device, forced: bool) -> int:
+def stack_size(model: nn.Module, device: torch.device, batch: int, forced: bool) -> int:
     """How many clients to train at once.
 
     A GPU needs the work. A CPU gains only where the model is so small that Python's overhead
@@ -95,7 +95,7 @@ def stack_size(model: nn.Module, device: torch.device, forced: bool) -> int:
     """
     size = sum(p.numel() for p in model.parameters())
     if device.type != "cpu":
-        return max(1, min(32, 2**26 // size))
+        return max(1, min(32, 2**26 // size, 4096 // batch))  # bounds weights and activations
     if forced:
         return max(2, min(64, 2**20 // size))
     convolutional = any(p.ndim > 2 for p in model.parameters())

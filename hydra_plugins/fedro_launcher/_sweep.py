@@ -68,7 +68,12 @@ def _plan(requests: list[Request]) -> Plan:
     def common(request: Request) -> dict[str, object]:
         execution = request.settings.execution
         pool = {"resources": execution.resources, "device": execution.device}
-        return {"out": request.out, "dry_run": request.dry_run, **pool}
+        return {
+            "out": request.out,
+            "data.root": execution.data_root,
+            "dry_run": request.dry_run,
+            **pool,
+        }
 
     first = requests[0]
     for key, value in common(first).items():

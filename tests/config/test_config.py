@@ -60,6 +60,11 @@ def test_everything_built_in_has_its_yaml(group, names):
         ("data=folder", "needs data.root"),
         ("model._target_=no.such", "cannot import"),
         ("data=quadratic fhat=auto", "no validation set"),
+        ("data=quadratic schedule=theorem5 fhat=2", "needs a finite bound"),
+        ("report.rows=alpah", "did you mean 'alpha'"),
+        ("report.rowz=f", "did you mean 'rows'"),
+        ("resources=2", "a group of keys"),
+        ("data.augment=no", "true or false"),
         ("fhat=1,2", "add -m"),
         ("fhat=[", "cannot read the command line"),
     ],
@@ -76,7 +81,7 @@ def test_a_mistake_gets_one_line_that_names_the_way_out(line, message):
         ("strategy=Krum-NNM FHAT=5", "strategy=krum pre=[nnm] fhat=5"),
         ("strategy=cwtm_nnm_arc", "pre=[arc,nnm]"),
         ("alpha=1.0 sample=16 attack.variance=5 model.hidden=64", ""),
-        ("engine=ray device=cpu stack=false eval_every=7 resources.cpus=2 out=x", ""),
+        ("engine=ray device=cpu stack=false eval_every=7 resources.max-cpus=2 out=x", ""),
         ("data=mnist data.root=.", "data=mnist"),
         ("f=0 attack=nan attack_start=5", "f=0"),
         ("fhat=auto strategy=krum", "fhat=AUTO"),
@@ -95,6 +100,9 @@ def test_a_users_images_are_known_by_their_contents_not_their_place(tmp_path):
     for place, size in (("a", 1), ("b", 1), ("c", 2)):
         (tmp_path / place).mkdir()
         (tmp_path / place / "1.png").write_bytes(bytes(size))
+    (tmp_path / "b/notes.txt").write_text("no image")
+    with pytest.raises(UsageError, match="would become a class"):
+        name(f"data=folder data.root={tmp_path} out={tmp_path}/runs")
     a, b, c = (name(f"data=folder data.root={tmp_path / place}") for place in "abc")
     assert a == b != c
 

@@ -51,7 +51,8 @@ def test_a_kill_just_before_the_result_loses_nothing(tmp_path, unbroken):
 
 def test_raising_rounds_continues(tmp_path, unbroken):
     run_in(tmp_path, settings(rounds=3, **STATEFUL))
-    assert run_in(tmp_path, settings(rounds=6, **STATEFUL), stop_after=4).settings["rounds"] == 6
+    by_mistake = run_in(tmp_path, settings(rounds=6000, **STATEFUL), stop_after=4)
+    assert by_mistake.settings["rounds"] == 6000
     run_in(tmp_path, settings(rounds=6, **STATEFUL))
     assert contents(tmp_path) == contents(unbroken)
 

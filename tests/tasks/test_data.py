@@ -88,6 +88,8 @@ def test_cifar10_as_it_is_published(tmp_path, form, binary):
 @pytest.mark.parametrize("suffix", ["", ".gz"])
 def test_idx_files_are_found_among_other_data_sets(tmp_path, suffix):
     write_idx(tmp_path / "MNIST/raw", suffix)
+    with pytest.raises(UsageError, match="none of FashionMNIST's"):
+        catalogue.fashion_mnist(tmp_path)
     raw = write_idx(tmp_path / "FashionMNIST/raw", suffix, 255 - GREY)
     assert_holds(catalogue.mnist(tmp_path), GREY[..., None])
     assert_holds(catalogue.fashion_mnist(tmp_path), 255 - GREY[..., None])

@@ -1,5 +1,6 @@
 """The built-in data sets. Each takes `data.root` and its options."""
 
+import re
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -74,7 +75,13 @@ class _Published:
         return next((root / place for place in self.places if (root / place).exists()), root)
 
     def _decode(self, copy: Path, classes: tuple[str, ...]) -> Images:
-        files = tree.read_tree(copy)
+        # The MNISTs' files have the same names, so only their folders tell them apart.
+        others = {"mnist", "fashionmnist", "kmnist", "emnist", "qmnist"} - {self.name.lower()}
+        files = {
+            parts: read
+            for parts, read in tree.read_tree(copy).items()
+            if others.isdisjoint(re.sub("[-_]", "", part.lower()) for part in parts)
+        }
         if arrays := self.read(files):
             return Images(*arrays, classes)
         try:

@@ -9,14 +9,14 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.data.images import Images, with_test_split
 from fedro_flwr.tasks.data.tree import Tree
 
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _TRAIN = ("train", "training")
 _TEST = ("test", "testing", "val", "valid", "validation")  # the first that exists is used
 
 
 def read_folders(tree: Tree, size: int) -> Images:
     """Every image is scaled and cropped to `size`. They are all grey, or else all colour."""
-    tree = {parts: read for parts, read in tree.items() if parts[-1].lower().endswith(_SUFFIXES)}
+    tree = {parts: read for parts, read in tree.items() if parts[-1].lower().endswith(SUFFIXES)}
     tree = _unwrap(tree)
     train, test = _below(tree, _TRAIN), _below(tree, _TEST)
     if not train:

@@ -31,14 +31,15 @@ def read_tree(root: Path) -> Tree:
     return {parts: data.__bytes__ for parts, data in by_parts if all(map(_visible, parts))}
 
 
-def fingerprint(root: Path, times: bool = False) -> str:
+def fingerprint(root: Path, times: bool = False, suffixes: tuple[str, ...] = ("",)) -> str:
     """A digest of the files' names, sizes and perhaps times, but not of where they are."""
     if not root.exists():
         raise UsageError(f"data.root={root} does not exist")
     digest = sha256()
-    for parts in _walk(root) if root.is_dir() else [()]:
+    wanted = [parts for parts in _walk(root) if parts[-1].lower().endswith(suffixes)]
+    for parts in wanted if root.is_dir() else [()]:
         with damaged(root):
-            stat = os.stat("/".join((str(root), *parts)))  # noqa: PTH116 (Path is slow by the 60,000)
+            stat = root.joinpath(*parts).stat()
         digest.update(ascii((parts, stat.st_size, times and stat.st_mtime_ns)).encode())
     return digest.hexdigest()[:16]
 

@@ -1,0 +1,28 @@
+"""The step sizes that the settings ask for."""
+
+from fedro_flwr.config.settings import Settings
+from fedro_flwr.errors import UsageError
+from fedro_flwr.tasks.schedule import paper_decay
+from fedro_flwr.theory import kappa_bounds
+from fedro_flwr.theory.convergence import step_size
+
+
+def initial_step(s: Settings) -> float:
+    """γ_0: `lr`, or one of Theorem 5's step sizes for the rule's proven κ."""
+    if s.schedule in ("constant", "paper"):
+        return s.lr
+    fhat = None if s.fhat == "auto" else s.fhat
+    kappa = (
+        None if s.strategy.custom else kappa_bounds(s.strategy.name, n=s.n, f=s.f, fhat=fhat).upper
+    )
+    if kappa is None or kappa == float("inf"):
+        raise UsageError(
+            f"schedule={s.schedule} needs a finite bound on κ, and {s.strategy.name} has none "
+            f"at f={s.f}, fhat={s.fhat}"
+        )
+    beta = s.beta if s.schedule == "theorem5_pl" else None
+    return step_size(kappa, s.smoothness, s.local_steps, s.rounds, beta)
+
+
+def step_at(s: Settings, t: int) -> float:
+    return initial_step(s) * (paper_decay(t, s.rounds) if s.schedule == "paper" else 1)
