@@ -2,6 +2,8 @@ import os
 
 # Set before anything imports Flower, which otherwise calls home.
 os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+# Tests run side by side, and torch's idle threads would spin on each other's cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 import pytest
 from hypothesis import HealthCheck, settings

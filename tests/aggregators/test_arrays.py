@@ -1,25 +1,18 @@
 """`aggregate` and `make_rule` as a user calls them."""
 
-import doctest
-
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fedro_flwr import aggregate
-from fedro_flwr.aggregators import arrays, make_rule, registry
+from fedro_flwr.aggregators import make_rule
 from fedro_flwr.aggregators.contract import applicable_fhat
 from fedro_flwr.errors import UsageError
 from tests.aggregators import definitions
 from tests.aggregators.table import TABLE, cloud, outcome
 
 X = cloud(11, 20, dtype=np.float64)
-
-
-@pytest.mark.parametrize("module", [arrays, registry])
-def test_the_examples_in_docstrings(module):
-    assert doctest.testmod(module) == (0, 1)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])

@@ -116,7 +116,9 @@ def test_damage_and_newer_formats_are_named(tmp_path):
         Run.open(tmp_path)
 
 
-@pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("format*/*/")), ids=str)
+@pytest.mark.parametrize(
+    "stored", sorted(Path(__file__).parent.glob("format*/*/")), ids=lambda p: p.parent.name
+)
 def test_a_folder_from_every_format_opens_and_continues(stored, tmp_path):
     """The folders were written by the release that brought each format. Never regenerate one."""
     run = Run.open(stored)
