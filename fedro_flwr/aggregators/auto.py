@@ -15,9 +15,10 @@ from fedro_flwr.aggregators.rows import Outcome, Rows, shrinkage
 from fedro_flwr.aggregators.rules.krum import scores
 from fedro_flwr.aggregators.steps.nnm import neighbourhoods
 
-COPY = 0.1  # in σ: rows this close to each other get one vote, or none
+COPY = 0.1  # in σ: honest rows are hardly ever this close to each other
 FAR = 2.5  # in σ: a row this far from Krum's pick is dropped without asking the loss
 PRICE = 0.015  # of the loss: what each drop that the loss chose must gain, lest it fit noise
+LAST_RESORT = 7  # in drops: the price of a candidate that may hold colluders
 STAGES, TRIALS = 8, 16  # so a round takes at most 8 * 16 + 11 losses, whatever n is
 
 
@@ -51,7 +52,7 @@ class Auto(Rule):
             return value + PRICE * choices * abs(value) if choices else value
 
         sets = _shrinking_sets(rows, most, int(score.argmin()), sigma, loss)
-        candidates = [(safe, min(most, STAGES)), *((pulled(kept), k) for kept, k in sets)]
+        candidates = [(safe, LAST_RESORT), *((pulled(kept), k) for kept, k in sets)]
         # With no finite loss, the first wins.
         return rows.mean(min(candidates, key=lambda candidate: priced(*candidate))[0])
 
@@ -62,13 +63,13 @@ class Auto(Rule):
 def _shrinking_sets(
     rows: Rows, most: int, pick: int, sigma: float, loss: Callable[[np.ndarray], float]
 ) -> Iterator[tuple[np.ndarray, int]]:
-    """Masks of fewer and fewer rows, until `most` are left out, and how often the loss chose."""
-    copies = np.tril(rows.squared_distances <= (COPY * sigma) ** 2, -1)
-    kept, choices = copies.sum(axis=1) == 0, 0
+    """Masks of fewer and fewer rows, until `most` are left out, and their prices in drops."""
+    kept, choices = (rows.squared_distances <= (COPY * sigma) ** 2).sum(axis=1) == 1, 0
+    if not kept.all():
+        yield np.ones(rows.n, bool), LAST_RESORT
+    if not kept.any():
+        return
     yield kept, choices
-    unique = kept & (copies.sum(axis=0) == 0)
-    if 0 < unique.sum() < kept.sum():  # honest clients hardly ever agree, so this costs nothing
-        yield (kept := unique), choices
     to_drop = min(max(1, most - (~kept).sum()), kept.sum() - 1)
     away = lengths(rows.points - rows.points[pick])
     for stage in filter(len, np.array_split(range(to_drop), STAGES)):

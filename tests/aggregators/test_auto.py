@@ -83,15 +83,20 @@ def test_the_order_of_arrival_changes_no_bit():
     assert_array_equal(*results)
 
 
-def test_copies_get_one_vote_or_none():
+def test_copies_are_left_out_unless_the_loss_insists():
     x = cloud(16, 50)
     x[:4] = x[4:].mean(axis=0) / 2
-    assert_allclose(
-        auto(x, lambda model: 1.0 + float(norm(model - x[3:].mean(axis=0)))).shares[:4], 1 / 52
-    )
-    assert_allclose(
-        auto(x, lambda model: float(norm(model - x[4:].mean(axis=0)))).shares[:4], 0, atol=1e-12
-    )
+
+    def theirs(floor):
+        return auto(x, lambda model: floor + float(norm(model - x.mean(axis=0)))).shares[:4]
+
+    assert_allclose(theirs(floor=100), 0, atol=1e-12)
+    assert_allclose(theirs(floor=0), 1 / 16)
+
+
+def test_rows_that_all_have_copies():
+    x = cloud(4, 50).repeat(2, axis=0)
+    assert_allclose(auto(x, lambda model: float(norm(model - x.mean(axis=0)))).shares, 1 / 8)
 
 
 def test_a_small_gain_in_loss_drops_nobody():

@@ -121,7 +121,8 @@ def test_a_slight_gain_leaves_the_fixed_form_as_it_is():
     assert make_attack("opt_ipm")(np.ones((3, 1)), f=1, rule=saturating).tolist() == [[-2]]
 
 
-def test_noisy_ipm_scatters_around_ipm():
-    sent = make_attack("noisy_ipm")(HONEST, f=10_000, rng=np.random.default_rng(0))
-    assert_allclose(sent.mean(axis=0), [-6, 8], atol=0.05)
-    assert_allclose(sent.std(axis=0), [1.5, 2], atol=0.05)
+def test_noisy_opt_ipm_scatters_around_ipm_where_no_scale_does_better():
+    attack, rng = make_attack("noisy_opt_ipm"), np.random.default_rng(0)
+    sent = attack(HONEST, f=10_000, rng=rng, rule=lambda rows: rows[0])
+    assert_allclose(sent.mean(axis=0), [-6, 8], atol=0.03)
+    assert_allclose(sent.std(axis=0), [0.75, 1], atol=0.03)

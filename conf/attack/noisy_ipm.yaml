@@ -1,2 +1,0 @@
-# ipm, with noise that tells the attackers apart.
-name: noisy_ipm
