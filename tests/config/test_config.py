@@ -1,13 +1,16 @@
 from dataclasses import fields
 from importlib.resources import files
+from pathlib import Path
 
 import pytest
+import yaml
 
+from fedro_flwr import conf
 from fedro_flwr.aggregators.registry import RULES
 from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.config.cli import compose
 from fedro_flwr.config.settings import Execution, Part, Settings
-from fedro_flwr.config.tree import KEYS
+from fedro_flwr.config.tree import GROUPS, KEYS
 from fedro_flwr.errors import UsageError
 from fedro_flwr.runs.identity import cell_name
 from fedro_flwr.tasks.data.catalogue import DATA
@@ -128,3 +131,15 @@ def test_data_brings_defaults_and_any_key_can_be_overridden():
     assert compose(["data=cifar10"]).model == Part("cnn")
     s = compose(["experiment=paper", "rounds=3", "model=cnn", "data=mnist"])
     assert (s.rounds, s.model.name, s.data.name) == (3, "cnn", "mnist")
+
+
+@pytest.mark.parametrize(
+    "file", sorted(Path(conf.__file__).parent.glob("experiment/*.yaml")), ids=lambda f: f.stem
+)
+def test_a_named_experiment_sweeps_only_what_exists(file):
+    compose([f"experiment={file.stem}", "hydra.mode=RUN"])
+    swept = yaml.safe_load(file.read_text()).get("hydra", {}).get("sweeper", {}).get("params", {})
+    assert swept.keys() <= {*KEYS, "data.G", "data.w0"}
+    for group in swept.keys() & set(GROUPS):
+        for choice in swept[group].replace('"', "").split(","):
+            assert (file.parents[1] / group / f"{choice}.yaml").exists()

@@ -1,0 +1,2 @@
+# Adaptive clipping, then nearest-neighbour mixing, then cwtm.
+name: cwtm_nnm_arc
