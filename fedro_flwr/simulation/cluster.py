@@ -7,6 +7,7 @@ import socket
 import warnings
 from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -77,20 +78,23 @@ def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[No
 def _joined(address: str) -> Iterator[None]:
     with ExitStack() as stack:
         try:
-            if address != "auto":
-                _knock(address)
+            if address != "auto" and _knock(address).is_loopback:
+                # Or Ray swaps it for the machine's outside address, where nobody may listen.
+                stack.enter_context(_changed(vars(ray_constants), READ_ON_IMPORT))
+                stack.enter_context(_changed(os.environ, PRIVATE))
             stack.enter_context(_session(address=address))
         except (OSError, ValueError) as error:
             raise UsageError(f"cannot join Ray at resources.address={address}: {error}") from error
         yield
 
 
-def _knock(address: str) -> None:
-    """Fail at once if nobody listens. Ray itself would keep trying for minutes."""
+def _knock(address: str) -> IPv4Address | IPv6Address:
+    """Who answers. Fails at once if nobody does; Ray itself would keep trying for minutes."""
     url = urlsplit(address if "://" in address else f"//{address}")
     if not url.hostname or not url.port:
         raise ValueError("it is not HOST:PORT")
-    socket.create_connection((url.hostname, url.port), timeout=10).close()
+    with socket.create_connection((url.hostname, url.port), timeout=10) as connection:
+        return ip_address(connection.getpeername()[0])
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -26,7 +27,10 @@ def command(tmp_path, pytestconfig, monkeypatch):
     def start(*overrides):
         words = [sys.executable, "-m", "fedro_flwr.run", "-m", *SMALL, f"out={tmp_path}"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        with psutil.Popen([*words, *overrides], cwd=pytestconfig.rootpath, **pipes) as process:
+        # A job in the background inherits an ignored Ctrl-C, and would hand it on.
+        heed = partial(signal.signal, signal.SIGINT, signal.default_int_handler)
+        options = {"cwd": pytestconfig.rootpath, "preexec_fn": heed, **pipes}
+        with psutil.Popen([*words, *overrides], **options) as process:
             try:
                 yield process
             finally:
