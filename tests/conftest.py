@@ -1,4 +1,6 @@
 import os
+import shlex
+import sys
 
 # Set before anything imports Flower, which otherwise calls home.
 os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
@@ -24,3 +26,26 @@ def _own_data_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEDRO_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def command(monkeypatch, tmp_path, capsys):
+    """The run command, in this process and in an empty folder: its status, output and errors."""
+    from hydra.core.hydra_config import HydraConfig
+
+    from fedro_flwr.commands import run
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(run, "tune_process", lambda threads: None)
+
+    def call(line):
+        monkeypatch.setattr(sys, "argv", ["run", *shlex.split(line)])
+        try:
+            status = run.main()
+        except SystemExit as stop:
+            status = stop.code
+        finally:
+            HydraConfig.instance().cfg = None
+        return status, *capsys.readouterr()
+
+    return call

@@ -8,35 +8,16 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
 from torch import nn
 
-from fedro_flwr.commands import run as command
 from fedro_flwr.runs import Run
 
 ROOT = Path(__file__).parents[2]
 RUN = [sys.executable, "-m", "fedro_flwr.run"]
 
 
-@pytest.fixture
-def main(monkeypatch, tmp_path, capsys):
-    """The command in this process: its exit status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(command, "tune_process", lambda threads: None)
-
-    def call(line):
-        monkeypatch.setattr(sys, "argv", ["run", *line.split()])
-        try:
-            status = command.main()
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return call
-
-
-def test_a_run_leaves_one_complete_folder_and_plain_output(main, tmp_path):
-    status, out, err = main("rounds=3 fhat=2")
+def test_a_run_leaves_one_complete_folder_and_plain_output(command, tmp_path):
+    status, out, err = command("rounds=3 fhat=2")
     (folder,) = tmp_path.glob("*/*")
     files = {
         "config.yaml",
@@ -58,16 +39,16 @@ def test_a_run_leaves_one_complete_folder_and_plain_output(main, tmp_path):
     assert err.splitlines() == [
         "warning: fhat is below f: the rule guarantees nothing, and training may diverge"
     ]
-    assert "ended already" in main("rounds=3 fhat=2")[1]
+    assert "ended already" in command("rounds=3 fhat=2")[1]
 
 
-def test_a_mistake_is_one_line_and_writes_nothing(main, tmp_path):
-    status, out, err = main("n=4 fhat=2 out=here")
+def test_a_mistake_is_one_line_and_writes_nothing(command, tmp_path):
+    status, out, err = command("n=4 fhat=2 out=here")
     assert (status, out, err.count("\n"), list(tmp_path.iterdir())) == (2, "", 1, [])
 
 
-def test_divergence_exits_with_zero(main):
-    status, out, _ = main("fhat=0 attack=ipm attack.factor=1e12 model=cnn")
+def test_divergence_exits_with_zero(command):
+    status, out, _ = command("fhat=0 attack=ipm attack.factor=1e12 model=cnn")
     assert (status, "status: diverged" in out) == (0, True)
 
 
@@ -81,17 +62,17 @@ class Broken(nn.Linear):
         return super().forward(x.flatten(1))
 
 
-def test_clients_that_raise_fail_the_run_with_their_cause(main):
-    status, out, _ = main("model._target_=tests.commands.test_run.Broken out=x")
+def test_clients_that_raise_fail_the_run_with_their_cause(command):
+    status, out, _ = command("model._target_=tests.commands.test_run.Broken out=x")
     assert (status, Run.open("x").status, Run.open("x").accuracy) == (1, "failed", None)
     assert "client 0 raised in round 1: OSError: the sensor is unplugged" in out
 
 
-def test_the_example_of_a_users_own_parts(main, monkeypatch):
+def test_the_example_of_a_users_own_parts(command, monkeypatch):
     example = ROOT / "examples/own_task"
     monkeypatch.syspath_prepend(example)
     line = (example / "spirals.py").read_text().split("fedro_flwr.run")[1].split('"""')[0]
-    assert main(line.replace("\\", "") + " out=x")[0] == 0
+    assert command(line.replace("\\", "") + " out=x")[0] == 0
     assert Run.open("x").accuracy > 0.9
 
 

@@ -2,14 +2,11 @@ import errno
 import json
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
-from fedro_flwr.config.settings import Part
 from fedro_flwr.errors import UsageError
 from fedro_flwr.runs import Run
-from fedro_flwr.runs.identity import cell_name
 from fedro_flwr.runs.writing import RunFolder
 from tests.simulation.running import run_in, settings
 
@@ -114,16 +111,3 @@ def test_damage_and_newer_formats_are_named(tmp_path):
     (tmp_path / "result.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(UsageError, match="upgrade fedro-flwr"):
         Run.open(tmp_path)
-
-
-@pytest.mark.parametrize(
-    "stored", sorted(Path(__file__).parent.glob("format*/*/")), ids=lambda p: p.parent.name
-)
-def test_a_folder_from_every_format_opens_and_continues(stored, tmp_path):
-    """The folders were written by the release that brought each format. Never regenerate one."""
-    run = Run.open(stored)
-    assert (run.status, len(run.rounds), cell_name(run.settings)) == ("finished", 3, stored.name)
-    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
-    given = STATEFUL | {"n": 5, "f": 1, "fhat": 1, "sample": 4, "rounds": 4}
-    longer = run_in(tmp_path, settings(model=Part("mlp", {"hidden": 2}), **given))
-    assert (longer.rounds[:3], longer.result["rounds"]) == (run.rounds, 4)

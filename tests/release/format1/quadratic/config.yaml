@@ -1,0 +1,43 @@
+format: 1
+settings:
+  strategy: tests.release.own.midrange
+  pre: []
+  attack: gaussian
+  n: 5
+  f: 1
+  fhat: 1
+  alpha: 1.0
+  seed: 0
+  data: quadratic
+  model: mlp
+  partition: dirichlet
+  sample: null
+  attack_start: 1
+  missing: byzantine
+  validation_size: 100
+  validation_classes: null
+  rounds: 2
+  local_steps: 1
+  batch_size: null
+  lr: 0.5
+  schedule: constant
+  smoothness: 1.0
+  beta: 0.5
+  weight_decay: 0.0
+  momentum: 0.0
+  precision: full
+  output: last
+execution:
+  engine: local
+  device: auto
+  stack: auto
+  eval_every: 1
+  checkpoint_seconds: 1.0
+  data_root: null
+  resources:
+    cpus: 1.0
+    gpus: null
+    max_cpus: null
+    max_gpus: null
+    address: null
+    retries: 2
