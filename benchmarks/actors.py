@@ -13,14 +13,14 @@ from time import perf_counter
 
 from rich.console import Console
 
-from fedro_flwr.config.settings import Execution, Part, Resources, Settings
+from fedro_flwr.commands.sweep_view import View
 from fedro_flwr.cores import available_cores
-from fedro_flwr.runs import Run
-from fedro_flwr.runs.layout import MODEL
+from fedro_flwr.settings import Execution, Part, Resources, Settings
+from fedro_flwr.store import Run
+from fedro_flwr.store.layout import MODEL
 from fedro_flwr.sweep.folder import claim
 from fedro_flwr.sweep.plan import Cell, Plan
-from fedro_flwr.sweep.pool import run_cells
-from fedro_flwr.sweep.view import View
+from fedro_flwr.sweep.runner import run_cells
 from fedro_flwr.tasks.data.catalogue import cifar10
 
 

@@ -22,8 +22,8 @@ from torchvision.models import resnet18
 
 from benchmarks.timing import best_time, hardware
 from fedro_flwr.aggregators.threads import spread
+from fedro_flwr.server.npy import encode
 from fedro_flwr.strategies import FedRo
-from fedro_flwr.strategies.npy import encode
 
 RULES = ("cwtm", "cwmed", "krum", "krum_nnm", "cwtm_nnm", "gm", "centered_clipping")
 Shape = tuple[int, ...]

@@ -17,11 +17,11 @@ from time import perf_counter
 from typing import Any
 
 from benchmarks.timing import best_time, hardware
-from fedro_flwr.config.cli import compose
-from fedro_flwr.config.settings import Settings
+from fedro_flwr.compose.cli import compose
 from fedro_flwr.cores import default_threads
-from fedro_flwr.runs.writing import RunFolder
+from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.process import tune_process
+from fedro_flwr.store.writing import RunFolder
 
 TASKS = {
     "digits": "data=digits rounds=20",

@@ -21,8 +21,8 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset, Subset
 from torchvision import transforms
 
-from fedro_flwr.config.settings import Settings
-from fedro_flwr.simulation.cluster import private_ray
+from fedro_flwr.cluster.connection import private_ray
+from fedro_flwr.settings import Settings
 from fedro_flwr.tasks.data.catalogue import DATA
 from fedro_flwr.tasks.models import MODELS
 from fedro_flwr.tasks.partition import dirichlet

@@ -8,8 +8,8 @@ from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
 from fedro_flwr.attacks.registry import make_attack
-from fedro_flwr.clients.flat import flatten, unflatten
 from fedro_flwr.draws import generator
+from fedro_flwr.flat import flatten, unflatten
 
 
 class Coalition:

@@ -3,10 +3,10 @@
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
-from fedro_flwr.clients.flat import flatten, unflatten
 from fedro_flwr.clients.rounds import round_key
 from fedro_flwr.draws import generator
 from fedro_flwr.errors import positive, whole
+from fedro_flwr.flat import flatten, unflatten
 
 
 class GaussianClient(NumPyClient):

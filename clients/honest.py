@@ -11,10 +11,10 @@ from torch.nn.functional import cross_entropy
 
 from fedro_flwr.clients.rounds import ROUND_KEY, round_key
 from fedro_flwr.errors import UsageError, fraction, positive, whole
+from fedro_flwr.schedule import paper_decay
 from fedro_flwr.tasks.evaluation import evaluate
 from fedro_flwr.tasks.examples import Shard, as_examples
 from fedro_flwr.tasks.parameters import get_arrays, set_arrays
-from fedro_flwr.tasks.schedule import paper_decay
 from fedro_flwr.tasks.training import LocalSGD, Loss, train
 
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from fedro_flwr.reporting.advice_command import main
+from fedro_flwr.commands.advise import main
 
 if __name__ == "__main__":
     sys.exit(main(sys.argv[1:]))

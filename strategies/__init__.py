@@ -3,6 +3,7 @@
 `fedro_flwr.strategies.message` has the same names for Flower's Message API.
 """
 
+from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.strategies.legacy.fedro import FedRo
 from fedro_flwr.strategies.legacy.named import (
     CAF,
@@ -17,7 +18,6 @@ from fedro_flwr.strategies.legacy.named import (
     MultiKrum,
 )
 from fedro_flwr.strategies.legacy.robust import Robust
-from fedro_flwr.strategies.record import RoundRecord
 
 __all__ = [
     "CAF",

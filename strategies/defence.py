@@ -15,11 +15,11 @@ from fedro_flwr.aggregators.rules.mean import Mean
 from fedro_flwr.aggregators.source import NotFiniteError
 from fedro_flwr.draws import generator
 from fedro_flwr.errors import UsageError, unknown, whole
-from fedro_flwr.strategies.metrics import Reports, is_number
-from fedro_flwr.strategies.model import Arrays, Model, Tensors, median
-from fedro_flwr.strategies.npy import encode
-from fedro_flwr.strategies.record import RoundRecord, announce, complain, log
-from fedro_flwr.strategies.replies import Inbox, screen
+from fedro_flwr.server.metrics import Reports, is_number
+from fedro_flwr.server.model import Arrays, Model, Tensors, median
+from fedro_flwr.server.npy import encode
+from fedro_flwr.server.record import RoundRecord, announce, complain, log
+from fedro_flwr.server.replies import Inbox, screen
 
 Fhat: TypeAlias = int | Literal["auto"] | None
 Missing: TypeAlias = Literal["honest", "byzantine"]

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fedro_flwr.errors import UsageError
+from fedro_flwr.server.metrics import guarded
+from fedro_flwr.server.record import log
 from fedro_flwr.strategies.defence import Defence, Defended, majority
-from fedro_flwr.strategies.metrics import guarded
-from fedro_flwr.strategies.record import log
 
 
 def layers(strategy: Any) -> Iterator[Any]:

@@ -3,10 +3,10 @@
 from collections import Counter
 from contextlib import suppress
 
+from fedro_flwr.server.model import Model, Tensors
+from fedro_flwr.server.npy import MalformedError, decode
+from fedro_flwr.server.replies import Inbox
 from fedro_flwr.strategies.defence import Defence
-from fedro_flwr.strategies.model import Model, Tensors
-from fedro_flwr.strategies.npy import MalformedError, decode
-from fedro_flwr.strategies.replies import Inbox
 
 
 def consensus(defence: Defence, inbox: Inbox) -> Tensors | None:

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fedro_flwr.config.settings import Settings
-from fedro_flwr.runs import Run
-from fedro_flwr.runs.layout import RESULT, Row
+from fedro_flwr.settings import Settings
+from fedro_flwr.store import Run
+from fedro_flwr.store.layout import RESULT, Row
 
 
 def heading(s: Settings) -> str:

@@ -11,15 +11,15 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from fedro_flwr.commands import display
-from fedro_flwr.config.cli import launch
-from fedro_flwr.config.settings import Settings
-from fedro_flwr.config.tree import from_tree
+from fedro_flwr.compose.cli import launch
+from fedro_flwr.compose.tree import from_tree
 from fedro_flwr.cores import default_threads
 from fedro_flwr.errors import UsageError
-from fedro_flwr.runs import Run
-from fedro_flwr.runs.identity import cell_name
-from fedro_flwr.runs.writing import RunFolder
+from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.process import tune_process
+from fedro_flwr.store import Run
+from fedro_flwr.store.identity import cell_name
+from fedro_flwr.store.writing import RunFolder
 
 
 def main() -> int:
@@ -40,7 +40,7 @@ def _job(cfg: DictConfig) -> None:
     request = from_tree(cfg, sweep=in_sweep)
     settings = request.settings
     if in_sweep:
-        request = replace(request, out=request.out / cell_name(settings.science()))
+        request = replace(request, out=request.out / cell_name(settings.identity()))
     for notice in request.notices:
         print(f"warning: {notice}", file=sys.stderr)
     if request.dry_run:

@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedro_flwr.aggregators.registry import make_rule
+from fedro_flwr.commands.advice_text import shown_fhats
 from fedro_flwr.errors import UsageError
-from fedro_flwr.reporting.advice_text import shown_fhats
 from fedro_flwr.theory.advice import Advice
 
 

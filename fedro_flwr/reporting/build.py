@@ -24,8 +24,8 @@ from fedro_flwr.reporting.results import RESULTS, write_results
 from fedro_flwr.reporting.survey import survey
 from fedro_flwr.reporting.theorems import theorem_figures, theorem_table
 from fedro_flwr.reporting.words import UNSET, show
-from fedro_flwr.runs import Run
-from fedro_flwr.runs.identity import DEFAULTS
+from fedro_flwr.store import Run
+from fedro_flwr.store.identity import DEFAULTS
 
 FIGURES = "figures"
 

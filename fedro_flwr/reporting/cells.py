@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 from typing import Any, TypeVar
 
 from fedro_flwr.reporting.words import UNSET, rank
-from fedro_flwr.runs import Run
+from fedro_flwr.store import Run
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

@@ -11,7 +11,7 @@ from fedro_flwr.files import write_atomically
 from fedro_flwr.reporting import style
 from fedro_flwr.reporting.series import series
 from fedro_flwr.reporting.words import show
-from fedro_flwr.runs import Run
+from fedro_flwr.store import Run
 
 CURVE = "curve.png"
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from fedro_flwr.reporting.cells import Cell, plain
 from fedro_flwr.reporting.words import UNSET, rank, show
-from fedro_flwr.runs.identity import DEFAULTS
+from fedro_flwr.store.identity import DEFAULTS
 
 # Top-1 accuracy in percent, by (f, α), for f̂ = 0 to 7.
 TABLE_3 = {

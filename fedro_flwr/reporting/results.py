@@ -8,7 +8,7 @@ from fedro_flwr.reporting.cells import plain
 from fedro_flwr.reporting.formats.sheet import sheet
 from fedro_flwr.reporting.output import publish
 from fedro_flwr.reporting.words import rank
-from fedro_flwr.runs import Run
+from fedro_flwr.store import Run
 
 RESULTS = "results.csv"
 

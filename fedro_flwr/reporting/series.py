@@ -6,8 +6,8 @@ from functools import reduce
 import numpy as np
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.runs import Run
-from fedro_flwr.runs.layout import Row
+from fedro_flwr.store import Run
+from fedro_flwr.store.layout import Row
 
 
 def rows(run: Run) -> list[Row]:

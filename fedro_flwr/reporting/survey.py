@@ -7,9 +7,9 @@ from typing import Any
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting.words import count
-from fedro_flwr.runs import Run
-from fedro_flwr.runs.layout import CONFIG, SWEEP
-from fedro_flwr.runs.reading import read_versioned
+from fedro_flwr.store import Run
+from fedro_flwr.store.layout import CONFIG, SWEEP
+from fedro_flwr.store.reading import read_versioned
 
 STATUSES = ("finished", "diverged", "failed", "unfinished")
 

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedro_flwr.reporting import style
-from fedro_flwr.reporting.theorem_claims import Claim, QuadraticRun
 from fedro_flwr.reporting.words import FHAT, UNSET, rank, show, symbol
-from fedro_flwr.runs import Run
+from fedro_flwr.store import Run
+from fedro_flwr.theory.claims import Claim, QuadraticRun
 from fedro_flwr.theory.convergence import runaway_floor
 
 Runs = Sequence[QuadraticRun]

@@ -12,7 +12,7 @@ from fedro_flwr.attacks.registry import make_attack
 from fedro_flwr.clients.colluding import Coalition, ColludingClient
 from fedro_flwr.clients.gaussian import GaussianClient
 from fedro_flwr.clients.rounds import ROUND_KEY
-from fedro_flwr.config.settings import Settings
+from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.engine import Engine, Order
 
 

@@ -11,9 +11,9 @@ from torch import nn
 from fedro_flwr.attacks.label_flip import label_flip
 from fedro_flwr.clients.honest import HonestClient
 from fedro_flwr.clients.rounds import ROUND_KEY
-from fedro_flwr.config.settings import Settings
-from fedro_flwr.config.steps import initial_step, step_at
+from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.problem import build_task
+from fedro_flwr.simulation.step_size import initial_step, step_at
 from fedro_flwr.simulation.threads import ModelThreads
 from fedro_flwr.tasks.examples import Examples, Shard
 from fedro_flwr.tasks.stacked import can_stack, stack_size, train_stacked

@@ -7,11 +7,8 @@ from time import perf_counter
 from flwr.common import NDArrays
 from safetensors.numpy import save
 
-from fedro_flwr.config.settings import Settings
-from fedro_flwr.config.steps import step_at
 from fedro_flwr.draws import generator
-from fedro_flwr.runs.checkpoint import Checkpoint, Progress
-from fedro_flwr.runs.layout import Row
+from fedro_flwr.settings import Settings
 from fedro_flwr.simulation import hardware
 from fedro_flwr.simulation.cohort import Cohort
 from fedro_flwr.simulation.engine import Engine, LocalEngine
@@ -19,6 +16,9 @@ from fedro_flwr.simulation.problem import build_task
 from fedro_flwr.simulation.server import InProcessServer
 from fedro_flwr.simulation.spread import HonestSpread
 from fedro_flwr.simulation.state import State
+from fedro_flwr.simulation.step_size import step_at
+from fedro_flwr.store.checkpoint import Checkpoint, Progress
+from fedro_flwr.store.layout import Row
 from fedro_flwr.strategies import RoundRecord
 from fedro_flwr.tasks.evaluation import loss_function
 from fedro_flwr.tasks.parameters import get_arrays, set_arrays

@@ -1,6 +1,6 @@
 """The task that the settings ask for."""
 
-from fedro_flwr.config.settings import Settings
+from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.hardware import resolve_device
 from fedro_flwr.tasks.classification import Classification
 from fedro_flwr.tasks.quadratic import Quadratic

@@ -8,37 +8,37 @@ from itertools import pairwise
 import numpy as np
 import ray
 
-from fedro_flwr.config.settings import Settings
-from fedro_flwr.simulation.actors import ActorDied, Crew
+from fedro_flwr.cluster.pool import ActorDied, ActorPool
+from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.engine import Engine, LocalEngine, Order, Trained
 from fedro_flwr.simulation.process import tune_process
 
 
 @contextmanager
 def ray_engine(settings: Settings) -> Iterator[Engine]:
-    with Crew[int].hire(Trainer, settings.execution, jobs=settings.per_round) as crew:
-        yield RayEngine(settings, crew)
+    with ActorPool[int].start(Trainer, settings.execution, jobs=settings.per_round) as pool:
+        yield RayEngine(settings, pool)
 
 
 class RayEngine:
     """One `ray.put` of the model and one call per actor each round."""
 
-    def __init__(self, settings: Settings, crew: Crew[int]) -> None:
-        self._settings, self._crew = settings, crew
+    def __init__(self, settings: Settings, pool: ActorPool[int]) -> None:
+        self._settings, self._pool = settings, pool
 
     def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:
-        crew, model = self._crew, ray.put(w)
+        pool, model = self._pool, ray.put(w)
         # Cut by the actors planned, not by those alive, so that a death changes no bit.
-        shares = _cut(orders, crew.placement.actors)
+        shares = _cut(orders, pool.placement.actors)
         waiting, deaths = deque(range(len(shares))), Counter[int]()
         trained: dict[int, list[Trained]] = {}
         while len(trained) < len(shares):
-            while waiting and crew.idle:
+            while waiting and pool.idle:
                 i = waiting.popleft()
-                crew.call(i, crew.idle.pop(), "train", self._settings, t, model, shares[i])
-            if (reply := crew.reply()) is None:
+                pool.call(i, pool.idle.pop(), "train", self._settings, t, model, shares[i])
+            if (reply := pool.reply()) is None:
                 continue
-            crew.release(reply)
+            pool.release(reply)
             if isinstance(reply.error, ActorDied):
                 deaths[reply.job] += 1
                 if deaths[reply.job] > self._settings.execution.resources.retries:

@@ -14,11 +14,11 @@ from fedro_flwr.aggregators.contract import Chain, Context
 from fedro_flwr.aggregators.cpu import ArraySource
 from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.aggregators.source import NotFiniteError
-from fedro_flwr.clients.flat import flatten, unflatten
-from fedro_flwr.config.settings import Settings
 from fedro_flwr.draws import generator
+from fedro_flwr.flat import flatten, unflatten
+from fedro_flwr.server.npy import encode
+from fedro_flwr.settings import Settings
 from fedro_flwr.strategies import FedRo, RoundRecord
-from fedro_flwr.strategies.npy import encode
 
 
 class InProcessServer:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from flwr.common import NDArrays
 
-from fedro_flwr.clients.flat import flatten
+from fedro_flwr.flat import flatten
 from fedro_flwr.theory.measured import error_ratio
 
 

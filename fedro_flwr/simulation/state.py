@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedro_flwr.runs.checkpoint import Checkpoint
-from fedro_flwr.runs.layout import Row
+from fedro_flwr.store.checkpoint import Checkpoint
+from fedro_flwr.store.layout import Row
 
 
 @dataclass

@@ -8,13 +8,13 @@ from time import perf_counter
 
 import torch
 
-from fedro_flwr.config.settings import Settings
+from fedro_flwr.cluster.placement import Node, Placement, counted, place
 from fedro_flwr.cores import available_cores
-from fedro_flwr.runs import Run
-from fedro_flwr.runs.layout import CONFIG
+from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.loop import Simulation
-from fedro_flwr.simulation.placement import Node, Placement, counted, place
 from fedro_flwr.simulation.process import tune_process
+from fedro_flwr.store import Run
+from fedro_flwr.store.layout import CONFIG
 from fedro_flwr.sweep.folder import refuse_single_run
 from fedro_flwr.sweep.plan import Cell, Plan
 from fedro_flwr.sweep.tally import duration

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.files import write_atomically
-from fedro_flwr.runs.layout import CONFIG, FORMAT, SWEEP
-from fedro_flwr.runs.lock import locked
-from fedro_flwr.runs.reading import read_versioned
+from fedro_flwr.store.layout import CONFIG, FORMAT, SWEEP
+from fedro_flwr.store.lock import locked
+from fedro_flwr.store.reading import read_versioned
 from fedro_flwr.sweep.plan import Plan
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fedro_flwr.config.settings import Execution, Settings
-from fedro_flwr.runs.identity import Science, cell_name, differences
-from fedro_flwr.runs.writing import RunFolder
+from fedro_flwr.settings import Execution, Settings
+from fedro_flwr.store.identity import Identity, cell_name, differences
+from fedro_flwr.store.writing import RunFolder
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,11 @@ class Plan:
         distinct: dict[str, Settings] = {}
         for settings in grid:
             local = replace(settings.execution, engine="local")  # a cell is one actor's work
-            distinct.setdefault(cell_name(settings.science()), replace(settings, execution=local))
-        sciences = {name: settings.science() for name, settings in distinct.items()}
-        swept = _swept(list(sciences.values()))
+            distinct.setdefault(cell_name(settings.identity()), replace(settings, execution=local))
+        identities = {name: settings.identity() for name, settings in distinct.items()}
+        swept = _swept(list(identities.values()))
         cells = (
-            Cell(out / name, settings, _label(sciences[name], swept) or name)
+            Cell(out / name, settings, _label(identities[name], swept) or name)
             for name, settings in distinct.items()
         )
         return Plan(out, tuple(cells), **about)
@@ -49,11 +49,11 @@ class Plan:
         return self.cells[0].settings.execution
 
 
-def _swept(sciences: list[Science]) -> set[str]:
-    keys = {key for science in sciences for key in differences(sciences[0], science)}
-    attacks = {science["attack"] for science in sciences if science["f"]}
+def _swept(identities: list[Identity]) -> set[str]:
+    keys = {key for identity in identities for key in differences(identities[0], identity)}
+    attacks = {identity["attack"] for identity in identities if identity["f"]}
     return keys if len(attacks) > 1 else keys - {"attack"}  # where it only follows f=0
 
 
-def _label(science: Science, swept: set[str]) -> str:
-    return " ".join(f"{key}={value}" for key, value in science.items() if key in swept)
+def _label(identity: Identity, swept: set[str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in identity.items() if key in swept)

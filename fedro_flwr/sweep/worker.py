@@ -1,7 +1,7 @@
 """The actor that simulates cells. It touches no run folder, so it may be on any machine."""
 
-from fedro_flwr.config.settings import Settings
-from fedro_flwr.runs.checkpoint import Progress
+from fedro_flwr.settings import Settings
+from fedro_flwr.store.checkpoint import Progress
 
 REPORT_SECONDS = 2.0
 

@@ -9,9 +9,9 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from fedro_flwr.config.settings import Part, Settings
 from fedro_flwr.draws import generator
 from fedro_flwr.errors import UsageError
+from fedro_flwr.settings import Part, Settings
 from fedro_flwr.tasks import partition
 from fedro_flwr.tasks.data.loading import load_data
 from fedro_flwr.tasks.evaluation import evaluate

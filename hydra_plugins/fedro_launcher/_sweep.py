@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from omegaconf import DictConfig
 
-from fedro_flwr.config.tree import Request, from_tree
+from fedro_flwr.cluster.placement import counted
+from fedro_flwr.commands.sweep_view import View
+from fedro_flwr.compose.tree import Request, from_tree
 from fedro_flwr.errors import UsageError
-from fedro_flwr.simulation.placement import counted
 from fedro_flwr.sweep.folder import claim
 from fedro_flwr.sweep.plan import Plan
-from fedro_flwr.sweep.view import View
 
 Grid = Sequence[Sequence[str]]
 Compose = Callable[[Sequence[str]], DictConfig]
@@ -33,7 +33,7 @@ def sweep(grid: Grid, compose: Compose) -> None:
 def _carry_out(plan: Plan, view: View) -> None:
     from fedro_flwr.reporting import report
     from fedro_flwr.reporting.results import write_results
-    from fedro_flwr.sweep.pool import run_cells  # loads Ray
+    from fedro_flwr.sweep.runner import run_cells  # loads Ray
 
     with claim(plan):
         run_cells(plan, view, write_results)

@@ -9,11 +9,11 @@ from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import FedAvg
 
 from fedro_flwr.aggregators.registry import RuleLike
+from fedro_flwr.server.metrics import Metrics, Reports, guarded
+from fedro_flwr.server.model import Model
+from fedro_flwr.server.record import counts
 from fedro_flwr.strategies.defence import Defence, Defended, Fhat, Missing, OnRound, ValidationLoss
 from fedro_flwr.strategies.legacy import wire
-from fedro_flwr.strategies.metrics import Metrics, Reports, guarded
-from fedro_flwr.strategies.model import Model
-from fedro_flwr.strategies.record import counts
 from fedro_flwr.strategies.settings import harden
 from fedro_flwr.strategies.start import implied_model
 

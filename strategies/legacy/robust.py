@@ -8,10 +8,10 @@ from flwr.server.strategy import FedAvgM, Strategy
 
 from fedro_flwr.aggregators.registry import RuleLike
 from fedro_flwr.errors import UsageError
+from fedro_flwr.server.model import Model
+from fedro_flwr.server.record import counts
 from fedro_flwr.strategies.defence import Defence, Defended, Fhat, Missing, OnRound, ValidationLoss
 from fedro_flwr.strategies.legacy import wire
-from fedro_flwr.strategies.model import Model
-from fedro_flwr.strategies.record import counts
 from fedro_flwr.strategies.settings import adopt, has_veto, layers
 from fedro_flwr.strategies.start import implied_model
 

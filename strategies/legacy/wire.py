@@ -11,10 +11,10 @@ from flwr.server.client_manager import ClientManager
 from flwr.server.client_proxy import ClientProxy
 
 from fedro_flwr.errors import UsageError
+from fedro_flwr.server.model import Tensors
+from fedro_flwr.server.record import log
+from fedro_flwr.server.replies import Inbox, Reply, count_failed
 from fedro_flwr.strategies.defence import Defence
-from fedro_flwr.strategies.model import Tensors
-from fedro_flwr.strategies.record import log
-from fedro_flwr.strategies.replies import Inbox, Reply, count_failed
 from fedro_flwr.strategies.settings import layers
 from fedro_flwr.strategies.start import consensus
 

@@ -1,5 +1,6 @@
 """Byzantine-robust strategies for Flower's Message API, `flwr.serverapp.strategy`."""
 
+from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.strategies.message.fedro import FedRo
 from fedro_flwr.strategies.message.named import (
     CAF,
@@ -14,7 +15,6 @@ from fedro_flwr.strategies.message.named import (
     MultiKrum,
 )
 from fedro_flwr.strategies.message.robust import Robust
-from fedro_flwr.strategies.record import RoundRecord
 
 __all__ = [
     "CAF",

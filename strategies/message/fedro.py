@@ -9,11 +9,11 @@ from flwr.serverapp.strategy import FedAvg
 from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
 from fedro_flwr.aggregators.registry import RuleLike
+from fedro_flwr.server.metrics import Reports, guarded
+from fedro_flwr.server.model import Model
+from fedro_flwr.server.record import counts, log
 from fedro_flwr.strategies.defence import Defence, Defended, Fhat, Missing, OnRound, ValidationLoss
 from fedro_flwr.strategies.message import wire
-from fedro_flwr.strategies.metrics import Reports, guarded
-from fedro_flwr.strategies.model import Model
-from fedro_flwr.strategies.record import counts, log
 from fedro_flwr.strategies.settings import harden
 from fedro_flwr.strategies.start import implied_model
 

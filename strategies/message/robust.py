@@ -9,11 +9,11 @@ from flwr.serverapp.strategy import Strategy
 
 from fedro_flwr.aggregators.registry import RuleLike
 from fedro_flwr.errors import UsageError
+from fedro_flwr.server.metrics import Reports
+from fedro_flwr.server.model import Model
+from fedro_flwr.server.record import counts, log
 from fedro_flwr.strategies.defence import Defence, Defended, Fhat, Missing, OnRound, ValidationLoss
 from fedro_flwr.strategies.message import wire
-from fedro_flwr.strategies.metrics import Reports
-from fedro_flwr.strategies.model import Model
-from fedro_flwr.strategies.record import counts, log
 from fedro_flwr.strategies.settings import adopt, layers
 from fedro_flwr.strategies.start import implied_model
 

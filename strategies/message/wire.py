@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 
-from fedro_flwr.strategies.metrics import Metrics
-from fedro_flwr.strategies.model import Tensors
-from fedro_flwr.strategies.npy import decode
-from fedro_flwr.strategies.replies import Inbox, Reply, count_failed
+from fedro_flwr.server.metrics import Metrics
+from fedro_flwr.server.model import Tensors
+from fedro_flwr.server.npy import decode
+from fedro_flwr.server.replies import Inbox, Reply, count_failed
 
 
 def to_tensors(record: ArrayRecord) -> Tensors:

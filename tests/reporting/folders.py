@@ -4,11 +4,11 @@ import json
 from itertools import product
 from pathlib import Path
 
-from fedro_flwr.config.settings import Part, Settings
-from fedro_flwr.runs import Run
-from fedro_flwr.runs.checkpoint import Progress
-from fedro_flwr.runs.identity import DEFAULTS, cell_name
-from fedro_flwr.runs.writing import RunFolder
+from fedro_flwr.settings import Part, Settings
+from fedro_flwr.store import Run
+from fedro_flwr.store.checkpoint import Progress
+from fedro_flwr.store.identity import DEFAULTS, cell_name
+from fedro_flwr.store.writing import RunFolder
 
 
 def grid(**axes):
@@ -29,7 +29,7 @@ def outcome(accuracy=0.5, status="finished", **settings):
 def write_run(parent, accuracy=0.5, status="finished", rows=None, result=None, **changes):
     parts = {key: Part(changes[key]) for key in ("strategy", "attack", "data") if key in changes}
     settings = Settings(**{"rounds": 3} | changes | parts)
-    path = parent / cell_name(settings.science())
+    path = parent / cell_name(settings.identity())
     ending = {
         "status": status,
         "accuracy": accuracy,

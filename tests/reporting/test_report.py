@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fedro_flwr.commands.report import main
 from fedro_flwr.reporting import report
-from fedro_flwr.reporting.command import main
 from fedro_flwr.reporting.options import Options, read_options
 from fedro_flwr.reporting.results import write_results
 from fedro_flwr.reporting.survey import survey
-from fedro_flwr.runs.lock import locked
+from fedro_flwr.store.lock import locked
 from tests.reporting.folders import grid, write_plan, write_run
 
 

@@ -1,9 +1,9 @@
 from dataclasses import replace
 
-from fedro_flwr.config.settings import Execution, Part, Settings
-from fedro_flwr.runs import Run
-from fedro_flwr.runs.writing import RunFolder
+from fedro_flwr.settings import Execution, Part, Settings
 from fedro_flwr.simulation import Simulation
+from fedro_flwr.store import Run
+from fedro_flwr.store.writing import RunFolder
 
 
 def settings(**given):

@@ -9,8 +9,8 @@ from safetensors.numpy import load
 from torch import nn
 
 from fedro_flwr.attacks.registry import ATTACKS
-from fedro_flwr.config.settings import Part
 from fedro_flwr.errors import UsageError
+from fedro_flwr.settings import Part
 from fedro_flwr.simulation import Simulation
 from fedro_flwr.simulation.problem import build_task
 from fedro_flwr.simulation.spread import HonestSpread

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from fedro_flwr.strategies.metrics import Reports
+from fedro_flwr.server.metrics import Reports
 from tests.strategies.federation import APIS, STALLS, Sent, model, near_one
 
 LIES = [

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from fedro_flwr.strategies.model import Model
-from fedro_flwr.strategies.npy import MalformedError, decode, encode
+from fedro_flwr.server.model import Model
+from fedro_flwr.server.npy import MalformedError, decode, encode
 from tests.strategies.federation import save
 
 dtypes = hnp.boolean_dtypes() | hnp.integer_dtypes() | hnp.unsigned_integer_dtypes()

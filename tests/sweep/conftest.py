@@ -1,7 +1,7 @@
 import pytest
 import ray
 
-from fedro_flwr.simulation.cluster import private_ray
+from fedro_flwr.cluster.connection import private_ray
 
 
 @pytest.fixture(scope="package")

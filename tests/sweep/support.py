@@ -5,12 +5,12 @@ from io import StringIO
 import psutil
 from rich.console import Console
 
-from fedro_flwr.config.settings import Execution, Part, Resources, Settings
-from fedro_flwr.runs.layout import MODEL
-from fedro_flwr.runs.reading import Run
+from fedro_flwr.commands.sweep_view import View
+from fedro_flwr.settings import Execution, Part, Resources, Settings
+from fedro_flwr.store.layout import MODEL
+from fedro_flwr.store.reading import Run
 from fedro_flwr.sweep.folder import claim
-from fedro_flwr.sweep.pool import run_cells
-from fedro_flwr.sweep.view import View
+from fedro_flwr.sweep.runner import run_cells
 
 TARGET = "tests.sweep.models.Model"
 

@@ -7,26 +7,26 @@ import psutil
 import pytest
 import ray
 
-from fedro_flwr.config.settings import Execution, Resources
+from fedro_flwr.cluster.connection import connect
+from fedro_flwr.cluster.pool import ActorPool
 from fedro_flwr.errors import UsageError
-from fedro_flwr.simulation.actors import Crew
-from fedro_flwr.simulation.cluster import connect
+from fedro_flwr.settings import Execution, Resources
 from tests.sweep.probe import Probe, Unusable
 from tests.sweep.support import alive, wait_until
 
 
-def hire(kind, jobs, **resources):
-    return Crew.hire(kind, Execution(resources=Resources(**resources)), jobs)
+def start(kind, jobs, **resources):
+    return ActorPool.start(kind, Execution(resources=Resources(**resources)), jobs)
 
 
-def ask(crew, method):
+def ask(pool, method):
     """The replies of all the actors."""
-    wait_until(lambda: crew.reply() or len(crew.idle) == crew.placement.actors)
-    while crew.idle:
-        crew.call(None, crew.idle.pop(), method)
-    replies = [crew.reply(timeout=120) for _ in range(crew.placement.actors)]
+    wait_until(lambda: pool.reply() or len(pool.idle) == pool.placement.actors)
+    while pool.idle:
+        pool.call(None, pool.idle.pop(), method)
+    replies = [pool.reply(timeout=120) for _ in range(pool.placement.actors)]
     for reply in replies:
-        crew.release(reply)
+        pool.release(reply)
     return replies
 
 
@@ -37,16 +37,16 @@ def ray_processes():
 
 
 def test_fractions_of_logical_gpus_are_packed_and_freed(cluster):
-    with hire(Probe, jobs=9, gpus=0.5) as crew:
-        actors = [reply.value for reply in ask(crew, "describe")]
+    with start(Probe, jobs=9, gpus=0.5) as pool:
+        actors = [reply.value for reply in ask(pool, "describe")]
         processes = [psutil.Process(actor["pid"]) for actor in actors]
     assert sorted(actor["CUDA_VISIBLE_DEVICES"] for actor in actors) == ["0", "0", "1", "1"]
     wait_until(lambda: not any(map(alive, processes)))
 
 
 def test_an_actor_on_a_gpu_is_replaced_after_an_error(cluster):
-    with hire(Probe, jobs=1) as crew:
-        (before,), (failed,), (after,) = (ask(crew, m) for m in ("describe", "fail", "describe"))
+    with start(Probe, jobs=1) as pool:
+        (before,), (failed,), (after,) = (ask(pool, m) for m in ("describe", "fail", "describe"))
     assert before.value["CUDA_VISIBLE_DEVICES"] in ("0", "1")  # without asking for one
     assert "device-side assert" in str(failed.error)
     assert "in fail" in failed.traceback
@@ -54,8 +54,8 @@ def test_an_actor_on_a_gpu_is_replaced_after_an_error(cluster):
 
 
 def test_our_ray_keeps_to_itself(cluster):
-    with hire(Probe, jobs=1, cpus=3, gpus=0) as crew:
-        actor = ask(crew, "describe")[0].value
+    with start(Probe, jobs=1, cpus=3, gpus=0) as pool:
+        actor = ask(pool, "describe")[0].value
         heads, workers = ray_processes()
         listeners = [
             ip_address(connection.laddr.ip.removeprefix("::ffff:"))
@@ -78,14 +78,14 @@ def test_our_ray_keeps_to_itself(cluster):
 
 
 def test_absent_resources_are_refused_at_once(cluster):
-    with pytest.raises(UsageError, match=r"3 GPUs, but .* 2 GPUs"), hire(Probe, jobs=1, gpus=3):
+    with pytest.raises(UsageError, match=r"3 GPUs, but .* 2 GPUs"), start(Probe, jobs=1, gpus=3):
         pass
 
 
 def test_actors_that_cannot_start_say_why(cluster):
     failure = pytest.raises(UsageError, match=r"cannot start.*No module named 'torch'")
-    with failure, hire(Unusable, jobs=1, retries=0) as crew:
-        ask(crew, "describe")
+    with failure, start(Unusable, jobs=1, retries=0) as pool:
+        ask(pool, "describe")
 
 
 def test_an_address_without_a_cluster_is_refused(monkeypatch):

@@ -1,8 +1,8 @@
 import pytest
 
-from fedro_flwr.config.settings import Execution, Resources, Settings
-from fedro_flwr.runs.writing import RunFolder
+from fedro_flwr.settings import Execution, Resources, Settings
 from fedro_flwr.simulation.loop import Simulation
+from fedro_flwr.store.writing import RunFolder
 from fedro_flwr.sweep import estimate
 from fedro_flwr.sweep.plan import Plan
 

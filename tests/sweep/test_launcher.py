@@ -7,16 +7,16 @@ import sys
 import pytest
 from hydra.core.hydra_config import HydraConfig
 
+from fedro_flwr.cluster.pool import ActorPool
 from fedro_flwr.commands.run import main
-from fedro_flwr.config.cli import compose
-from fedro_flwr.simulation.actors import Crew
+from fedro_flwr.compose.cli import compose
 from hydra_plugins.fedro_launcher import _sweep
 
 
 @pytest.fixture
 def run(monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(Crew, "hire")
+    monkeypatch.delattr(ActorPool, "start")
     monkeypatch.setattr(HydraConfig.instance(), "cfg", None)  # restored afterwards
 
     def run(*words):

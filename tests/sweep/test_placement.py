@@ -1,8 +1,8 @@
 import pytest
 
-from fedro_flwr.config.settings import Execution, Resources
+from fedro_flwr.cluster.placement import Node, Placement, place
 from fedro_flwr.errors import UsageError
-from fedro_flwr.simulation.placement import Node, Placement, place
+from fedro_flwr.settings import Execution, Resources
 
 LAPTOP, SERVER = Node(8, 0), Node(32, 4)
 

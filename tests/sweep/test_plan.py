@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from fedro_flwr.config.settings import Execution, Settings
 from fedro_flwr.errors import UsageError
-from fedro_flwr.runs.writing import RunFolder
+from fedro_flwr.settings import Execution, Settings
+from fedro_flwr.store.writing import RunFolder
 from fedro_flwr.sweep.folder import claim
 from fedro_flwr.sweep.plan import Plan
 

@@ -3,9 +3,9 @@ from io import StringIO
 import pytest
 from rich.console import Console
 
-from fedro_flwr.config.settings import Settings
-from fedro_flwr.runs import Run
-from fedro_flwr.sweep import view as views
+from fedro_flwr.commands import sweep_view as views
+from fedro_flwr.settings import Settings
+from fedro_flwr.store import Run
 from fedro_flwr.sweep.plan import Plan
 from fedro_flwr.sweep.tally import Tally, duration
 

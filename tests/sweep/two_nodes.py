@@ -12,7 +12,7 @@ import psutil
 import ray
 from ray.util import placement_group, remove_placement_group
 
-from fedro_flwr.simulation.cluster import PRIVATE, nodes, private_ray
+from fedro_flwr.cluster.connection import PRIVATE, nodes, private_ray
 from fedro_flwr.sweep.plan import Plan
 from tests.sweep.support import Watcher, alive, small, sweep, wait_until
 

@@ -6,8 +6,8 @@ import torch
 from torch.utils.data import TensorDataset
 from torchvision.transforms import functional
 
-from fedro_flwr.config.settings import Part
 from fedro_flwr.errors import UsageError
+from fedro_flwr.settings import Part
 from fedro_flwr.tasks.data.loading import load_data
 from fedro_flwr.tasks.examples import as_examples, crop_and_flip
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch import nn
 
+from fedro_flwr.schedule import paper_decay
 from fedro_flwr.tasks.examples import Examples, Pixels, Shard
 from fedro_flwr.tasks.models import MODELS
 from fedro_flwr.tasks.parameters import get_arrays
-from fedro_flwr.tasks.schedule import paper_decay
 from fedro_flwr.tasks.stacked import can_stack, descend_stacked, stack_parameters, train_stacked
 from fedro_flwr.tasks.training import LocalSGD, descend, draw_batches, train, unpack_velocities
 

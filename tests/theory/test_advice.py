@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from fedro_flwr.commands.advise import main
 from fedro_flwr.errors import UsageError
-from fedro_flwr.reporting.advice_command import main
 from fedro_flwr.reporting.advice_figure import advice_figure
 from fedro_flwr.theory import advise
 

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 import yaml
 
-from fedro_flwr.config.cli import compose
-from fedro_flwr.config.settings import Part, Settings
+from fedro_flwr.compose.cli import compose
 from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting import style
-from fedro_flwr.reporting.theorem_claims import QuadraticRun
 from fedro_flwr.reporting.theorems import theorem_figures, theorem_table
-from fedro_flwr.runs import Run
+from fedro_flwr.settings import Part, Settings
 from fedro_flwr.simulation import Simulation
+from fedro_flwr.store import Run
 from fedro_flwr.tasks.quadratic import Quadratic
+from fedro_flwr.theory.claims import QuadraticRun
 
 ROBUST = ["cwtm", "cwmed", "gm", "krum", "cwtm_nnm", "cwmed_nnm", "gm_nnm", "krum_nnm"]
 
@@ -25,7 +25,7 @@ def simulate(strategy="cwtm", attack="none", data=None, **changes):
     parts = Part(strategy), Part(attack), Part("quadratic", data or {})
     settings = replace(base, strategy=parts[0], attack=parts[1], data=parts[2], **changes)
     progress = Simulation(settings).advance(seconds=np.inf)
-    run = Run(None, settings.science(), progress.result)
+    run = Run(None, settings.identity(), progress.result)
     vars(run)["rounds"] = progress.rows  # as if read from rounds.csv
     return QuadraticRun(run)
 

@@ -22,7 +22,7 @@ from fedro_flwr.reporting.figures.chart import (
 )
 from fedro_flwr.reporting.grid import Grid, Values, values
 from fedro_flwr.reporting.series import measured, over_seeds
-from fedro_flwr.runs import Run
+from fedro_flwr.store import Run
 
 Plot = Callable[[Axes, Cell, dict[str, Any]], None]
 

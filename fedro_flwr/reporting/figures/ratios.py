@@ -23,7 +23,7 @@ from fedro_flwr.reporting.figures.chart import (
 from fedro_flwr.reporting.grid import Grid, values
 from fedro_flwr.reporting.series import measured, rows, series
 from fedro_flwr.reporting.words import symbol
-from fedro_flwr.runs import Run
+from fedro_flwr.store import Run
 from fedro_flwr.theory import kappa_bounds
 
 # An exact mean errs by rounding alone, and a broken rule without limit. Neither sets the scale.

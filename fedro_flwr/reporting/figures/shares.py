@@ -12,7 +12,7 @@ from fedro_flwr.reporting.cells import Cell
 from fedro_flwr.reporting.figures.chart import Chart, label_panels, paged, per_row, ticks, width
 from fedro_flwr.reporting.grid import values, varying
 from fedro_flwr.reporting.words import UNSET
-from fedro_flwr.runs import Run
+from fedro_flwr.store import Run
 
 MOST_NAMES = 20
 

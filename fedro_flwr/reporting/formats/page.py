@@ -8,7 +8,7 @@ from importlib.resources import files
 from fedro_flwr.reporting.cells import plain
 from fedro_flwr.reporting.document import Document, Entry, Picture, Table
 from fedro_flwr.reporting.words import printable
-from fedro_flwr.runs import Run
+from fedro_flwr.store import Run
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fedro_flwr.config.settings import Part
 from fedro_flwr.errors import UsageError
+from fedro_flwr.settings import Part
 from fedro_flwr.tasks.data.catalogue import DATA
 from fedro_flwr.tasks.examples import Examples, Pixels, as_examples
 from fedro_flwr.tasks.parameters import to_tensor

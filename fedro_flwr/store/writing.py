@@ -9,14 +9,14 @@ from typing import Any
 
 import yaml
 
-from fedro_flwr.config.settings import Settings
 from fedro_flwr.errors import UsageError
 from fedro_flwr.files import StorageError, write_atomically
-from fedro_flwr.runs.checkpoint import Checkpoint, Progress
-from fedro_flwr.runs.identity import differences, extends
-from fedro_flwr.runs.layout import CHECKPOINT, CONFIG, FORMAT, MODEL, RESULT, ROUNDS, SWEEP, Row
-from fedro_flwr.runs.lock import locked
-from fedro_flwr.runs.reading import Run
+from fedro_flwr.settings import Settings
+from fedro_flwr.store.checkpoint import Checkpoint, Progress
+from fedro_flwr.store.identity import differences, extends
+from fedro_flwr.store.layout import CHECKPOINT, CONFIG, FORMAT, MODEL, RESULT, ROUNDS, SWEEP, Row
+from fedro_flwr.store.lock import locked
+from fedro_flwr.store.reading import Run
 
 
 class RunFolder:
@@ -41,7 +41,7 @@ class RunFolder:
         if not (self.path / CONFIG).exists():
             return False
         run = Run.open(self.path)
-        same = not differences(run.settings, self._settings.science())
+        same = not differences(run.settings, self._settings.identity())
         return same and run.status in ("finished", "diverged")
 
     def checkpoint(self, relatives: Iterable[Run] = ()) -> bytes | None:
@@ -50,10 +50,10 @@ class RunFolder:
         """
         if (own := _read_checkpoint(self.path)) is not None:
             return own.to_bytes()
-        science = self._settings.science()
-        twins = (run for run in relatives if extends(run.settings, science, done=0))
+        identity = self._settings.identity()
+        twins = (run for run in relatives if extends(run.settings, identity, done=0))
         found = ((run, _read_checkpoint(run.path)) for run in twins)
-        usable = [c for run, c in found if c and extends(run.settings, science, c.round)]
+        usable = [c for run, c in found if c and extends(run.settings, identity, c.round)]
         return max(usable, key=lambda c: c.round).to_bytes() if usable else None
 
     def record(self, progress: Progress) -> None:
@@ -86,7 +86,7 @@ class RunFolder:
                 if (self.path / name).exists():
                     raise UsageError(f"{self.path} holds {name} of something else; change out=")
             return
-        run, new = Run.open(self.path), self._settings.science()
+        run, new = Run.open(self.path), self._settings.identity()
         if not (keys := differences(old := run.settings, new)):
             return
         checkpoint = _read_checkpoint(self.path)
@@ -101,7 +101,7 @@ class RunFolder:
     def _begin(self) -> None:
         (self.path / RESULT).unlink(missing_ok=True)  # first, or it would seem to be the new one's
         execution = json.loads(json.dumps(asdict(self._settings.execution), default=str))
-        config = {"format": FORMAT, "settings": self._settings.science(), "execution": execution}
+        config = {"format": FORMAT, "settings": self._settings.identity(), "execution": execution}
         write_atomically(self.path / CONFIG, yaml.safe_dump(config, sort_keys=False))
 
     def _end(self, result: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedro_flwr.aggregators.cpu import ArraySource, flat_slice
 from fedro_flwr.errors import UsageError
-from fedro_flwr.strategies.npy import MalformedError, decode, encode
+from fedro_flwr.server.npy import MalformedError, decode, encode
 
 Tensors: TypeAlias = Mapping[str, bytes]
 """A model as it travels: each array's name, and its .npy bytes."""

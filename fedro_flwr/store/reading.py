@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.runs.identity import DEFAULTS
-from fedro_flwr.runs.layout import CONFIG, RESULT, ROUNDS, Row, check_format
+from fedro_flwr.store.identity import DEFAULTS
+from fedro_flwr.store.layout import CONFIG, RESULT, ROUNDS, Row, check_format
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.attacks.registry import make_attack
-from fedro_flwr.config.settings import Execution, Part
 from fedro_flwr.errors import UsageError, unknown
+from fedro_flwr.settings import Execution, Part
 
 AUTO, NO_ATTACK = Part("auto"), Part("none")
 

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.runs import Run
-from fedro_flwr.runs.writing import RunFolder
+from fedro_flwr.store import Run
+from fedro_flwr.store.writing import RunFolder
 from tests.simulation.running import run_in, settings
 
 # Everything that carries over from one round to the next.

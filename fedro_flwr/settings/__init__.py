@@ -116,7 +116,7 @@ class Settings:
             self.fhat == "auto" or self.partition == "validation" or self.attack.name == "insider"
         )
 
-    def science(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, Any]:
         """Everything but `execution`, as plain values under their command-line keys."""
         flat: dict[str, Any] = {}
         for key in (each.name for each in fields(self) if each.name != "execution"):

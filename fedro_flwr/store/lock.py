@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.files import StorageError
-from fedro_flwr.runs.layout import LOCK
+from fedro_flwr.store.layout import LOCK
 
 
 @contextmanager

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
+from fedro_flwr.cluster.pool import ActorDied, ActorPool, Reply
+from fedro_flwr.commands.sweep_view import View
 from fedro_flwr.errors import UsageError
 from fedro_flwr.files import StorageError
-from fedro_flwr.runs import Run, find_runs
-from fedro_flwr.runs.checkpoint import Checkpoint, Progress
-from fedro_flwr.runs.writing import RunFolder
-from fedro_flwr.simulation.actors import ActorDied, Crew, Reply
+from fedro_flwr.store import Run, find_runs
+from fedro_flwr.store.checkpoint import Checkpoint, Progress
+from fedro_flwr.store.writing import RunFolder
 from fedro_flwr.sweep.plan import Cell, Plan
-from fedro_flwr.sweep.view import View
 from fedro_flwr.sweep.worker import Worker
 
 Publish = Callable[[Path, list[Run]], object]
@@ -29,9 +29,9 @@ def run_cells(plan: Plan, view: View, publish: Publish) -> None:
     todo = [cell for cell in plan.cells if not cell.done]
     with _Results.kept(plan.out, publish) as results, view.showing(plan.cells, todo):
         if todo:
-            with Crew[_Attempt].hire(Worker, plan.execution, len(todo)) as crew:
-                view.placed(crew.placement)
-                _Pool(crew, todo, results, view).run()
+            with ActorPool[_Attempt].start(Worker, plan.execution, len(todo)) as pool:
+                view.placed(pool.placement)
+                _Pool(pool, todo, results, view).run()
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ class _Attempt:
 
 class _Pool:
     def __init__(
-        self, crew: Crew[_Attempt], todo: Sequence[Cell], results: "_Results", view: View
+        self, pool: ActorPool[_Attempt], todo: Sequence[Cell], results: "_Results", view: View
     ) -> None:
-        self._crew, self._results, self._view = crew, results, view
+        self._pool, self._results, self._view = pool, results, view
         self._waiting = deque(todo)
         self._running: dict[Path, _Attempt] = {}
         self._crashes = Counter[Path]()  # since the cell's last checkpoint
@@ -53,12 +53,12 @@ class _Pool:
     def run(self) -> None:
         try:
             while self._waiting or self._running:
-                if self._waiting and self._crew.idle:
+                if self._waiting and self._pool.idle:
                     self._begin(self._waiting.popleft())
                     continue
                 self._results.publish_if_due()
                 self._view.tick()
-                if (reply := self._crew.reply()) is None:
+                if (reply := self._pool.reply()) is None:
                     continue
                 if reply.error is None:
                     self._record(reply)
@@ -79,14 +79,14 @@ class _Pool:
                 self._view.failed(cell, str(error))
                 return
             attempt = self._running[cell.path] = _Attempt(cell, folder, stack.pop_all())
-        self._crew.call(attempt, self._crew.idle.pop(), "begin", cell.settings, checkpoint)
+        self._pool.call(attempt, self._pool.idle.pop(), "begin", cell.settings, checkpoint)
         self._view.began(cell, Checkpoint.from_bytes(checkpoint).round if checkpoint else 0)
 
     def _record(self, reply: Reply[_Attempt]) -> None:
         attempt, cell = reply.job, reply.job.cell
         progress: Progress = reply.value
         if progress.result is None:  # asked first, so that the actor works while we write
-            self._crew.call(attempt, reply.actor, "advance")
+            self._pool.call(attempt, reply.actor, "advance")
         attempt.folder.record(progress)
         if progress.checkpoint is not None:
             del self._crashes[cell.path]
@@ -111,7 +111,7 @@ class _Pool:
 
     def _end(self, reply: Reply[_Attempt]) -> None:
         self._running.pop(reply.job.cell.path).lock.close()
-        self._crew.release(reply)
+        self._pool.release(reply)
 
 
 class _Results:

@@ -11,9 +11,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from fedro_flwr.runs import Run
-from fedro_flwr.runs.layout import Row
-from fedro_flwr.simulation.placement import Placement, counted
+from fedro_flwr.cluster.placement import Placement, counted
+from fedro_flwr.store import Run
+from fedro_flwr.store.layout import Row
 from fedro_flwr.sweep.plan import Cell
 from fedro_flwr.sweep.tally import Tally, duration
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
-from fedro_flwr.strategies.record import PREFIX, complain, escape
+from fedro_flwr.server.record import PREFIX, complain, escape
 
 Metrics: TypeAlias = dict[str, Any]
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fedro_flwr.strategies.model import Arrays, Model, Tensors
-from fedro_flwr.strategies.npy import MalformedError
+from fedro_flwr.server.model import Arrays, Model, Tensors
+from fedro_flwr.server.npy import MalformedError
 
 
 @dataclass(frozen=True)

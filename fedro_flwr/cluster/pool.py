@@ -9,10 +9,10 @@ from typing import Any, Generic, TypeVar
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from fedro_flwr.config.settings import Execution
+from fedro_flwr.cluster.connection import connect, nodes
+from fedro_flwr.cluster.placement import Placement, place
 from fedro_flwr.errors import UsageError
-from fedro_flwr.simulation.cluster import connect, nodes
-from fedro_flwr.simulation.placement import Placement, place
+from fedro_flwr.settings import Execution
 
 Job = TypeVar("Job")
 Actor = Any  # a handle. Ray's own type for it differs between versions
@@ -31,7 +31,7 @@ class Reply(Generic[Job]):
     traceback: str = ""
 
 
-class Crew(Generic[Job]):
+class ActorPool(Generic[Job]):
     """Take an actor from `idle`, `call` it, and on its reply `call` it again or `release` it.
 
     An actor is idle only once it has started, so no job waits for one that Ray cannot place.
@@ -48,16 +48,16 @@ class Crew(Generic[Job]):
 
     @classmethod
     @contextmanager
-    def hire(cls, kind: type, execution: Execution, jobs: int) -> Iterator["Crew[Job]"]:
+    def start(cls, kind: type, execution: Execution, jobs: int) -> Iterator["ActorPool[Job]"]:
         """At most `jobs` actors of `kind`, a class with a method `prepare(threads)`."""
         with connect(execution.resources.address):
-            crew = cls(kind, place(execution, nodes(), jobs), execution.resources.retries)
+            pool = cls(kind, place(execution, nodes(), jobs), execution.resources.retries)
             try:
-                for _ in range(crew.placement.actors):
-                    crew._start()
-                yield crew
+                for _ in range(pool.placement.actors):
+                    pool._start()
+                yield pool
             finally:
-                for actor in crew._everyone:
+                for actor in pool._everyone:
                     ray.kill(actor)
 
     def call(self, job: Job, actor: Actor, method: str, *arguments: Any) -> None:
@@ -78,7 +78,7 @@ class Crew(Generic[Job]):
         except RayTaskError as error:
             return Reply(job, actor, error=error.cause, traceback=_uncoloured(error))
         except RayError as error:
-            return Reply(job, actor, error=ActorDied(_obituary(error)), traceback=str(error))
+            return Reply(job, actor, error=ActorDied(_cause_of_death(error)), traceback=str(error))
 
     def release(self, reply: Reply[Job]) -> None:
         """Make the actor that replied idle, or start another in its place."""
@@ -138,7 +138,7 @@ def _uncoloured(error: RayError) -> str:
     return re.sub(r"\x1b\[\d+m", "", str(error))
 
 
-def _obituary(error: RayError) -> str:
+def _cause_of_death(error: RayError) -> str:
     text = str(error).lower()
     if "node has died" in text or "node died" in text:
         return "its node was lost"

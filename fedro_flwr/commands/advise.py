@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from fedro_flwr.commands.advice_text import describe
 from fedro_flwr.errors import UsageError, normalise, unknown
-from fedro_flwr.reporting.advice_text import describe
 from fedro_flwr.theory.advice import RULES, advise
 
 HELP = f"""\

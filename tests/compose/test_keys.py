@@ -8,17 +8,17 @@ import yaml
 from fedro_flwr import conf
 from fedro_flwr.aggregators.registry import RULES
 from fedro_flwr.attacks.registry import ATTACKS
-from fedro_flwr.config.cli import compose
-from fedro_flwr.config.settings import Execution, Part, Settings
-from fedro_flwr.config.tree import GROUPS, KEYS
+from fedro_flwr.compose.cli import compose
+from fedro_flwr.compose.tree import GROUPS, KEYS
 from fedro_flwr.errors import UsageError
-from fedro_flwr.runs.identity import cell_name
+from fedro_flwr.settings import Execution, Part, Settings
+from fedro_flwr.store.identity import cell_name
 from fedro_flwr.tasks.data.catalogue import DATA
 from fedro_flwr.tasks.models import MODELS
 
 
 def name(line):
-    return cell_name(compose(line.split()).science())
+    return cell_name(compose(line.split()).identity())
 
 
 def test_the_yaml_and_the_dataclasses_have_the_same_keys_and_defaults():

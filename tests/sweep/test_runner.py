@@ -9,13 +9,13 @@ import psutil
 import pytest
 import torch
 
-from fedro_flwr.config.settings import Part, Settings
+from fedro_flwr.cluster.pool import ActorPool
 from fedro_flwr.files import StorageError
-from fedro_flwr.runs import Run
-from fedro_flwr.runs.checkpoint import Checkpoint
-from fedro_flwr.runs.layout import CHECKPOINT, CONFIG, RESULT
-from fedro_flwr.runs.lock import locked
-from fedro_flwr.simulation.actors import Crew
+from fedro_flwr.settings import Part, Settings
+from fedro_flwr.store import Run
+from fedro_flwr.store.checkpoint import Checkpoint
+from fedro_flwr.store.layout import CHECKPOINT, CONFIG, RESULT
+from fedro_flwr.store.lock import locked
 from fedro_flwr.sweep.plan import Plan
 from tests.sweep.support import Watcher, outcome, small, sweep
 
@@ -83,7 +83,7 @@ def test_results_are_published_along_the_way_and_at_the_end(rough):
 
 
 def test_finished_cells_need_no_ray(rough, monkeypatch):
-    monkeypatch.delattr(Crew, "hire")
+    monkeypatch.delattr(ActorPool, "start")
     view = sweep(Plan.of(rough.out, [small(), small(seed=2)]))
     assert "2 done already" in view.text
 

@@ -16,9 +16,9 @@ from urllib.parse import urlsplit
 import ray
 from ray._private import ray_constants
 
+from fedro_flwr.cluster.placement import Node
 from fedro_flwr.cores import available_cores
 from fedro_flwr.errors import UsageError
-from fedro_flwr.simulation.placement import Node
 
 PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -78,7 +78,7 @@ def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[No
 def _joined(address: str) -> Iterator[None]:
     with ExitStack() as stack:
         try:
-            if address != "auto" and _knock(address).is_loopback:
+            if address != "auto" and _peer_address(address).is_loopback:
                 # Or Ray swaps it for the machine's outside address, where nobody may listen.
                 stack.enter_context(_changed(vars(ray_constants), READ_ON_IMPORT))
                 stack.enter_context(_changed(os.environ, PRIVATE))
@@ -88,7 +88,7 @@ def _joined(address: str) -> Iterator[None]:
         yield
 
 
-def _knock(address: str) -> IPv4Address | IPv6Address:
+def _peer_address(address: str) -> IPv4Address | IPv6Address:
     """Who answers. Fails at once if nobody does; Ray itself would keep trying for minutes."""
     url = urlsplit(address if "://" in address else f"//{address}")
     if not url.hostname or not url.port:

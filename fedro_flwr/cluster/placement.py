@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedro_flwr.config.settings import Execution
 from fedro_flwr.errors import UsageError
+from fedro_flwr.settings import Execution
 
 
 @dataclass(frozen=True)

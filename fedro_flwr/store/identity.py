@@ -1,4 +1,4 @@
-"""When two runs are the same experiment. All of it works on `Settings.science()`."""
+"""When two runs are the same experiment. All of it works on `Settings.identity()`."""
 
 import json
 import re
@@ -6,30 +6,30 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
-from fedro_flwr.config.settings import Settings
-from fedro_flwr.tasks.schedule import paper_decay
+from fedro_flwr.schedule import paper_decay
+from fedro_flwr.settings import Settings
 
-Science = Mapping[str, Any]
+Identity = Mapping[str, Any]
 
-DEFAULTS = Settings().science()
+DEFAULTS = Settings().identity()
 
 
-def cell_name(science: Science) -> str:
+def cell_name(identity: Identity) -> str:
     """The settings that are most often swept, then a digest of all that are not the default."""
-    changed = {key: science[key] for key in differences({}, science)}
+    changed = {key: identity[key] for key in differences({}, identity)}
     digest = sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:10]
-    names = [science[key].rpartition(".")[2] for key in ("strategy", "attack")]
-    values = [f"{key}{science[key]}" for key in ("f", "fhat", "alpha", "seed")]
+    names = [identity[key].rpartition(".")[2] for key in ("strategy", "attack")]
+    values = [f"{key}{identity[key]}" for key in ("f", "fhat", "alpha", "seed")]
     return re.sub(r"[^\w.-]", "_", "-".join([*names, *values, digest]))
 
 
-def differences(old: Science, new: Science) -> list[str]:
+def differences(old: Identity, new: Identity) -> list[str]:
     """The keys on which two runs differ. A key that a run lacks had its default."""
     old, new = {**DEFAULTS, **old}, {**DEFAULTS, **new}
     return [key for key in new | old if old.get(key, ...) != new.get(key, ...)]
 
 
-def extends(old: Science, new: Science, done: int) -> bool:
+def extends(old: Identity, new: Identity, done: int) -> bool:
     """Whether `new` differs only in its rounds, and would have taken the same first `done`."""
     if differences(old, new) != ["rounds"] or new["rounds"] < done:
         return False

@@ -8,9 +8,9 @@ from typing import Any
 from fedro_flwr.aggregators.auto import Auto
 from fedro_flwr.aggregators.contract import Chain
 from fedro_flwr.aggregators.registry import make_rule, require_clients
-from fedro_flwr.config.settings import Settings
 from fedro_flwr.errors import UsageError, fraction, normalise, positive, unknown, whole
 from fedro_flwr.reporting.options import read_options
+from fedro_flwr.settings import Settings
 
 Check = Callable[[str, Any], Any]
 """From a key and its value to the value in its proper type. Raises UsageError."""
@@ -126,5 +126,5 @@ def report(options: Mapping[str, Any], s: Settings) -> dict[str, Any]:
     given = {key: value for key, value in options.items() if value is not None}
     axes = " ".join(str(given.get(axis, "")) for axis in ("rows", "columns"))
     part_options = re.findall(r"\w+\.[\w.]+", axes)  # which other cells may set
-    read_options(given, {}, [*s.science(), *part_options])
+    read_options(given, {}, [*s.identity(), *part_options])
     return given

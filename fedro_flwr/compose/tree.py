@@ -7,11 +7,11 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from fedro_flwr.config import checks, parts
-from fedro_flwr.config.settings import Execution, Resources, Settings
-from fedro_flwr.config.steps import initial_step
+from fedro_flwr.compose import checks, parts
 from fedro_flwr.errors import UsageError, unknown
-from fedro_flwr.runs.identity import cell_name
+from fedro_flwr.settings import Execution, Resources, Settings
+from fedro_flwr.simulation.step_size import initial_step
+from fedro_flwr.store.identity import cell_name
 
 GROUPS = ("strategy", "attack", "data", "model", "engine", "experiment")
 KEYS = sorted(
@@ -47,9 +47,9 @@ def from_tree(cfg: DictConfig, sweep: bool = True) -> Request:
         data_root=root,
         resources=resources,
     )
-    science = checks.values({key: tree[key] for key in checks.SCIENCE}, checks.SCIENCE)
+    identity = checks.values({key: tree[key] for key in checks.SCIENCE}, checks.SCIENCE)
     strategy, pre = parts.strategy(tree["strategy"], tree["pre"])
-    settings = Settings(**science, strategy=strategy, pre=pre, execution=execution)
+    settings = Settings(**identity, strategy=strategy, pre=pre, execution=execution)
     checks.counts(settings)
     settings = replace(
         settings,
@@ -67,7 +67,7 @@ def from_tree(cfg: DictConfig, sweep: bool = True) -> Request:
     default = (
         Path("sweeps", experiment or "sweep")
         if sweep
-        else Path("runs", cell_name(settings.science()))
+        else Path("runs", cell_name(settings.identity()))
     )
     out = default if tree["out"] is None else Path(str(tree["out"])).expanduser()
     if root and settings.data.name == "folder" and out.resolve().is_relative_to(root.resolve()):

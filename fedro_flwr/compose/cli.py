@@ -16,9 +16,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from fedro_flwr.aggregators import make_rule
-from fedro_flwr.config.settings import Settings
-from fedro_flwr.config.tree import GROUPS, KEYS, from_tree
+from fedro_flwr.compose.tree import GROUPS, KEYS, from_tree
 from fedro_flwr.errors import UsageError, normalise, unknown
+from fedro_flwr.settings import Settings
 
 _PACKAGE = "fedro_flwr.conf"
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.runs import Run
+from fedro_flwr.store import Run
 from fedro_flwr.theory import convergence
 from fedro_flwr.theory.bounds import KappaBounds, kappa_bounds
 

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.runs.layout import CHECKPOINT, FORMAT, Row, check_format
+from fedro_flwr.store.layout import CHECKPOINT, FORMAT, Row, check_format
 
 
 @dataclass(frozen=True)

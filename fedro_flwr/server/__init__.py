@@ -1,0 +1,1 @@
+"""One round on the server, free of Flower. Begin with `round.step`."""
