@@ -1,4 +1,4 @@
-"""Run or test a fresh clone with nothing but Python 3.11 or newer.
+"""Run or test a fresh clone with nothing but Python 3.11, 3.12 or 3.13.
 
     python bootstrap.py run strategy=krum_nnm fhat=5     (or: report, advise)
     python bootstrap.py test
@@ -37,8 +37,8 @@ def install() -> None:
 def main(words: list[str]) -> int:
     if not words or words[0] not in MODULES:
         sys.exit(__doc__)
-    if sys.version_info < (3, 11):  # noqa: UP036 (this file is what an older Python would meet)
-        sys.exit("error: fedro-flwr needs Python 3.11 or newer")
+    if not (3, 11) <= sys.version_info < (3, 14):
+        sys.exit("error: fedro-flwr needs Python 3.11, 3.12 or 3.13")
     install()
     if words[0] == "test":
         os.chdir(ROOT)

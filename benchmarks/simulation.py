@@ -17,7 +17,7 @@ from time import perf_counter
 from typing import Any
 
 from benchmarks.timing import best_time, hardware
-from fedro_flwr.compose.cli import compose
+from fedro_flwr.compose.app import compose
 from fedro_flwr.cores import default_threads
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.process import tune_process
@@ -55,7 +55,7 @@ def ours(settings: Settings) -> tuple[float, float, float]:
             progress = simulation.advance()
             folder.record(progress)
             rounds.append(perf_counter() - start)
-            recording.append(simulation._state.seconds)
+            recording.append(simulation.seconds)
     outside = 1 - (recording[-1] - recording[0]) / sum(rounds[1:])
     return median(rounds[1:]), outside, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 

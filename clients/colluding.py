@@ -7,9 +7,10 @@ import numpy as np
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
+from fedro_flwr.attacks.contract import View
 from fedro_flwr.attacks.registry import make_attack
 from fedro_flwr.draws import generator
-from fedro_flwr.flat import flatten, unflatten
+from fedro_flwr.trees import Tree
 
 
 class Coalition:
@@ -21,6 +22,7 @@ class Coalition:
     def __init__(self, attack: str | Callable[..., Any], *, seed: int = 0, **options: Any) -> None:
         self._attack, self._seed = make_attack(attack, **options), seed
         self._replies: dict[int, NDArrays] = {}
+        self._state: Tree = None
 
     def observe(
         self,
@@ -37,20 +39,10 @@ class Coalition:
         The tuned attacks need the server's `rule`, from (n, d) updates to one. Those that train
         need the members' `own` models.
         """
-        w = flatten(parameters)
-
-        def updates(models: Sequence[NDArrays]) -> np.ndarray:
-            return np.array([flatten(model) - w for model in models]).reshape(-1, len(w))
-
         rng = generator(self._seed, "attack", server_round)
-        known = {"f": len(members), "w": w, "t": server_round - 1, "rng": rng, "rule": rule}
-        with np.errstate(all="ignore"):
-            known["own"] = None if own is None else updates(own)
-            sent = self._attack(
-                updates(honest), **{k: v for k, v in known.items() if v is not None}
-            )
-            models = [] if sent is None else [unflatten(w + u, parameters) for u in sent]
-        self._replies = dict(zip(members, models, strict=False))
+        view = View(server_round, parameters, honest, members, rng, own=own, rule=rule)
+        models, self._state = self._attack.craft(view, self._state)
+        self._replies = dict(zip(members, map(list, models or ()), strict=False))
 
     def _reply(self, member: int) -> NDArrays:
         if member not in self._replies:

@@ -12,8 +12,9 @@ from torch.nn.functional import cross_entropy
 from fedro_flwr.clients.rounds import ROUND_KEY, round_key
 from fedro_flwr.errors import UsageError, fraction, positive, whole
 from fedro_flwr.schedule import paper_decay
-from fedro_flwr.tasks.evaluation import evaluate
+from fedro_flwr.tasks.evaluation import predict
 from fedro_flwr.tasks.examples import Shard, as_examples
+from fedro_flwr.tasks.objectives import Classification, class_axis
 from fedro_flwr.tasks.parameters import get_arrays, set_arrays
 from fedro_flwr.tasks.training import LocalSGD, Loss, train
 
@@ -90,12 +91,18 @@ class HonestClient(NumPyClient):
         )
         return arrays, len(self._shard.indices), {"train_loss": loss}
 
+    @torch.no_grad()
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[float, int, dict[str, Scalar]]:
+        """The loss and, if the model scores classes for each target, the accuracy."""
         set_arrays(self._model, parameters)
-        metrics = evaluate(self._model, self._test.examples(), self._sgd.loss)
-        return metrics.pop("loss"), len(self._test.indices), dict(metrics)
+        examples, loss = self._test.examples(), self._sgd.loss
+        outputs, y = predict(self._model, examples), examples.y
+        metrics: dict[str, Scalar] = {}
+        if (axis := class_axis(outputs, y, loss)) is not None:
+            metrics["accuracy"] = Classification(axis).accuracy(outputs, y)
+        return float(loss(outputs, y)), len(y), metrics
 
     def _load(self, data: Any) -> Shard:
         if isinstance(data, Shard):

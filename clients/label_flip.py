@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from fedro_flwr.attacks.label_flip import label_flip
+from fedro_flwr.attacks.labels import flipped
 from fedro_flwr.clients.honest import HonestClient
 from fedro_flwr.errors import whole
 
@@ -15,5 +15,5 @@ class LabelFlipClient(HonestClient):
     def __init__(self, model: nn.Module, data: Any, *, classes: int, **options: Any) -> None:
         super().__init__(model, data, **options)
         pool = self._shard.pool
-        flipped = label_flip(pool.y.cpu().numpy(), classes=whole("classes", classes, least=2))
-        self._shard = self._shard._replace(pool=pool.relabelled(flipped))
+        labels = flipped(pool.y.cpu().numpy(), whole("classes", classes, least=2))
+        self._shard = self._shard._replace(pool=pool.relabelled(labels))

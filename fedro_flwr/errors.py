@@ -1,8 +1,9 @@
 """The error that commands show as one line, and helpers to word it."""
 
+import math
 from collections.abc import Iterable
 from difflib import get_close_matches
-from numbers import Integral
+from numbers import Integral, Real
 
 
 class UsageError(ValueError):
@@ -22,22 +23,39 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     return UsageError(f"unknown {kind} {name!r}; choose from: {', '.join(names) or 'none'}")
 
 
-def whole(name: str, value: object, least: int = 0) -> int:
-    """Return `value` if it is an integer of at least `least`."""
+def whole(name: str, value: object, least: int = 0, most: int | None = None) -> int:
+    """Return `value` if it is an integer of at least `least`, and at most `most`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    if most is not None and int(value) > most:
+        raise UsageError(f"{name} can be at most {most:,}, not {value}")
     return int(value)
+
+
+def finite(name: str, value: object) -> float:
+    """Return `value` if it is a finite number."""
+    if not abs(number := _number(value)) < math.inf:
+        raise UsageError(f"{name} must be a finite number, not {value!r}")
+    return number
 
 
 def positive(name: str, value: object) -> float:
     """Return `value` if it is a finite number above zero."""
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e308:
+    if not 0 < (number := _number(value)) < 1e308:
         raise UsageError(f"{name} must be a finite number above 0, not {value!r}")
-    return float(value)
+    return number
 
 
 def fraction(name: str, value: object) -> float:
     """Return `value` if it is a number in [0, 1)."""
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
+    if not 0 <= (number := _number(value)) < 1:
         raise UsageError(f"{name} must be at least 0 and below 1, not {value!r}")
-    return float(value)
+    return number
+
+
+def _number(value: object) -> float:
+    """Python's or NumPy's real number as a float, and anything else as NaN."""
+    try:
+        return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    except OverflowError:
+        return math.nan

@@ -5,6 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from fedro_flwr.commands.help import default_of
+from fedro_flwr.settings import Command, Execution, ReportOptions, Resources, Settings
+from fedro_flwr.settings.keys import keys
+
 ROOT = Path(__file__).parents[1]
 SOURCES = [f for top in ("fedro_flwr", "strategies", "clients") for f in (ROOT / top).rglob("*.py")]
 WITH_EXAMPLES = {
@@ -31,3 +35,43 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def table_of(section, prefix=""):
+    lines = ["| Key | Default | Meaning | Values |", "|---|---|---|---|"]
+    for name, key in keys(section).items():
+        default = default_of(section, name)
+        lines.append(f"| `{prefix}{name}` | `{default}` | {key.meaning} | {key.values} |")
+    return "\n".join(lines) + "\n\n"
+
+
+@pytest.mark.parametrize(
+    ("page", "section", "prefix"),
+    [
+        ("running.md", Settings, ""),
+        ("running.md", Command, ""),
+        ("running.md", Execution, ""),
+        ("sweeps.md", Resources, "resources."),
+        ("reports.md", ReportOptions, ""),
+    ],
+)
+def test_the_tables_of_keys_are_the_declarations(page, section, prefix):
+    table = table_of(section, prefix)
+    assert table in (ROOT / "docs" / page).read_text("utf-8"), f"{page} must hold:\n{table}"
+
+
+def test_the_help_explains_every_key(command):
+    status, out, _ = command("--help")
+    words = " ".join(out.split())
+    assert status == 0
+    for section in (Settings, Command, Execution, Resources, ReportOptions):
+        for name, key in keys(section).items():
+            assert f"{name}={default_of(section, name)} {key.meaning.replace('`', '')}" in words
+
+
+@pytest.mark.parametrize("page", ["development.md", "theory.md"])
+def test_the_files_that_a_page_names_exist(page):
+    named = re.findall(r"`(\w+/[\w/]+\.(?:py|yaml))`", (ROOT / "docs" / page).read_text("utf-8"))
+    assert named
+    for name in named:
+        assert any((ROOT / top / name).exists() for top in (".", "fedro_flwr", "tests")), name

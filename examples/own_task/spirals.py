@@ -1,7 +1,7 @@
 """Your own data set, model, rule and attack, with no edit to fedro-flwr. From this folder:
 
-    python -m fedro_flwr.run data._target_=spirals.data model._target_=spirals.Net lr=0.2 \
-        strategy._target_=spirals.nearest_to_median attack._target_=spirals.shout attack.volume=50
+    python -m fedro_flwr.run data=spirals.data model=spirals.Net lr=0.2 \
+        strategy=spirals.nearest_to_median attack=spirals.shout attack.volume=50
 """
 
 import numpy as np

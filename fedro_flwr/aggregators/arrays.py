@@ -25,6 +25,8 @@ def aggregate(x: Any, rule: RuleLike, fhat: int | None = None, *, seed: int = 0)
     array([3.])
     """
     chain = make_rule(rule)
+    if chain.needs_loss:
+        raise UsageError(f"{chain.name} needs a validation loss: use it in a strategy or a run")
     fhat, seed = resolve_fhat(chain, fhat), whole("seed", seed)
     if isinstance(x, list | tuple) and len(shapes := {np.shape(row) for row in x}) > 1:
         raise UsageError(f"the rows of x differ in shape: {sorted(map(tuple, shapes))}")
@@ -62,8 +64,10 @@ def _matrix(x: Any) -> Any:
 
 
 def _apply(rule: Chain, source: Source, fhat: int, seed: int) -> Vector:
-    def run(source: Source, fhat: int) -> Vector:
-        return rule(Rows.of(source, explain=False), Context(fhat, generator(seed, "rule"))).model
+    def run(source: Source, fhat: int, ids: list[str] | None = None) -> Vector:
+        context = Context[Any](fhat, generator(seed, "rule"))
+        outcome, _ = rule(Rows.of(source, ids, explain=False), context)
+        return outcome.model
 
     require_clients(rule, fhat, source.n)
     try:
@@ -74,4 +78,4 @@ def _apply(rule: Chain, source: Source, fhat: int, seed: int) -> Vector:
     lowered = applicable_fhat(rule.min_clients, fhat, len(good), len(bad))
     if lowered is None or len(bad) > fhat:
         raise UsageError(f"rows {bad} hold NaN or infinity: more than fhat={fhat} allows")
-    return run(source.take(good), lowered)
+    return run(source.take(good), lowered, [str(k) for k in good])

@@ -1,43 +1,78 @@
-"""What a rule is given, and what it gives back."""
+"""What a rule or a step is given, and what it gives back.
+
+Neither keeps anything itself. One with a memory reads `context.state`, which is None at first, and
+returns its next state beside its result. The state must be a `Tree`, so that it can be stored.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from fedro_flwr.aggregators.rows import Outcome, Rows
 from fedro_flwr.aggregators.source import Vector
+from fedro_flwr.errors import UsageError
+from fedro_flwr.trees import Tree
+
+State = TypeVar("State")
+Result = TypeVar("Result", Rows, Outcome)
+
+
+def no_loss(model: Vector) -> NoReturn:
+    raise UsageError(
+        "the rule asked for a validation loss, and this server has none: give a strategy "
+        "validation_loss=, or run on data that has examples to validate on"
+    )
 
 
 @dataclass(frozen=True)
-class Context:
+class Context(Generic[State]):
     fhat: int
     rng: np.random.Generator
-    state: Vector | None = None  # from the rule's last outcome
-    loss: Callable[[Vector], float] | None = None  # of a model, on the server's validation set
+    t: int = 1  # the round, counted from 1
+    loss: Callable[[Vector], float] = no_loss  # of a model, on the server's validation set
+    state: State | None = None  # as this rule or step last returned it
 
 
-class Rule(ABC):
+class Ball(NamedTuple):
+    """A promise to stay within so many σ of another rule's result at the largest f̂."""
+
+    around: str
+    sigmas: float
+
+
+class Rule(ABC, Generic[State]):
     """The aggregator A of the paper."""
 
     needs_fhat: ClassVar[bool] = True
+    needs_loss: ClassVar[bool] = False
+    robust: ClassVar[bool] = True  # a baseline is not, and gets no help from the server either
+    ball: ClassVar[Ball | None] = None  # from which `theory` derives a bound on κ
 
     @abstractmethod
-    def __call__(self, rows: Rows, context: Context) -> Outcome: ...
+    def __call__(self, rows: Rows, context: Context[State]) -> Outcome | tuple[Outcome, State]: ...
 
     def min_clients(self, fhat: int) -> int:
         return 2 * fhat + 1
 
+    @property
+    def may_use_loss(self) -> bool:
+        return self.needs_loss
 
-class Step(ABC):
+    def check_state(self, state: State, d: int | None) -> None:
+        """Raise ValueError unless this rule could have left `state` on a model of d floats."""
+        raise ValueError("this rule keeps no state, so it must be None")
+
+
+class Step(ABC, Generic[State]):
     """Replaces the rows before a rule sees them."""
 
     needs_fhat: ClassVar[bool] = True
 
     @abstractmethod
-    def __call__(self, rows: Rows, context: Context) -> Rows: ...
+    def __call__(self, rows: Rows, context: Context[State]) -> Rows | tuple[Rows, State]: ...
 
     def min_clients(self, wanted: int) -> int:
         """How many rows this step needs in order to hand on `wanted`."""
@@ -49,23 +84,39 @@ class Chain:
     """A rule with the steps in front of it, which apply from left to right."""
 
     name: str
-    rule: Rule
-    pre: tuple[Step, ...] = ()
+    rule: Rule[Any]
+    pre: tuple[Step[Any], ...] = ()
 
-    def __call__(self, rows: Rows, context: Context) -> Outcome:
-        for step in self.pre:
-            rows = step(rows, context)
-        return self.rule(rows, context)
+    def __call__(
+        self, rows: Rows, context: Context[Any], states: Sequence[Tree] | None = None
+    ) -> tuple[Outcome, list[Tree]]:
+        """The outcome and the next states: one for each step, and then the rule's."""
+        states = self.first_states() if states is None else list(states)
+        for i, step in enumerate(self.pre):
+            rows, states[i] = _with_state(step(rows, replace(context, state=states[i])))
+        outcome, states[-1] = _with_state(self.rule(rows, replace(context, state=states[-1])))
+        return outcome, states
+
+    def first_states(self) -> list[Tree]:
+        return [None] * (len(self.pre) + 1)
 
     @property
     def needs_fhat(self) -> bool:
         return self.rule.needs_fhat or any(step.needs_fhat for step in self.pre)
+
+    @property
+    def needs_loss(self) -> bool:
+        return self.rule.needs_loss
 
     def min_clients(self, fhat: int) -> int:
         wanted = self.rule.min_clients(fhat)
         for step in reversed(self.pre):
             wanted = step.min_clients(wanted)
         return wanted
+
+
+def _with_state(result: Result | tuple[Result, Tree]) -> tuple[Result, Tree]:
+    return result if isinstance(result, tuple) else (result, None)
 
 
 def applicable_fhat(

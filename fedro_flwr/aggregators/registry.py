@@ -1,54 +1,46 @@
-"""Rules and steps by name."""
+"""Rules and steps by name, and a user's own."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from inspect import signature
+from inspect import Parameter
 from pkgutil import iter_modules
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from fedro_flwr.aggregators import rules, steps
-from fedro_flwr.aggregators.contract import Chain, Context, Rule, Step
-from fedro_flwr.aggregators.rows import Outcome, Rows
+from fedro_flwr.aggregators.contract import Chain, Rule, Step
+from fedro_flwr.aggregators.own import OwnRule, asks_for_context, options_of
 from fedro_flwr.errors import UsageError, normalise, unknown, whole
+from fedro_flwr.signatures import named_parameters
 
 RuleLike: TypeAlias = str | Chain | Callable[..., Any]
 
+AUTO: Final = "auto"
+"""As a value of f̂, this is another spelling of the rule of that name."""
+
 
 def _discover(package: ModuleType, base: type[Any]) -> dict[str, type[Any]]:
-    names = {f"{package.__name__}.{m.name}": m.name for m in iter_modules(package.__path__)}
-    for module in names:
-        import_module(module)
-    found: list[type[Any]] = base.__subclasses__()
-    return {names[c.__module__]: c for c in found if c.__module__ in names}
+    """The subclass of `base` that each module of `package` defines, under the module's name."""
+    names = (module.name for module in iter_modules(package.__path__))
+    modules = {name: import_module(f"{package.__name__}.{name}") for name in names}
+    return {
+        name: each
+        for name, module in modules.items()
+        for each in vars(module).values()
+        if isinstance(each, type) and issubclass(each, base) and each.__module__ == module.__name__
+    }
 
 
 RULES = _discover(rules, Rule)
 STEPS = _discover(steps, Step)
 
 
-@dataclass(frozen=True)
-class _Function(Rule):
-    """A user's own rule: `function(updates, fhat)` takes an (n, d) array to a (d,) update."""
-
-    function: Callable[..., Any]
-    options: tuple[tuple[str, Any], ...] = ()
-
-    def __call__(self, rows: Rows, context: Context) -> Outcome:
-        update = self.function(rows.stacked(), context.fhat, **dict(self.options))
-        if (shape := getattr(update, "shape", None)) != rows.w.shape:
-            raise UsageError(f"the rule must return an array of shape {rows.w.shape}, not {shape}")
-        model = rows.w * 1  # a copy, in the model's dtype
-        model += update
-        return Outcome(model, None)
-
-
 def make_rule(rule: RuleLike, pre: Sequence[str] = (), **options: Any) -> Chain:
     """Build a rule that has options or steps in front. Use it wherever a rule's name goes.
 
-    `rule` is a name or a function `(updates, fhat) -> update`. The steps of `pre` apply from left
-    to right, ahead of any in the name. Each option goes to the rule or step that takes it.
+    `rule` is a name, a function `(updates, fhat) -> update`, or a class whose instances are such
+    functions. The steps of `pre` apply from left to right, ahead of any in the name. Each option
+    goes to the rule or step that takes it.
 
     >>> make_rule("krum_nnm", pre=["clip"], max_norm=5.0).name
     'krum_nnm_clip'
@@ -56,31 +48,68 @@ def make_rule(rule: RuleLike, pre: Sequence[str] = (), **options: Any) -> Chain:
     if isinstance(rule, Chain) and not pre and not options:
         return rule
     names = [normalise(name) for name in ([pre] if isinstance(pre, str) else pre)]
-    unused, known = set(options), set()
-
-    def build(kind: str, name: str, table: dict[str, type[Any]]) -> Any:
-        if name not in table:
-            raise unknown(kind, name, table)
-        known.update(own := {field.name for field in fields(table[name])})
-        unused.difference_update(own)
-        return table[name](**{key: options[key] for key in own & options.keys()})
-
+    handed_out = _Options(options)
     if isinstance(rule, str):
         base, suffixes = _split(rule)
-        chain, names = Chain(base, build("rule", base, RULES)), names + suffixes[::-1]
-    elif isinstance(rule, Chain):
-        chain = rule
-    elif callable(rule):
-        known.update(own := _keywords(rule))
-        unused.difference_update(own)
-        function = _Function(rule, tuple((key, options[key]) for key in own if key in options))
-        chain = Chain(getattr(rule, "__name__", type(rule).__name__), function)
+        chain, names = Chain(base, handed_out.build(RULES[base])), names + suffixes[::-1]
     else:
-        raise UsageError(f"a rule is a name or a function (updates, fhat), not {rule!r}")
-    front = tuple(build("step", name, STEPS) for name in names)
-    if unused:
-        raise unknown(f"option of {chain.name}", min(unused), known)
+        chain = rule if isinstance(rule, Chain) else _users_rule(rule, handed_out)
+    for name in set(names) - STEPS.keys():
+        raise unknown("step", name, STEPS)
+    front = tuple(handed_out.build(STEPS[name]) for name in names)
+    if unused := options.keys() - handed_out.known:
+        raise unknown(f"option of {chain.name}", min(unused), handed_out.known)
     return Chain("_".join([chain.name, *names[::-1]]), chain.rule, front + chain.pre)
+
+
+class _Options:
+    """Hands each option to whoever takes it, and notes which ones could have been given."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.given, self.known = given, set[str]()
+
+    def matching(self, parameters: Mapping[str, Parameter]) -> dict[str, Any]:
+        self.known.update(parameters)
+        return {name: self.given[name] for name in parameters if name in self.given}
+
+    def build(self, kind: type[Any]) -> Any:
+        parameters = named_parameters(kind)
+        for name, parameter in parameters.items():
+            if parameter.default is Parameter.empty and name not in self.given:
+                raise UsageError(f"the rule {kind.__name__} needs a value for its option {name}")
+        return kind(**self.matching(parameters))
+
+
+def _users_rule(rule: Any, options: _Options) -> Chain:
+    name = getattr(rule, "__name__", type(rule).__name__)
+    if hasattr(rule, "configure_evaluate"):
+        raise UsageError(
+            f"{name} is a Flower strategy, where a rule is wanted: give a rule's name, or a "
+            "function (updates, fhat)"
+        )
+    rule = options.build(rule) if isinstance(rule, type) else rule
+    if isinstance(rule, Rule):
+        return Chain(name, rule)
+    if not callable(rule):
+        raise UsageError(f"a rule is a name or a function (updates, fhat), not {rule!r}")
+    parameters = options_of(rule)
+    if takes_context := asks_for_context(rule) and "context" not in options.given:
+        del parameters["context"]
+    bound = tuple(options.matching(parameters).items())
+    return Chain(name, OwnRule(rule, bound, takes_context))
+
+
+def choose_rule(rule: RuleLike, fhat: object) -> tuple[Chain, int | None]:
+    """The rule that a name and f̂ ask for together, and its f̂: None if it goes by no number."""
+    chain = make_rule(rule)
+    if isinstance(fhat, str) and normalise(fhat) == AUTO:
+        chain, fhat = (chain if _finds_fhat(chain) else make_rule(AUTO)), None
+    number = resolve_fhat(chain, fhat)
+    return chain, None if fhat is None or _finds_fhat(chain) else number
+
+
+def _finds_fhat(chain: Chain) -> bool:
+    return chain.needs_loss and not chain.needs_fhat
 
 
 def resolve_fhat(rule: Chain, fhat: object) -> int:
@@ -100,14 +129,6 @@ def require_clients(rule: Chain, fhat: int, n: int) -> None:
         raise UsageError(
             f"{rule.name} with fhat={fhat} needs at least {rule.min_clients(fhat)} clients{remedy}"
         )
-
-
-def _keywords(function: Callable[..., Any]) -> list[str]:
-    """The options of a user's rule: its parameters after the updates and f̂."""
-    try:
-        return list(signature(function).parameters)[2:]
-    except ValueError:  # compiled functions may have no signature
-        return []
 
 
 def _split(name: str) -> tuple[str, list[str]]:

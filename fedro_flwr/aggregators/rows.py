@@ -1,8 +1,8 @@
 """The clients' updates x_k - w, as rules see them."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -11,11 +11,32 @@ from fedro_flwr.aggregators.kernels.small import lengths, matmul, squared_distan
 from fedro_flwr.aggregators.ordering import canonical_groups
 from fedro_flwr.aggregators.source import Source, Vector
 
+Value = TypeVar("Value")
 
-class Outcome(NamedTuple):
+
+class _Cached(Generic[Value]):
+    """`functools.cached_property` without its lock.
+
+    In Python 3.11 all instances share that lock, so threads would take turns to aggregate, and a
+    child that was forked in the meantime would wait for ever.
+    """
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: type) -> Value:
+        if instance is None:
+            raise AttributeError(f"only an instance has {self._compute.__name__}")
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a rule makes of the rows."""
+
     model: Vector  # w + update, summed inside the kernels so that it is rounded only once
     shares: np.ndarray | None  # of each client, in the order given
-    state: Vector | None = None
 
 
 @dataclass(frozen=True)
@@ -26,7 +47,7 @@ class _Clients:
     groups: list[list[int]]  # the clients behind its rows, identical ones together
     explain: bool
 
-    @cached_property
+    @_Cached
     def geometry(self) -> Geometry:
         return embed(self.source)
 
@@ -42,20 +63,36 @@ class _Clients:
 class Rows:
     """n updates. Steps only change how they are mixed from the clients'; none is ever stored."""
 
+    ids: tuple[str, ...]  # who sent each row
+    weights: np.ndarray  # how much each sender counts
     _clients: _Clients
-    _weights: np.ndarray | None = None  # (n, clients + 1), the last for w. None: not mixed
+    _mixing: np.ndarray | None = None  # (n, clients + 1), the last for w. None: not mixed
 
     @staticmethod
-    def of(source: Source, explain: bool = True) -> "Rows":
-        """With `explain`, outcomes say what share each client had."""
+    def of(
+        source: Source,
+        ids: Sequence[str] | None = None,
+        weights: Sequence[float] | None = None,
+        explain: bool = True,
+    ) -> "Rows":
+        """The rows of `source`, in an order that follows from their contents alone.
+
+        By default the senders are numbered, and count equally. With `explain`, outcomes say what
+        share each of them had.
+        """
         groups = canonical_groups(source)
-        return Rows(_Clients(source.take([i for group in groups for i in group]), groups, explain))
+        order = [i for group in groups for i in group]
+        return Rows(
+            tuple(str(i) if ids is None else ids[i] for i in order),
+            np.ones(source.n) if weights is None else np.array(weights, float)[order],
+            _Clients(source.take(order), groups, explain),
+        )
 
     @property
     def n(self) -> int:
-        return self._clients.source.n if self._weights is None else len(self._weights)
+        return len(self.ids)
 
-    @cached_property
+    @_Cached
     def w(self) -> Vector:
         source = self._clients.source
         return source.mix(np.eye(1, source.n + 1, source.n))[0]
@@ -66,13 +103,13 @@ class Rows:
     def unit(self) -> float:
         return self._clients.geometry.unit
 
-    @cached_property
+    @_Cached
     def points(self) -> np.ndarray:
         """n points in at most n dimensions, as far from each other as the rows are."""
         points = self._clients.geometry.points
-        return points[:-1] if self._weights is None else matmul(self._weights, points)
+        return points[:-1] if self._mixing is None else matmul(self._mixing, points)
 
-    @cached_property
+    @_Cached
     def squared_distances(self) -> np.ndarray:
         return denoise(squared_distances(self.points))
 
@@ -83,22 +120,32 @@ class Rows:
     # New rows.
 
     def mixed(self, matrix: np.ndarray) -> "Rows":
-        """`matrix @ rows`, for a matrix whose rows sum to 1."""
-        return replace(self, _weights=self._over_clients(matrix))
+        """`matrix @ rows`, for a square matrix whose rows sum to 1. Each row keeps its sender."""
+        return replace(self, _mixing=self._over_clients(matrix))
+
+    def pooled(self, groups: Sequence[Sequence[int]]) -> "Rows":
+        """One row for each group of rows: their mean, under their joined ids and total weight."""
+        matrix = np.zeros((len(groups), self.n))
+        for shares, group in zip(matrix, groups, strict=True):
+            shares[group] = 1 / len(group)
+        ids = tuple("+".join(sorted(self.ids[i] for i in group)) for group in groups)
+        weights = np.array([self.weights[group].sum() for group in groups])
+        return Rows(ids, weights, self._clients, self._over_clients(matrix))
 
     def clipped(self, norm: float) -> "Rows":
         """These updates, each shortened to at most `norm`."""
         factors = shrinkage(self.norms, norm)
-        weights = self._over_clients(np.diag(factors))
-        weights[:, -1] += 1 - factors
-        return replace(self, _weights=weights)
+        mixing = self._over_clients(np.diag(factors))
+        mixing[:, -1] += 1 - factors
+        return replace(self, _mixing=mixing)
 
     def including(self, model: Vector) -> "Rows":
         """These rows and one more, `model - w`, which belongs to no client."""
         source = self._clients.source.including(model)
-        weights = np.insert(self._over_clients(np.eye(self.n)), -1, 0, axis=1)
-        weights = np.vstack([weights, np.eye(1, source.n + 1, source.n - 1)])
-        return Rows(replace(self._clients, source=source), weights)
+        mixing = np.insert(self._over_clients(np.eye(self.n)), -1, 0, axis=1)
+        mixing = np.vstack([mixing, np.eye(1, source.n + 1, source.n - 1)])
+        clients = replace(self._clients, source=source)
+        return Rows((*self.ids, ""), np.append(self.weights, 0), clients, mixing)
 
     # Results.
 
@@ -113,11 +160,11 @@ class Rows:
         A client's share is the fraction of its coordinates that were kept.
         """
         source, explain = self._clients.source, self._clients.explain
-        model, kept = source.trim(self._weights, keep, near_median, explain)
+        model, survived = source.trim(self._mixing, keep, near_median, explain)
         if not explain:
             return Outcome(model, None)
         return Outcome(
-            model, self._clients.shares(self._over_clients(kept[None])[0] / max(source.d, 1))
+            model, self._clients.shares(self._over_clients(survived[None])[0] / max(source.d, 1))
         )
 
     def stacked(self) -> Vector:
@@ -126,9 +173,9 @@ class Rows:
 
     def _over_clients(self, matrix: np.ndarray) -> np.ndarray:
         """Turn weights on these rows into weights on the clients' models and w."""
-        if self._weights is None:
+        if self._mixing is None:
             return np.concatenate([matrix, np.zeros((len(matrix), 1))], axis=1)
-        return matmul(np.ascontiguousarray(matrix), self._weights)
+        return matmul(np.ascontiguousarray(matrix), self._mixing)
 
 
 def shrinkage(lengths: np.ndarray, limit: float) -> np.ndarray:

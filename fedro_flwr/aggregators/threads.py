@@ -10,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
-from fedro_flwr.cores import default_threads
+from numba import config
+
+from fedro_flwr.cores import thread_limit
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -18,7 +20,7 @@ Result = TypeVar("Result")
 
 @cache
 def _pool() -> tuple[ThreadPoolExecutor, int]:
-    helpers = default_threads() - 1
+    helpers = thread_limit(config.NUMBA_NUM_THREADS) - 1  # the cores that we may be scheduled on
     return ThreadPoolExecutor(max(helpers, 1), "fedro"), helpers
 
 

@@ -1,17 +1,10 @@
 """Types of options. Each carries the check that `make_attack` runs on a value."""
 
-import math
-from numbers import Real
 from typing import Annotated, Literal, TypeAlias, get_args
 
-from fedro_flwr.errors import UsageError, positive, unknown, whole
+from fedro_flwr.errors import finite, positive, unknown, whole
 
 _Directions: TypeAlias = Literal["std", "mean", "sign"]
-
-
-def _finite(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise UsageError(f"{name} must be a finite number, not {value!r}")
 
 
 def _direction(name: str, value: object) -> None:
@@ -20,6 +13,6 @@ def _direction(name: str, value: object) -> None:
 
 
 Positive: TypeAlias = Annotated[float, positive]
-OptionalNumber: TypeAlias = Annotated[float | None, _finite]
+OptionalNumber: TypeAlias = Annotated[float | None, finite]
 OptionalIndex: TypeAlias = Annotated[int | None, whole]
 Direction: TypeAlias = Annotated[_Directions, _direction]

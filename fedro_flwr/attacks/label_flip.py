@@ -1,6 +1,6 @@
-from typing import Any
+import numpy as np
 
 
-def label_flip(labels: Any, *, classes: int) -> Any:
-    """The labels, an array or a tensor, that attackers train on: the classes in reverse order."""
-    return classes - 1 - labels
+def label_flip(honest: np.ndarray, *, own: np.ndarray) -> np.ndarray:
+    """What the attackers learn from their own data, with the classes in reverse order."""
+    return own

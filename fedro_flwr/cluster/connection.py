@@ -2,21 +2,24 @@
 
 import logging
 import os
+import signal
 import site
 import socket
-import warnings
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
+from threading import current_thread, main_thread
 from typing import Any
 from urllib.parse import urlsplit
+from warnings import catch_warnings
 
 import ray
-from ray._private import ray_constants
 
+from fedro_flwr.cluster import ray_private
 from fedro_flwr.cluster.placement import Node
+from fedro_flwr.cluster.ray_private import changed
 from fedro_flwr.cores import available_cores
 from fedro_flwr.errors import UsageError
 
@@ -30,11 +33,8 @@ PRIVATE = {
     # After kill -9, two agents would spend a minute trying to tell the dead head about it.
     "RAY_gcs_rpc_server_reconnect_timeout_s": "5",
 }
-# Ray turned these variables into constants on import, perhaps long before we could set them.
-READ_ON_IMPORT = {
-    "ENABLE_RAY_CLUSTER": False,
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False,  # or `uv run` copies the working directory to Ray
-}
+# Ray's sockets lie up to 68 bytes below its temporary folder, and macOS allows their paths 103.
+_LONGEST_TEMP = 35
 
 
 def connect(address: str | None) -> AbstractContextManager[None]:
@@ -60,7 +60,7 @@ def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[No
         # Ray asks the cloud metadata services unless it finds this file. There is no variable.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         head = {"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}
-        stack.enter_context(_changed(vars(ray_constants), READ_ON_IMPORT))
+        stack.enter_context(ray_private.on_loopback())
         session = _session(
             address="local",
             num_cpus=cpus or available_cores(),
@@ -69,7 +69,7 @@ def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[No
             include_dashboard=False,
             runtime_env={"env_vars": {"HOME": real_home, "USERPROFILE": real_home}},
         )
-        with _changed(os.environ, PRIVATE | head):
+        with changed(os.environ, PRIVATE | head | _short_temp()):
             stack.enter_context(session)
         yield
 
@@ -80,8 +80,8 @@ def _joined(address: str) -> Iterator[None]:
         try:
             if address != "auto" and _peer_address(address).is_loopback:
                 # Or Ray swaps it for the machine's outside address, where nobody may listen.
-                stack.enter_context(_changed(vars(ray_constants), READ_ON_IMPORT))
-                stack.enter_context(_changed(os.environ, PRIVATE))
+                stack.enter_context(ray_private.on_loopback())
+                stack.enter_context(changed(os.environ, PRIVATE))
             stack.enter_context(_session(address=address))
         except (OSError, ValueError) as error:
             raise UsageError(f"cannot join Ray at resources.address={address}: {error}") from error
@@ -97,25 +97,30 @@ def _peer_address(address: str) -> IPv4Address | IPv6Address:
         return ip_address(connection.getpeername()[0])
 
 
+def _short_temp() -> dict[str, str]:
+    temp = os.environ.get("RAY_TMPDIR") or gettempdir()
+    too_long = os.name == "posix" and len(os.fsencode(temp)) > _LONGEST_TEMP
+    return {"RAY_TMPDIR": "/tmp"} if too_long else {}
+
+
 @contextmanager
 def _session(**options: Any) -> Iterator[None]:
-    # Even without log_to_driver, Ray prints a paragraph for each actor that dies.
-    with _changed(vars(ray._private.worker), {"_worker_logs_enabled": False}):
+    with ray_private.quiet():
         try:
-            with warnings.catch_warnings(action="ignore", category=FutureWarning):
-                ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
+            _start(options)
             yield
         finally:
             ray.shutdown()  # from a cluster that we joined, this only disconnects
 
 
-@contextmanager
-def _changed(variables: MutableMapping[str, Any], values: Mapping[str, Any]) -> Iterator[None]:
-    before = {name: variables[name] for name in values if name in variables}
-    variables.update(values)
+def _start(options: dict[str, Any]) -> None:
+    """`ray.init`, which would otherwise take SIGTERM away from the program."""
+    handler = signal.getsignal(signal.SIGTERM)
     try:
-        yield
+        with ray_private.no_stack_dumps(), catch_warnings(action="ignore", category=FutureWarning):
+            ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
+    except SystemExit as stop:  # the signal came while Ray's handler was in place
+        raise KeyboardInterrupt from stop
     finally:
-        for name in values:
-            del variables[name]
-        variables.update(before)
+        if handler is not None and current_thread() is main_thread():
+            signal.signal(signal.SIGTERM, handler)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Execution
+from fedro_flwr.words import count
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Placement:
         return _fit(self.gpus, node.gpus)
 
     def __str__(self) -> str:
-        return f"{counted(self.actors, 'actor')} with {_amounts(self.cpus, self.gpus)} each"
+        return f"{count(self.actors, 'actor')} with {_amounts(self.cpus, self.gpus)} each"
 
 
 def place(execution: Execution, nodes: Sequence[Node], jobs: int) -> Placement:
@@ -52,10 +53,6 @@ def place(execution: Execution, nodes: Sequence[Node], jobs: int) -> Placement:
         if cap is not None and not (room := min(room, _fit(each, cap))):
             raise UsageError(f"{asked}, which is more than resources.max_{key}={cap:g}")
     return Placement(min(room, jobs), one.cpus, one.gpus)
-
-
-def counted(amount: float, noun: str) -> str:
-    return f"{amount:g} {noun}{'' if amount == 1 else 's'}"
 
 
 def _gpus_per_actor(execution: Execution, nodes: Sequence[Node]) -> float:
@@ -81,4 +78,4 @@ def _fit(each: float, total: float) -> int:
 
 
 def _amounts(cpus: float, gpus: float) -> str:
-    return f"{counted(cpus, 'CPU')} and {counted(gpus, 'GPU') if gpus else 'no GPU'}"
+    return f"{count(cpus, 'CPU')} and {count(gpus, 'GPU') if gpus else 'no GPU'}"

@@ -1,9 +1,9 @@
 """Long-lived Ray actors that are replaced when they die."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import ray
@@ -16,6 +16,8 @@ from fedro_flwr.settings import Execution
 
 Job = TypeVar("Job")
 Actor = Any  # a handle. Ray's own type for it differs between versions
+
+_NO_GPU = "Ray sees a GPU that torch cannot use"
 
 
 class ActorDied(RuntimeError):
@@ -37,28 +39,37 @@ class ActorPool(Generic[Job]):
     An actor is idle only once it has started, so no job waits for one that Ray cannot place.
     """
 
-    def __init__(self, kind: type, placement: Placement, retries: int) -> None:
-        self.placement = placement
+    def __init__(
+        self, kind: type, execution: Execution, jobs: int, warn: Callable[[str], object]
+    ) -> None:
+        self.placement = place(execution, nodes(), jobs)
         self.idle: list[Actor] = []
-        self._kind: Any = ray.remote(**_options(placement))(kind)
-        self._retries, self._false_starts = retries, 0
+        self._kind, self._execution, self._jobs, self._warn = kind, execution, jobs, warn
+        self._false_starts, self._any_started = 0, False
         self._everyone: list[Actor] = []
         self._starting: dict[ray.ObjectRef, Actor] = {}
         self._calls: dict[ray.ObjectRef, tuple[Job, Actor]] = {}
 
     @classmethod
     @contextmanager
-    def start(cls, kind: type, execution: Execution, jobs: int) -> Iterator["ActorPool[Job]"]:
-        """At most `jobs` actors of `kind`, a class with a method `prepare(threads)`."""
+    def start(
+        cls, kind: type, execution: Execution, jobs: int, warn: Callable[[str], object] = print
+    ) -> Iterator["ActorPool[Job]"]:
+        """At most `jobs` actors of `kind`.
+
+        That class has a method `prepare(threads)`, which returns False if torch can use no GPU.
+        """
         with connect(execution.resources.address):
-            pool = cls(kind, place(execution, nodes(), jobs), execution.resources.retries)
+            pool = cls(kind, execution, jobs, warn)
             try:
-                for _ in range(pool.placement.actors):
-                    pool._start()
+                pool._start_all()
                 yield pool
             finally:
-                for actor in pool._everyone:
-                    ray.kill(actor)
+                pool._stop_all()
+
+    def share(self, value: Any) -> Any:
+        """Store `value` once, as an argument for many calls."""
+        return ray.put(value)
 
     def call(self, job: Job, actor: Actor, method: str, *arguments: Any) -> None:
         self._calls[getattr(actor, method).remote(*arguments)] = job, actor
@@ -89,8 +100,18 @@ class ActorPool(Generic[Job]):
         else:
             self.idle.append(reply.actor)
 
+    def _start_all(self) -> None:
+        self._remote: Any = ray.remote(**_options(self.placement))(self._kind)
+        for _ in range(self.placement.actors):
+            self._start()
+
+    def _stop_all(self) -> None:
+        self._starting.clear()
+        while self._everyone:
+            ray.kill(self._everyone.pop())
+
     def _start(self) -> None:
-        actor = self._kind.remote()
+        actor = self._remote.remote()
         self._everyone.append(actor)
         self._starting[actor.prepare.remote(self.placement.threads)] = actor
 
@@ -102,18 +123,31 @@ class ActorPool(Generic[Job]):
     def _admit(self, started: ray.ObjectRef) -> None:
         actor = self._starting.pop(started)
         try:
-            ray.get(started)
+            has_gpu = ray.get(started)
         except RayError as error:
             self._false_starts += 1
-            if self._false_starts > self._retries * self.placement.actors:
+            if self._false_starts > self._execution.resources.retries * self.placement.actors:
                 cause = str(error).strip().splitlines()[-1]
                 raise UsageError(
                     f"Ray's actors cannot start; is fedro-flwr installed on every node? {cause}"
                 ) from error
             self._replace(actor)
         else:
-            self._false_starts = 0
-            self.idle.append(actor)
+            if self.placement.gpus and has_gpu is False and not self._any_started:
+                self._do_without_gpus()
+            else:
+                self._false_starts, self._any_started = 0, True
+                self.idle.append(actor)
+
+    def _do_without_gpus(self) -> None:
+        """Ray counts the devices that it finds, though torch may lack CUDA or a driver for them."""
+        execution = replace(self._execution, resources=replace(self._execution.resources, gpus=0))
+        if execution.device == "cuda":
+            raise UsageError(f"{_NO_GPU}; use device=cpu, or install a torch that suits the GPU")
+        self._stop_all()
+        self.placement = place(execution, nodes(), self._jobs)
+        self._warn(f"{_NO_GPU}, so the work goes to {self.placement}")
+        self._start_all()
 
     def _check_room(self) -> None:
         if not self._calls and not self.idle and not self.placement.room(nodes()):

@@ -32,13 +32,6 @@ def describe(advice: Advice) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def shown_fhats(advice: Advice, most: int) -> list[int]:
-    """Every f̂, or about `most` of them, with those around f."""
-    every = advice.fhats
-    near = {f + step for f in (advice.f[0], advice.f[-1]) for step in (-1, 0, 1)}
-    return sorted({*every[:: -(-len(every) // most)], every[-1], *(k for k in near if k in every)})
-
-
 def _sampling(advice: Advice, asked: Sampling) -> str:
     chance = f"in all {asked.rounds} rounds with probability at least {asked.confidence}"
     text = f"{asked.n} clients, up to {asked.f} of them Byzantine, {asked.sample} drawn per round. "
@@ -57,7 +50,7 @@ def _table(advice: Advice) -> str:
     ends = sorted({advice.f[0], advice.f[-1]})
     suffixes = [f" f={f}" if len(ends) > 1 else "" for f in ends]
     rows = [["fhat", "safe", *(word + s for s in suffixes for word in ("floor", "cost")), *rules]]
-    for fhat in shown_fhats(advice, _ROWS):
+    for fhat in advice.some_fhats(_ROWS):
         safe = "yes" if fhat >= ends[-1] else "no" if fhat < ends[0] else f"f ≤ {fhat}"
         floors = [cell for f in ends for cell in _floor(advice, fhat, f)]
         rows.append([str(fhat), safe, *floors, *(_kappa(advice.bounds(r, fhat)) for r in rules)])

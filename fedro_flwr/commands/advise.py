@@ -1,12 +1,12 @@
-"""The words of `python -m fedro_flwr.advise`."""
+"""The command line of `python -m fedro_flwr.advise`."""
 
 import re
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from fedro_flwr.commands.advice_text import describe
+from fedro_flwr.commands.exits import exit_status
 from fedro_flwr.errors import UsageError, normalise, unknown
 from fedro_flwr.theory.advice import RULES, advise
 
@@ -46,22 +46,18 @@ def main(words: Sequence[str]) -> int:
     if not words or {"-h", "--help"} & set(words):
         print(HELP)
         return 0 if words else 2
-    try:
-        options = _parse(words)
-        path = options.pop("plot", None)
-        advice = advise(**options)
-        text = describe(advice)
-        if path is not None:
-            from fedro_flwr.reporting.advice_figure import save  # matplotlib is slow to load
+    return exit_status(lambda: _advise(**_parse(words)))
 
-            save(advice, path)
-            text = f"Wrote {path}\n\n{text}"
-    except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    encoding = sys.stdout.encoding or "utf-8"  # a pipe on Windows has no κ
-    print(text.encode(encoding, "replace").decode(encoding))
-    return 0
+
+def _advise(plot: Path | None = None, **options: Any) -> None:
+    advice = advise(**options)
+    text = describe(advice)
+    if plot is not None:
+        from fedro_flwr.reporting.advice_figure import save  # matplotlib is slow to load
+
+        save(advice, plot)
+        text = f"Wrote {plot}\n\n{text}"
+    print(text)
 
 
 def _parse(words: Sequence[str]) -> dict[str, Any]:

@@ -2,69 +2,85 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich import progress as bars
 
 from fedro_flwr.settings import Settings
 from fedro_flwr.store import Run
-from fedro_flwr.store.layout import RESULT, Row
+from fedro_flwr.store.checkpoint import Checkpoint, Progress
+from fedro_flwr.store.layout import RESULT
+from fedro_flwr.words import printable
+
+
+@dataclass
+class Standing:
+    """How far a run is, and how its last test went."""
+
+    round: int = 0
+    _score: str = ""
+    _tested: int = 0
+
+    def update(self, progress: Progress) -> None:
+        metric = progress.metrics[0]
+        for row in progress.rows:
+            self.round = int(row["round"] or 0)
+            if (value := row.get(metric.name)) is not None:
+                self._score, self._tested = f"{metric.name} {metric.show(value)}", self.round
+
+    @property
+    def score(self) -> str:
+        stale = self._score and self._tested < self.round
+        return f"{self._score} at round {self._tested}" if stale else self._score
+
+
+def warn(warning: str) -> None:
+    print(f"warning: {printable(warning)}", file=sys.stderr)
 
 
 def heading(s: Settings) -> str:
-    rule = "fhat=auto" if s.fhat == "auto" else f"{s.strategy.name} with fhat={s.fhat}"
+    rule = s.strategy.name + ("" if s.estimate is None else f" with fhat={s.fhat}")
     attack = f"{s.f} Byzantine ({s.attack.name})" if s.f else "none Byzantine"
     return f"{rule} on {s.data.name}: {s.n} clients, {attack}"
 
 
 @contextmanager
-def progress_bar(settings: Settings) -> Iterator[Callable[[list[Row]], None]]:
-    """Yields the function that takes new rows."""
+def progress_bar(
+    settings: Settings, checkpoint: Checkpoint | None
+) -> Iterator[Callable[[Progress], None]]:
+    """Yields the function that takes each new piece of progress."""
     print(heading(settings), flush=True)
+    standing = Standing(checkpoint.round if checkpoint else 0)
+    if standing.round:
+        print(f"Resumed from the checkpoint of round {standing.round}.", flush=True)
     rounds, terminal = settings.rounds, sys.stdout.isatty()
-    bar = Progress(
-        TextColumn("round {task.completed}/{task.total}"),
-        BarColumn(),
-        TextColumn("{task.description}"),
-        TimeRemainingColumn(),
-        TextColumn("left"),
+    bar = bars.Progress(
+        bars.TextColumn("round {task.completed}/{task.total}"),
+        bars.BarColumn(),
+        bars.TextColumn("{task.description}", markup=False),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("left"),
     )
-    tenth, task = 0, None
+    task = bar.add_task("", total=rounds, completed=standing.round)
 
-    def show(rows: list[Row]) -> None:
-        nonlocal tenth, task
-        t = int(rows[-1]["round"] or 0)
-        if task is None:
-            if t > 1:
-                print(f"Resumed from a checkpoint; now at round {t}.", flush=True)
-            task = bar.add_task("", total=rounds, completed=t)
-        score = next(filter(None, map(_score, reversed(rows))), None)
-        bar.update(task, completed=t, description=score)
-        if not terminal and score and 10 * t // rounds > tenth:
-            tenth = 10 * t // rounds
-            print(f"round {t}/{rounds}  {score}", flush=True)
+    def show(progress: Progress) -> None:
+        tenth = 10 * standing.round // rounds
+        standing.update(progress)
+        bar.update(task, completed=standing.round, description=standing.score)
+        if not terminal and 10 * standing.round // rounds > tenth:
+            print(f"round {standing.round}/{rounds}  {standing.score}", flush=True)
 
-    if terminal:
-        with bar:
-            yield show
-    else:
+    with bar if terminal else nullcontext():
         yield show
 
 
 def summary(run: Run) -> str:
-    result = run.result or {}
     if run.status == "failed":
-        lines = [f"cause: {result['error']} (traceback in {RESULT})"]
+        lines = [f"cause: {printable(run.measured('error'))} (traceback in {RESULT})"]
     else:
-        lines = [f"rounds: {result['rounds']} in {result['seconds']:.1f} s"]
-        if kept := sum(row["kept"] or 0 for row in run.rounds):
-            lines[0] += f", of which {kept} had too few usable replies and kept the model"
-        if score := _score(result):
-            lines.append(score.replace(" ", ": "))
+        lines = [f"rounds: {run.measured('rounds')} in {run.measured('seconds'):.1f} s"]
+        if kept := sum(row.get("kept") or 0 for row in run.rounds):
+            lines[0] += f", of which {kept} had no safe result and left the model as it was"
+        lines += filter(None, [run.score(": ")])
     return "\n".join([f"status: {run.status}", *lines, f"folder: {run.path}"])
-
-
-def _score(row: Row) -> str | None:
-    if row.get("accuracy") is not None:
-        return f"accuracy {row['accuracy']:.2%}"
-    return None if row.get("gap") is None else f"gap {row['gap']:.6g}"

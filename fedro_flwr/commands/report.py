@@ -1,43 +1,29 @@
 """The command line of `python -m fedro_flwr.report`."""
 
-import sys
 from collections.abc import Sequence
+from os.path import expanduser
 from pathlib import Path
 
-from fedro_flwr.errors import UsageError
-from fedro_flwr.reporting.words import printable
+from fedro_flwr.commands.exits import exit_status
+from fedro_flwr.commands.help import describe_keys
+from fedro_flwr.errors import UsageError, normalise
+from fedro_flwr.reporting import report
+from fedro_flwr.settings import ReportOptions
 
 USAGE = "usage: python -m fedro_flwr.report DIR [rows=KEY,...] [columns=KEY,...]"
-HELP = f"""{USAGE}
-
-Writes the tables, figures and report.html of the run or sweep in DIR, finished or not.
-
-  rows=fhat         the settings down the table
-  columns=f,alpha   the settings across it
-  paper=true        set the paper's Table 3 beside the results
-  note=TEXT         a sentence to show under the tables"""
+ABOUT = "Writes the tables, figures and report.html of the run or sweep in DIR, finished or not."
 
 
-def main(arguments: Sequence[str]) -> int:
-    if {"-h", "--help"} & set(arguments):
-        print(HELP)
-        return 0
-    try:
-        folder, options = _parse(arguments)
-        from fedro_flwr.reporting.build import build  # matplotlib is slow to import
-
-        build(folder, options)
-    except UsageError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    return 0
+def main(words: Sequence[str]) -> int:
+    if {"-h", "--help"} & set(words):
+        return exit_status(lambda: print(USAGE, ABOUT, describe_keys(ReportOptions), sep="\n\n"))
+    return exit_status(lambda: _report(words))
 
 
-def _parse(arguments: Sequence[str]) -> tuple[Path, dict[str, str]]:
-    folders = [word for word in arguments if "=" not in word or Path(word).is_dir()]
+def _report(words: Sequence[str]) -> None:
+    folders = [word for word in words if "=" not in word or Path(word).is_dir()]
     if len(folders) != 1:
         raise UsageError(f"give one folder, not {len(folders)}; {USAGE}")
-    pairs = (word.partition("=") for word in arguments if word not in folders)
-    return Path(folders[0]).expanduser(), {key: value for key, _, value in pairs}
+    pairs = (word.partition("=") for word in words if word not in folders)
+    options = {normalise(key): None if value == "null" else value for key, _, value in pairs}
+    report(Path(expanduser(folders[0])), **options)  # noqa: PTH111 (which leaves ~nobody alone)

@@ -11,36 +11,41 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from fedro_flwr.cluster.placement import Placement, counted
+from fedro_flwr.cluster.placement import Placement
+from fedro_flwr.commands.display import Standing
 from fedro_flwr.store import Run
-from fedro_flwr.store.layout import Row
+from fedro_flwr.store.checkpoint import Progress
 from fedro_flwr.sweep.plan import Cell
-from fedro_flwr.sweep.tally import Tally, duration
+from fedro_flwr.sweep.tally import Tally
+from fedro_flwr.words import count, duration, escape
 
 BARS = 12
 QUIET_SECONDS = 60  # the longest that a log stays silent
 
 
 class View:
-    """Hears what the pool does. `failures` holds the labels of the failed cells, by cause."""
+    """A sweep's `Watcher`. `failures` holds the labels of the failed cells, by cause."""
 
     def __init__(self, console: Console | None = None) -> None:
         self.failures: dict[str, list[str]] = {}
         self._console = console or Console(highlight=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._tally = Tally((), ())
-        self._bars: dict[Path, tuple[Cell, int, float | None]] = {}
+        self._bars: dict[Path, tuple[Cell, Standing]] = {}
         self._spoke = self._drew = monotonic()
 
     def say(self, line: str, style: str = "") -> None:
-        self._console.print(Text(line, style), soft_wrap=True)
+        self._console.print(Text(escape(line), style), soft_wrap=True)
         self._spoke = monotonic()
+
+    def warn(self, warning: str) -> None:
+        self.say(f"warning: {warning}", "yellow")
 
     @contextmanager
     def showing(self, cells: Sequence[Cell], todo: Sequence[Cell]) -> Iterator[None]:
         self._tally, start = Tally(cells, todo), monotonic()
         earlier = f", {self._tally.done} done already" if self._tally.done else ""
-        self.say(f"{counted(len(cells), 'cell')} in {cells[0].path.parent}{earlier}")
+        self.say(f"{count(len(cells), 'cell')} in {cells[0].path.parent}{earlier}")
         with self._live if self._console.is_interactive else nullcontext():
             yield
         if todo:
@@ -51,15 +56,12 @@ class View:
 
     def began(self, cell: Cell, round_: int) -> None:
         self._tally.began(cell, round_)
-        self._bars[cell.path] = cell, round_, None
+        self._bars[cell.path] = cell, Standing(round_)
 
-    def advanced(self, cell: Cell, rows: list[Row]) -> None:
-        _, round_, accuracy = self._bars[cell.path]
-        for row in rows:
-            round_ = int(row["round"] or 0)
-            accuracy = accuracy if row.get("accuracy") is None else row["accuracy"]
-        self._tally.advanced(cell, round_)
-        self._bars[cell.path] = cell, round_, accuracy
+    def advanced(self, cell: Cell, progress: Progress) -> None:
+        _, standing = self._bars[cell.path]
+        standing.update(progress)
+        self._tally.advanced(cell, standing.round)
 
     def retried(self, cell: Cell, cause: str) -> None:
         self._tally.paused(cell)
@@ -70,8 +72,8 @@ class View:
         if run.result and run.status == "failed":
             self.failed(cell, run.result["error"])
         else:
-            diverged = ", diverged" if run.status == "diverged" else ""
-            self._close(cell, _percent(run.accuracy) + diverged, failed=False)
+            outcome = [run.score(), "diverged" * (run.status == "diverged")]
+            self._close(cell, ", ".join(filter(None, outcome)), failed=False)
 
     def failed(self, cell: Cell, cause: str) -> None:
         self.failures.setdefault(_first_line(cause), []).append(cell.label)
@@ -102,17 +104,13 @@ class View:
 
     def _picture(self) -> Group:
         table = Table.grid(Column(), Column(no_wrap=True), padding=(0, 2))
-        for cell, round_, accuracy in list(self._bars.values())[:BARS]:
-            rounds = cell.settings.rounds
-            words = f"{round_:>{len(str(rounds))}}/{rounds} {_percent(accuracy):>6}  {cell.label}"
+        for cell, standing in list(self._bars.values())[:BARS]:
+            round_, rounds = standing.round, cell.settings.rounds
+            words = f"{round_:>{len(str(rounds))}}/{rounds}  {cell.label}  {standing.score}"
             table.add_row(ProgressBar(rounds, round_, width=20), Text(words, "dim"))
         whole = ProgressBar(1, self._tally.fraction, width=20)
         table.add_row(whole, Text(self._status(), "bold"))
         return Group(Text(), table)
-
-
-def _percent(accuracy: float | None) -> str:
-    return "" if accuracy is None else f"{accuracy:.1%}"
 
 
 def _first_line(text: str) -> str:

@@ -1,1 +1,1 @@
-"""From the command line, through Hydra, to frozen and validated settings."""
+"""From the keys on a command line, through Hydra, to checked settings. Hydra stops here."""

@@ -6,7 +6,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedro_flwr.aggregators.registry import make_rule
-from fedro_flwr.commands.advice_text import shown_fhats
 from fedro_flwr.errors import UsageError
 from fedro_flwr.theory.advice import Advice
 
@@ -15,7 +14,7 @@ def advice_figure(advice: Advice) -> Figure:
     """Against f̂: the bounds on κ, and the floor."""
     figure = Figure(figsize=(10, 4), layout="constrained")
     kappas, floors = figure.subplots(1, 2, sharex=True)
-    fhats, (fewest, most) = shown_fhats(advice, 200), (advice.f[0], advice.f[-1])
+    fhats, (fewest, most) = advice.some_fhats(200), (advice.f[0], advice.f[-1])
 
     for rule in advice.rules:
         bounds = {fhat: advice.bounds(rule, fhat) for fhat in fhats}

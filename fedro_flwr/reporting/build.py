@@ -1,100 +1,169 @@
 """A report from start to end: read the folder, lay out the tables, draw, write, print."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from fedro_flwr.reporting import style
-from fedro_flwr.reporting.accuracy import Accuracies
-from fedro_flwr.reporting.cells import gather, plain
-from fedro_flwr.reporting.document import Document, Picture, Table
-from fedro_flwr.reporting.figures import NAMES, charts
-from fedro_flwr.reporting.figures.chart import Chart
-from fedro_flwr.reporting.formats.latex import latex
-from fedro_flwr.reporting.formats.markdown import markdown
-from fedro_flwr.reporting.formats.page import page
-from fedro_flwr.reporting.formats.sheet import table_sheet
-from fedro_flwr.reporting.formats.terminal import print_document, print_paths
-from fedro_flwr.reporting.grid import arrange, choose_axes
-from fedro_flwr.reporting.options import read_options
+import pandas as pd
+
+from fedro_flwr.errors import UsageError, unknown
+from fedro_flwr.metrics import ACCURACY, LOSS, Metric
+from fedro_flwr.reporting import figures, style, theorems
+from fedro_flwr.reporting.documents import Document, Picture
+from fedro_flwr.reporting.figures.facets import Chart
+from fedro_flwr.reporting.frame import cells_frame, runs_frame
+from fedro_flwr.reporting.labels import UNSET
+from fedro_flwr.reporting.layout import arrange, choose_axes
 from fedro_flwr.reporting.output import publish
-from fedro_flwr.reporting.results import RESULTS, write_results
-from fedro_flwr.reporting.survey import survey
-from fedro_flwr.reporting.theorems import theorem_figures, theorem_table
-from fedro_flwr.reporting.words import UNSET, show
-from fedro_flwr.store import Run
+from fedro_flwr.reporting.results import RESULTS, to_csv, write_results
+from fedro_flwr.reporting.scores import Scores
+from fedro_flwr.reporting.table import Table
+from fedro_flwr.reporting.terminal import Terminal
+from fedro_flwr.settings import ReportOptions
+from fedro_flwr.settings.keys import read
+from fedro_flwr.store import Run, find_runs
+from fedro_flwr.store.files import ENDINGS, read_plan
 from fedro_flwr.store.identity import DEFAULTS
+from fedro_flwr.store.layout import CONFIG, SWEEP
+from fedro_flwr.theory.claims import MEASURES
+from fedro_flwr.words import count, show
 
 FIGURES = "figures"
 
-_ALWAYS_STATED = {"strategy", "attack", "n", "f", "fhat", "alpha", "data", "model", "rounds", "lr"}
+_ALWAYS_STATED = {"strategy", "attack", "n", "f", "fhat", "data", "rounds", "lr"}
+_STATED_WITH_DATA = {"alpha", "model"}
 
 
 def build(folder: Path, given: Mapping[str, Any]) -> Path:
-    found = survey(folder)
-    options = read_options(given, found.options, {k for run in found.runs for k in run.settings})
-    write_results(folder, found.runs)
+    runs, plan, problems = survey(folder)
+    options = _options(given, plan["report"], {key for run in runs for key in run.settings})
+    waiting = [name for name in set(plan["cells"]) if not (folder / name / CONFIG).exists()]
+    title = str(plan["experiment"] or folder.resolve().name)
+    document = Document(title, [_tally(runs, len(waiting)), _shared_settings(runs)], problems)
+    charts = _fill(document, runs, options)
 
-    tables, notes, drawings = list[Table](), list[str](), list[Iterable[Chart]]()
-    if learners := [run for run in found.runs if run.settings["data"] != "quadratic"]:
-        cells = gather(learners, axes=(options.rows or ()) + (options.columns or ()))
-        grids = arrange(cells, *choose_axes(cells, options.rows, options.columns))
-        accuracies = Accuracies(grids, options.paper)
-        tables += accuracies.tables
-        notes += accuracies.notes()
-        drawings.append(charts(grids, options.paper))
-    if quadratics := [run for run in found.runs if run.settings["data"] == "quadratic"]:
-        tables.append(
-            Table.of_text("Quadratic clients and the theorems", *theorem_table(quadratics))
+    write_results(folder, runs)
+    publish(folder, "table.csv", to_csv(pd.concat([table.sheet for table in document.tables])))
+    for name in ("table.md", "table.tex"):
+        publish(folder, name, document.render(name))
+    terminal = Terminal()
+    terminal.show(document)  # now, since drawing takes longer than all the rest
+    pictures = _save(folder, charts)
+    about = {"pictures": pictures, "provenance": [*_provenance(runs)], "outcomes": _outcomes(runs)}
+    page = publish(folder, "report.html", document.render("report.html", **about))
+    paths = {"Page": page, "Tables": folder / "table.{md,csv,tex}", "Runs": folder / RESULTS}
+    terminal.show_paths(paths | ({"Figures": folder / FIGURES} if pictures else {}))
+    return page
+
+
+def survey(folder: Path) -> tuple[list[Run], dict[str, Any], list[str]]:
+    """The runs that a folder holds at this moment, its sweep's plan, and what is wrong there."""
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder; give the out= of a run or a sweep")
+    problems: list[str] = []
+    if not (runs := find_runs(folder, problems)):
+        deeper = "".join(
+            f"; did you mean {f.parent}?" for f in sorted(folder.glob(f"*/{SWEEP}"))[:1]
         )
-        figures = theorem_figures(quadratics).items()
-        drawings.append(Chart(name, str(figure.get_label()), figure) for name, figure in figures)
-    notes += filter(None, [options.note])
-    summary = [found.tally, _shared_settings(found.runs)]
-    document = Document(found.name, summary, tables, notes, found.problems)
+        empty = "has no cell that has started" if (folder / SWEEP).exists() else "holds no runs"
+        raise UsageError(problems[0] if problems else f"{folder} {empty}{deeper}")
+    for run in runs:
+        problems += run.all_damage()  # which reads each run once, so all figures show one moment
+        if run.status == "failed":
+            problems.append(f"{run.path.resolve().name} failed: {run.measured('error')}")
+    return runs, read_plan(folder, problems.append), problems
 
-    publish(folder, "table.md", markdown(document))
-    publish(folder, "table.csv", table_sheet(document))
-    publish(folder, "table.tex", latex(document))
-    print_document(document)  # now, since drawing takes longer than all the rest
-    pictures = [_save(folder, chart) for chart in chain(*drawings)]
-    _remove_stale(folder, {picture.name for picture in pictures})
-    path = publish(folder, "report.html", page(document, pictures, found.runs))
-    print_paths(
-        {
-            "Page": path,
-            "Tables": folder / "table.{md,csv,tex}",
-            **({"Figures": folder / FIGURES} if pictures else {}),
-            "Runs": folder / RESULTS,
-        }
-    )
-    return path
+
+def _options(given: Mapping[str, Any], saved: Mapping[str, Any], known: set[str]) -> ReportOptions:
+    """What was typed overrides what the sweep saved."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if new_axes := bool(given.keys() & {"rows", "columns"}):  # a saved one might repeat a key
+        saved = {name: value for name, value in saved.items() if name not in ("rows", "columns")}
+    options = read(ReportOptions, {**saved, **given})
+    options.check_axes(known, any_option=not new_axes)  # its cells may not have started yet
+    return options
+
+
+def _fill(document: Document, runs: Sequence[Run], options: ReportOptions) -> Iterable[Chart]:
+    """Add the tables, and return the figures, which are drawn only as they are asked for."""
+    charts: list[Iterable[Chart]] = []
+    for k, (metric, group) in enumerate(_by_metric(runs, options.metric).items()):
+        frame = runs_frame(group, options.axes)
+        if not options.metric and any({m.name for m in run.metrics} >= MEASURES for run in group):
+            document.tables.append(theorems.table(frame))
+            charts.append(theorems.charts(frame))
+            continue
+        cells = cells_frame(frame, metric, options.axes)
+        grids = arrange(cells, *choose_axes(cells, options.rows, options.columns))
+        with_paper = options.paper and metric == ACCURACY
+        scores = Scores(grids, metric, with_paper)
+        document.tables += scores.tables
+        document.notes += scores.notes()
+        charts.append(figures.charts(grids, metric, with_paper, suffix=f"-task{k + 1}" * (k > 0)))
+    document.notes = [*dict.fromkeys(filter(None, [*document.notes, options.note]))]
+    return chain(*charts)
+
+
+def _by_metric(runs: Sequence[Run], chosen: str | None) -> dict[Metric, list[Run]]:
+    """A run that failed before its first test goes with the others on its data."""
+    of_data = {run.settings["data"]: run.metrics for run in runs if run.metrics}
+    found: dict[Metric, list[Run]] = {}
+    for run in runs:
+        metrics = run.metrics or of_data.get(run.settings["data"], (ACCURACY,))
+        for metric in [each for each in metrics if chosen in (None, each.name)][:1]:
+            found.setdefault(metric, []).append(run)
+    if not found:
+        raise unknown("metric", str(chosen), {each.name for run in runs for each in run.metrics})
+    return found
+
+
+def _tally(runs: Sequence[Run], waiting: int) -> str:
+    statuses = Counter(run.status for run in runs) + Counter({"not started": waiting})
+    parts = (f"{n} {s}" for s in (*ENDINGS, "unfinished", "not started") if (n := statuses[s]))
+    return f"{count(statuses.total(), 'run')}: {', '.join(parts)}"
 
 
 def _shared_settings(runs: Sequence[Run]) -> str:
     """The main settings and those that were changed, where all runs agree, as they are typed."""
-    quadratic = runs[0].settings["data"] == "quadratic"
-    stated = _ALWAYS_STATED - ({"alpha", "model"} if quadratic else set())
+    stated = _ALWAYS_STATED | (_STATED_WITH_DATA if LOSS in runs[0].metrics else set())
     return " ".join(
-        f"{key}={show(plain(value))}"
+        f"{key}={show(value)}"
         for key, value in runs[0].settings.items()
         if (key in stated or value != DEFAULTS.get(key, UNSET))
         and all(run.settings.get(key, UNSET) == value for run in runs)
     )
 
 
-def _save(folder: Path, chart: Chart) -> Picture:
-    png = style.render(chart.figure, "png")
-    publish(folder, f"{FIGURES}/{chart.name}.png", png)
-    publish(folder, f"{FIGURES}/{chart.name}.pdf", style.render(chart.figure, "pdf"))
-    return Picture(chart.name, chart.caption, png)
-
-
-def _remove_stale(folder: Path, current: set[str]) -> None:
-    """Figures of an earlier layout would pass for today's. Files of other names are the user's."""
-    ours = re.compile(rf"({'|'.join(NAMES)})(-page\d+)?\.(png|pdf)")
+def _save(folder: Path, charts: Iterable[Chart]) -> list[Picture]:
+    pictures = []
+    with style.applied():
+        for name, caption, figure in charts:
+            pictures.append(Picture(name, caption, style.render(figure, "png")))
+            publish(folder, f"{FIGURES}/{name}.png", pictures[-1].png)
+            publish(folder, f"{FIGURES}/{name}.pdf", style.render(figure, "pdf"))
+    # Figures of an earlier layout would pass for today's. Files of other names are the user's.
+    ours = re.compile(rf"({'|'.join(figures.NAMES)})(-page\d+)?(-task\d+)?\.(png|pdf)")
     for file in (folder / FIGURES).glob("*"):
-        if ours.fullmatch(file.name) and file.stem not in current:
+        if ours.fullmatch(file.name) and file.stem not in [each.name for each in pictures]:
             file.unlink(missing_ok=True)
+    return pictures
+
+
+def _provenance(runs: Sequence[Run]) -> Iterator[str]:
+    """Every distinct set of versions and hardware: a sweep may have resumed elsewhere."""
+    for key in ("versions", "hardware"):
+        records = (record for run in runs if isinstance(record := run.measured(key), dict))
+        texts = (", ".join(f"{k} {v}" for k, v in record.items() if v) for record in records)
+        yield from (f"{key.capitalize()}: {text}" for text in dict.fromkeys(texts))
+
+
+def _outcomes(runs: Sequence[Run]) -> Table:
+    def line(run: Run) -> list[str]:
+        numbers = (show(run.measured(key) or "") for key in ("rounds", "seconds"))
+        return [run.path.resolve().name, run.status, run.score(), *numbers]
+
+    columns = ["folder", "status", "result", "rounds done", "seconds"]
+    return Table.of_text("", pd.DataFrame(map(line, runs), columns=columns))

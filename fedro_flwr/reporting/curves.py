@@ -1,55 +1,56 @@
-"""One run's learning curve."""
+"""One run's learning curve. Every run ends by drawing it, so it does without pandas."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedro_flwr.files import write_atomically
+from fedro_flwr.metrics import ACCURACY, LOSS, TRAIN_LOSS, Metric
 from fedro_flwr.reporting import style
-from fedro_flwr.reporting.series import series
-from fedro_flwr.reporting.words import show
 from fedro_flwr.store import Run
-
-CURVE = "curve.png"
+from fedro_flwr.store.layout import CURVE
+from fedro_flwr.words import show
 
 
 def save_curve(run: Run) -> Path:
-    """Write curve.png into the run's folder."""
-    write_atomically(run.path / CURVE, style.render(curve(run), "png", dpi=150))
+    with style.applied():
+        write_atomically(run.path / CURVE, style.render(curve(run), "png", dpi=150))
     return run.path / CURVE
 
 
 def curve(run: Run) -> Figure:
-    figure, (left, right) = style.panels(2, height=2.4, sharex=True)
-    if run.settings["data"] == "quadratic":
-        _plot(left, run, "squared gradient", grad_sq="")
-        _plot(right, run, "gap to the optimum", gap="")
-    else:
-        t, accuracy = series(run, "accuracy")
-        left.plot(t, 100 * accuracy, **style.line(0), **_dots(t))
-        left.set_ylim(0, 100)
-        style.label(left, x="round", y="test accuracy (%)")
-        _plot(right, run, "loss", loss="test", train_loss="training")
-        right.legend(fontsize=style.SMALL, frameon=False, loc="best")
-    keys = ("data", "strategy", "attack", "n", "f", "fhat")
+    """The task's first two metrics. Beside the test loss goes the training loss."""
+    metrics = run.metrics[:2] or (ACCURACY,)
+    figure, axes = style.panels(len(metrics), 2, 2.4, sharex=True)
+    for ax, metric in zip(axes, metrics, strict=True):
+        plot(ax, run, *([LOSS, TRAIN_LOSS] if metric == LOSS else [metric]))
+        if metric == LOSS:
+            ax.set_ylabel("loss")
+            ax.legend()
     # Plain "fhat": setting one formula would take longer than all the rest of the figure.
-    title = "  ".join(f"{key}={show(run.settings[key])}" for key in keys)
-    status = "" if run.status == "finished" else f"  ({run.status})"
-    figure.suptitle(style.text(title, 100) + status, fontsize=style.NORMAL)
+    keys = ("data", "strategy", "attack", "n", "f", "fhat")
+    title = style.text(" ".join(f"{key}={show(run.settings[key])}" for key in keys), 100)
+    figure.suptitle(title + f" ({run.status})" * (run.status != "finished"))
     return figure
 
 
-def _plot(ax: Axes, run: Run, name: str, **labels: str) -> None:
-    curves = [series(run, key) for key in labels]
-    for index, ((t, y), label) in enumerate(zip(curves, labels.values(), strict=True)):
-        ax.plot(t, style.bounded(y), label=label, **style.line(index), **_dots(t))
-    style.scale_to(ax, np.concatenate([y for _, y in curves]))
-    style.label(ax, x="round", y=name)
+def plot(ax: Axes, run: Run, *metrics: Metric) -> None:
+    for index, metric in enumerate(metrics):
+        t, y = series(run, metric.name)
+        name = metric.label if len(metrics) > 1 else None
+        dots = "o" if len(t) < 12 else ""  # so that a run of one round shows something
+        ax.plot(t, metric.scale * style.bounded(y), label=name, marker=dots, **style.line(index))
+    ax.set(xlabel="round", ylabel=style.text(metrics[0].heading))
+    if metrics[0].percent:
+        ax.set_ylim(0, 100)
+    else:
+        style.scale_to_lines(ax)
 
 
-def _dots(t: np.ndarray) -> dict[str, Any]:
-    """So that a run of one round shows something."""
-    return {"marker": "o", "markersize": 3} if len(t) < 12 else {}
+def series(run: Run, key: str) -> tuple[np.ndarray, np.ndarray]:
+    """The rounds in which `key` was measured, and its values."""
+    pairs = [(row["round"], row[key]) for row in run.rounds if row.get(key) is not None]
+    t, y = np.array(pairs, float).reshape(-1, 2).T
+    return t, y

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fedro_flwr.reporting.cells import Cell, plain
-from fedro_flwr.reporting.words import UNSET, rank, show
+from fedro_flwr.reporting.labels import UNSET, rank
+from fedro_flwr.store import Run
 from fedro_flwr.store.identity import DEFAULTS
+from fedro_flwr.words import show
+
+KEYS = ("f", "alpha", "fhat")
 
 # Top-1 accuracy in percent, by (f, α), for f̂ = 0 to 7.
 TABLE_3 = {
@@ -17,31 +20,37 @@ TABLE_3 = {
     (4, 10.0): (10.01, 10.00, 9.85, 25.70, 75.80, 75.77, 74.35, 74.02),
 }
 STEP_SIZES = {0.5, 0.2, 0.1, 0.05}
+_BY_TEXT = {
+    (show(f), show(alpha), show(fhat)): value
+    for (f, alpha), column in TABLE_3.items()
+    for fhat, value in enumerate(column)
+}
 
 
 def accuracy(settings: Mapping[str, Any]) -> float | None:
     """The paper's figure for this f, α and f̂, if it has one."""
-    column = TABLE_3.get((settings.get("f", -1), settings.get("alpha", -1)), ())
-    return dict(enumerate(column)).get(settings.get("fhat", -1))
+    f, alpha, fhat = (show(settings.get(key)) for key in KEYS)
+    return _BY_TEXT.get((f, alpha, fhat))
 
 
-def comparison(cells: Sequence[Cell]) -> str:
+def change(settings: Mapping[str, str]) -> float | None:
+    """From the paper's figure at f̂ = f to the one for these settings, if f̂ is above f."""
+    value, exact = accuracy(settings), accuracy({**settings, "fhat": settings["f"]})
+    return value - exact if value and exact and int(settings["fhat"]) > int(settings["f"]) else None
+
+
+def comparison(runs: Sequence[Run]) -> str:
     """Says how far the two sets of figures can be compared."""
-    shared = [cell for cell in cells if accuracy(cell.settings) is not None]
-    if not shared:
+    if not (shared := [run.settings for run in runs if accuracy(run.settings)]):
         return "The paper's Table 3 has none of these cells."
-    differing: dict[str, set[tuple[Any, Any]]] = {}
-    for cell in shared:
-        theirs = _settings(cell.settings["f"], cell.settings["alpha"])
-        for key, ours in cell.settings.items():
-            value = plain(theirs.get(key, UNSET))
-            if key not in ("f", "fhat", "alpha", "seed", "lr") and ours != value:
-                differing.setdefault(key, set()).add((ours, value))
-    parts = [
-        f"{key} = {_either(o for o, _ in pairs)} (paper: {_either(t for _, t in pairs)})"
-        for key, pairs in differing.items()
-    ]
-    if (tried := {run.settings["lr"] for cell in shared for run in cell.tried}) != STEP_SIZES:
+    pairs = [(ours, _settings(ours["f"], ours["alpha"])) for ours in shared]
+    parts = []
+    for key in dict.fromkeys(k for each in shared for k in each if k not in (*KEYS, "seed", "lr")):
+        both = [(ours.get(key, UNSET), theirs.get(key, UNSET)) for ours, theirs in pairs]
+        if differing := [(a, b) for a, b in both if a != b]:
+            here, there = zip(*differing, strict=True)
+            parts.append(f"{key} = {_either(here)} (paper: {_either(there)})")
+    if (tried := {each["lr"] for each in shared}) != STEP_SIZES:
         parts.append(f"lr = {_either(tried)} (paper: the best of {_either(STEP_SIZES)})")
     verdict = f"These runs differ: {'; '.join(parts)}" if parts else "These runs have its settings"
     return f"The paper's figures are its Table 3, for ResNet-20 on CIFAR-10. {verdict}."
@@ -61,5 +70,5 @@ def _settings(f: int, alpha: float) -> dict[str, Any]:
 
 
 def _either(values: Iterable[Any]) -> str:
-    *others, last = map(show, sorted(set(values), key=lambda value: rank([value])))
+    *others, last = dict.fromkeys(map(show, sorted(values, key=rank)))
     return f"{', '.join(others)} or {last}" if others else last

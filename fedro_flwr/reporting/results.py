@@ -1,33 +1,45 @@
-"""results.csv: one line for each run."""
+"""results.csv, with one line for each run, and CSV that a spreadsheet opens without running it."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedro_flwr.reporting.cells import plain
-from fedro_flwr.reporting.formats.sheet import sheet
+import pandas as pd
+
+from fedro_flwr.reporting.labels import rank
 from fedro_flwr.reporting.output import publish
-from fedro_flwr.reporting.words import rank
 from fedro_flwr.store import Run
+from fedro_flwr.words import printable, show
 
 RESULTS = "results.csv"
 
 _SETTINGS = ("strategy", "attack", "n", "f", "fhat", "alpha", "seed")
-_MEASURES = ("accuracy", "loss", "train_loss", "seconds")
+_NUMBER = re.compile(r"[+-]?[\d.]+(e[+-]?\d+)?")
+# Where the list separator is a semicolon, a spreadsheet starts a new field after one.
+_FORMULA = re.compile(r"""(?:^|(?<=;))(?=[ "]*[=+\-@])""")
 
 
-def write_results(folder: Path, runs: Iterable[Run]) -> Path:
-    lines = sorted(map(_line, runs), key=lambda line: rank(line[key] for key in _SETTINGS))
-    return publish(folder, RESULTS, sheet(lines, first=[*_SETTINGS, "status", *_MEASURES]))
+def write_results(folder: Path, runs: Sequence[Run]) -> Path:
+    def line(run: Run) -> dict[str, Any]:
+        measures = {key: run.measured(key) for key in ("accuracy", "loss", "train_loss", "seconds")}
+        about = {"rounds_done": run.measured("rounds"), "cell": run.path.resolve().name}
+        first = dict.fromkeys(_SETTINGS) | {"status": run.status} | measures | about
+        metrics = {metric.name: run.measured(metric.name) for metric in run.metrics}
+        return first | {"error": run.measured("error")} | run.settings | metrics
+
+    ordered = sorted(runs, key=lambda run: [rank(run.settings[key]) for key in _SETTINGS])
+    return publish(folder, RESULTS, to_csv(pd.DataFrame(map(line, ordered), dtype=object)))
 
 
-def _line(run: Run) -> dict[str, Any]:
-    result = run.result or {}
-    return {
-        "status": run.status,
-        **{key: result.get(key) for key in _MEASURES},
-        "rounds_done": result.get("rounds"),
-        "cell": run.path.resolve().name,
-        "error": result.get("error"),
-        **{key: plain(value) for key, value in run.settings.items()},
-    }
+def to_csv(frame: pd.DataFrame) -> str:
+    fields = [[*map(_inert, line)] for line in frame.astype(object).to_numpy()]
+    inert = pd.DataFrame(fields, columns=[*map(_inert, frame)], dtype=object)
+    return str(inert.to_csv(index=False, lineterminator="\n"))
+
+
+def _inert(value: Any) -> Any:
+    text = show(value) if isinstance(value, list | dict) else value
+    if not isinstance(text, str) or _NUMBER.fullmatch(text):
+        return text
+    return _FORMULA.sub("'", printable(text))

@@ -1,12 +1,13 @@
 """Metrics that a minority of clients can neither poison nor use to crash a callback."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
-from fedro_flwr.server.record import PREFIX, complain, escape
+from fedro_flwr.server.record import PREFIX
+from fedro_flwr.words import escape
 
 Metrics: TypeAlias = dict[str, Any]
 
@@ -46,19 +47,6 @@ class Reports:
             for i, row in enumerate(checked):
                 row[key] = own.get(i, typical)
         return Reports(checked, medians)
-
-
-def guarded(callback: Callable[..., Any], fallback: Callable[[], Any]) -> Callable[..., Any]:
-    """A user's metrics callback whose exception is logged, and its result then `fallback()`."""
-
-    def call(*args: Any) -> Any:
-        try:
-            return callback(*args)
-        except Exception as error:
-            complain("the metrics callback", error)
-            return fallback()
-
-    return call
 
 
 def is_number(value: Any) -> bool:

@@ -7,12 +7,15 @@ import numpy as np
 
 from fedro_flwr.aggregators.cpu import ArraySource, flat_slice
 from fedro_flwr.errors import UsageError
-from fedro_flwr.server.npy import MalformedError, decode, encode
+from fedro_flwr.server.npy import MalformedError, encode, view
 
 Tensors: TypeAlias = Mapping[str, bytes]
 """A model as it travels: each array's name, and its .npy bytes."""
 
 Arrays: TypeAlias = dict[str, np.ndarray]
+
+Sent: TypeAlias = Mapping[str, bytes | np.ndarray]
+"""A reply's model: as it travels, or as arrays from an attacker who tries a reply."""
 
 _WINDOW = 2**18  # values stacked at a time for a median
 
@@ -20,22 +23,16 @@ _WINDOW = 2**18  # values stacked at a time for a median
 class Model:
     """The rule sees the float arrays as one vector. The others take a per-coordinate median."""
 
-    def __init__(self, tensors: Tensors) -> None:
-        if not tensors:
-            raise UsageError("the server's model has no arrays; give the strategy a starting model")
-        self.arrays: Arrays = {}
-        for name, data in tensors.items():
-            try:
-                self.arrays[name] = decode(data)
-            except MalformedError as error:
-                raise UsageError(
-                    f"array {name!r} of the server's model {error}; send NumPy arrays of real "
-                    "numbers, and convert bfloat16 to float32 on the server and the clients"
-                ) from None
-        self.floats = [name for name, w in self.arrays.items() if w.dtype.kind == "f" and w.size]
-        self._others = self.arrays.keys() - self.floats
+    def __init__(self, arrays: Arrays) -> None:
+        self.arrays = arrays
+        self.floats = [name for name, w in arrays.items() if w.dtype.kind == "f" and w.size]
+        self._others = arrays.keys() - self.floats
 
-    def read(self, tensors: Tensors) -> Arrays:
+    @property
+    def d(self) -> int:
+        return sum(self.arrays[name].size for name in self.floats)
+
+    def read(self, tensors: Sent) -> Arrays:
         """Views of a reply's arrays, if they fit this model. Only NaN and infinity may remain."""
         if len(tensors) != len(self.arrays):
             raise MalformedError(f"has {len(tensors)} arrays, not {len(self.arrays)}")
@@ -44,7 +41,7 @@ class Model:
             try:
                 if name not in tensors:
                     raise MalformedError("is missing")
-                arrays[name] = x = decode(tensors[name])
+                arrays[name] = x = view(tensors[name])
                 if x.shape != w.shape:
                     raise MalformedError(f"has shape {x.shape}, not {w.shape}")
                 if x.dtype != w.dtype and not fits(x, w.dtype):
@@ -78,6 +75,20 @@ class Model:
                 arrays[name] = values.reshape(w.shape).astype(w.dtype, copy=False)
         return arrays
 
+    def protect_variances(self, arrays: Arrays, replies: Sequence[Arrays], honest: int) -> None:
+        """Where a vector is never negative in w and in `honest` replies, make it so in `arrays`.
+
+        One negative running variance costs an attacker almost no distance, and makes every output
+        NaN. It is replaced by the median of all replies: among only the non-negative ones,
+        attackers could be the majority.
+        """
+        for name in self.floats:
+            x, w = arrays[name], self.arrays[name]
+            if x.ndim == 1 and x.min() < 0 <= w.min() and w.any():
+                column = [reply[name] for reply in replies]
+                if sum(values.min() >= 0 for values in column) >= honest:
+                    np.copyto(x, median(column, x.dtype), where=x < 0)
+
     def restore(self, tensors: Tensors, aggregate: Tensors) -> Tensors:
         """Give another strategy's output this model's dtypes, and the aggregate's integers."""
         merged = {k: aggregate[k] if k in self._others else data for k, data in tensors.items()}
@@ -89,6 +100,26 @@ class Model:
             k: merged[k] if arrays[k].dtype == w.dtype else encode(arrays[k].astype(w.dtype))
             for k, w in self.arrays.items()
         }
+
+
+def decode_model(tensors: Sent) -> Arrays:
+    """The server's own model, so a fault in it is the operator's to mend."""
+    if not tensors:
+        raise UsageError("the server's model has no arrays; give the strategy a starting model")
+    arrays = {}
+    for name, data in tensors.items():
+        try:
+            arrays[name] = view(data)
+        except MalformedError as error:
+            raise UsageError(
+                f"array {name!r} of the server's model {error}; send NumPy arrays of real "
+                "numbers, and convert bfloat16 to float32 on the server and the clients"
+            ) from None
+    return arrays
+
+
+def encode_model(arrays: Arrays) -> Tensors:
+    return {name: encode(array) for name, array in arrays.items()}
 
 
 def fits(x: np.ndarray, dtype: np.dtype) -> bool:

@@ -46,6 +46,11 @@ def decode(data: bytes) -> np.ndarray:
     return np.ndarray(shape, dtype, data, end, order=order)
 
 
+def view(sent: bytes | np.ndarray) -> np.ndarray:
+    """The array in a reply, whether or not it has crossed a network."""
+    return sent if isinstance(sent, np.ndarray) else decode(sent)
+
+
 @lru_cache(maxsize=1024)
 def _header(descr: str, fortran: bool, shape: tuple[int, ...]) -> bytes:
     out = io.BytesIO()

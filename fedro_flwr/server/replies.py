@@ -1,54 +1,70 @@
-"""What came back from the clients, in a form that is the same for both of Flower's APIs."""
+"""What came back from the clients, and which of it can be used."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from fedro_flwr.server.model import Arrays, Model, Tensors
+from fedro_flwr.server.model import Arrays, Model, Sent
 from fedro_flwr.server.npy import MalformedError
 
 
 @dataclass(frozen=True)
 class Reply:
-    """Only `node` comes from Flower. The rest is the client's word."""
+    """`node` and `weight` are the server's word, and the rest is the client's."""
 
     node: str
-    tensors: Tensors = field(default_factory=dict)
+    arrays: Sent = field(default_factory=dict)
     metrics: Mapping[str, object] = field(default_factory=dict)
     loss: float = 0.0
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)
-class Inbox:
-    replies: Sequence[Reply]
-    failed: int = 0  # nodes that Flower reports as failed
-    asked: int = 0  # under the Message API, a node that times out leaves no other trace
+class Replies:
+    received: Sequence[Reply]
+    failed: int = 0  # nodes that are known to have failed
+    asked: int = 0  # a node that times out may leave no other trace
 
     @property
     def by_node(self) -> dict[str, Reply]:
-        return {reply.node: reply for reply in self.replies}
+        return {reply.node: reply for reply in self.received}
 
     @property
     def missing(self) -> int:
         return max(self.failed, self.asked - len(self.by_node))
 
 
-def count_failed(nodes: Iterable[str | None], replies: Sequence[Reply]) -> int:
+class Usable(NamedTuple):
+    """A reply whose arrays fit the server's model."""
+
+    node: str
+    weight: float
+    arrays: Arrays
+
+
+def count_failed(nodes: Iterable[str | None], received: Sequence[Reply]) -> int:
     """Count each node once, and none that also replied. None stands for an unnamed node."""
     failed = list(nodes)
-    return failed.count(None) + len(set(failed) - {None, *(reply.node for reply in replies)})
+    return failed.count(None) + len(set(failed) - {None, *(reply.node for reply in received)})
 
 
-def screen(model: Model, replies: Sequence[Reply]) -> tuple[dict[str, Arrays], dict[str, str]]:
-    """Give each node one vote. Return the well-formed models, and why the rest were rejected."""
-    sent: dict[str, Tensors] = {}
-    usable, rejected = {}, {}
-    for reply in replies:
-        first = sent.setdefault(reply.node, reply.tensors)
-        if first is not reply.tensors and first != reply.tensors:
+def screen(model: Model, replies: Replies) -> tuple[list[Usable], dict[str, str]]:
+    """Give each node one vote. Return the well-formed replies, and why the rest were rejected."""
+    first: dict[str, Reply] = {}
+    usable, rejected = [], {}
+    for reply in replies.received if model.arrays else ():
+        earlier = first.setdefault(reply.node, reply).arrays
+        if earlier is not reply.arrays and earlier != reply.arrays:
             rejected[reply.node] = "sent replies that differ"
-    for node in sorted(sent.keys() - rejected.keys()):
+    for node in sorted(first.keys() - rejected.keys()):
         try:
-            usable[node] = model.read(sent[node])
+            usable.append(Usable(node, first[node].weight, model.read(first[node].arrays)))
         except MalformedError as error:
             rejected[node] = str(error)
     return usable, rejected
+
+
+def not_finite(model: Model, usable: Sequence[Usable]) -> dict[str, str]:
+    """The nodes that sent NaN or an infinity, which `screen` does not look for, and where."""
+    names = {each.node: model.not_finite(each.arrays) for each in usable}
+    return {k: f"array {v!r} holds NaN or infinity" for k, v in names.items() if v is not None}

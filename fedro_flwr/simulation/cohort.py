@@ -1,69 +1,84 @@
 """A round's replies, computed once: the honest clients first, then the attackers who saw them."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from flwr.client import NumPyClient
-from flwr.common import NDArrays
 
-from fedro_flwr.attacks.registry import make_attack
-from fedro_flwr.clients.colluding import Coalition, ColludingClient
-from fedro_flwr.clients.gaussian import GaussianClient
-from fedro_flwr.clients.rounds import ROUND_KEY
+from fedro_flwr import trees
+from fedro_flwr.attacks.contract import Attack, Model, View
+from fedro_flwr.draws import generator
+from fedro_flwr.errors import UsageError
+from fedro_flwr.flat import flatten, unflatten
+from fedro_flwr.server.config import Config
+from fedro_flwr.server.replies import Replies, Reply
+from fedro_flwr.server.round import step
+from fedro_flwr.server.state import State
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.engine import Engine, Order
+from fedro_flwr.simulation.state import SimulationState
+from fedro_flwr.trees import Tree
 
 
-class Replies(NamedTuple):
-    models: dict[int, NDArrays]  # by client; the silent are absent
-    honest: list[NDArrays]
+class Answers(NamedTuple):
+    models: dict[int, Model]  # by client; the silent are absent
+    honest: list[Model]
     train_loss: float | None  # the honest clients' mean
-    velocities: dict[int, np.ndarray]  # of all clients that have one, after this round
+    velocities: dict[str, np.ndarray]  # these two are the state after this round
+    attack: Tree
 
 
 class Cohort:
     """Clients 0 to n - f - 1 are honest. The others are too, until the attack starts."""
 
-    def __init__(self, settings: Settings, engine: Engine) -> None:
-        s = self._settings = settings
-        self._engine, self._coalition, self._attackers_train = engine, None, False
-        self._attackers: dict[int, NumPyClient] = {}
-        byzantine, options = range(s.n - s.f, s.n), s.attack.arguments()
-        if s.attack.name == "gaussian":
-            self._attackers |= {
-                k: GaussianClient(**options, seed=s.seed, client_id=k) for k in byzantine
-            }
-        elif s.attack.name != "none":
-            self._coalition = Coalition(s.attack.resolve(), seed=s.seed, **options)
-            self._attackers |= {k: ColludingClient(self._coalition, k) for k in byzantine}
-            self._attackers_train = "own" in make_attack(s.attack.resolve(), **options).needs
+    def __init__(
+        self, settings: Settings, engine: Engine, attack: Attack | None, server: Config
+    ) -> None:
+        self._settings, self._engine, self._attack, self._server = settings, engine, attack, server
 
-    def replies(
-        self,
-        t: int,
-        w: NDArrays,
-        sampled: list[int],
-        velocities: dict[int, np.ndarray],
-        rule: Callable[[np.ndarray], np.ndarray],
-    ) -> Replies:
-        s = self._settings
-        attacking = [k for k in sampled if k in self._attackers and t >= s.attack_start]
-        training = [k for k in sampled if k not in attacking or self._attackers_train]
-        orders = [Order(k, k in attacking, velocities.get(k)) for k in training]
+    def answer(self, t: int, sampled: list[int], state: SimulationState) -> Answers:
+        s, w = self._settings, state.w
+        attack = self._attack if t >= s.attack_start else None
+        honest = [k for k in sampled if k < s.n - s.f]
+        attackers = sampled[len(honest) :] if attack else []
+        training = honest if attack and not attack.trains else sampled
+
+        orders = [Order(k, k in attackers, state.velocities.get(str(k))) for k in training]
         trained = dict(zip(training, self._engine.train(t, w, orders), strict=True))
-        velocities = velocities | {
-            k: r.velocity for k, r in trained.items() if r.velocity is not None
-        }
+        moving = {str(k): r.velocity for k, r in trained.items() if r.velocity is not None}
+        models: dict[int, Model] = {k: result.arrays for k, result in trained.items()}
+        seen, memory = [models[k] for k in honest], state.attack
 
-        models = {k: result.arrays for k, result in trained.items()}
-        honest = [trained[k] for k in sampled if k < s.n - s.f]
-        if self._coalition and attacking:
-            own = [models.pop(k) for k in attacking] if self._attackers_train else None
-            self._coalition.observe(t, w, [r.arrays for r in honest], attacking, rule=rule, own=own)
-        for k in attacking:
-            with suppress(TimeoutError):
-                models[k] = self._attackers[k].fit(w, {ROUND_KEY: t})[0]
-        loss = sum(r.loss for r in honest) / len(honest) if honest else None
-        return Replies(models, [r.arrays for r in honest], loss, velocities)
+        if attack and attackers:
+            own = [models.pop(k) for k in attackers] if attack.trains else None
+            rule = trial_round(self._server, state.server, honest, attackers)
+            view = View(t, w, seen, attackers, generator(s.seed, "attack", t), s.seed, own, rule)
+            crafted, memory = attack.craft(view, _storable(memory))
+            models |= {} if crafted is None else dict(zip(attackers, crafted, strict=True))
+        loss = sum(trained[k].loss for k in honest) / len(honest) if honest else None
+        return Answers(models, seen, loss, state.velocities | moving, _storable(memory))
+
+
+def trial_round(
+    config: Config, state: State, honest: Sequence[int], attackers: Sequence[int]
+) -> Callable[[np.ndarray], np.ndarray]:
+    """What the server would make of some updates. It is the real round, and leaves no trace."""
+
+    def rule(updates: np.ndarray) -> np.ndarray:
+        arrays = list(state.model.values())
+        w, others = flatten(arrays), max(0, len(updates) - len(attackers))
+        # The attackers' rows come last. If there are more rows than clients, the rest are new.
+        nodes = [*[*honest, *(f"extra-{k}" for k in range(others))][:others], *attackers]
+        models = (dict(zip(state.model, unflatten(w + u, arrays), strict=True)) for u in updates)
+        replies = [Reply(str(node), model) for node, model in zip(nodes, models, strict=False)]
+        after, _ = step(config, state, Replies(replies))
+        return flatten(list(after.model.values())) - w
+
+    return rule
+
+
+def _storable(state: Tree) -> Tree:
+    try:
+        return trees.copy(state)
+    except TypeError as error:
+        raise UsageError(f"the attack's state cannot be stored: {error}") from None

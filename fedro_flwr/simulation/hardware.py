@@ -12,12 +12,15 @@ import torch
 from fedro_flwr.errors import UsageError
 
 
+def gpu_count() -> int:
+    """The GPUs that torch can use. It also counts those whose driver is too old for it."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def resolve_device(name: str) -> torch.device:
     if name == "cpu":
         return torch.device("cpu")
-    gpus = (
-        torch.cuda.device_count() if torch.cuda.is_available() else 0
-    )  # the driver may be too old
+    gpus = gpu_count()
     if name == "auto":
         return torch.device("cuda:0" if gpus else "cpu")
     device = torch.device("cuda", torch.device(name).index or 0)

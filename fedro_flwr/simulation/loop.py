@@ -1,26 +1,30 @@
 """Algorithm 1: clients, checked replies, rule, next model, record."""
 
 import math
-from dataclasses import replace
 from time import perf_counter
+from typing import Any
 
-from flwr.common import NDArrays
+import numpy as np
 from safetensors.numpy import save
 
 from fedro_flwr.draws import generator
+from fedro_flwr.metrics import Metric
+from fedro_flwr.server.record import RoundRecord
+from fedro_flwr.server.state import State
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation import hardware
 from fedro_flwr.simulation.cohort import Cohort
-from fedro_flwr.simulation.engine import Engine, LocalEngine
-from fedro_flwr.simulation.problem import build_task
+from fedro_flwr.simulation.engine import Engine, LocalEngine, build_task
+from fedro_flwr.simulation.parts import attack_of
+from fedro_flwr.simulation.poison import trial_of
 from fedro_flwr.simulation.server import InProcessServer
 from fedro_flwr.simulation.spread import HonestSpread
-from fedro_flwr.simulation.state import State
+from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.simulation.step_size import step_at
-from fedro_flwr.store.checkpoint import Checkpoint, Progress
+from fedro_flwr.store.checkpoint import Checkpoint, Progress, describe
 from fedro_flwr.store.layout import Row
-from fedro_flwr.strategies import RoundRecord
-from fedro_flwr.tasks.evaluation import loss_function
+from fedro_flwr.store.migrations import upgrade_state_1
+from fedro_flwr.tasks.evaluation import validation_loss
 from fedro_flwr.tasks.parameters import get_arrays, set_arrays
 
 _COLUMNS = (
@@ -34,63 +38,71 @@ class Simulation:
     """One experiment, from its start or a checkpoint. It touches no run folder itself."""
 
     def __init__(
-        self, settings: Settings, checkpoint: bytes | None = None, engine: Engine | None = None
+        self, settings: Settings, checkpoint: Checkpoint | None = None, engine: Engine | None = None
     ) -> None:
-        self._settings = settings
+        self._settings, self._attack = settings, attack_of(settings)
         # With a remote engine this process only tests the model, and may lack the actors' GPUs.
         remote = engine is not None and settings.execution.device != "cpu"
         task = self._task = build_task(settings, "auto" if remote else None)
+        self._names, self._trial = task.travelling, self._attack and trial_of(task)
+        self._server = InProcessServer(settings, validation_loss(task))
+
         if checkpoint is None:
-            state = State(get_arrays(task.model))
-            state.rows.append({"round": 0, **self._evaluate(state.w), **dict.fromkeys(_COLUMNS)})
+            w = get_arrays(task.model, self._names)
+            self._state = SimulationState(State({str(i): x for i, x in enumerate(w)}))
+            self._rows: list[Row] = [{"round": 0, **self._evaluate(w), **dict.fromkeys(_COLUMNS)}]
+            self.seconds = 0.0
         else:
-            state = State.restore(Checkpoint.from_bytes(checkpoint))
-        loss = task.validation and loss_function(task.model, task.validation.examples(), task.loss)
-        self._server = InProcessServer(settings, loss or None)
-        self._server.strategy.rule_state = state.rule_state
-        self._cohort = Cohort(settings, engine or LocalEngine(settings, task))
-        self._state, self._reported = state, 0
-        self._checkpoint_due = state.seconds + settings.execution.checkpoint_seconds
+            self._state = self._restore(checkpoint)
+            self._rows, self.seconds = list(checkpoint.rows), checkpoint.seconds
+        known = {"round", *_COLUMNS, *(metric.name for metric in task.metrics)}
+        added = (
+            Metric(name, name.replace("_", " ")) for name in self._rows[0] if name not in known
+        )
+        self._metrics = (*task.metrics, *added)
+
+        engine = engine or LocalEngine(settings, task)
+        self._cohort = Cohort(settings, engine, self._attack, self._server.config)
+        self._reported = 0
+        self._checkpoint_due = self.seconds + settings.execution.checkpoint_seconds
 
     def advance(self, seconds: float = 0.0) -> Progress:
         """Play at least one round, and go on until `seconds` have passed or the run ends."""
-        state, start, diverged = self._state, perf_counter(), False
-        while not diverged and len(state.rows) <= self._settings.rounds:
-            diverged = not self._play(len(state.rows))
+        rows, start, diverged = self._rows, perf_counter(), False
+        while not diverged and len(rows) <= self._settings.rounds:
+            diverged = not self._play(len(rows))
             if perf_counter() - start >= seconds:
                 break
-        state.seconds += perf_counter() - start
+        self.seconds += perf_counter() - start
 
-        progress = Progress(state.rows[self._reported :])
-        self._reported = len(state.rows)
-        if diverged or len(state.rows) > self._settings.rounds:
-            return self._finish(progress, diverged)
-        if state.seconds < self._checkpoint_due:
-            return progress
-        return replace(progress, checkpoint=self._checkpoint())
+        new, self._reported = rows[self._reported :], len(rows)
+        if diverged or len(rows) > self._settings.rounds:
+            return self._finish(new or rows, diverged)
+        due = self.seconds >= self._checkpoint_due
+        return Progress(new, self._metrics, self._checkpoint() if due else None)
 
     def _play(self, t: int) -> bool:
         """Play round t, unless it makes an honest client overflow."""
-        s, state, server = self._settings, self._state, self._server
-        sampled, rule = server.sample(t), server.rule_at(t, state.w)
-        replies = self._cohort.replies(t, state.w, sampled, state.velocities, rule)
-        honest = HonestSpread.of(replies.honest) if replies.honest else None
+        s, state = self._settings, self._state
+        sampled = self._server.sample(t)
+        answers = self._cohort.answer(t, sampled, state)
+        honest = HonestSpread.of(answers.honest) if answers.honest else None
         if honest and not math.isfinite(honest.spread):
             return False
 
         # Reservoir sampling: uniform over w_0 ... w_{t-1}, however many rounds are yet to come.
         if s.output == "random" and generator(s.seed, "output", t).integers(t) == 0:
             state.random_iterate = state.w
-        state.w, record = server.fit_round(t, state.w, replies.models)
-        state.velocities, state.rule_state = replies.velocities, server.strategy.rule_state
+        state.server, record = self._server.fit_round(state.server, answers.models)
+        state.velocities, state.attack = answers.velocities, answers.attack
 
-        row: Row = dict.fromkeys(state.rows[0]) | {"round": t} | self._describe(record, sampled)
-        row |= {"train_loss": replies.train_loss, "lr": step_at(s, t)}
+        row: Row = dict.fromkeys(self._rows[0]) | {"round": t} | self._describe(record, sampled)
+        row |= {"train_loss": answers.train_loss, "lr": step_at(s, t)}
         if honest:
             row |= {"error_ratio": honest.error_ratio(state.w), "spread": honest.spread}
         if t % s.execution.eval_every == 0:
             row |= self._evaluate(state.w)
-        state.rows.append(row)
+        self._rows.append(row)
         return True
 
     def _describe(self, record: RoundRecord, sampled: list[int]) -> Row:
@@ -108,36 +120,48 @@ class Simulation:
             "byzantine_share": float(theirs / total) if total else None,
         }
 
-    def _evaluate(self, w: NDArrays) -> dict[str, float]:
-        set_arrays(self._task.model, w)
-        return self._task.evaluate()
+    def _evaluate(self, w: list[np.ndarray]) -> dict[str, float]:
+        set_arrays(self._task.model, w, self._names)
+        measured = self._task.evaluate()
+        if self._attack and self._trial:
+            measured |= self._attack.measure(self._trial)
+        return {name: float(value) for name, value in measured.items()}
 
-    def _checkpoint(self) -> bytes:
-        data = self._state.checkpoint().to_bytes()
+    def _restore(self, checkpoint: Checkpoint) -> SimulationState:
+        tree = checkpoint.state
+        if checkpoint.format == 1:
+            travels = [name in self._names for name in self._task.model.state_dict()]
+            steps = len(self._server.config.rule.pre)
+            tree = upgrade_state_1(tree, checkpoint.round, steps, travels)
+        return SimulationState.from_tree(tree)
+
+    def _checkpoint(self, last_row: Row | None = None, result: Any = None) -> bytes:
+        about, state = describe(self._settings, self._metrics), self._state.to_tree()
+        data = Checkpoint(self._rows, self.seconds, state, about, last_row, result).to_bytes()
         pause = self._settings.execution.checkpoint_seconds
         pause *= max(1, len(data) / _CHECKPOINT_BYTES_PER_SECOND)
-        self._checkpoint_due = self._state.seconds + pause
+        self._checkpoint_due = self.seconds + pause
         return data
 
-    def _finish(self, progress: Progress, diverged: bool) -> Progress:
+    def _finish(self, rows: list[Row], diverged: bool) -> Progress:
         state, task = self._state, self._task
-        w, last = state.w, self._evaluate(state.w)
-        # The last round is always tested, but not in the checkpoint, which may get more rounds.
-        rows = progress.rows or state.rows
+        last = self._evaluate(state.w)
+        # The last round is always tested, but not in `_rows`, since the run may get more rounds.
         rows = [*rows[:-1], rows[-1] | last]
         diverged = diverged or not all(map(math.isfinite, last.values()))
         if state.random_iterate and not diverged:
-            w, last = state.random_iterate, self._evaluate(state.random_iterate)
+            last = self._evaluate(state.random_iterate)
 
-        measured = {"accuracy": None, **last, "train_loss": state.rows[-1]["train_loss"]}
+        measured = {"accuracy": None, **last, "train_loss": rows[-1]["train_loss"]}
         result = {
             "status": "diverged" if diverged else "finished",
             **{k: v if v is not None and math.isfinite(v) else None for k, v in measured.items()},
-            "rounds": len(state.rows) - 1,
-            "seconds": round(state.seconds, 3),
+            "rounds": len(self._rows) - 1,
+            "seconds": round(self.seconds, 3),
             "versions": hardware.versions(),
             "hardware": hardware.describe(task.shards[0].pool.y.device),
             **task.summary(),
         }
-        model = save(dict(zip(task.model.state_dict(), w, strict=True)))
-        return Progress(rows, self._checkpoint(), model, result)
+        # The model holds the weights that were just tested, and those that never travel.
+        model = save(dict(zip(task.model.state_dict(), get_arrays(task.model), strict=True)))
+        return Progress(rows, self._metrics, self._checkpoint(rows[-1], result), model, result)

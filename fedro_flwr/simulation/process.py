@@ -14,6 +14,7 @@ def tune_process(threads: int) -> None:
     import torch
 
     torch.set_num_threads(threads)
+    os.environ["OMP_NUM_THREADS"] = str(threads)  # for the rules' kernels
     logging.getLogger("flwr").setLevel(logging.ERROR)  # what it would say is in rounds.csv
     if platform.libc_ver()[0] == "glibc":
         # By default every large activation is mapped anew, and faults in page by page.

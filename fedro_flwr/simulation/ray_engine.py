@@ -1,33 +1,35 @@
 """The engine that spreads the clients of one run over Ray actors."""
 
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
-import ray
 
 from fedro_flwr.cluster.pool import ActorDied, ActorPool
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.engine import Engine, LocalEngine, Order, Trained
+from fedro_flwr.simulation.hardware import gpu_count
 from fedro_flwr.simulation.process import tune_process
 
 
 @contextmanager
-def ray_engine(settings: Settings) -> Iterator[Engine]:
-    with ActorPool[int].start(Trainer, settings.execution, jobs=settings.per_round) as pool:
+def ray_engine(settings: Settings, warn: Callable[[str], object] = print) -> Iterator[Engine]:
+    with ActorPool[int].start(Trainer, settings.execution, settings.per_round, warn) as pool:
         yield RayEngine(settings, pool)
 
 
 class RayEngine:
-    """One `ray.put` of the model and one call per actor each round."""
+    """Each round shares the model once, and makes one call per actor."""
 
     def __init__(self, settings: Settings, pool: ActorPool[int]) -> None:
         self._settings, self._pool = settings, pool
 
     def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:
-        pool, model = self._pool, ray.put(w)
+        pool, model = self._pool, self._pool.share(w)
+        while not pool.idle:  # until the first actor has started, their number may change
+            pool.reply()
         # Cut by the actors planned, not by those alive, so that a death changes no bit.
         shares = _cut(orders, pool.placement.actors)
         waiting, deaths = deque(range(len(shares))), Counter[int]()
@@ -55,9 +57,10 @@ class RayEngine:
 class Trainer:
     """The actor. It keeps nothing that a replacement could not rebuild."""
 
-    def prepare(self, threads: int) -> None:
+    def prepare(self, threads: int) -> bool:
         tune_process(threads)
         self._engine: LocalEngine | None = None
+        return gpu_count() > 0
 
     def train(
         self, settings: Settings, t: int, w: list[np.ndarray], orders: list[Order]

@@ -1,85 +1,54 @@
 """Flower's own `Server` with our strategy, fed in process with a cohort's replies."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
-import numpy as np
-from flwr.common import Code, FitIns, FitRes, NDArrays, Parameters, Status, parameters_to_ndarrays
+from flwr.common import Code, FitIns, FitRes, Parameters, Status
 from flwr.server import Server, SimpleClientManager
 from flwr.server.client_proxy import ClientProxy
 
-from fedro_flwr.aggregators import make_rule
-from fedro_flwr.aggregators.auto import Auto
-from fedro_flwr.aggregators.contract import Chain, Context
-from fedro_flwr.aggregators.cpu import ArraySource
-from fedro_flwr.aggregators.rows import Rows
-from fedro_flwr.aggregators.source import NotFiniteError
+from fedro_flwr.attacks.contract import Model
 from fedro_flwr.draws import generator
-from fedro_flwr.flat import flatten, unflatten
+from fedro_flwr.server.config import ValidationLoss
 from fedro_flwr.server.npy import encode
+from fedro_flwr.server.state import State
 from fedro_flwr.settings import Settings
+from fedro_flwr.simulation.parts import rule_of
 from fedro_flwr.strategies import FedRo, RoundRecord
+from fedro_flwr.strategies.base import coordinator_of
 
 
 class InProcessServer:
-    def __init__(self, settings: Settings, loss: Callable[[NDArrays], float] | None) -> None:
-        s = self._settings = settings
-        self._loss, self._records = loss, list[RoundRecord]()
-        auto = s.fhat == "auto"
-        self._rule = (
-            Chain("auto", Auto())
-            if auto
-            else make_rule(s.strategy.resolve(), s.pre, **s.strategy.arguments())
-        )
-        choice: dict[str, Any] = {"validation_loss": loss} if auto else {"rule": self._rule}
-        self.strategy = FedRo(
-            **choice,
-            fhat=s.fhat,
+    def __init__(self, settings: Settings, loss: ValidationLoss | None) -> None:
+        s, self._records = settings, list[RoundRecord]()
+        strategy = FedRo(
+            rule_of(s),
+            s.fhat,
             missing=s.missing,
-            seed=s.seed,
             on_round=self._records.append,
+            validation_loss=loss,
+            seed=s.seed,
             min_fit_clients=s.per_round,
             min_evaluate_clients=s.per_round,
             min_available_clients=s.n,
         )
+        self._coordinator = coordinator_of(strategy)
+        self.config = self._coordinator.config
         self._manager = _SeededManager(s)
-        self._server = Server(client_manager=self._manager, strategy=self.strategy)
+        self._server = Server(client_manager=self._manager, strategy=strategy)
         self._server.set_max_workers(1)  # the proxies only hand out what is ready
 
     def sample(self, t: int) -> list[int]:
         """Who takes part in round t."""
         return self._manager.draw(t)
 
-    def fit_round(
-        self, t: int, w: NDArrays, replies: dict[int, NDArrays]
-    ) -> tuple[NDArrays, RoundRecord]:
-        """The next model, and what the strategy did."""
-        self._server.parameters = _serialise(w)
+    def fit_round(self, state: State, replies: Mapping[int, Model]) -> tuple[State, RoundRecord]:
+        """What `step` returns, by way of Flower's loop and the wire."""
+        self._coordinator.state = state
+        self._server.parameters = _serialise(list(state.model.values()))
         self._manager.replies.update(replies)
-        outcome = self._server.fit_round(server_round=t, timeout=None)
-        assert outcome is not None  # the settings were checked to sample enough clients
-        return parameters_to_ndarrays(outcome[0]) if outcome[0] else w, self._records.pop()
-
-    def rule_at(self, t: int, w: NDArrays) -> Callable[[np.ndarray], np.ndarray]:
-        """Round t's rule for an attacker, with the server's own draws, state and validation set."""
-        s, loss = self._settings, self._loss
-
-        def rule(updates: np.ndarray) -> np.ndarray:
-            flat = flatten(w)
-            rows = [[flat + update] for update in updates]
-            context = Context(
-                0 if s.fhat == "auto" else s.fhat,
-                generator(s.seed, "rule", t),
-                self.strategy.rule_state,
-                loss and (lambda model: loss(unflatten(model, w))),
-            )
-            try:
-                source = ArraySource(rows, [flat], flat.dtype)
-                return self._rule(Rows.of(source, explain=False), context).model - flat
-            except NotFiniteError:
-                return np.full_like(flat, np.nan)
-
-        return rule
+        self._server.fit_round(server_round=state.round + 1, timeout=None)
+        return self._coordinator.state, self._records.pop()
 
 
 class _SeededManager(SimpleClientManager):
@@ -88,7 +57,7 @@ class _SeededManager(SimpleClientManager):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self._settings, self._drawn = settings, list[int]()
-        self.replies: dict[int, NDArrays] = {}
+        self.replies: dict[int, Model] = {}
         for k in range(settings.n):
             self.register(_Proxy(k, self.replies))
 
@@ -104,7 +73,7 @@ class _SeededManager(SimpleClientManager):
 
 
 class _Proxy(ClientProxy):
-    def __init__(self, client: int, replies: dict[int, NDArrays]) -> None:
+    def __init__(self, client: int, replies: dict[int, Model]) -> None:
         super().__init__(str(client))
         self.node_id, self._replies = client, replies
 
@@ -119,5 +88,5 @@ class _Proxy(ClientProxy):
     evaluate = get_parameters = get_properties = reconnect = _never
 
 
-def _serialise(arrays: NDArrays) -> Parameters:
+def _serialise(arrays: Model) -> Parameters:
     return Parameters([encode(array) for array in arrays], "numpy.ndarray")

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from flwr.common import NDArrays
 
+from fedro_flwr.attacks.contract import Model
 from fedro_flwr.flat import flatten
 from fedro_flwr.theory.measured import error_ratio
 
@@ -15,7 +15,7 @@ class HonestSpread(NamedTuple):
 
     @staticmethod
     @np.errstate(all="ignore")
-    def of(models: list[NDArrays]) -> "HonestSpread":
+    def of(models: list[Model]) -> "HonestSpread":
         """One model at a time, measured from the first so that a common offset cancels."""
         first = flatten(models[0]).astype(np.float64)
         total, squares = first * 0, 0.0
@@ -28,7 +28,7 @@ class HonestSpread(NamedTuple):
         return HonestSpread(first + total, 0.0 if spread < 0 else spread)
 
     @np.errstate(all="ignore")
-    def error_ratio(self, model: NDArrays) -> float:
+    def error_ratio(self, model: Model) -> float:
         """The κ that this round needed. 0/0 is 0."""
         if not self.spread:
             return error_ratio(self.mean[None], flatten(model))

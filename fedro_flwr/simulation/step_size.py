@@ -11,14 +11,14 @@ def initial_step(s: Settings) -> float:
     """γ_0: `lr`, or one of Theorem 5's step sizes for the rule's proven κ."""
     if s.schedule in ("constant", "paper"):
         return s.lr
-    fhat = None if s.fhat == "auto" else s.fhat
-    kappa = (
-        None if s.strategy.custom else kappa_bounds(s.strategy.name, n=s.n, f=s.f, fhat=fhat).upper
-    )
+    n = s.per_round
+    f, kappa = min(s.f, n), None  # the rule sees only the sample, and all f may be drawn
+    if not s.strategy.custom and 2 * f < n:
+        kappa = kappa_bounds(s.strategy.name, n=n, f=f, fhat=s.estimate).upper
     if kappa is None or kappa == float("inf"):
         raise UsageError(
             f"schedule={s.schedule} needs a finite bound on κ, and {s.strategy.name} has none "
-            f"at f={s.f}, fhat={s.fhat}"
+            f"at f={f} of {n} clients a round, fhat={s.fhat}"
         )
     beta = s.beta if s.schedule == "theorem5_pl" else None
     return step_size(kappa, s.smoothness, s.local_steps, s.rounds, beta)

@@ -1,4 +1,4 @@
-"""Run folders: their formats, checkpoints and lock. docs/formats.md describes what is stored."""
+"""What is on disk: formats, migrations, checkpoints and locks. docs/formats.md describes it."""
 
 from fedro_flwr.store.reading import Run, find_runs
 

@@ -1,40 +1,47 @@
 """All that a run needs in order to go on. Random draws are keyed, so none of their state is."""
 
-import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
-
-from fedro_flwr.errors import UsageError
-from fedro_flwr.store.layout import CHECKPOINT, FORMAT, Row, check_format
+from fedro_flwr import trees
+from fedro_flwr.metrics import Metric
+from fedro_flwr.settings import Settings
+from fedro_flwr.store.layout import CHECKPOINT, FORMAT, Damaged, Row, check_format
+from fedro_flwr.store.migrations import read_checkpoint_1
+from fedro_flwr.trees import Tree
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     rows: list[Row]  # rounds 0 to the last that is done
-    arrays: dict[str, np.ndarray]
     seconds: float  # of work so far
+    state: Tree
+    # Copies of the folder's other files, from which those are rebuilt if they get damaged.
+    description: dict[str, Any] | None = None
+    last_row: Row | None = None  # with the test that a run's last round always gets
+    result: dict[str, Any] | None = None
+    format: int = FORMAT
 
     @property
     def round(self) -> int:
         return len(self.rows) - 1
 
     def to_bytes(self) -> bytes:
-        record = json.dumps({"format": FORMAT, "rows": self.rows, "seconds": self.seconds})
-        return save({**self.arrays, "record": np.frombuffer(record.encode(), np.uint8)})
+        return trees.save(vars(self))
 
     @staticmethod
-    def from_bytes(data: bytes, where: Any = CHECKPOINT) -> "Checkpoint":
+    def read(folder: Path) -> "Checkpoint | None":
+        file = folder / CHECKPOINT
         try:
-            arrays = load(data)
-            record = json.loads(arrays.pop("record").tobytes())
-        except (SafetensorError, KeyError, ValueError) as error:
-            raise UsageError(f"{where} is damaged ({error}); delete it to start over") from error
-        record = check_format(record, where)
-        return Checkpoint(record["rows"], arrays, record["seconds"])
+            data = file.read_bytes()
+            return Checkpoint(**check_format(read_checkpoint_1(data) or trees.load(data), file))
+        except FileNotFoundError:
+            return None
+        except (OSError, trees.DamagedError) as error:
+            raise Damaged(
+                file, error, "; delete it, or add overwrite=true, to start over"
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,13 @@ class Progress:
     """What a simulation has to show since it was last asked. It may cross a network."""
 
     rows: list[Row]
+    metrics: tuple[Metric, ...]
     checkpoint: bytes | None = None
     model: bytes | None = None  # these two come at the end
     result: dict[str, Any] | None = None
+
+
+def describe(settings: Settings, metrics: tuple[Metric, ...]) -> dict[str, Any]:
+    """What config.yaml and the checkpoint both say about a run."""
+    declared = [asdict(metric) for metric in metrics]
+    return {"settings": settings.identity(), "code": dict(settings.code), "metrics": declared}

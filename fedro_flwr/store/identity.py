@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from hashlib import sha256
 from typing import Any
 
@@ -23,15 +23,20 @@ def cell_name(identity: Identity) -> str:
     return re.sub(r"[^\w.-]", "_", "-".join([*names, *values, digest]))
 
 
-def differences(old: Identity, new: Identity) -> list[str]:
-    """The keys on which two runs differ. A key that a run lacks had its default."""
+def differences(old: Identity, new: Identity, idle: Collection[str] = ()) -> list[str]:
+    """The keys on which two runs differ, apart from `idle` ones and their options.
+
+    A key that a run lacks had its default.
+    """
     old, new = {**DEFAULTS, **old}, {**DEFAULTS, **new}
-    return [key for key in new | old if old.get(key, ...) != new.get(key, ...)]
+    keys = (key for key in new | old if key.partition(".")[0] not in idle)
+    return [key for key in keys if old.get(key, ...) != new.get(key, ...)]
 
 
-def extends(old: Identity, new: Identity, done: int) -> bool:
-    """Whether `new` differs only in its rounds, and would have taken the same first `done`."""
-    if differences(old, new) != ["rounds"] or new["rounds"] < done:
+def extends(old: Identity, settings: Settings, done: int) -> bool:
+    """Whether `settings` differ only in their rounds, and would take the same first `done`."""
+    new = settings.identity()
+    if differences(old, new, settings.idle) != ["rounds"] or new["rounds"] < done:
         return False
     if new["schedule"] == "paper":
         so_far = range(1, done + 1)

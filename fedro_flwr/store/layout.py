@@ -6,13 +6,14 @@ from typing import Any
 
 from fedro_flwr.errors import UsageError
 
-FORMAT = 1
+FORMAT = 2
 
 CONFIG = "config.yaml"
 ROUNDS = "rounds.csv"
 CHECKPOINT = "checkpoint.safetensors"
 MODEL = "model.safetensors"
 RESULT = "result.json"  # written last: with it, the run has ended
+CURVE = "curve.png"
 SWEEP = "sweep.json"
 LOCK = ".lock"
 
@@ -20,11 +21,19 @@ Row = dict[str, float | int | None]
 """One round of rounds.csv. Round 0 is the starting model."""
 
 
+class Damaged(UsageError):
+    """A file is not as it was written. The message names it, and says what is wrong."""
+
+    def __init__(self, file: Path | str, cause: object, remedy: str = "") -> None:
+        super().__init__(f"{file} is damaged ({' '.join(str(cause).split())}){remedy}")
+        self.file, self.cause = file, cause
+
+
 def check_format(content: Any, where: Path | str) -> dict[str, Any]:
     """Return what was read from `where`, if this version understands it."""
     version = content.get("format") if isinstance(content, Mapping) else None
     if not isinstance(version, int):
-        raise UsageError(f"{where} was not written by fedro-flwr: it has no format version")
+        raise Damaged(where, "it has no format version, so it may be another program's")
     if version > FORMAT:
         raise UsageError(f"{where} has format {version}, newer than {FORMAT}: upgrade fedro-flwr")
     return dict(content)

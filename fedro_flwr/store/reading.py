@@ -1,34 +1,54 @@
 """Run folders as readers see them. Reading takes no lock, and works while a run goes on."""
 
-import csv
-import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from fedro_flwr.errors import UsageError
+from fedro_flwr.metrics import Metric
+from fedro_flwr.store.checkpoint import Checkpoint
+from fedro_flwr.store.files import read_config, read_result, read_rounds
 from fedro_flwr.store.identity import DEFAULTS
-from fedro_flwr.store.layout import CONFIG, RESULT, ROUNDS, Row, check_format
+from fedro_flwr.store.layout import CONFIG, Damaged, Row
+
+_START_OVER = ", and no checkpoint has a copy; restore it, or add overwrite=true to start over"
 
 
 @dataclass(frozen=True)
 class Run:
-    """One run: `settings` by command-line key, `result` as in result.json, and `rounds`."""
+    """One run. What a damaged file held is taken from the checkpoint, and `damage` says so."""
 
     path: Path
-    settings: dict[str, Any]
-    result: dict[str, Any] | None  # None until the run has ended
+    settings: dict[str, Any]  # by command-line key
+    result: dict[str, Any] | None  # as in result.json. None until the run has ended
+    metrics: tuple[Metric, ...] = ()  # the most telling first. None, if it failed before round 0
+    code: Mapping[str, str] = field(default_factory=dict)
+    damage: list[str] = field(default_factory=list)
 
     @staticmethod
     def open(path: Path | str) -> "Run":
-        path = Path(path)
-        settings = DEFAULTS | read_versioned(path / CONFIG, _parse_yaml)["settings"]
-        ended = (path / RESULT).exists()
-        return Run(path, settings, read_versioned(path / RESULT) if ended else None)
+        path, damage = Path(path), list[str]()
+        try:
+            config = read_config(path / CONFIG)
+        except Damaged as error:
+            if not (backup := _backup(path)) or not backup.description:
+                raise Damaged(error.file, error.cause, _START_OVER) from error
+            config = backup.description
+            damage.append(f"{error}; the checkpoint's copy is used")
+        try:
+            result = read_result(path)
+        except Damaged as error:
+            backup = _backup(path)
+            current = backup and (backup.description or {}).get("settings") == config["settings"]
+            result = backup.result if backup and current else None
+            remedy = "the checkpoint's copy is used" if result else "its command makes it again"
+            damage.append(f"{error}; {remedy}")
+        metrics = tuple(Metric(**each) for each in config["metrics"])
+        settings, code = DEFAULTS | config["settings"], config.get("code") or {}
+        return Run(path, settings, result, metrics, code, damage)
 
     @property
     def status(self) -> str:
@@ -36,43 +56,53 @@ class Run:
         return self.result["status"] if self.result else "unfinished"
 
     @property
-    def accuracy(self) -> float | None:
-        return self.result.get("accuracy") if self.result else None
+    def has_result(self) -> bool:
+        return self.status in ("finished", "diverged")
+
+    def measured(self, name: str) -> Any:
+        """A field of the result, or None."""
+        return self.result.get(name) if self.result else None
+
+    def score(self, separator: str = " ") -> str:
+        """The task's first metric and its final value, in words. Empty if there is none."""
+        if not self.metrics or (value := self.measured(self.metrics[0].name)) is None:
+            return ""
+        return self.metrics[0].name + separator + self.metrics[0].show(value)
 
     @cached_property
     def rounds(self) -> list[Row]:
         """The rows of rounds.csv. A value that was not measured is None."""
-        file = self.path / ROUNDS
-        lines = file.read_text("utf-8-sig").splitlines(keepends=True) if file.exists() else []
-        if self.result is None and lines and not lines[-1].endswith("\n"):
-            lines.pop()  # still being written
         try:
-            return [{k: _number(v) for k, v in row.items()} for row in csv.DictReader(lines)]
-        except (ValueError, TypeError) as error:
-            raise UsageError(f"{file} is damaged: {error}") from error
+            return read_rounds(self.path, self.measured("rounds"))
+        except Damaged as error:
+            if not (backup := _backup(self.path)):
+                self.damage.append(f"{error}{_START_OVER}")
+                return []
+            self.damage.append(f"{error}; the checkpoint's copy is used")
+            return [*backup.rows[:-1], backup.last_row or backup.rows[-1]]
+
+    def all_damage(self) -> list[str]:
+        """`damage`, once rounds.csv has been read too."""
+        _ = self.rounds
+        return self.damage
 
 
-def find_runs(folder: Path | str) -> list[Run]:
-    """The run in `folder`, or the cells of the sweep in it."""
-    folder = Path(folder)
-    if (folder / CONFIG).exists():
-        return [Run.open(folder)]
-    return [Run.open(config.parent) for config in sorted(folder.glob(f"*/{CONFIG}"))]
+def find_runs(folder: Path | str, unreadable: list[str] | None = None) -> list[Run]:
+    """The run in `folder`, or the cells of the sweep in it. One bad cell hides no other: why it
+    cannot be opened goes into `unreadable`.
+    """
+    folder, runs = Path(folder), []
+    single = (folder / CONFIG).exists()
+    for config in [folder / CONFIG] if single else sorted(folder.glob(f"*/{CONFIG}")):
+        try:
+            runs.append(Run.open(config.parent))
+        except UsageError as error:
+            if unreadable is not None:
+                unreadable.append(str(error))
+    return runs
 
 
-def read_versioned(file: Path, parse: Callable[[str], Any] = json.loads) -> dict[str, Any]:
-    try:
-        content = parse(file.read_text("utf-8-sig"))
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise UsageError(f"cannot read {file}: {' '.join(str(error).split())}") from error
-    return check_format(content, file)
-
-
-def _parse_yaml(text: str) -> Any:
-    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-
-
-def _number(text: str | None) -> float | int | None:
-    if not text:
-        return None
-    return int(text) if text.lstrip("-").isdecimal() else float(text)
+def _backup(folder: Path) -> Checkpoint | None:
+    with suppress(Damaged):
+        return Checkpoint.read(folder)
+    return None

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,54 +12,99 @@ import yaml
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.files import StorageError, write_atomically
+from fedro_flwr.metrics import Metric
 from fedro_flwr.settings import Settings
-from fedro_flwr.store.checkpoint import Checkpoint, Progress
-from fedro_flwr.store.identity import differences, extends
-from fedro_flwr.store.layout import CHECKPOINT, CONFIG, FORMAT, MODEL, RESULT, ROUNDS, SWEEP, Row
+from fedro_flwr.store.checkpoint import Checkpoint, Progress, describe
+from fedro_flwr.store.identity import cell_name, differences, extends
+from fedro_flwr.store.layout import (
+    CHECKPOINT,
+    CONFIG,
+    CURVE,
+    FORMAT,
+    MODEL,
+    RESULT,
+    ROUNDS,
+    SWEEP,
+    Damaged,
+    Row,
+)
 from fedro_flwr.store.lock import locked
 from fedro_flwr.store.reading import Run
 
+_FILES = (RESULT, MODEL, CHECKPOINT, ROUNDS, CURVE, CONFIG)  # in the order that is safe to delete
+
 
 class RunFolder:
-    """Records one experiment. Make it with `RunFolder.claim`."""
+    """Records one experiment. To write, make it with `RunFolder.claim`."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
-        self.path, self._settings = path, settings
+        self.path, self._settings, self._identity = path, settings, settings.identity()
         self._columns: list[str] = []
+        self._metrics: tuple[Metric, ...] = ()
 
     @classmethod
     @contextmanager
-    def claim(cls, path: Path, settings: Settings) -> Iterator["RunFolder"]:
+    def claim(
+        cls, path: Path, settings: Settings, overwrite: bool = False
+    ) -> Iterator["RunFolder"]:
         """Lock `path` for this experiment. Refuses a folder that holds any other."""
         with locked(path):
             folder = cls(path, settings)
+            if overwrite:
+                folder._discard()
             folder._check()
             yield folder
 
+    @cached_property
+    def stored(self) -> Run | None:
+        """What the folder held when it was first looked at, if that can be told."""
+        with suppress(UsageError):  # which claiming the folder reports
+            return self._open()
+        return None
+
+    @property
+    def damage(self) -> list[str]:
+        return self.stored.all_damage() if self.stored else []
+
     @property
     def done(self) -> bool:
-        """Whether the experiment has its result. A failure is none: it is tried again."""
-        if not (self.path / CONFIG).exists():
-            return False
-        run = Run.open(self.path)
-        same = not differences(run.settings, self._settings.identity())
-        return same and run.status in ("finished", "diverged")
+        """Whether the experiment has its result, in files that need no mending.
 
-    def checkpoint(self, relatives: Iterable[Run] = ()) -> bytes | None:
+        A failure is no result: it is tried again.
+        """
+        if not (run := self.stored) or not run.has_result or self._differences(run):
+            return False
+        return not (self.damage and (self.path / CHECKPOINT).exists())
+
+    def checkpoint(self, relatives: Iterable[Run] = ()) -> Checkpoint | None:
         """Where to go on from: the folder's own checkpoint, or the furthest among `relatives`
         that are this experiment with other `rounds`.
         """
-        if (own := _read_checkpoint(self.path)) is not None:
-            return own.to_bytes()
-        identity = self._settings.identity()
-        twins = (run for run in relatives if extends(run.settings, identity, done=0))
-        found = ((run, _read_checkpoint(run.path)) for run in twins)
-        usable = [c for run, c in found if c and extends(run.settings, identity, c.round)]
-        return max(usable, key=lambda c: c.round).to_bytes() if usable else None
+        if (own := Checkpoint.read(self.path)) is not None:
+            return own
+        usable = []
+        for run in relatives:
+            if extends(run.settings, self._settings, done=0) and not self._changed_code(run):
+                with suppress(UsageError):  # that run's trouble is not this one's
+                    found = Checkpoint.read(run.path)
+                    if found and extends(run.settings, self._settings, found.round):
+                        usable.append(found)
+        return max(usable, key=lambda checkpoint: checkpoint.round, default=None)
+
+    def check_code(self) -> None:
+        """Refuse to reuse what the user's code gave before it was edited."""
+        if not (run := self.stored) or not (run.has_result or (self.path / CHECKPOINT).exists()):
+            return
+        if changed := self._changed_code(run):
+            raise UsageError(
+                f"the code of {' and '.join(changed)} has changed since {self.path} was run; add "
+                "overwrite=true to start afresh, or change out= to keep both"
+            )
 
     def record(self, progress: Progress) -> None:
         """Store progress. Rows that begin at round 0 start the record anew, as after a resume."""
         if progress.rows and progress.rows[0]["round"] == 0:
+            self._metrics = progress.metrics
             self._begin()
             self._columns = list(progress.rows[0])
             header = ",".join(self._columns) + "\n"
@@ -77,31 +123,69 @@ class RunFolder:
 
     def fail(self, error: str, traceback: str = "") -> None:
         """Record that the experiment could not be carried out. Its checkpoint stays."""
+        self._metrics = self._metrics or (self.stored.metrics if self.stored else ())
         self._begin()
         self._end({"status": "failed", "accuracy": None, "error": error, "traceback": traceback})
 
+    def _open(self) -> Run | None:
+        if not any((self.path / name).exists() for name in (CONFIG, CHECKPOINT)):
+            return None
+        try:
+            return Run.open(self.path)
+        except Damaged as error:
+            if self.path.name != cell_name(self._identity):
+                raise
+            damage = Damaged(error.file, error.cause, "; the folder's name says what it held")
+            return Run(self.path, self._identity, None, damage=[str(damage)])
+
+    def _differences(self, run: Run) -> list[str]:
+        return differences(run.settings, self._identity, self._settings.idle)
+
+    def _changed_code(self, run: Run) -> list[str]:
+        """Format 1 has no digests, and gets the benefit of the doubt."""
+        return [name for name, now in self._settings.code.items() if run.code.get(name, now) != now]
+
     def _check(self) -> None:
-        if not (self.path / CONFIG).exists():
-            for name in (SWEEP, ROUNDS, CHECKPOINT, MODEL, RESULT):
+        if (run := self._open()) is None:
+            for name in (SWEEP, ROUNDS, MODEL, RESULT):
                 if (self.path / name).exists():
                     raise UsageError(f"{self.path} holds {name} of something else; change out=")
             return
-        run, new = Run.open(self.path), self._settings.identity()
-        if not (keys := differences(old := run.settings, new)):
-            return
-        checkpoint = _read_checkpoint(self.path)
-        done = checkpoint.round if checkpoint else (run.result or {}).get("rounds", 0)
-        if extends(old, new, done):
+        if keys := self._differences(run):
+            self._check_extension(run, keys)
+        self.check_code()
+
+    def _check_extension(self, run: Run, keys: list[str]) -> None:
+        checkpoint, old, new = Checkpoint.read(self.path), run.settings, self._identity
+        done = checkpoint.round if checkpoint else run.measured("rounds") or 0
+        if extends(old, self._settings, done):
             return
         held = ", ".join(f"{k}={old.get(k, 'default')}, not {new.get(k, 'default')}" for k in keys)
         if keys == ["rounds"] and new["rounds"] >= done:
             held += ", whose step sizes so far would have been different"
-        raise UsageError(f"{self.path} holds a run with {held}; change out=")
+        raise UsageError(
+            f"{self.path} holds a run with {held}; change out=, or add overwrite=true to replace it"
+        )
+
+    def _discard(self) -> None:
+        """Delete a run's files, but only where they are a run's: the names are common ones."""
+        config = self.path / CONFIG
+        ours = config.is_file() and config.read_bytes().startswith(b"format: ")
+        with suppress(UsageError):
+            ours = ours or bool(Checkpoint.read(self.path) or self._open())
+        if not ours and any((self.path / name).exists() for name in (CONFIG, CHECKPOINT)):
+            raise UsageError(f"{self.path} does not look like a run, so it stays; change out=")
+        for name in _FILES if ours else ():
+            try:
+                (self.path / name).unlink(missing_ok=True)
+            except OSError as error:
+                raise StorageError(self.path / name, error) from error
 
     def _begin(self) -> None:
         (self.path / RESULT).unlink(missing_ok=True)  # first, or it would seem to be the new one's
         execution = json.loads(json.dumps(asdict(self._settings.execution), default=str))
-        config = {"format": FORMAT, "settings": self._settings.identity(), "execution": execution}
+        about = describe(self._settings, self._metrics)
+        config = {"format": FORMAT, **about, "execution": execution}
         write_atomically(self.path / CONFIG, yaml.safe_dump(config, sort_keys=False))
 
     def _end(self, result: dict[str, Any]) -> None:
@@ -114,8 +198,3 @@ class RunFolder:
             ("" if row.get(k) is None else repr(row[k]) for k in self._columns) for row in rows
         )
         return "".join(",".join(line) + "\n" for line in cells)
-
-
-def _read_checkpoint(folder: Path) -> Checkpoint | None:
-    file = folder / CHECKPOINT
-    return Checkpoint.from_bytes(file.read_bytes(), file) if file.exists() else None

@@ -6,18 +6,16 @@ from heapq import heapreplace
 from statistics import median
 from time import perf_counter
 
-import torch
-
-from fedro_flwr.cluster.placement import Node, Placement, counted, place
+from fedro_flwr.cluster.placement import Node, Placement, place
 from fedro_flwr.cores import available_cores
 from fedro_flwr.settings import Settings
+from fedro_flwr.simulation.hardware import gpu_count
 from fedro_flwr.simulation.loop import Simulation
+from fedro_flwr.simulation.parts import validation_of
 from fedro_flwr.simulation.process import tune_process
-from fedro_flwr.store import Run
-from fedro_flwr.store.layout import CONFIG
 from fedro_flwr.sweep.folder import refuse_single_run
 from fedro_flwr.sweep.plan import Cell, Plan
-from fedro_flwr.sweep.tally import duration
+from fedro_flwr.words import count, duration
 
 PROBE_STEPS = 2
 PROBE_ROUNDS = 20
@@ -36,9 +34,7 @@ class Pace:
 
 def describe_run(settings: Settings) -> str:
     pace = measure(settings)
-    return (
-        f"{counted(settings.rounds, 'round')} would take about {duration(pace.seconds(settings))}"
-    )
+    return f"{count(settings.rounds, 'round')} would take about {duration(pace.seconds(settings))}"
 
 
 def describe_sweep(plan: Plan) -> Iterator[str]:
@@ -46,12 +42,17 @@ def describe_sweep(plan: Plan) -> Iterator[str]:
     refuse_single_run(plan.out)
     todo: list[tuple[Cell, int]] = []
     for cell in plan.cells:
+        if plan.overwrite:
+            todo.append((cell, 0))
+            yield cell.label + ": starts afresh" * bool(cell.folder.stored)
+            continue
+        cell.folder.check_code()
         if cell.done:
             yield f"{cell.label}: done"
         else:
             todo.append((cell, done := _rounds_done(cell)))
             yield f"{cell.label}: resumes after round {done}" if done else cell.label
-    summary = f"{counted(len(plan.cells), 'cell')}, {len(todo)} to run"
+    summary = f"{count(len(plan.cells), 'cell')}, {len(todo)} to run"
     if not todo:
         yield summary
         return
@@ -99,11 +100,11 @@ def _time_rounds(settings: Settings) -> Pace:
 def _kind(settings: Settings) -> str:
     """Cells that agree in these take about equally long for a round."""
     keys = ("data", "model", "n", "f", "sample", "local_steps", "batch_size", "precision")
-    return repr([settings.fhat == "auto", *(getattr(settings, key) for key in keys)])
+    return repr([validation_of(settings), *(getattr(settings, key) for key in keys)])
 
 
 def _placement(plan: Plan, jobs: int) -> Placement:
-    gpus = torch.cuda.device_count()
+    gpus = gpu_count()
     if plan.execution.resources.address:  # we cannot know the cluster without joining it
         return Placement(1, min(plan.execution.resources.cpus, available_cores()), min(gpus, 1))
     return place(plan.execution, [Node(available_cores(), gpus)], jobs)
@@ -116,4 +117,4 @@ def _on(settings: Settings, placement: Placement) -> Settings:
 
 
 def _rounds_done(cell: Cell) -> int:
-    return max(0, len(Run.open(cell.path).rounds) - 1) if (cell.path / CONFIG).exists() else 0
+    return max(0, len(run.rounds) - 1) if (run := cell.folder.stored) else 0

@@ -1,34 +1,46 @@
 """A sweep's folder as its one writer sees it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.files import write_atomically
+from fedro_flwr.store.files import read_plan
 from fedro_flwr.store.layout import CONFIG, FORMAT, SWEEP
 from fedro_flwr.store.lock import locked
-from fedro_flwr.store.reading import read_versioned
-from fedro_flwr.sweep.plan import Plan
+from fedro_flwr.store.writing import RunFolder
+from fedro_flwr.sweep.plan import Cell, Plan
 
 
 @contextmanager
-def claim(plan: Plan) -> Iterator[None]:
+def claim(plan: Plan, warn: Callable[[str], object] = print) -> Iterator[None]:
     """Lock the sweep's folder, and add the plan to what earlier commands asked for."""
     with locked(plan.out):
         refuse_single_run(plan.out)
-        file = plan.out / SWEEP
-        earlier = read_versioned(file) if file.exists() else {}
-        names = [*earlier.get("cells", []), *(cell.path.name for cell in plan.cells)]
+        earlier = read_plan(plan.out, lambda damage: warn(f"{damage}; it is written anew"))
+        for cell in plan.cells:
+            _prepare(cell, plan.overwrite, warn)
+        names = [*earlier["cells"], *(cell.path.name for cell in plan.cells)]
         content = {
             "format": FORMAT,
-            "experiment": plan.experiment or earlier.get("experiment"),
-            "report": {**earlier.get("report", {}), **plan.report},
+            "experiment": plan.experiment or earlier["experiment"],
+            "report": {**earlier["report"], **plan.report},
             "cells": list(dict.fromkeys(names)),
         }
-        write_atomically(file, json.dumps(content, indent=2) + "\n")
+        write_atomically(plan.out / SWEEP, json.dumps(content, indent=2) + "\n")
         yield
+
+
+def _prepare(cell: Cell, overwrite: bool, warn: Callable[[str], object]) -> None:
+    """All cells are cleared before any runs, so that no old result can pass for a new one."""
+    if overwrite and cell.path.exists():
+        with RunFolder.claim(cell.path, cell.settings, overwrite=True):
+            return
+    cell.folder.check_code()
+    for damage in cell.folder.damage:
+        warn(damage)
 
 
 def refuse_single_run(out: Path) -> None:

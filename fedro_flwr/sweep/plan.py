@@ -7,7 +7,9 @@ from typing import Any
 
 from fedro_flwr.settings import Execution, Settings
 from fedro_flwr.store.identity import Identity, cell_name, differences
+from fedro_flwr.store.naming import Folders
 from fedro_flwr.store.writing import RunFolder
+from fedro_flwr.words import show
 
 
 @dataclass(frozen=True)
@@ -17,8 +19,13 @@ class Cell:
     label: str  # what sets it apart from the other cells
 
     @property
+    def folder(self) -> RunFolder:
+        """To read. Only `RunFolder.claim` gives one that may be written."""
+        return RunFolder(self.path, self.settings)
+
+    @property
     def done(self) -> bool:
-        return RunFolder(self.path, self.settings).done
+        return self.folder.done
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,7 @@ class Plan:
     cells: tuple[Cell, ...]
     experiment: str | None = None
     report: Mapping[str, Any] = field(default_factory=dict)
+    overwrite: bool = False
 
     @staticmethod
     def of(out: Path, grid: Iterable[Settings], **about: Any) -> "Plan":
@@ -37,8 +45,9 @@ class Plan:
             distinct.setdefault(cell_name(settings.identity()), replace(settings, execution=local))
         identities = {name: settings.identity() for name, settings in distinct.items()}
         swept = _swept(list(identities.values()))
+        folders = Folders(out, taken=distinct)
         cells = (
-            Cell(out / name, settings, _label(identities[name], swept) or name)
+            Cell(folders.of(settings), settings, _label(identities[name], swept) or name)
             for name, settings in distinct.items()
         )
         return Plan(out, tuple(cells), **about)
@@ -56,4 +65,4 @@ def _swept(identities: list[Identity]) -> set[str]:
 
 
 def _label(identity: Identity, swept: set[str]) -> str:
-    return " ".join(f"{key}={value}" for key, value in identity.items() if key in swept)
+    return " ".join(f"{key}={show(value)}" for key, value in identity.items() if key in swept)

@@ -8,30 +8,30 @@ from pathlib import Path
 from time import monotonic
 
 from fedro_flwr.cluster.pool import ActorDied, ActorPool, Reply
-from fedro_flwr.commands.sweep_view import View
 from fedro_flwr.errors import UsageError
 from fedro_flwr.files import StorageError
 from fedro_flwr.store import Run, find_runs
-from fedro_flwr.store.checkpoint import Checkpoint, Progress
+from fedro_flwr.store.checkpoint import Progress
 from fedro_flwr.store.writing import RunFolder
 from fedro_flwr.sweep.plan import Cell, Plan
+from fedro_flwr.sweep.watcher import Watcher
 from fedro_flwr.sweep.worker import Worker
 
 Publish = Callable[[Path, list[Run]], object]
 PUBLISH_SECONDS = 2.0
 
 
-def run_cells(plan: Plan, view: View, publish: Publish) -> None:
+def run_cells(plan: Plan, watcher: Watcher, publish: Publish) -> None:
     """Run the cells that have no result yet. Hold the folder with `folder.claim` meanwhile.
 
     `publish` gets the folder's runs as cells end, and once more however the sweep ends.
     """
     todo = [cell for cell in plan.cells if not cell.done]
-    with _Results.kept(plan.out, publish) as results, view.showing(plan.cells, todo):
+    with _Results.publishing(plan.out, publish) as results, watcher.showing(plan.cells, todo):
         if todo:
-            with ActorPool[_Attempt].start(Worker, plan.execution, len(todo)) as pool:
-                view.placed(pool.placement)
-                _Pool(pool, todo, results, view).run()
+            with ActorPool[_Attempt].start(Worker, plan.execution, len(todo), watcher.warn) as pool:
+                watcher.placed(pool.placement)
+                _Runner(pool, todo, results, watcher, plan.overwrite).run()
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,17 @@ class _Attempt:
     lock: ExitStack
 
 
-class _Pool:
+class _Runner:
     def __init__(
-        self, pool: ActorPool[_Attempt], todo: Sequence[Cell], results: "_Results", view: View
+        self,
+        pool: ActorPool[_Attempt],
+        todo: Sequence[Cell],
+        results: "_Results",
+        watcher: Watcher,
+        afresh: bool,
     ) -> None:
-        self._pool, self._results, self._view = pool, results, view
-        self._waiting = deque(todo)
+        self._pool, self._results, self._watcher = pool, results, watcher
+        self._waiting, self._afresh = deque(todo), afresh
         self._running: dict[Path, _Attempt] = {}
         self._crashes = Counter[Path]()  # since the cell's last checkpoint
 
@@ -57,7 +62,7 @@ class _Pool:
                     self._begin(self._waiting.popleft())
                     continue
                 self._results.publish_if_due()
-                self._view.tick()
+                self._watcher.tick()
                 if (reply := self._pool.reply()) is None:
                     continue
                 if reply.error is None:
@@ -72,15 +77,15 @@ class _Pool:
         with ExitStack() as stack:
             try:
                 folder = stack.enter_context(RunFolder.claim(cell.path, cell.settings))
-                checkpoint = folder.checkpoint(self._results.runs.values())
+                checkpoint = folder.checkpoint(() if self._afresh else self._results.runs.values())
             except StorageError:
                 raise  # no other cell could be stored either
             except UsageError as error:  # the folder is not ours to write to
-                self._view.failed(cell, str(error))
+                self._watcher.failed(cell, str(error))
                 return
             attempt = self._running[cell.path] = _Attempt(cell, folder, stack.pop_all())
         self._pool.call(attempt, self._pool.idle.pop(), "begin", cell.settings, checkpoint)
-        self._view.began(cell, Checkpoint.from_bytes(checkpoint).round if checkpoint else 0)
+        self._watcher.began(cell, checkpoint.round if checkpoint else 0)
 
     def _record(self, reply: Reply[_Attempt]) -> None:
         attempt, cell = reply.job, reply.job.cell
@@ -90,10 +95,10 @@ class _Pool:
         attempt.folder.record(progress)
         if progress.checkpoint is not None:
             del self._crashes[cell.path]
-        self._view.advanced(cell, progress.rows)
+        self._watcher.advanced(cell, progress)
         if progress.result is not None:
             self._end(reply)
-            self._view.ended(cell, self._results.reread(cell))
+            self._watcher.ended(cell, self._results.reread(cell))
 
     def _recover(self, reply: Reply[_Attempt]) -> None:
         cell, error = reply.job.cell, reply.error
@@ -103,10 +108,10 @@ class _Pool:
         spent = self._crashes[cell.path] > cell.settings.execution.resources.retries
         if spent or isinstance(error, UsageError):
             reply.job.folder.fail(cause, reply.traceback)
-            self._view.ended(cell, self._results.reread(cell))
+            self._watcher.ended(cell, self._results.reread(cell))
         else:
             self._waiting.appendleft(cell)
-            self._view.retried(cell, cause)
+            self._watcher.retried(cell, cause)
         self._end(reply)
 
     def _end(self, reply: Reply[_Attempt]) -> None:
@@ -124,7 +129,7 @@ class _Results:
 
     @classmethod
     @contextmanager
-    def kept(cls, out: Path, publish: Publish) -> Iterator["_Results"]:
+    def publishing(cls, out: Path, publish: Publish) -> Iterator["_Results"]:
         try:
             yield cls(out, publish)
         finally:

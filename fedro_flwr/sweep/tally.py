@@ -56,16 +56,6 @@ class Tally:
         return f"{self.done} of {self.total} done{rest}"
 
 
-def duration(seconds: float) -> str:
-    """To about two digits, which is all that an estimate has."""
-    for unit, size, limit in (("s", 1, 100), ("min", 60, 100), ("h", 3600, 48)):
-        if (amount := seconds / size) < limit:
-            return (
-                f"{amount:.1f} h" if unit == "h" and amount < 10 else f"{max(amount, 1):.0f} {unit}"
-            )
-    return f"{seconds / 86400:.0f} days"
-
-
 def _steps_after(cell: Cell, round_: int) -> int:
     settings = cell.settings
     return (settings.rounds - round_) * settings.per_round * settings.local_steps

@@ -38,6 +38,14 @@ class Examples:
         pixels = p and replace(p, scale=p.scale.to(device), shift=p.shift.to(device))
         return Examples(self.x.to(device), self.y.to(device), pixels)
 
+    def as_dtype(self, dtype: torch.dtype) -> "Examples":
+        """For a model of that dtype. Whole numbers, such as tokens, stay as they are."""
+        if p := self.pixels:
+            return replace(
+                self, pixels=replace(p, scale=p.scale.to(dtype), shift=p.shift.to(dtype))
+            )
+        return replace(self, x=self.x.to(dtype)) if self.x.is_floating_point() else self
+
     def relabelled(self, labels: np.ndarray) -> "Examples":
         return replace(self, y=torch.as_tensor(labels).to(self.y))
 

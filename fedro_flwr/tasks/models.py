@@ -15,7 +15,7 @@ def mlp(input_shape: tuple[int, ...], classes: int, hidden: int = 64) -> nn.Modu
     The normalisation is what gives a small model the paper's collapse at f̂ < f: noise that gets
     through inflates the weights, and the larger they are, the less a step changes the output.
     """
-    whole("model.hidden", hidden, least=1)
+    whole("model.hidden", hidden, least=1, most=16_384)
     layers: list[nn.Module] = [nn.Flatten()]
     for inputs in (prod(input_shape), hidden):
         layers += [nn.Linear(inputs, hidden), nn.LayerNorm(hidden), nn.ReLU()]

@@ -1,4 +1,4 @@
-"""A torch module as Flower sees it: the arrays of its state_dict, in order."""
+"""A torch module as Flower sees it: arrays of its state_dict, in order. By default, all of them."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,8 @@ import torch
 from torch import nn
 
 from fedro_flwr.errors import UsageError
+
+Names = Sequence[str] | None
 
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
@@ -20,15 +22,26 @@ def to_tensor(array: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(np.require(array, requirements="W"))
 
 
-def get_arrays(model: nn.Module) -> list[np.ndarray]:
-    return [to_array(tensor) for tensor in model.state_dict().values()]
+def trainable_and_buffers(model: nn.Module) -> list[str]:
+    """The names of all the arrays that training can change."""
+    state = model.state_dict(keep_vars=True)
+    return [k for k, v in state.items() if v.requires_grad or not isinstance(v, nn.Parameter)]
 
 
-def set_arrays(model: nn.Module, arrays: Sequence[np.ndarray]) -> None:
-    state = model.state_dict()
+def get_arrays(model: nn.Module, names: Names = None) -> list[np.ndarray]:
+    return [to_array(tensor) for tensor in _state(model, names).values()]
+
+
+def set_arrays(model: nn.Module, arrays: Sequence[np.ndarray], names: Names = None) -> None:
+    state = _state(model, names)
     if len(state) != len(arrays):
         raise UsageError(f"got {len(arrays)} arrays for a model whose state_dict has {len(state)}")
     for (name, tensor), array in zip(state.items(), arrays, strict=True):
         if tensor.shape != array.shape:
             raise UsageError(f"got shape {array.shape} for {name}, which is {tuple(tensor.shape)}")
         tensor.copy_(to_tensor(array))
+
+
+def _state(model: nn.Module, names: Names) -> dict[str, torch.Tensor]:
+    state = model.state_dict()
+    return state if names is None else {name: state[name] for name in names}

@@ -3,6 +3,18 @@
 import numpy as np
 
 
+def strata(y: np.ndarray, quantities: bool) -> np.ndarray:
+    """What `dirichlet` takes for each example's class: its commonest label, or its tenth of the
+    range of targets.
+    """
+    rows = y.reshape(len(y), -1)
+    if quantities:
+        return np.searchsorted(np.sort(rows[:, 0]), rows[:, 0]) * 10 // len(y)
+    if y.ndim == 1:
+        return y
+    return np.array([np.bincount(row[row >= 0], minlength=1).argmax() for row in rows])
+
+
 def iid(count: int, n: int, rng: np.random.Generator) -> np.ndarray:
     """(n, count // n) indices, drawn uniformly."""
     return rng.permutation(count)[: count // n * n].reshape(n, -1)

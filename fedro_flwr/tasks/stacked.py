@@ -31,7 +31,7 @@ def train_stacked(
     keys: Sequence[tuple[int, int]],
     velocities: Sequence[np.ndarray | None],
 ) -> list[Trained]:
-    """What `train` gives for each client, within rounding. The shards share a pool and a size."""
+    """What `train` gives for each client, within rounding. They share a pool and a batch size."""
     count = len(shards)
     stacks = stack_parameters(model, w, count)
     momenta = unpack_velocities(velocities, list(stacks.values()), sgd)

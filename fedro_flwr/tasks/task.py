@@ -1,24 +1,34 @@
 """What the clients of a simulation learn, and from what."""
 
-from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Protocol
 
-from torch import nn
+from torch import Tensor, nn
 
-from fedro_flwr.tasks.examples import Shard
-from fedro_flwr.tasks.training import Loss
+from fedro_flwr.metrics import Metric
+from fedro_flwr.tasks.examples import Examples, Shard
+from fedro_flwr.tasks.parameters import trainable_and_buffers
 
 
-class Task(ABC):
+class Task(Protocol):
+    """Inherit from this for the defaults. `kinds` says how a task gets its name."""
+
     model: nn.Module  # at its starting weights when the task is new
-    loss: Loss
-    shards: list[Shard]  # one per client, the Byzantine last
+    shards: list[Shard]  # one per client, the Byzantine last. They share a pool
+    metrics: tuple[Metric, ...]  # what `evaluate` measures, the most telling first
     validation: Shard | None = None  # the server's
+    test: Examples | None = None  # which an attack may measure its success on
     classes: tuple[str, ...] = ()
 
-    @abstractmethod
+    def loss(self, outputs: Tensor, y: Tensor, /) -> Tensor:
+        """The mean over a batch."""
+
     def evaluate(self) -> dict[str, float]:
         """Measure `model`. The keys become columns of rounds.csv."""
+
+    @property
+    def travelling(self) -> list[str]:
+        """The arrays of the model that clients and server exchange. Nobody can touch the rest."""
+        return trainable_and_buffers(self.model)
 
     def summary(self) -> dict[str, Any]:
         """What result.json should say about the data."""

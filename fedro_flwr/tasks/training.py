@@ -9,12 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.optim.sgd import sgd as sgd_step
 
 from fedro_flwr.draws import generator
+from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.examples import PADDING, Shard
-from fedro_flwr.tasks.parameters import get_arrays, set_arrays, to_array, to_tensor
+from fedro_flwr.tasks.parameters import Names, get_arrays, set_arrays, to_array, to_tensor
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+
+MOST_DRAWS = 50_000_000  # examples drawn at once, for a round of training. Each takes 32 bytes
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,10 @@ class LocalSGD:
     loss: Loss = cross_entropy
     mixed_precision: bool = False
     seed: int = 0
+
+    def batch_of(self, shard: Shard) -> int:
+        """How many examples a step takes. A small shard may have fewer than `batch_size`."""
+        return min(self.batch_size or len(shard.indices), len(shard.indices))
 
 
 class Trained(NamedTuple):
@@ -42,9 +50,13 @@ def train(
     lr: float,
     key: tuple[int, int],
     velocity: np.ndarray | None = None,
+    names: Names = None,
 ) -> Trained:
-    """Train `model` from w. `key` is the round and the client, which fix every random draw."""
-    set_arrays(model, w)
+    """Train `model` from w, which are the arrays of those `names`.
+
+    `key` is the round and the client, which fix every random draw.
+    """
+    set_arrays(model, w, names)
     model.train()
     device = shard.pool.y.device
     parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
@@ -52,7 +64,7 @@ def train(
     batches = draw_batches([shard], sgd, [key])
     with seeded_torch(generator(sgd.seed, "dropout", *key), device):
         loss = descend(parameters, momenta, lambda x, y: sgd.loss(model(x), y), batches, sgd, lr)
-    return Trained(get_arrays(model), float(loss), pack_velocities(momenta, 1)[0])
+    return Trained(get_arrays(model, names), float(loss), pack_velocities(momenta, 1)[0])
 
 
 def descend(
@@ -73,11 +85,20 @@ def descend(
             loss = loss_on(x, y)
         gradients = list(torch.autograd.grad(loss.sum(), parameters, materialize_grads=True))
         with torch.no_grad():
-            if sgd.weight_decay:
-                gradients = list(torch._foreach_add(gradients, parameters, alpha=sgd.weight_decay))
-            if sgd.momentum:
-                torch._foreach_lerp_(momenta, gradients, 1 - sgd.momentum)
-            torch._foreach_add_(parameters, momenta or gradients, alpha=-lr)
+            # torch.optim's function, since building its class takes seconds the first time.
+            sgd_step(
+                parameters,
+                gradients,
+                [*momenta] or [None] * len(parameters),
+                has_sparse_grad=any(gradient.is_sparse for gradient in gradients),
+                foreach=True,
+                lr=lr,
+                weight_decay=sgd.weight_decay,
+                momentum=sgd.momentum,
+                dampening=sgd.momentum,
+                nesterov=False,
+                maximize=False,
+            )
         losses.append(loss.detach())
     return torch.stack(losses).mean(0)
 
@@ -89,17 +110,23 @@ def draw_batches(
 
     The round's draws are made on the host, so they are the same on every device, and sent at once.
     """
-    pool = shards[0].pool
-    plans = [_plan(s.indices, sgd, key) for s, key in zip(shards, keys, strict=True)]
+    pool, size = shards[0].pool, sgd.batch_of(shards[0])
+    if any(shard.pool is not pool or sgd.batch_of(shard) != size for shard in shards):
+        raise ValueError("clients that train together must share a pool and a batch size")
+    if sgd.steps * size > MOST_DRAWS:
+        raise UsageError(
+            f"local_steps times the batch size can be at most {MOST_DRAWS:,}, not "
+            f"{sgd.steps:,} times {size:,}"
+        )
+    plans = [_plan(s.indices, size, sgd, key) for s, key in zip(shards, keys, strict=True)]
     plan = torch.from_numpy(np.concatenate(plans, axis=1)).to(pool.y.device)
     augment = pool.pixels is not None and pool.pixels.augment
     return (pool.batch(step[:, 0], step[:, 1:] if augment else None) for step in plan)
 
 
-def _plan(indices: np.ndarray, sgd: LocalSGD, key: tuple[int, int]) -> np.ndarray:
+def _plan(indices: np.ndarray, size: int, sgd: LocalSGD, key: tuple[int, int]) -> np.ndarray:
     """For each step and place in the batch: the example, its crop's top and left, and its flip."""
     rng = generator(sgd.seed, "batches", *key)
-    size = min(sgd.batch_size or len(indices), len(indices))
     epochs = [rng.permutation(indices) for _ in range(-(-sgd.steps * size // len(indices)))]
     plan = np.empty((sgd.steps * size, 4), np.int64)
     plan[:, 0] = np.concatenate(epochs)[: len(plan)]

@@ -81,6 +81,13 @@ class Advice:
     def fhats(self) -> range:
         return range(most_byzantine(self.n) + 1)
 
+    def some_fhats(self, most: int) -> list[int]:
+        """Every f̂, or about `most` of them, with those around f."""
+        every = self.fhats
+        near = (f + step for f in (self.f[0], self.f[-1]) for step in (-1, 0, 1))
+        spaced = every[:: -(-len(every) // most)]
+        return sorted({*spaced, every[-1], *(fhat for fhat in near if fhat in every)})
+
 
 def advise(
     *,
@@ -103,6 +110,8 @@ def advise(
     >>> advice.n, advice.fhat
     (20, 8)
     """
+    if isinstance(f, range):  # its ends say all, however long it is
+        f = [*f[:1], *f[-1:]]
     counts = [minority(n, count)[1] for count in (f if isinstance(f, Iterable) else [f])]
     if not counts:
         raise UsageError("the range of f is empty")

@@ -7,17 +7,15 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from fedro_flwr.aggregators.auto import Auto
-from fedro_flwr.aggregators.contract import Chain
+from fedro_flwr.aggregators.contract import Ball, Chain
 from fedro_flwr.aggregators.registry import (
     RULES,
     STEPS,
     RuleLike,
-    make_rule,
+    choose_rule,
     require_clients,
-    resolve_fhat,
 )
-from fedro_flwr.errors import UsageError, normalise, whole
+from fedro_flwr.errors import UsageError, whole
 
 _PAPER = {RULES[name]: name for name in ("mean", "cwtm", "cwmed", "gm", "krum")}
 
@@ -55,8 +53,8 @@ def kappa_bounds(rule: RuleLike, *, n: int, f: int, fhat: int | str | None = Non
     """
     n, f = minority(n, f)
     chain, fhat = resolve(rule, fhat, n)
-    if isinstance(chain.rule, Auto) and not chain.pre:
-        return _auto(n, f)
+    if chain.rule.ball and not chain.pre:
+        return _within(chain.rule.ball, chain.name, n, f)
     base = _PAPER.get(type(chain.rule))
     if base is None or not all(isinstance(step, STEPS["nnm"]) for step in chain.pre):
         return KappaBounds()
@@ -96,13 +94,10 @@ def minority(n: object, f: object, name: str = "f") -> tuple[int, int]:
 
 
 def resolve(rule: RuleLike, fhat: object, n: int) -> tuple[Chain, int]:
-    """The rule and its checked f̂. "auto" may stand for either, and replaces both."""
-    if any(isinstance(word, str) and normalise(word) == "auto" for word in (rule, fhat)):
-        rule, fhat = Chain("auto", Auto()), None
-    chain = make_rule(rule)
-    fhat = resolve_fhat(chain, fhat)
-    require_clients(chain, fhat, n)
-    return chain, fhat
+    """The rule and its f̂, checked for n clients."""
+    chain, fhat = choose_rule(rule, fhat)
+    require_clients(chain, fhat or 0, n)
+    return chain, fhat or 0
 
 
 def _broken_by(base: str, mixings: int, f: int, fhat: int) -> str | None:
@@ -146,9 +141,9 @@ def _plain(base: str, n: int, f: int, fhat: int) -> _Bound:
     return _Bound(4 * (n - f) ** 2 / (n - 2 * f) ** 2, "Table 1")  # either median
 
 
-def _auto(n: int, f: int) -> KappaBounds:
-    """Within σ of Krum∘NNM at the largest f̂, and σ² is at most twice the honest variance."""
-    safe = kappa_bounds("krum_nnm", n=n, f=f, fhat=most_byzantine(n))
+def _within(ball: Ball, name: str, n: int, f: int) -> KappaBounds:
+    """By the triangle inequality, since σ² is at most twice the honest variance."""
+    safe = kappa_bounds(ball.around, n=n, f=f, fhat=most_byzantine(n))
     assert safe.upper is not None
-    upper = (math.sqrt(safe.upper) + math.sqrt(2)) ** 2
-    return replace(safe, upper=upper, upper_source=f"auto's guarantee with {safe.upper_source}")
+    upper = (math.sqrt(safe.upper) + ball.sigmas * math.sqrt(2)) ** 2
+    return replace(safe, upper=upper, upper_source=f"{name}'s guarantee with {safe.upper_source}")

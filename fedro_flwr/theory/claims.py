@@ -1,17 +1,18 @@
 """What Theorems 3, 4 and 5 say of a run on quadratic clients, and what the run did."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.store import Run
 from fedro_flwr.theory import convergence
 from fedro_flwr.theory.bounds import KappaBounds, kappa_bounds
 
+MEASURES = {"w", "grad_sq", "gap"}  # what a task must record for the theorems to speak of it
 _DIGITS = 1e-6
 
 
@@ -33,35 +34,36 @@ class Claim(NamedTuple):
 
 @dataclass(frozen=True)
 class QuadraticRun:
-    """A run on tasks.quadratic, in the paper's letters. There μ = L."""
+    """A run of the quadratic task, in the paper's letters. There μ = L."""
 
-    run: Run
+    settings: Mapping[str, Any]
+    rows: Sequence[Mapping[str, Any]]  # of rounds.csv; none unless the run has a result
 
     @property
     def counts(self) -> dict[str, int]:
-        return {key: self.run.settings[key] for key in ("n", "f", "fhat")}
+        return {key: self.settings[key] for key in ("n", "f", "fhat")}
 
     @property
     def G(self) -> float:
-        return self.run.settings.get("data.G", 1.0)
+        return self.settings.get("data.G", 1.0)
 
     @property
     def L(self) -> float:
-        return self.run.settings.get("data.L", 1.0)
+        return self.settings.get("data.L", 1.0)
 
     @property
     def T(self) -> int:
-        return len(self.run.rounds) - 1
+        return len(self.rows) - 1
 
     def column(self, name: str) -> np.ndarray:
         """From round 0 to T, with NaN where it was not measured."""
-        return np.array([row.get(name) for row in self.run.rounds], float)
+        return np.array([row.get(name) for row in self.rows], float)
 
     @cached_property
     def theorem(self) -> int | None:
         """The theorem whose assumptions this run meets."""
-        s = self.run.settings
-        if self.run.status not in ("finished", "diverged") or self.T < 1:
+        s = self.settings
+        if self.T < 1:
             return None
         if s["sample"] or s["momentum"] or s["weight_decay"]:  # not Algorithm 1
             return None
@@ -83,15 +85,13 @@ class QuadraticRun:
 
     def _theorem3(self) -> list[Claim]:
         floor = convergence.runaway_floor(self.T, **self.counts)
-        exact = self.run.settings["lr"] * self.L == 1
+        exact = self.settings["lr"] * self.L == 1
         return [Claim("3", "last w", self.column("w")[-1], "=" if exact else "≥", floor)]
 
     def _theorem4(self) -> list[Claim]:
         """The four cases of Appendix D. Every robust rule multiplies w by (1 - γL)^H a round."""
         w, grad_sq, gap = map(self.column, ("w", "grad_sq", "gap"))
-        factor = (
-            np.float64(1 - self.run.settings["lr"] * self.L) ** self.run.settings["local_steps"]
-        )
+        factor = np.float64(1 - self.settings["lr"] * self.L) ** self.settings["local_steps"]
         if abs(factor) < 1:
             floor = convergence.gradient_floor(**self.counts, G=self.G)
             least_gap = convergence.gap_floor(**self.counts, G=self.G, mu=self.L)
@@ -108,7 +108,7 @@ class QuadraticRun:
         return claims
 
     def _theorem5(self) -> list[Claim]:
-        s, gap = self.run.settings, self.column("gap")
+        s, gap = self.settings, self.column("gap")
         kappa, L, T = self._kappa(s["f"]).upper, s["smoothness"], s["rounds"]
         assert kappa is not None  # or the run would have had no step size
         if s["schedule"] == "theorem5":
@@ -122,6 +122,6 @@ class QuadraticRun:
 
     def _kappa(self, f: int) -> KappaBounds:
         try:
-            return kappa_bounds(self.run.settings["strategy"], **self.counts | {"f": f})
+            return kappa_bounds(self.settings["strategy"], **self.counts | {"f": f})
         except UsageError:  # a user's own rule, named by its import path
             return KappaBounds()

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedro_flwr.aggregators.arrays import array_source
-from fedro_flwr.aggregators.contract import Chain, Context
+from fedro_flwr.aggregators.contract import Chain, Context, Rule
+from fedro_flwr.aggregators.own import asks_for_context
 from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.draws import generator
 from fedro_flwr.errors import UsageError, whole
@@ -134,17 +135,21 @@ def _own(rule: Any, n: int, f: int, fhat: object, seed: int) -> Callable[[np.nda
 
     def apply(x: np.ndarray) -> np.ndarray:
         def loss(model: np.ndarray) -> float:
-            """For `auto`, the worst validation set there is: it rewards leaving the honest."""
+            """The worst validation set there is: it rewards leaving the honest."""
             return -float(np.square(model - x[: n - f].mean(axis=0)).sum())
 
-        context = Context(fhat, generator(seed, "rule"), loss=loss)
-        return chain(Rows.of(array_source(x), explain=False), context).model
+        context = Context[Any](fhat, generator(seed, "rule"), loss=loss)
+        outcome, _ = chain(Rows.of(array_source(x), explain=False), context)
+        return outcome.model
 
     return apply
 
 
 def _is_function(rule: object) -> bool:
-    return callable(rule) and not isinstance(rule, Chain)
+    """Whether to call it with a bare array. A class, or a rule with a context, is built first."""
+    if not callable(rule) or isinstance(rule, Chain | Rule | type):
+        return False
+    return not asks_for_context(rule)
 
 
 def _function(function: Any, fhat: object) -> Callable[[np.ndarray], Any]:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper, BasicSweeperConf
 from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
+from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
@@ -22,18 +23,35 @@ class FedroLauncher(Launcher):
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
-        from hydra_plugins.fedro_launcher._compose import Composer
-        from hydra_plugins.fedro_launcher._sweep import sweep
+        from fedro_flwr.commands.sweep import sweep
+        from fedro_flwr.compose.grid import read_grid
 
-        sweep(job_overrides, Composer(self._loader, self._config))
+        sweep(*read_grid(job_overrides, self._loader, self._config))
         return [JobReturn(overrides=each, status=JobStatus.COMPLETED) for each in job_overrides]
 
 
-class FedroSweeper(BasicSweeper):
-    """Hydra's own sweeper, without its trial composition of every cell."""
+class FedroSweeper(Sweeper):
+    """Takes the options of Hydra's basic sweeper, but composes no cell and writes no file."""
 
-    def validate_batch_is_legal(self, batch: Sequence[Sequence[str]]) -> None:
-        """The launcher composes all cells before it starts any, and meets the same errors."""
+    def __init__(self, max_batch_size: int | None, params: dict[str, str] | None) -> None:
+        self._batch_size, self._params = max_batch_size, params or {}
+
+    def setup(
+        self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
+    ) -> None:
+        self._loader = hydra_context.config_loader
+        self._launcher = Plugins.instance().instantiate_launcher(
+            hydra_context, task_function, config
+        )
+
+    def sweep(self, arguments: list[str]) -> None:
+        from fedro_flwr.compose.grid import expand
+
+        grid = expand(self._loader, self._params, arguments)
+        size = self._batch_size or max(1, len(grid))
+        for start in range(0, max(1, len(grid)), size):
+            for job in self._launcher.launch(grid[start : start + size], initial_job_idx=start):
+                _ = job.return_value  # which raises whatever the job raised
 
 
 @dataclass
@@ -42,8 +60,10 @@ class LauncherConf:
 
 
 @dataclass
-class SweeperConf(BasicSweeperConf):
+class SweeperConf:
     _target_: str = f"{__name__}.FedroSweeper"
+    max_batch_size: int | None = None
+    params: dict[str, str] | None = None
 
 
 ConfigStore.instance().store("fedro", LauncherConf, "hydra/launcher", provider="fedro-flwr")

@@ -1,14 +1,18 @@
 """Between Flower's messages and records, and the round's own types."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import dataclass
 
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
-from fedro_flwr.server.metrics import Metrics
+from fedro_flwr.server.metrics import Metrics, Reports
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.server.npy import decode
-from fedro_flwr.server.replies import Inbox, Reply, count_failed
+from fedro_flwr.server.replies import Replies, Reply, count_failed
+from fedro_flwr.strategies.callbacks import Callback, call_safely
 
 
 def to_tensors(record: ArrayRecord) -> Tensors:
@@ -24,35 +28,55 @@ def to_record(tensors: Tensors) -> ArrayRecord:
     return record
 
 
-def to_inbox(messages: Sequence[Message], arrays_key: str, asked: int) -> Inbox:
-    replies = [_reply(message, arrays_key) for message in messages if message.has_content()]
-    failed = (node(message) for message in messages if not message.has_content())
-    return Inbox(replies, count_failed(failed, replies), asked)
+@dataclass(frozen=True)
+class Inbox:
+    """One round's messages, and the keys under which the strategy expects arrays and weights."""
+
+    messages: list[Message]
+    arrays_key: str
+    weight_key: str
+
+    def replies(self) -> Replies:
+        received = [self._reply(message) for message in self._answers]
+        failed = (_node(message) for message in self.messages if not message.has_content())
+        return Replies(received, count_failed(failed, received))
+
+    def summarise(self, reports: Reports, callback: Callback | None) -> MetricRecord:
+        """What the callback makes of the clients' metrics, or else their medians."""
+        metrics = None
+        if callback is not None and callback is not aggregate_metricrecords:  # FedAvg's default
+            arguments = self._contents(reports.checked), self.weight_key
+            metrics = call_safely(callback, *arguments, convert=lambda m: MetricRecord(dict(m)))
+        if metrics is None:
+            return MetricRecord({k: v for k, v in reports.medians.items() if k != self.weight_key})
+        return metrics
+
+    def one_reply(self, reports: Reports) -> Message:
+        """The median metrics, in the envelope of a real reply."""
+        reply = copy(self._answers[0])
+        (reply.content,) = self._contents([reports.medians])
+        return reply
+
+    @property
+    def _answers(self) -> list[Message]:
+        return [message for message in self.messages if message.has_content()]
+
+    def _reply(self, message: Message) -> Reply:
+        content, key = message.content, self.arrays_key
+        records = content.array_records
+        if len(records) == 1:  # as in FedAvg, a lone record may have any name
+            (key,) = records
+        tensors = to_tensors(records[key]) if key in records else {}
+        metrics = {k: v for record in content.metric_records.values() for k, v in record.items()}
+        return Reply(_node(message), tensors, metrics)
+
+    def _contents(self, metrics: Iterable[Metrics]) -> list[RecordDict]:
+        """Replies of unit weight, with their metrics under the name that most clients use."""
+        names = {_node(m): m.content.metric_records.keys() for m in self._answers}
+        votes = Counter(name for own in names.values() for name in own)
+        name = next((name for name, count in votes.items() if 2 * count > len(names)), "metrics")
+        return [RecordDict({name: MetricRecord(own | {self.weight_key: 1})}) for own in metrics]
 
 
-def node(message: Message) -> str:
+def _node(message: Message) -> str:
     return str(message.metadata.src_node_id)
-
-
-def metric_record(metrics: Metrics, without: str) -> MetricRecord:
-    return MetricRecord({key: value for key, value in metrics.items() if key != without})
-
-
-def contents(
-    metrics: Iterable[Metrics], weight_key: str, like: Sequence[Message]
-) -> list[RecordDict]:
-    """Replies of unit weight, with their metrics under the name that most clients use."""
-    names = {node(m): m.content.metric_records.keys() for m in like if m.has_content()}
-    votes = Counter(name for own in names.values() for name in own)
-    name = next((name for name, count in votes.items() if 2 * count > len(names)), "metrics")
-    return [RecordDict({name: MetricRecord(own | {weight_key: 1})}) for own in metrics]
-
-
-def _reply(message: Message, arrays_key: str) -> Reply:
-    content = message.content
-    records = content.array_records
-    if len(records) == 1:  # as in FedAvg, a lone record may have any name
-        (arrays_key,) = records
-    tensors = to_tensors(records[arrays_key]) if arrays_key in records else {}
-    metrics = {k: v for record in content.metric_records.values() for k, v in record.items()}
-    return Reply(node(message), tensors, metrics)

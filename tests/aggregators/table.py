@@ -12,10 +12,12 @@ from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.draws import generator
 from tests.aggregators import definitions
 
-# Each is a rule, then its steps from the last applied to the first, as in its name.
+# A rule that needs a loss has a file of tests to itself. Each chain is a rule,
+# then its steps from the last applied to the first, as in its name.
+PLAIN = [name for name, rule in RULES.items() if not rule.needs_loss]
 CHAINS = [
-    *((rule,) for rule in RULES),
-    *((rule, "nnm") for rule in RULES),
+    *((rule,) for rule in PLAIN),
+    *((rule, "nnm") for rule in PLAIN),
     *((rule, step) for step in STEPS if step != "nnm" for rule in ("mean", "cwtm", "krum")),
     ("cwtm", "nnm", "arc"),
     ("gm", "clip", "bucketing"),
@@ -34,7 +36,7 @@ def defined(name, x, fhat, w=0):
 
 def outcome(rule, source, fhat, **context):
     source = array_source(source) if isinstance(source, np.ndarray) else source
-    return make_rule(rule)(Rows.of(source), Context(fhat, generator(0, "rule"), **context))
+    return make_rule(rule)(Rows.of(source), Context(fhat, generator(0, "rule"), **context))[0]
 
 
 def by_torch(x, name, fhat):

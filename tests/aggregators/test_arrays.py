@@ -7,10 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fedro_flwr import aggregate
 from fedro_flwr.aggregators import make_rule
-from fedro_flwr.aggregators.contract import applicable_fhat
+from fedro_flwr.aggregators.arrays import array_source
+from fedro_flwr.aggregators.contract import Context, applicable_fhat
+from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.errors import UsageError
 from tests.aggregators import definitions
-from tests.aggregators.table import TABLE, cloud, outcome
+from tests.aggregators.table import TABLE, cloud
 
 X = cloud(11, 20, dtype=np.float64)
 
@@ -61,9 +63,10 @@ def test_the_seed_draws_the_buckets():
 
 def test_centered_clipping_starts_from_its_last_update():
     rule, state, v = make_rule("centered_clipping", tau=0.5, iterations=2), None, 0
+    context = Context(2, np.random.default_rng(0))
     for x in (X, X + 1, -X):
-        result = outcome(rule, x, 2, state=state)
-        state, v = result.state, definitions.centered_clipping(x, 2, v, tau=0.5, iterations=2)
+        result, state = rule(Rows.of(array_source(x)), context, state)
+        v = definitions.centered_clipping(x, 2, v, tau=0.5, iterations=2)
         assert_allclose(result.model, v)
 
 

@@ -8,8 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fedro_flwr.aggregators.auto import Auto
-from fedro_flwr.aggregators.contract import Chain
 from tests.aggregators import definitions
 from tests.aggregators.definitions import norm
 from tests.aggregators.table import cloud, defined, outcome
@@ -18,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def auto(x, loss):
-    return outcome(Chain("auto", Auto()), x, 0, loss=loss)
+    return outcome("auto", x, 0, loss=loss)
 
 
 def safe_ball(x):

@@ -6,15 +6,19 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import pytest
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fedro_flwr
 from fedro_flwr import aggregate
 from fedro_flwr.aggregators.arrays import array_source
+from fedro_flwr.aggregators.geometry import embed
 from fedro_flwr.aggregators.kernels.gram import gram
 from fedro_flwr.aggregators.kernels.mix import mix, mix_many
 from fedro_flwr.aggregators.kernels.trim import trim
@@ -135,3 +139,41 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
     code = "import fedro_flwr as f; print(f.aggregate([[1], [3]], 'mean'), f.__path__[0])"
     nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
     assert python(code, tmp_path, **nowhere) == f"[2.] {package}"
+
+
+def test_a_cache_that_a_crash_left_empty_is_compiled_again(tmp_path):
+    code = (
+        "import numpy as np; from fedro_flwr.aggregators.kernels.small import lengths\n"
+        "print(lengths(np.array([[3.0, 4]])), len(lengths.stats.cache_misses))"
+    )
+    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == "[5.] 1"
+    for ending in ("nbc", "nbi"):
+        for file in tmp_path.rglob(f"*.{ending}"):
+            file.write_bytes(b"")
+        assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == "[5.] 1"
+    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == "[5.] 0"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("busy_with", ["distances", "compiling"])
+def test_a_fork_while_another_thread_aggregates(monkeypatch, busy_with):
+    x, parent, inside, forked = cloud(16, 100), os.getpid(), Event(), Event()
+    expected = aggregate(x, "krum_nnm", 4)
+
+    def slow_embed(source):
+        if os.getpid() != parent:
+            with global_compiler_lock:
+                return embed(source)
+        with global_compiler_lock if busy_with == "compiling" else nullcontext():
+            inside.set()
+            forked.wait(0.5 if busy_with == "compiling" else 30)  # a fork waits for the compiler
+        return embed(source)
+
+    monkeypatch.setattr("fedro_flwr.aggregators.rows.embed", slow_embed)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(aggregate, x, "krum_nnm", 4)
+        assert inside.wait(30)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            forked.set()
+            assert_array_equal(pool.apply_async(aggregate, (x, "krum_nnm", 4)).get(30), expected)

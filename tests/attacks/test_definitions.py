@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fedro_flwr import aggregate
 from fedro_flwr.attacks import make_attack
-from fedro_flwr.attacks.label_flip import label_flip
+from fedro_flwr.attacks.labels import flipped
 
 HONEST = np.array([[0.0, 0.0], [3.0, -4.0], [6.0, -8.0]])  # mean (3, -4), deviation (3, 4)
 
@@ -61,8 +60,7 @@ def test_mimic_copies_the_row_farthest_along_the_main_axis():
 
 
 def test_label_flip_reverses_the_classes_and_sends_what_was_trained():
-    assert label_flip(np.array([0, 3, 9]), classes=10).tolist() == [9, 6, 0]
-    assert label_flip(torch.tensor([0, 1]), classes=2).tolist() == [1, 0]
+    assert flipped(np.array([0, 3, 9, -100]), classes=10).tolist() == [9, 6, 0, -100]
     assert_array_equal(make_attack("label_flip")(HONEST, f=2, own=HONEST[1:]), HONEST[1:])
 
 

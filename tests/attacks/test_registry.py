@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_array_equal
 
 from fedro_flwr import aggregate
@@ -108,3 +109,17 @@ def test_mistakes_in_a_call_are_named():
 def test_attacks_load_neither_flower_nor_torch():
     code = "import sys, fedro_flwr.attacks; print({'flwr', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_an_attack_may_be_a_class_and_return_a_tensor():
+    class Scaled:
+        def __init__(self, by):
+            self.by = by
+
+        def __call__(self, honest):
+            return self.by * torch.tensor(honest[0], requires_grad=True)
+
+    assert make_attack(Scaled, by=3)(np.ones((2, 1)), f=1).tolist() == [[3]]
+    assert make_attack("ipm", factor=np.float32(3))(np.ones((2, 1)), f=1).tolist() == [[-3]]
+    with pytest.raises(UsageError, match=r"cannot build the attack Scaled.*'by'"):
+        make_attack(Scaled)

@@ -127,3 +127,41 @@ def test_an_ordinary_client_loads_no_attack_and_no_simulator():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "torch" in loaded
     assert not loaded & {"fedro_flwr.attacks", "fedro_flwr.simulation", "ray", "hydra"}
+
+
+class Lookup(nn.Module):
+    """Scores class k for token k, with the classes along the given axis."""
+
+    def __init__(self, classes, axis):
+        super().__init__()
+        self.table, self.axis = nn.Parameter(torch.eye(classes)), axis
+
+    def forward(self, tokens):
+        return self.table[tokens].movedim(-1, self.axis)
+
+
+@pytest.mark.parametrize("classes", [3, 4], ids=["fewer classes than tokens", "as many"])
+@pytest.mark.parametrize("axis", [1, -1])
+def test_accuracy_with_a_label_for_each_token(axis, classes):
+    def loss(outputs, y):
+        return nn.functional.cross_entropy(outputs.movedim(axis, 1), y)
+
+    tokens, labels = [[0, 1, 2, 2], [1, 1, 0, 0]], [[0, 1, 2, 0], [1, 1, -100, -100]]
+    client = HonestClient(Lookup(classes, axis), (tokens, labels), loss=loss)
+    assert client.evaluate(client.get_parameters({}), {})[2] == {"accuracy": 5 / 6}
+
+
+def test_integer_quantities_have_a_loss_and_no_accuracy():
+    def loss(outputs, y):
+        return nn.functional.mse_loss(outputs[:, 0], y.float())
+
+    client = HonestClient(nn.Linear(1, 1, bias=False), ([[0.0], [1.0]], [0, 3]), loss=loss)
+    assert client.evaluate([np.float32([[1]])], {}) == (2.0, 2, {})
+
+
+def test_a_model_in_bfloat16_trains_and_travels_as_float32():
+    torch.manual_seed(0)
+    client = HonestClient(nn.Linear(2, 2).bfloat16(), HALVES, local_steps=40, lr=0.5)
+    arrays, _, _ = client.fit(client.get_parameters({}), {"server-round": 1})
+    assert [array.dtype for array in arrays] == [np.float32] * 2
+    assert client.evaluate(arrays, {})[2]["accuracy"] > 0.9

@@ -29,7 +29,7 @@ def test_a_run_leaves_one_complete_folder_and_plain_output(command, tmp_path):
     }
     assert {path.name for path in folder.glob("[!.]*")} == files
     result = json.loads((folder / "result.json").read_text())
-    assert (status, result["format"], result["status"]) == (0, 1, "finished")
+    assert (status, result["format"], result["status"]) == (0, 2, "finished")
     assert {"torch", "flwr"} <= result["versions"].keys()
     assert out.splitlines()[-2:] == [
         f"accuracy: {result['accuracy']:.2%}",
@@ -64,7 +64,7 @@ class Broken(nn.Linear):
 
 def test_clients_that_raise_fail_the_run_with_their_cause(command):
     status, out, _ = command("model._target_=tests.commands.test_run.Broken out=x")
-    assert (status, Run.open("x").status, Run.open("x").accuracy) == (1, "failed", None)
+    assert (status, Run.open("x").status, Run.open("x").measured("accuracy")) == (1, "failed", None)
     assert "client 0 raised in round 1: OSError: the sensor is unplugged" in out
 
 
@@ -73,7 +73,7 @@ def test_the_example_of_a_users_own_parts(command, monkeypatch):
     monkeypatch.syspath_prepend(example)
     line = (example / "spirals.py").read_text().split("fedro_flwr.run")[1].split('"""')[0]
     assert command(line.replace("\\", "") + " out=x")[0] == 0
-    assert Run.open("x").accuracy > 0.9
+    assert Run.open("x").measured("accuracy") > 0.9
 
 
 def test_a_terminal_gets_a_bar_and_kill_9_loses_nothing(tmp_path):

@@ -1,4 +1,5 @@
-from dataclasses import fields
+import re
+from dataclasses import fields, replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -8,10 +9,11 @@ import yaml
 from fedro_flwr import conf
 from fedro_flwr.aggregators.registry import RULES
 from fedro_flwr.attacks.registry import ATTACKS
-from fedro_flwr.compose.cli import compose
-from fedro_flwr.compose.tree import GROUPS, KEYS
+from fedro_flwr.compose.app import compose
+from fedro_flwr.compose.groups import GROUPS, KEYS
 from fedro_flwr.errors import UsageError
-from fedro_flwr.settings import Execution, Part, Settings
+from fedro_flwr.settings import Execution, Part, Resources, Settings
+from fedro_flwr.settings.keys import keys, read
 from fedro_flwr.store.identity import cell_name
 from fedro_flwr.tasks.data.catalogue import DATA
 from fedro_flwr.tasks.models import MODELS
@@ -21,10 +23,10 @@ def name(line):
     return cell_name(compose(line.split()).identity())
 
 
-def test_the_yaml_and_the_dataclasses_have_the_same_keys_and_defaults():
-    assert compose() == Settings()
-    keys = {field.name for field in (*fields(Settings), *fields(Execution))}
-    assert keys - set(KEYS) == {"execution", "data_root"}
+def test_the_command_has_the_declared_keys_and_defaults():
+    assert replace(compose(), idle=frozenset()) == Settings()
+    names = {field.name for field in (*fields(Settings), *fields(Execution))}
+    assert names - set(KEYS) == {"execution", "data_root", "idle", "code"}
 
 
 @pytest.mark.parametrize(
@@ -43,7 +45,7 @@ def test_everything_built_in_has_its_yaml(group, names):
         ("fhat=-1", "at least 0"),
         ("fhat=2.5", "whole number"),
         ("f=8", "f can be 0 to 7"),
-        ("alpha=0", "alpha must be a finite number above 0"),
+        ("alpha=0", "alpha must be a number, at least 1e-30, not 0"),
         ("sample=20", "sample must be 1 to n=16"),
         ("sample=8", "fhat can be 0 to 3"),
         ("strategy=bulyan", "needs at least 19 clients"),
@@ -57,7 +59,7 @@ def test_everything_built_in_has_its_yaml(group, names):
         ("attack=alie attack.zz=1", "did you mean 'z'"),
         ("attack.variance=-1", "variance must be"),
         ("pre=[nmn]", "unknown step"),
-        ("schedule=cosine", "one of constant, paper"),
+        ("schedule=cosine", "must be constant, paper, theorem5 or theorem5_pl"),
         ("device=tpu", "auto, cpu, cuda"),
         ("data=mnist data.root=/no/such", "does not exist"),
         ("data=folder", "needs data.root"),
@@ -65,9 +67,21 @@ def test_everything_built_in_has_its_yaml(group, names):
         ("data=quadratic fhat=auto", "no validation set"),
         ("data=quadratic schedule=theorem5 fhat=2", "needs a finite bound"),
         ("report.rows=alpah", "did you mean 'alpha'"),
-        ("report.rowz=f", "did you mean 'rows'"),
+        ("report.rowz=f", "did you mean 'report.rows'"),
         ("resources=2", "a group of keys"),
         ("data.augment=no", "true or false"),
+        ("n=1000000000 data=quadratic", "at most 1,000,000"),
+        ("n=20000 data=quadratic", "at most 10,000 clients.*set sample="),
+        ("local_steps=1000000000", "at most 100,000"),
+        ("rounds=1000000000", "at most 1,000,000"),
+        ("lr=1e39", r"at most 1e\+30"),
+        ("weight_decay=1e39", r"at most 1e\+30"),
+        ("lr=nan", "lr must be a number"),
+        ("rounds=true", "rounds must be a whole number"),
+        ("strategy=centered_clipping strategy.iterations=1000000000", "at most 10,000"),
+        ("strategy=fedro_flwr.strategies.Krum", "Krum is a Flower strategy"),
+        ("attack._target_=alie", "attack= takes both"),
+        ("experiment=nowhere", "unknown experiment"),
         ("fhat=1,2", "add -m"),
         ("fhat=[", "cannot read the command line"),
     ],
@@ -88,6 +102,12 @@ def test_a_mistake_gets_one_line_that_names_the_way_out(line, message):
         ("data=mnist data.root=.", "data=mnist"),
         ("f=0 attack=nan attack_start=5", "f=0"),
         ("fhat=auto strategy=krum", "fhat=AUTO"),
+        ("strategy=auto fhat=2", "fhat=auto"),
+        ("partition=iid alpha=0.1", "partition=iid alpha=10"),
+        ("data=quadratic alpha=3 model=cnn partition=iid batch_size=2", "data=quadratic"),
+        ("schedule=theorem5 lr=0.3", "schedule=theorem5"),
+        ("missing=honest", ""),
+        ("attack=tests.release.own.drift", "attack._target_=tests.release.own.drift"),
     ],
 )
 def test_one_experiment_has_one_name(a, b):
@@ -96,6 +116,7 @@ def test_one_experiment_has_one_name(a, b):
 
 def test_other_science_has_another_name():
     lines = ["", "lr=0.3", "rounds=61", "attack.variance=1", "model.hidden=8", "momentum=0.9"]
+    lines += ["attack=silent", "attack=silent missing=honest", "alpha=2", "partition=iid"]
     assert len({name(line) for line in lines}) == len(lines)
 
 
@@ -143,3 +164,16 @@ def test_a_named_experiment_sweeps_only_what_exists(file):
     for group in swept.keys() & set(GROUPS):
         for choice in swept[group].replace('"', "").split(","):
             assert (file.parents[1] / group / f"{choice}.yaml").exists()
+
+
+@pytest.mark.parametrize("section", [Settings, Execution, Resources])
+def test_each_limit_that_the_help_states_is_enforced(section):
+    beyond = {"at least": -1, "above": 0, "at most": 1, "below": 0}
+    pattern = rf"({'|'.join(beyond)}) ([\d,]*\d(?:e[+-]\d+)?)"
+    found = [(k, *m) for k, key in keys(section).items() for m in re.findall(pattern, key.values)]
+    assert found
+    for name, relation, text in found:
+        limit, whole = float(text.replace(",", "")), "whole" in keys(section)[name].values
+        value = int(limit) + beyond[relation] if whole else limit + beyond[relation] * (limit or 1)
+        with pytest.raises(UsageError, match=f"{name} must be .*{relation}"):
+            read(section, {name: value})

@@ -32,11 +32,15 @@ ATTACKS = "gaussian sign_flip ipm alie opt_ipm opt_alie noisy_opt_ipm min_max mi
 ATTACKS += " label_flip insider runaway nan silent"
 RECORD = ("round", "used", "rejected", "missing", "fhat", "degraded", "kept", "shares")
 
+TYING = ["min_max", "min_sum", "mimic"]
+OTHERS = [attack for attack in [*ATTACKS.split(), "none"] if attack not in TYING]
 SMALL = "n=9 f=2 fhat=2 rounds=3 local_steps=2 lr=0.05 model.hidden=8 device=cpu"
 COMMANDS = [
     "strategy=krum_nnm fhat=5 device=cpu eval_every=20",
     *(f"{SMALL} n=11 strategy={rule} attack=alie" for rule in RULES.split()),
-    *(f"{SMALL} strategy=cwtm_nnm attack={attack}" for attack in [*ATTACKS.split(), "none"]),
+    # These attacks make distances tie, so behind NNM the rounding would decide.
+    *(f"{SMALL} attack={attack}" for attack in TYING),
+    *(f"{SMALL} strategy=cwtm_nnm attack={attack}" for attack in OTHERS),
     f"{SMALL} fhat=auto attack=opt_ipm validation_size=20 validation_classes=7",
     f"{SMALL} strategy=centered_clipping strategy.tau=0.1 attack=opt_alie sample=7 momentum=0.9",
     f"{SMALL} attack=insider partition=validation attack_start=2 missing=honest stack=false",

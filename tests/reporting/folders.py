@@ -9,6 +9,8 @@ from fedro_flwr.store import Run
 from fedro_flwr.store.checkpoint import Progress
 from fedro_flwr.store.identity import DEFAULTS, cell_name
 from fedro_flwr.store.writing import RunFolder
+from fedro_flwr.tasks.kinds.quadratic import Quadratic
+from fedro_flwr.tasks.objectives import Classification
 
 
 def grid(**axes):
@@ -23,7 +25,7 @@ def outcome(accuracy=0.5, status="finished", **settings):
     result = None if status == "unfinished" else {"status": status, "accuracy": accuracy}
     if status == "failed":
         result["accuracy"] = None
-    return Run(Path("absent"), DEFAULTS | settings, result)
+    return Run(Path("absent"), DEFAULTS | settings, result, Classification.metrics)
 
 
 def write_run(parent, accuracy=0.5, status="finished", rows=None, result=None, **changes):
@@ -41,12 +43,13 @@ def write_run(parent, accuracy=0.5, status="finished", rows=None, result=None, *
         "versions": {"flwr": "1.42.0"},
         "hardware": {"cpu": "x86_64"},
     } | (result or {})
+    metrics = (Quadratic if changes.get("data") == "quadratic" else Classification).metrics
     with RunFolder.claim(path, settings) as folder:
         if status == "failed":
             folder.fail(ending.get("error", "RuntimeError: out of memory"))
         else:
             ending = None if status == "unfinished" else ending
-            folder.record(Progress(rows or _rows(settings, accuracy), result=ending))
+            folder.record(Progress(rows or _rows(settings, accuracy), metrics, result=ending))
     return Run.open(path)
 
 

@@ -2,35 +2,43 @@
 
 import csv
 import io
+import re
 import sys
 from html.parser import HTMLParser
 
+import pandas as pd
 import pytest
 
-from fedro_flwr.reporting.document import Column, Document, Entry, Line, Picture, Table
-from fedro_flwr.reporting.formats.latex import latex
-from fedro_flwr.reporting.formats.markdown import markdown
-from fedro_flwr.reporting.formats.page import page
-from fedro_flwr.reporting.formats.sheet import sheet, table_sheet
-from fedro_flwr.reporting.formats.terminal import print_document
+from fedro_flwr.reporting.documents import Document, Picture
+from fedro_flwr.reporting.results import to_csv
+from fedro_flwr.reporting.table import Entry, Table
+from fedro_flwr.reporting.terminal import Terminal
 from tests.reporting.folders import outcome
+from tests.reporting.test_scores import tabulate
 
-COLUMNS = [Column((f"f = {f}", f"α = {a}"), f"f={f} alpha={a}") for f in (0, 4) for a in (1, 10)]
-ENTRIES = [
-    Entry("65.25", "(−4.75)", data={"": 65.25, "std": None, "drop": -4.75}),
-    Entry("failed", data={"": None, "status": "failed"}),
-    Entry("70.00", bold=True, data={"": 70.0}),
-    Entry("9.00†", data={"": 9.0}),
-]
-TABLE = Table("Accuracy (%)", ("f̂",), COLUMNS, [Line(("4",), ENTRIES, {"fhat": 4})])
-DOCUMENT = Document("sweep", ["4 runs"], [TABLE], ["Mean ± spread."], [])
+HEADINGS = [(f"f = {f}", f"α = {a}") for f in (0, 4) for a in (1, 10)]
+ENTRIES = [Entry("65.25", "(−4.75)"), Entry("failed"), Entry("70.00", bold=True), Entry("9.00†")]
+TABLE = Table("Accuracy (%)", ("f̂",), [("4",)], HEADINGS, pd.DataFrame([ENTRIES]), pd.DataFrame())
+DOCUMENT = Document("sweep", ["4 runs"], [], [TABLE], ["Mean ± spread."])
 
 
 def saying(text):
     """A document with `text` in every place that takes any."""
-    line = Line((text,), [Entry(text, text, data={"": text})], {text: text})
-    table = Table(text, (text,), [Column((text, text), text)], [line], [text])
-    return Document(text, [text], [table], [text], [text])
+    entries = pd.DataFrame([[Entry(text, text)]])
+    table = Table(text, (text,), [(text,)], [(text, text)], entries, pd.DataFrame(), [text])
+    return Document(text, [text], [text], [table], [text])
+
+
+def markdown(document):
+    return document.render("table.md")
+
+
+def latex(document):
+    return document.render("table.tex")
+
+
+def print_document(document):
+    Terminal().show(document)
 
 
 def test_markdown():
@@ -66,16 +74,12 @@ def test_latex_runs_no_command():
 
 
 def test_csv_gives_every_number_a_field():
-    header, row = csv.reader(io.StringIO(table_sheet(DOCUMENT)))
-    assert dict(zip(header, row, strict=True)) == {
-        "fhat": "4",
-        "f=0 alpha=1": "65.25",
-        "f=0 alpha=1 drop": "-4.75",
-        "f=0 alpha=10": "",
-        "f=0 alpha=10 status": "failed",
-        "f=4 alpha=1": "70.0",
-        "f=4 alpha=10": "9.0",
-    }
+    runs = [outcome(0.7, fhat=4), outcome(0.6525, fhat=5), outcome(0, "failed", fhat=5, alpha=10)]
+    assert to_csv(tabulate(runs).tables[0].sheet).splitlines() == [
+        "fhat,alpha=1,alpha=1 drop,alpha=10,alpha=10 status",
+        "4,70.0,,,missing",
+        "5,65.25,-4.75,,failed",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +94,10 @@ def test_csv_gives_every_number_a_field():
     ],
 )
 def test_csv_holds_no_formula(text, stored):
-    assert list(csv.reader(io.StringIO(sheet([{text: text}])))) == [[stored], [stored]]
+    assert list(csv.reader(io.StringIO(to_csv(pd.DataFrame([{text: text}]))))) == [
+        [stored],
+        [stored],
+    ]
 
 
 def test_the_page_gains_no_tag_or_attribute_from_its_text():
@@ -98,9 +105,9 @@ def test_the_page_gains_no_tag_or_attribute_from_its_text():
         found = []
         parser = HTMLParser()
         parser.handle_starttag = lambda tag, attrs: found.append((tag, [a for a, _ in attrs]))
-        run = outcome()
-        run.result.update(versions={text: text}, rounds=text)
-        parser.feed(page(saying(text), [Picture(text, text, bytes(24))], [run]))
+        document, pictures = saying(text), [Picture(text, text, bytes(24))]
+        about = {"pictures": pictures, "provenance": [text], "outcomes": document.tables[0]}
+        parser.feed(document.render("report.html", **about))
         return found
 
     assert structure('</title>"><script>x</script><img onerror="x') == structure("harmless")
@@ -119,7 +126,7 @@ def test_piped_output_is_plain_and_aligned(capsys):
 def test_the_terminal_gets_no_escape_sequence_or_markup(capsys):
     print_document(saying("\x1b[2J\x9b\u202e[red]:smile:"))
     lines = [line for line in capsys.readouterr().out.splitlines() if line.strip("─")]
-    assert len(lines) == 9
+    assert len(lines) == 8
     assert all(line.isascii() and "?[2J??[red]:smile:" in line for line in lines)
 
 
@@ -128,9 +135,10 @@ def test_a_narrow_terminal_breaks_the_table_between_groups(capsys, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "34")
     print_document(DOCUMENT)
-    assert [line.strip() for line in capsys.readouterr().out.splitlines() if "f = " in line] == [
-        "f = 0",
-        "f = 4",
+    lines = capsys.readouterr().out.splitlines()
+    assert [re.findall(r"f = \d", line) for line in lines if "f = " in line] == [
+        ["f = 0"],
+        ["f = 4"],
     ]
 
 

@@ -10,9 +10,8 @@ import pytest
 
 from fedro_flwr.commands.report import main
 from fedro_flwr.reporting import report
-from fedro_flwr.reporting.options import Options, read_options
+from fedro_flwr.reporting.build import survey
 from fedro_flwr.reporting.results import write_results
-from fedro_flwr.reporting.survey import survey
 from fedro_flwr.store.lock import locked
 from tests.reporting.folders import grid, write_plan, write_run
 
@@ -81,6 +80,17 @@ def test_quadratic_runs_are_set_against_the_theorems(tmp_path, capsys):
     assert figures(tmp_path) == {"theorem4.png", "theorem4.pdf"}
 
 
+def test_any_metric_of_a_task_can_be_reported(tmp_path, capsys):
+    for fhat in (4, 5):
+        result = {"gap": fhat / 8, "grad_sq": fhat / 4, "w": -1.0}
+        write_run(tmp_path, 0, result=result, data="quadratic", fhat=fhat)
+    assert main([str(tmp_path), "metric=gap"]) == 0
+    assert "0.625 (+0.125)" in capsys.readouterr().out
+    assert {"tradeoff.png"} <= figures(tmp_path)
+    line = read_csv(tmp_path / "results.csv")[1]
+    assert (line["gap"], line["grad_sq"], line["w"]) == ("0.625", "1.25", "-1.0")
+
+
 def test_results_can_be_written_without_matplotlib():
     code = "import sys, fedro_flwr.reporting.results; print('matplotlib' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
@@ -99,10 +109,10 @@ def test_a_sweep_in_which_everything_failed_still_has_a_report(tmp_path, capsys)
 @pytest.mark.parametrize(
     ("name", "content", "runs_left"),
     [
-        ("result.json", "{", 1),
-        ("result.json", '{"format": 1}', 1),
-        ("result.json", '{"format": 1, "status": "finished", "accuracy": NaN}', 1),
-        ("result.json", '{"format": 1, "status": "finished", "accuracy": "high"}', 1),
+        ("result.json", "{", 2),
+        ("result.json", '{"format": 1}', 2),
+        ("result.json", '{"format": 1, "status": "finished", "accuracy": NaN}', 2),
+        ("result.json", '{"format": 1, "status": "finished", "accuracy": "high"}', 2),
         ("config.yaml", "format: 1", 1),
         ("config.yaml", "some: other program", 1),
         ("rounds.csv", "round,accuracy\n0,junk\n", 2),
@@ -112,9 +122,12 @@ def test_a_damaged_cell_is_named_and_hides_no_other(tmp_path, name, content, run
     write_run(tmp_path)
     damaged = write_run(tmp_path, fhat=5).path
     (damaged / name).write_text(content)
-    found = survey(tmp_path)
-    assert len(found.runs) == runs_left
-    assert [damaged.name in problem for problem in found.problems] == [True]
+    runs, _, problems = survey(tmp_path)
+    assert (len(runs), sum(run.has_result for run in runs)) == (
+        runs_left,
+        1 + (name == "rounds.csv"),
+    )
+    assert [damaged.name in problem for problem in problems] == [True]
 
 
 @pytest.mark.parametrize(
@@ -127,6 +140,7 @@ def test_a_damaged_cell_is_named_and_hides_no_other(tmp_path, name, content, run
         (["sweep", "rows=alfa"], "unknown setting 'alfa'; did you mean 'alpha'?"),
         (["sweep", "colums=f"], "did you mean 'columns'?"),
         (["sweep", "rows=f", "columns=f"], "f is named twice"),
+        (["sweep", "metric=acuracy"], "did you mean 'accuracy'?"),
         (["sweep", "paper=maybe"], "paper must be true or false"),
     ],
 )
@@ -148,12 +162,17 @@ def test_a_file_that_cannot_be_written_is_named(tmp_path, capsys):
     assert f"cannot write {tmp_path / 'table.md'}" in capsys.readouterr().err
 
 
-def test_options_override_the_sweeps():
-    saved = {"rows": ["fhat"], "columns": ["f", "attack.z"], "paper": True, "note": "Hi."}
-    known = ["fhat", "f"]
-    assert read_options({}, saved, known) == Options(("fhat",), ("f", "attack.z"), True, "Hi.")
-    given = {"rows": "F", "paper": "false"}
-    assert read_options(given, saved, known) == Options(("f",), None, False, "Hi.")
+def test_options_override_the_sweeps(tmp_path):
+    for cell in grid(fhat=[4, 5], f=[0, 4]):
+        write_run(
+            tmp_path, rows=[{"round": t} for t in range(4)], result={"class_counts": []}, **cell
+        )
+    write_plan(tmp_path, rows=["fhat"], columns=["f", "attack.z"], paper=True, note="Hi.")
+    report(tmp_path)
+    assert "f=4 attack.z=default paper" in read_csv(tmp_path / "table.csv")[0]
+    report(tmp_path, rows="F", paper="false")
+    assert [*read_csv(tmp_path / "table.csv")[0]][:3] == ["f", "fhat=4", "fhat=5"]
+    assert "Hi." in (tmp_path / "table.md").read_text("utf-8")
 
 
 def test_results_has_a_line_for_each_run(tmp_path):

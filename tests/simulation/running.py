@@ -8,7 +8,9 @@ from fedro_flwr.store.writing import RunFolder
 
 def settings(**given):
     """Settings without Hydra's tenth of a second. Names stand for parts."""
-    execution = {key: given.pop(key) for key in list(given) if hasattr(Execution, key)}
+    execution = {
+        key: given.pop(key) for key in list(given) if key in Execution.__dataclass_fields__
+    }
     for key in ("strategy", "attack", "data", "model"):
         if isinstance(given.get(key), str):
             given[key] = Part(given[key])

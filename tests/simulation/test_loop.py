@@ -12,7 +12,7 @@ from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Part
 from fedro_flwr.simulation import Simulation
-from fedro_flwr.simulation.problem import build_task
+from fedro_flwr.simulation.engine import build_task
 from fedro_flwr.simulation.spread import HonestSpread
 from fedro_flwr.theory import kappa_bounds
 from tests.simulation.running import settings, simulate
@@ -133,7 +133,7 @@ def test_error_ratio_by_hand():
 
 
 def test_the_validation_set_comes_from_the_training_pool_and_no_client_has_it():
-    task = build_task(settings(fhat="auto", validation_classes=5))
+    task = build_task(settings(fhat="auto", strategy="auto", validation_classes=5))
     held = task.validation.indices
     assert task.validation.pool is task.shards[0].pool
     assert (len(held), set(task.validation.examples().y.tolist())) == (100, set(range(5)))

@@ -42,7 +42,7 @@ def test_a_resumed_run_is_identical(tmp_path, unbroken):
 def test_a_kill_just_before_the_result_loses_nothing(tmp_path, unbroken):
     shutil.copytree(unbroken, tmp_path, dirs_exist_ok=True)
     (tmp_path / "result.json").unlink()
-    assert run_in(tmp_path, settings(rounds=6, **STATEFUL)).accuracy == Run.open(unbroken).accuracy
+    assert run_in(tmp_path, settings(rounds=6, **STATEFUL)).score() == Run.open(unbroken).score()
     assert contents(tmp_path) == contents(unbroken)
 
 

@@ -24,7 +24,7 @@ import fedro_flwr.strategies.message
 from fedro_flwr.aggregators.registry import RULES, STEPS
 
 OK = Status(Code.OK, "")
-EVERY_RULE = [*RULES, *(f"cwtm_{step}" for step in STEPS), "krum_nnm", "auto"]
+EVERY_RULE = [*RULES, *(f"cwtm_{step}" for step in STEPS), "krum_nnm"]
 
 
 @dataclass

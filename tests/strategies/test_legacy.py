@@ -12,7 +12,7 @@ from flwr.server.strategy import FedAvg
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.strategies import CWTM, KrumNNM, Robust
-from fedro_flwr.strategies.legacy import wire
+from fedro_flwr.strategies.legacy import clients
 from tests.strategies.federation import (
     APIS,
     FAILS,
@@ -72,7 +72,7 @@ def test_no_agreement_is_refused_with_the_remedy(make, sent):
 
 
 def test_a_stalling_client_does_not_hold_up_the_start(make, monkeypatch):
-    monkeypatch.setattr(wire, "START_GRACE", 0.01)
+    monkeypatch.setattr(clients, "START_GRACE", 0.01)
     over = Event()
     manager = manager_of([lambda w: over.wait(), *map(always, near_one(5))])
     try:

@@ -1,7 +1,9 @@
+import pickle
 from importlib.metadata import version
 
 import numpy as np
 import pytest
+from flwr.server.strategy import FedAvg
 
 from fedro_flwr.errors import UsageError
 from tests.strategies.federation import (
@@ -122,3 +124,30 @@ def test_what_cannot_be_wrapped(api):
         api.ours.Robust(other.flower.FedAvg(), "cwtm", 1)
     with pytest.raises(UsageError, match="robust already"):
         api.ours.Robust(api.ours.Krum(1), "cwtm", 1)
+
+
+def total(reports):
+    return {"cases": sum(own["cases"] for _, own in reports)}
+
+
+def test_the_inner_strategy_keeps_its_callbacks_which_hear_from_every_site(api):
+    callback = api.callback(total)
+    inner = api.flower.FedAvg(**dict.fromkeys(api.callbacks, callback))
+    strategy, sent = api.ours.Robust(inner, "cwtm", 1), [Sent(model(), {"cases": 10})] * 5
+    assert api.train(strategy, model(), sent)[1]["cases"] == 50
+    assert api.evaluate(strategy, sent)["cases"] == 50
+    assert [getattr(inner, name) for name in api.callbacks] == [callback] * 2
+    assert strategy.strategy is inner
+
+
+class Pickling(FedAvg):
+    def aggregate_fit(self, *arguments):
+        self.copy = pickle.loads(pickle.dumps(self))
+        return super().aggregate_fit(*arguments)
+
+
+def test_the_inner_strategy_can_be_pickled_even_in_mid_round():
+    inner = Pickling(fit_metrics_aggregation_fn=total)
+    APIS["legacy"].train(APIS["legacy"].ours.Robust(inner, "cwtm", 1), model(), near_one(3))
+    for copy in (inner.copy, pickle.loads(pickle.dumps(inner))):
+        assert copy.fit_metrics_aggregation_fn is total

@@ -17,3 +17,9 @@ class Probe:
 class Unusable:
     def prepare(self, threads):
         raise ImportError("No module named 'torch'")
+
+
+class BlindToGpus(Probe):
+    def prepare(self, threads):
+        super().prepare(threads)
+        return False

@@ -47,15 +47,15 @@ class Watcher(View):
         super().began(cell, round_)
         self.beginnings.append((cell, round_))
 
-    def advanced(self, cell, rows):
-        super().advanced(cell, rows)
-        for row in rows:
+    def advanced(self, cell, progress):
+        super().advanced(cell, progress)
+        for row in progress.rows:
             self._on_round(cell, row["round"])
 
 
 def sweep(plan, view=None, publish=lambda out, runs: None):
     view = view or Watcher()
-    with claim(plan):
+    with claim(plan, view.warn):
         run_cells(plan, view, publish)
     return view
 

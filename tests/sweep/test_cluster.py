@@ -11,7 +11,7 @@ from fedro_flwr.cluster.connection import connect
 from fedro_flwr.cluster.pool import ActorPool
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Execution, Resources
-from tests.sweep.probe import Probe, Unusable
+from tests.sweep.probe import BlindToGpus, Probe, Unusable
 from tests.sweep.support import alive, wait_until
 
 
@@ -96,3 +96,15 @@ def test_an_address_without_a_cluster_is_refused(monkeypatch):
         for address, cause in addresses.items():
             with pytest.raises(UsageError, match=f"cannot join.*{cause}"), connect(address):
                 pass
+
+
+def test_a_gpu_that_torch_cannot_use_leaves_all_the_cores(cluster):
+    warnings = []
+    with ActorPool.start(BlindToGpus, Execution(), 9, warnings.append) as pool:
+        assert pool.placement.actors == 2
+        actors = [reply.value for reply in ask(pool, "describe")]
+    assert [actor["CUDA_VISIBLE_DEVICES"] for actor in actors] == [""] * 4
+    assert ["torch cannot use, so the work goes to 4 actors" in each for each in warnings] == [True]
+    refusal = pytest.raises(UsageError, match="torch cannot use; use device=cpu")
+    with refusal, ActorPool.start(BlindToGpus, Execution(device="cuda"), 1) as pool:
+        ask(pool, "describe")

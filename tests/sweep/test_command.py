@@ -20,7 +20,9 @@ SMALL += [f"model._target_={TARGET}", "resources.max_cpus=1", "resources.retries
 
 
 @pytest.fixture
-def command(tmp_path, pytestconfig, monkeypatch):
+def command(tmp_path, tmp_path_factory, pytestconfig, monkeypatch):
+    # Too long a place for the sockets of Ray.
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("t" * 61)))
     monkeypatch.setenv("DAWDLE", "1")  # seen by a Ray that the command starts: time to stop it
 
     @contextmanager
@@ -63,12 +65,14 @@ def test_killed_then_interrupted_then_finished_on_another_cluster(command, tmp_p
         wait_until(lambda: any(tmp_path.glob(f"*/{CHECKPOINT}")) or not alive(process))
         stop(process, signal.SIGKILL)
 
-    before = rounds_done()
-    with command("model.fault=null") as process:
-        wait_until(lambda: rounds_done() > before + 2 or not alive(process))
-        shown = stop(process, signal.SIGINT)
-    assert (process.returncode, "Traceback" in shown) == (130, False)
-    assert statuses(tmp_path) == ["unfinished"]
+    for how in (signal.SIGINT, signal.SIGTERM):
+        enough = rounds_done() + 2
+        with command("model.fault=null") as process:
+            wait_until(lambda enough=enough: rounds_done() > enough or not alive(process))
+            shown = stop(process, how)
+        assert process.returncode == 130
+        assert shown.splitlines()[2:] == ["", "Interrupted. Run the same command again to go on."]
+        assert statuses(tmp_path) == ["unfinished"]
     (broken,) = find_runs(tmp_path)
 
     # "never" is no fault, so that cell is the first one again, but unbroken.

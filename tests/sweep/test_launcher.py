@@ -8,9 +8,9 @@ import pytest
 from hydra.core.hydra_config import HydraConfig
 
 from fedro_flwr.cluster.pool import ActorPool
+from fedro_flwr.commands import sweep as sweeps
 from fedro_flwr.commands.run import main
-from fedro_flwr.compose.cli import compose
-from hydra_plugins.fedro_launcher import _sweep
+from fedro_flwr.compose.app import compose
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def run(monkeypatch, tmp_path, capsys):
 
 def test_cells_are_what_single_runs_would_be(run, monkeypatch):
     plans = []
-    monkeypatch.setattr(_sweep, "_carry_out", lambda plan, view: plans.append(plan))
+    monkeypatch.setattr(sweeps, "_carry_out", lambda plan, view: plans.append(plan))
     run("experiment=paper", "strategy=cwtm,gm", "alpha=0.1,1", "local_steps=3", "attack.variance=2")
     HydraConfig.instance().cfg = None
     shared = ["experiment=paper", "local_steps=3", "attack.variance=2"]
@@ -37,6 +37,17 @@ def test_cells_are_what_single_runs_would_be(run, monkeypatch):
     assert [cell.settings for cell in plan.cells] == [compose(shared + own) for own in singles]
     assert [cell.settings.rounds for cell in plan.cells] == [800, 400] * 2  # it follows alpha
     assert plan.experiment == "paper"
+
+
+def test_our_parts_and_a_users_stand_side_by_side(run, monkeypatch):
+    plans = []
+    monkeypatch.setattr(sweeps, "_carry_out", lambda plan, view: plans.append(plan))
+    run("attack=alie,tests.release.own.drift", "strategy=Krum-NNM,tests.release.own.midrange")
+    assert [(c.settings.attack.name, c.settings.strategy.name) for c in plans[0].cells] == [
+        (attack, rule)
+        for attack in ("alie", "tests.release.own.drift")
+        for rule in ("krum_nnm", "tests.release.own.midrange")
+    ]
 
 
 def test_a_dry_run_lists_valid_and_invalid_cells_and_writes_nothing(run, tmp_path):
@@ -57,8 +68,11 @@ def test_a_dry_run_lists_valid_and_invalid_cells_and_writes_nothing(run, tmp_pat
         (["fhat=8,9"], "no cell is valid"),
         (["seed=0,1", "out='x${seed}'"], "out cannot be swept"),
         (["resources.cpus=1,2"], "resources cannot be swept"),
+        (["seed=range(0,1000000000)"], "at most 20,000 cells"),
+        (["seed=range(0,1000)", "lr=range(1,1001)"], "at most 20,000 cells"),
+        (["lr=interval(0,1)"], "a list or a range"),
         (["seed=0,1", "+nonsense=1"], "unknown key"),
-        (["seed=0,1", "resources.cpus=9999", "dry_run=true"], "asks for 9999 CPUs"),
+        (["seed=0,1", "resources.cpus=9999", "dry_run=true"], "asks for 9,999 CPUs"),
     ],
 )
 def test_a_sweep_that_cannot_work_is_one_line(run, tmp_path, words, message):

@@ -138,7 +138,7 @@ def test_memory_is_flat_over_48_cells(second):
 
 def test_a_full_disk_ends_the_sweep_and_spares_the_checkpoint(second):
     assert "No space left" in str(second.error)
-    assert Checkpoint.from_bytes((second.cells.full.path / CHECKPOINT).read_bytes()).round == 3
+    assert Checkpoint.read(second.cells.full.path).round == 3
     with locked(second.cells.full.path):
         assert Run.open(second.cells.full.path).status == "unfinished"
 
@@ -149,4 +149,20 @@ def test_cells_share_a_real_gpu(cluster, tmp_path):
     execution = replace(shared, device="cuda", checkpoint_seconds=1)
     plan = Plan.of(tmp_path, [Settings(seed=seed, execution=execution) for seed in (0, 1)])
     sweep(plan)
-    assert all(Run.open(cell.path).accuracy > 0.8 for cell in plan.cells)
+    assert all(Run.open(cell.path).measured("accuracy") > 0.8 for cell in plan.cells)
+
+
+def test_each_cell_starts_afresh_and_a_damaged_one_is_named_and_mended(cluster, tmp_path):
+    """The rule keeps a count in its module, and the cells differ in nothing that matters."""
+    one, rule = {"max_cpus": 1}, Part("tests.sweep.counting.rule")
+    grid = [replace(small(0, 2, one, fault=name), strategy=rule) for name in ("a", "b")]
+    first, second = (plan := Plan.of(tmp_path, grid)).cells
+    sweep(plan)
+    whole = outcome(first.path)
+    assert outcome(second.path) == whole
+
+    (first.path / RESULT).write_text("")
+    view = sweep(plan)
+    assert f"warning: {first.path / RESULT} is damaged (it is empty)" in view.text
+    assert view.beginnings == [(first, 2)]
+    assert (outcome(first.path), Run.open(first.path).damage) == (whole, [])

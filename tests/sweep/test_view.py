@@ -4,10 +4,13 @@ import pytest
 from rich.console import Console
 
 from fedro_flwr.commands import sweep_view as views
+from fedro_flwr.metrics import ACCURACY
 from fedro_flwr.settings import Settings
 from fedro_flwr.store import Run
+from fedro_flwr.store.checkpoint import Progress
 from fedro_flwr.sweep.plan import Plan
-from fedro_flwr.sweep.tally import Tally, duration
+from fedro_flwr.sweep.tally import Tally
+from fedro_flwr.words import duration
 
 
 @pytest.fixture
@@ -43,13 +46,16 @@ def test_a_terminal_gets_bars_and_a_pipe_plain_lines(cells, terminal, monkeypatc
     with view.showing(cells, cells):
         for cell in cells[:3]:
             view.began(cell, 0)
-        view.advanced(cells[0], [{"round": 7, "accuracy": 0.5}, {"round": 8, "accuracy": None}])
-        view.ended(cells[1], Run(cells[1].path, {}, {"status": "diverged", "accuracy": 0.1}))
+        rows = [{"round": 7, "accuracy": 0.5}, {"round": 8, "accuracy": None}]
+        view.advanced(cells[0], Progress(rows, (ACCURACY,)))
+        view.ended(
+            cells[1], Run(cells[1].path, {}, {"status": "diverged", "accuracy": 0.1}, (ACCURACY,))
+        )
         view.failed(cells[2], "[bold] is not markup\nsecond line")
         view.tick()
     shown = screen.getvalue()
-    assert "[1/4] seed=1: 10.0%, diverged" in shown
+    assert "[1/4] seed=1: accuracy 10.00%, diverged" in shown
     assert "[2/4] seed=2: failed: [bold] is not markup" in shown
     assert "1 of 4 done, 1 running, 1 failed, " in shown
-    assert ("8/100  50.0%  seed=0" in shown) == ("\x1b" in shown) == terminal
+    assert ("8/100  seed=0  accuracy 50.00% at round 7" in shown) == ("\x1b" in shown) == terminal
     assert view.failures == {"[bold] is not markup": ["seed=2"]}

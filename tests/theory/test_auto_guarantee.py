@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fedro_flwr import aggregate
+from fedro_flwr.aggregators import make_rule
 from fedro_flwr.aggregators.arrays import array_source
-from fedro_flwr.aggregators.auto import Auto
-from fedro_flwr.aggregators.contract import Chain, Context
+from fedro_flwr.aggregators.contract import Context
 from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.theory import audit, kappa_bounds
 
@@ -23,7 +23,7 @@ LOSSES = {
 
 def auto(x, loss):
     context = Context(0, np.random.default_rng(0), loss=loss)
-    return Chain("auto", Auto())(Rows.of(array_source(x)), context).model
+    return make_rule("auto")(Rows.of(array_source(x)), context)[0].model
 
 
 def sigma_squared(x):
@@ -38,11 +38,17 @@ def inputs():
             yield rng.normal(size=(n, 3)) * 10 ** rng.uniform(-1, 2, size=(n, 1))
 
 
-def test_sigma_squared_is_at_most_twice_the_variance_of_any_majority():
+def test_the_ball_s_radius_squared_is_at_most_twice_the_variance_of_any_majority():
+    """Losses that pull every way show how far the rule itself will go from its safe point."""
+    reached = []
     for x in inputs():
+        safe = aggregate(x, "krum_nnm", (len(x) - 1) // 2)
+        pulls = [lambda model, way=way: way @ model for way in [*np.eye(3), *-np.eye(3)]]
+        radius_squared = max(np.square(auto(x, pull) - safe).sum() for pull in pulls)
         by_norm = x[np.square(x).sum(axis=1).argsort()]
-        for size in range(len(x) // 2 + 1, len(x) + 1):
-            assert sigma_squared(x) <= 2 * by_norm[:size].var(axis=0).sum()
+        sizes = range(len(x) // 2 + 1, len(x) + 1)
+        reached.append(radius_squared / min(by_norm[:k].var(axis=0).sum() for k in sizes))
+    assert 1.9 < max(reached) <= 2 * (1 + 1e-9)
 
 
 @pytest.mark.parametrize("loss", LOSSES)

@@ -1,20 +1,20 @@
 """The theorems, run through the real clients, strategies and Flower server."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.resources import files
 
 import numpy as np
 import pytest
 import yaml
 
-from fedro_flwr.compose.cli import compose
+from fedro_flwr.compose.app import compose
 from fedro_flwr.errors import UsageError
-from fedro_flwr.reporting import style
-from fedro_flwr.reporting.theorems import theorem_figures, theorem_table
+from fedro_flwr.reporting import style, theorems
+from fedro_flwr.reporting.frame import runs_frame
 from fedro_flwr.settings import Part, Settings
 from fedro_flwr.simulation import Simulation
 from fedro_flwr.store import Run
-from fedro_flwr.tasks.quadratic import Quadratic
+from fedro_flwr.tasks.kinds.quadratic import Quadratic
 from fedro_flwr.theory.claims import QuadraticRun
 
 ROBUST = ["cwtm", "cwmed", "gm", "krum", "cwtm_nnm", "cwmed_nnm", "gm_nnm", "krum_nnm"]
@@ -25,9 +25,23 @@ def simulate(strategy="cwtm", attack="none", data=None, **changes):
     parts = Part(strategy), Part(attack), Part("quadratic", data or {})
     settings = replace(base, strategy=parts[0], attack=parts[1], data=parts[2], **changes)
     progress = Simulation(settings).advance(seconds=np.inf)
-    run = Run(None, settings.identity(), progress.result)
-    vars(run)["rounds"] = progress.rows  # as if read from rounds.csv
-    return QuadraticRun(run)
+    return Simulated(settings.identity(), progress.rows, progress.result)
+
+
+@dataclass(frozen=True)
+class Simulated(QuadraticRun):
+    result: dict
+
+    @property
+    def run(self):
+        run = Run(None, self.settings, self.result)
+        vars(run)["rounds"] = self.rows  # as if read from rounds.csv
+        return run
+
+
+def theorem_table(runs):
+    sheet = theorems.table(runs_frame(runs)).sheet
+    return [*sheet], sheet.to_numpy().tolist()
 
 
 def runaway(**changes):
@@ -103,12 +117,31 @@ def test_theorem_5(rule, kappa, attack):
     assert q.column("lr")[1:] == pytest.approx(1 / (c * L * H * 3))
     assert q.column("grad_sq")[:T].mean() == q.claims[0].measured < bound
     assert q.claims[0].predicted == pytest.approx(bound)
+    assert (np.diff(q.column("w")) < 0).all()
 
     q = simulate(rule, attack, schedule="theorem5_pl", beta=2 / 3, **common)
     start = q.column("gap")[0]
     bound = np.exp(-9 / (8 * c)) * start + G**2 / (2 * L * 9) + 45 * kappa * G**2 / L
     assert q.column("gap")[T] == q.claims[0].measured < bound
     assert q.claims[0].predicted == pytest.approx(bound)
+
+
+@pytest.mark.parametrize("rule", ["cwtm", "krum"])
+def test_theorem_5_s_step_is_taken_and_its_bound_demands_progress(rule):
+    """The bounds above are so generous that a model which never moved would meet them."""
+    c, T, H = (384 * {"cwtm": 12, "krum": 10.5}[rule]) ** 0.5, 200, 2
+    common = {"data": {"G": 0}, "rounds": T, "local_steps": H}
+    q = simulate(rule, "sign_flip", schedule="theorem5_pl", beta=0.99, **common)
+    step = 1 / (c * H * T**0.01)
+    assert q.column("w") == pytest.approx((1 - step) ** (H * np.arange(T + 1)))
+    (claim,) = q.claims
+    assert claim.measured < claim.predicted < q.column("gap")[0]
+
+
+def test_theorem_5_takes_kappa_for_the_sample():
+    q = simulate(schedule="theorem5", sample=7, rounds=1)
+    kappa = 6 * 3 * (7 - 3) / (7 - 2 * 3) ** 2  # CWTM's, at n = 7 and f̂ = 3
+    assert q.column("lr")[1] == pytest.approx(1 / (384 * kappa) ** 0.5)
 
 
 @pytest.mark.parametrize(
@@ -140,11 +173,11 @@ def test_the_table_merges_rules_and_does_not_flatter():
 
 
 def test_figures_survive_overflow_and_failure(tmp_path):
-    overflowed = simulate(lr=1e40, rounds=20)
+    overflowed = simulate(lr=1e30, rounds=20)
     assert (overflowed.run.status, overflowed.claims[0].holds) == ("diverged", True)
     failed = Run(tmp_path, overflowed.run.settings, {"status": "failed"})
     runs = [q.run for q in (runaway(), simulate(), simulate(schedule="theorem5"), overflowed)]
-    figures = theorem_figures([*runs, failed])
+    figures = {chart.name: chart.figure for chart in theorems.charts(runs_frame([*runs, failed]))}
     assert list(figures) == ["theorem3", "theorem4", "theorem5"]
     assert all(style.render(each, "png", 30).startswith(b"\x89PNG") for each in figures.values())
     assert "failed" in theorem_table([*runs, failed])[1][-1]

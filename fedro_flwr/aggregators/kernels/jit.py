@@ -1,18 +1,45 @@
 """How kernels are compiled."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from numba import njit
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+
+if hasattr(os, "register_at_fork"):
+    # A child that was forked while another thread compiled would inherit the lock, held for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+class _ForgivingCache(FunctionCache):
+    """Numba's cache on disk, which costs a compilation at worst, and never the round."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # a crash left the file empty or cut short, and pickle raises anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):  # a full disk, or an index that could not be mended
+            super().save_overload(signature, compiled)
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile on first use, release the GIL, and cache on disk wherever that is allowed."""
-    options |= {"nogil": True, "error_model": "numpy"}
-    try:
-        return njit(function, cache=True, **options)
-    except RuntimeError:  # neither the install nor the user's cache folder is writable
-        return njit(function, **options)
+    compiled = njit(function, nogil=True, error_model="numpy", **options)
+    with suppress(RuntimeError):  # neither the install nor the user's cache folder is writable
+        compiled._cache = _ForgivingCache(function)
+    return compiled
 
 
 def reduction(function: Callable[..., Any]) -> Callable[..., Any]:

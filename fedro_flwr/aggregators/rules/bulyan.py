@@ -18,7 +18,7 @@ class Bulyan(Rule):
         while len(left) > 2 * fhat:
             winner = scores(rows.squared_distances[np.ix_(left, left)], fhat).argmin()
             picked.append(left.pop(winner))
-        chosen = rows.mixed(np.eye(rows.n)[picked])
+        chosen = rows.pooled([[k] for k in picked])
         return chosen.trimmed_mean(keep=rows.n - 4 * fhat, near_median=True)
 
     def min_clients(self, fhat: int) -> int:

@@ -10,7 +10,7 @@ from fedro_flwr.errors import positive, whole
 
 
 @dataclass(frozen=True)
-class CenteredClipping(Rule):
+class CenteredClipping(Rule[Vector]):
     """From the last round's update v, repeat v += mean of (x_k - v) clipped to length `tau`
     (Karimireddy et al., 2021).
 
@@ -22,21 +22,29 @@ class CenteredClipping(Rule):
     iterations: int = 3
 
     def __post_init__(self) -> None:
-        whole("iterations", self.iterations, least=1)
+        whole("iterations", self.iterations, least=1, most=10_000)
         if self.tau is not None:
             positive("tau", self.tau)
 
-    def __call__(self, rows: Rows, context: Context) -> Outcome:
+    def __call__(self, rows: Rows, context: Context[Vector]) -> tuple[Outcome, Vector]:
         w, v = rows.w, context.state
         outcome = self._from(w if v is None else w + v, rows, context.fhat)  # which frees w + v
-        return outcome._replace(state=outcome.model - w)
+        return outcome, outcome.model - w
+
+    def check_state(self, state: Vector, d: int | None) -> None:
+        if not isinstance(state, np.ndarray) or state.ndim != 1 or state.dtype.kind != "f":
+            raise ValueError("it must be a flat array of floats")
+        if d is not None and len(state) != d:
+            raise ValueError(f"it has {len(state):,} values, and the model has {d:,}")
+        if not np.isfinite(state).all():
+            raise ValueError("it holds NaN or infinity")
 
     def _from(self, start: Vector, rows: Rows, fhat: int) -> Outcome:
         n, rows = rows.n, rows.including(start)
         v = np.eye(1, n + 1, n)  # as weights on the rows
         for _ in range(self.iterations):
             away = lengths(rows.points[:n] - matmul(v, rows.points))
-            tau = np.sort(away)[n - fhat - 1] if self.tau is None else self.tau / rows.unit
+            tau = np.sort(away)[n - fhat - 1] if self.tau is None else float(self.tau) / rows.unit
             pull = shrinkage(away, tau)
             v = v * (1 - pull.mean()) + np.append(pull / n, 0)
         return rows.mean(v[0])

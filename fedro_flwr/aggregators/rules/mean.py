@@ -11,6 +11,7 @@ class Mean(Rule):
     """The unweighted mean. It is not robust: one client can move it anywhere."""
 
     needs_fhat = False
+    robust = False
 
     def __call__(self, rows: Rows, context: Context) -> Outcome:
         return rows.mean(np.ones(rows.n))

@@ -24,8 +24,7 @@ class Bucketing(Step):
 
     def __call__(self, rows: Rows, context: Context) -> Rows:
         bucket = context.rng.permutation(rows.n) // self.bucket_size
-        members = bucket == np.arange(bucket.max() + 1)[:, None]
-        return rows.mixed(members / members.sum(axis=1, keepdims=True))
+        return rows.pooled([np.flatnonzero(bucket == k).tolist() for k in range(bucket.max() + 1)])
 
     def min_clients(self, wanted: int) -> int:
         return (wanted - 1) * self.bucket_size + 1

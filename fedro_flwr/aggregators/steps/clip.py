@@ -17,4 +17,4 @@ class Clipping(Step):
         positive("max_norm", self.max_norm)
 
     def __call__(self, rows: Rows, context: Context) -> Rows:
-        return rows.clipped(self.max_norm / rows.unit)
+        return rows.clipped(float(self.max_norm) / rows.unit)

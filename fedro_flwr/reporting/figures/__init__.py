@@ -1,24 +1,33 @@
 """A report's figures. Each is drawn only if the runs have something to show in it."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
-from fedro_flwr.reporting.figures import heat, learning, ratios, shares, tradeoff
-from fedro_flwr.reporting.figures.chart import Chart
-from fedro_flwr.reporting.grid import Grid
+import pandas as pd
+
+from fedro_flwr.metrics import Metric
+from fedro_flwr.reporting.figures import heat, learning, ratios, tradeoff
+from fedro_flwr.reporting.figures.facets import Chart
+from fedro_flwr.reporting.layout import Grid
 
 NAMES = ("tradeoff", "heatmap", "attacks", "curves", "error_ratio", "spread", "classes")
 
 
-def charts(grids: Sequence[Grid], with_paper: bool) -> Iterator[Chart]:
-    cells = [cell for grid in grids for cell in grid.cells]
-    yield from tradeoff.accuracy_against_fhat(cells, with_paper)
-    yield from heat.fhat_against_f(cells)
-    yield from heat.rules_against_attacks(grids)
-    if len(cells) == len(cells[0].runs) == 1:
-        yield from learning.of_run(cells[0].runs[0])
-        yield from ratios.of_run(cells[0].runs[0])
+def charts(grids: Sequence[Grid], metric: Metric, with_paper: bool, suffix: str) -> Iterator[Chart]:
+    cells = pd.concat([grid.cells for grid in grids])
+    numbered = cells[(cells.seeds > 0) & cells.fhat.astype(str).str.isdecimal()]
+    runs = [*cells.runs.explode()]
+    if len(runs) == 1:
+        by_round = chain(learning.of_run(runs[0]), ratios.of_run(runs[0]))
     else:
-        yield from learning.accuracy(grids)
-        yield from ratios.against_bounds(grids)
-        yield from learning.spread(grids)
-    yield from shares.class_shares(cells)
+        by_round = chain(
+            learning.curves(grids, metric), ratios.of_cells(grids), learning.spread(grids)
+        )
+    for chart in chain(
+        tradeoff.against_fhat(numbered, metric, with_paper),
+        heat.fhat_against_f(numbered, metric),
+        heat.rules_against_attacks(grids, metric),
+        by_round,
+        heat.class_shares(cells),
+    ):
+        yield chart._replace(name=chart.name + suffix)

@@ -1,83 +1,117 @@
-"""Heat maps of accuracy: f̂ against f, and rules against attacks."""
+"""Heat maps: f̂ against f, rules against attacks, and clients against classes."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
+from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.patches import Rectangle
 
+from fedro_flwr.metrics import Metric
 from fedro_flwr.reporting import style
-from fedro_flwr.reporting.cells import Cell
-from fedro_flwr.reporting.figures.chart import ACCURACY, Chart, label_panels, paged, ticks
-from fedro_flwr.reporting.grid import Grid, arrange
-from fedro_flwr.reporting.words import FHAT, symbol
+from fedro_flwr.reporting.figures.facets import Chart, facets, ticks
+from fedro_flwr.reporting.frame import groups, varying
+from fedro_flwr.reporting.labels import FHAT, symbol
+from fedro_flwr.reporting.layout import Grid, arrange
+from fedro_flwr.store import Run
+
+_MOST_NAMES = 20
 
 
-def fhat_against_f(cells: Sequence[Cell]) -> Iterator[Chart]:
-    cells = [cell for cell in cells if cell.scores and isinstance(cell.settings["fhat"], int)]
-    grids = arrange(cells, ("fhat",), ("f",)) if cells else []
+def fhat_against_f(cells: pd.DataFrame, metric: Metric) -> Iterator[Chart]:
+    grids = arrange(cells, ("fhat",), ("f",))
     grids = [grid for grid in grids if len(grid.cells) > max(len(grid.down), len(grid.across))]
-    caption = f"Test accuracy for each estimate {FHAT} and true f. A frame marks {FHAT} = f."
-    yield from _heat_maps("heatmap", caption, grids)
+    caption = f"The {metric.label} for each estimate {FHAT} and true f. A frame marks {FHAT} = f."
+    yield from _heat_maps("heatmap", caption, grids, metric, named=False)
 
 
-def rules_against_attacks(grids: Sequence[Grid]) -> Iterator[Chart]:
-    grids = [
-        grid
-        for grid in grids
-        if {"strategy", "attack"} <= {*grid.rows, *grid.columns}
-        and min(len(grid.down), len(grid.across)) > 1
-        and any(cell.scores for cell in grid.cells)
-    ]
-    yield from _heat_maps("attacks", "Test accuracy of each rule under each attack.", grids)
+def rules_against_attacks(grids: Sequence[Grid], metric: Metric) -> Iterator[Chart]:
+    grids = [grid for grid in grids if {"strategy", "attack"} <= {*grid.rows, *grid.columns}]
+    grids = [g for g in grids if min(len(g.down), len(g.across)) > 1 and g.cells.seeds.any()]
+    caption = f"The {metric.label} of each rule under each attack."
+    yield from _heat_maps("attacks", caption, grids, metric, named=True)
 
 
-def _heat_maps(name: str, caption: str, grids: Sequence[Grid]) -> Iterator[Chart]:
+def class_shares(cells: pd.DataFrame) -> Iterator[Chart]:
+    def draw(ax: Axes, run: Run) -> None:
+        n, classes = (counts := _counts(run)).shape
+        shares = 100 * counts / counts.sum(1, keepdims=True).clip(1)
+        _tiles(ax, shares.T, cmap="Blues", norm=PowerNorm(0.6, 0, 100), rasterized=n > 50)
+        if classes <= _MOST_NAMES and (names := run.measured("classes")):
+            ticks(ax.yaxis, [(str(name),) for name in names[:classes]])
+        if f := run.settings["f"]:
+            ax.axvline(n - f - 0.5, color=style.COLOURS[1], linestyle="--")
+
+    keys = [k for k in varying(cells) if k.partition(".")[0] in ("data", "partition", "n", "alpha")]
+    panels = []
+    for split, part in groups(cells, keys):
+        if runs := [run for run in part.runs.explode() if _counts(run).size]:
+            run = min(runs, key=lambda run: (run.settings["seed"], -run.settings["f"]))
+            panels.append((split | {"seed": str(run.settings["seed"])}, run))
+    caption = "Each client's classes."
+    if any(run.settings["f"] for _, run in panels):
+        caption += " The last f clients, right of the dashed line, are the Byzantine ones."
+    scale = "share of the client's data (%)"
+    yield from facets(
+        "classes", caption, panels, draw, "client", "class", height=2.1, colours=scale
+    )
+
+
+def _heat_maps(
+    name: str, caption: str, grids: Sequence[Grid], metric: Metric, named: bool
+) -> Iterator[Chart]:
+    """Names along the axes need more room than numbers."""
     if not grids:
         return
-    means = [cell.mean for grid in grids for cell in grid.cells if cell.mean is not None]
-    norm = Normalize(min(means) - 0.5, max(means) + 0.5)
+    cells = pd.concat([grid.cells for grid in grids])
+    margin = 0.5 if metric.percent else 1e-12
+    norm = Normalize(cells["mean"].min() - margin, cells["mean"].max() + margin)
     down, across = max(len(g.down) for g in grids), max(len(g.across) for g in grids)
-    named = name == "attacks"  # names need more room than numbers
-    per_row = 1 if named else min(4, max(1, 12 // across))
 
-    def draw(page: Sequence[Grid]) -> Figure:
-        figure, axes = style.panels(
-            len(page), per_row, height=0.24 * down + (0.8 if named else 0.5)
-        )
-        if across > 6:
-            figure.set_figwidth(style.WIDTH)
-        for ax, grid in zip(axes, page, strict=True):
-            _heat_map(ax, grid, norm, frame=not named)
-        x, y = (style.text(", ".join(map(symbol, k))) for k in (page[0].columns, page[0].rows))
-        label_panels(axes, [grid.fixed for grid in page], x, y)
-        style.colour_bar(figure, axes, ACCURACY)
-        return figure
+    def draw(ax: Axes, grid: Grid) -> None:
+        means, diverged = (grid.pivot(grid.cells[k]).to_numpy(float) for k in ("mean", "diverged"))
+        rows, columns = grid.down, grid.across
+        for y, x in np.argwhere(~np.isnan(means)):
+            text = f"{means[y, x]:{'.1f' if metric.percent else '.3g'}}" + "†" * int(diverged[y, x])
+            dark = (norm(means[y, x]) < 0.55) == metric.higher_is_better
+            look = {"color": "white" if dark else "black", "in_layout": False}
+            ax.text(x, y, text, look, ha="center", va="center")
+            if not named and rows[y] == columns[x]:
+                frame = Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, linewidth=1.3, zorder=3)
+                ax.add_patch(frame).set(clip_on=False, in_layout=False)
+        colours = "viridis" if metric.higher_is_better else "viridis_r"
+        _tiles(ax, means, cmap=colours, norm=norm, edgecolors="white", linewidth=0.5)
+        ticks(ax.xaxis, columns)
+        ticks(ax.yaxis, rows)
 
-    if any(cell.diverged for grid in grids for cell in grid.cells):
-        caption += " † A run diverged."
-    if len(means) < sum(len(grid.down) * len(grid.across) for grid in grids):
+    caption += " † A run diverged." * cells.diverged.any().item()
+    if cells["mean"].count() < sum(len(grid.down) * len(grid.across) for grid in grids):
         caption += " A blank tile has no result."
-    yield from paged(name, caption, grids, draw, most=3 * per_row)
+    x, y = (", ".join(map(symbol, keys)) for keys in (grids[0].columns, grids[0].rows))
+    size: dict[str, Any] = {"height": 0.24 * down + (0.8 if named else 0.5)}
+    size["most_across"] = 1 if named else min(4, max(1, 12 // across))
+    panels = [(grid.fixed, grid) for grid in grids]
+    for chart in facets(name, caption, panels, draw, x, y, colours=metric.heading, **size):
+        if across > 6:
+            chart.figure.set_figwidth(style.WIDTH)
+        yield chart
 
 
-def _heat_map(ax: Axes, grid: Grid, norm: Normalize, frame: bool) -> None:
-    down, across, slots = grid.down, grid.across, grid.slots
-    means = np.full((len(down), len(across)), np.nan)
-    for (row, column), cell in slots.items():
-        if cell.mean is None:
-            continue
-        y, x = down.index(row), across.index(column)
-        means[y, x] = cell.mean
-        text = f"{cell.mean:.1f}{'†' * cell.diverged}"
-        colour = "white" if norm(cell.mean) < 0.55 else "black"
-        look = {"fontsize": style.SMALL, "color": colour, "in_layout": False}
-        ax.text(x, y, text, look, ha="center", va="center")
-        if frame and row == column:
-            box = Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, edgecolor="black", linewidth=1.3)
-            ax.add_patch(box).set(clip_on=False, in_layout=False, zorder=3)
-    style.tiles(ax, means, cmap="viridis", norm=norm, edgecolors="white", linewidth=0.5)
-    ticks(ax.xaxis, across)
-    ticks(ax.yaxis, down)
+def _tiles(ax: Axes, values: np.ndarray, **look: Any) -> None:
+    """A matrix as coloured tiles, centred on whole numbers, with its first row on top."""
+    y, x = (np.arange(size + 1) - 0.5 for size in values.shape)
+    ax.grid(False)
+    ax.pcolormesh(x, y, values, **look)
+    ax.set_ylim(y[-1], y[0])
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+
+
+def _counts(run: Run) -> np.ndarray:
+    """Clients by classes; empty if the run has recorded none."""
+    with suppress(TypeError, ValueError):
+        return np.array(run.measured("class_counts") or [], float, ndmin=2)
+    return np.empty((0, 0))

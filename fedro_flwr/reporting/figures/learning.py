@@ -1,108 +1,88 @@
 """Measures by round: a panel for each column of the table, and a line for each row."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
+from fedro_flwr.metrics import Metric
 from fedro_flwr.reporting import style
-from fedro_flwr.reporting.cells import Cell
-from fedro_flwr.reporting.curves import curve
-from fedro_flwr.reporting.figures.chart import (
-    ACCURACY,
-    Chart,
-    Panel,
-    columns,
-    label_panels,
-    naming,
-    paged,
-    per_row,
-)
-from fedro_flwr.reporting.grid import Grid, Values, values
-from fedro_flwr.reporting.series import measured, over_seeds
+from fedro_flwr.reporting.curves import curve, series
+from fedro_flwr.reporting.figures.facets import Chart, by_column, facets, naming
+from fedro_flwr.reporting.frame import groups
+from fedro_flwr.reporting.layout import Grid
 from fedro_flwr.store import Run
 
-Plot = Callable[[Axes, Cell, dict[str, Any]], None]
+SPREAD = Metric("spread", "honest spread")
 
 
 def of_run(run: Run) -> Iterator[Chart]:
-    if measured([run], "accuracy"):
-        yield Chart("curves", "Test accuracy and loss by round.", curve(run))
+    if run.rounds:
+        shown = " and ".join(metric.label for metric in run.metrics[:2])
+        yield Chart("curves", f"The {shown} by round.", curve(run))
 
 
-def accuracy(grids: Sequence[Grid]) -> Iterator[Chart]:
-    def plot(ax: Axes, cell: Cell, look: dict[str, Any]) -> None:
-        t, y = over_seeds(cell.runs, "accuracy")
-        mean = 100 * y.mean(0)
-        ax.plot(t, mean, **look)
-        if len(y) > 1:
-            band = 100 * y.std(0, ddof=1)
-            ax.fill_between(t, mean - band, mean + band, color=look["color"], alpha=0.15, lw=0)
-        if cell.diverged:
-            ax.plot(t[-1:], mean[-1:], "x", color=look["color"], markersize=4)
-
-    caption = "Test accuracy by round."
-    cells = [cell for grid in grids for cell in grid.cells]
-    if any(cell.spread is not None for cell in cells):
-        caption += " Lines are means over seeds, and bands standard deviations."
-    if any(cell.diverged for cell in cells):
+def curves(grids: Sequence[Grid], metric: Metric) -> Iterator[Chart]:
+    caption = f"The {metric.label} by round."
+    if any(grid.cells["std"].notna().any() for grid in grids):
+        caption += (
+            " Lines are means over seeds" + ", and bands standard deviations" * metric.percent + "."
+        )
+    if any(grid.cells.diverged.any() for grid in grids):
         caption += " A cross ends the line where a run diverged."
-    yield from _by_round("curves", caption, grids, "accuracy", ACCURACY, plot)
+    yield from _by_round("curves", caption, grids, metric)
 
 
 def spread(grids: Sequence[Grid]) -> Iterator[Chart]:
-    def plot(ax: Axes, cell: Cell, look: dict[str, Any]) -> None:
-        t, y = over_seeds(cell.runs, "spread")
-        ax.plot(t, style.bounded(y).mean(0), **look)
-
     caption = (
         "The spread of the honest updates: their mean squared distance from their mean. "
         "A rule's squared error is its error ratio times this."
     )
-    yield from _by_round("spread", caption, grids, "spread", "honest spread", plot)
+    yield from _by_round("spread", caption, grids, SPREAD)
 
 
-def _by_round(
-    name: str, caption: str, grids: Sequence[Grid], key: str, measure: str, plot: Plot
-) -> Iterator[Chart]:
+def over_seeds(runs: Sequence[Run], key: str) -> pd.DataFrame:
+    """A column for each seed, and a row for each round that all of them measured.
+
+    Seeds still under way are left out once another has ended, since they would cut the curve short.
+    """
+    found = (series(run, key) for run in [run for run in runs if run.has_result] or runs)
+    columns = {k: pd.Series(style.bounded(y), t) for k, (t, y) in enumerate(found) if len(t)}
+    return pd.DataFrame(columns).dropna()
+
+
+def _by_round(name: str, caption: str, grids: Sequence[Grid], metric: Metric) -> Iterator[Chart]:
     keys = grids[0].rows
-    rows = values((cell for grid in grids for cell in grid.cells), keys)
+    rows = [row for row, _ in groups(pd.concat([grid.cells for grid in grids]), keys)]
+    names = [", ".join(naming(row)) for row in rows]
+    # Numbers shade from dark to light, and a lone row that is no number stands out.
+    numbers = [row for row in rows if len(keys) == 1 and row[keys[0]][:1].isdecimal()]
+    shaded = len(numbers) >= max(4, len(rows) - 1)
 
-    def draw(page: Sequence[Panel]) -> Figure:
-        shared = key == "accuracy"
-        figure, axes = style.panels(len(page), per_row(len(page)), _height(page), sharey=shared)
-        for ax, panel in zip(axes, page, strict=True):
-            for row, cell in panel.cells.items():
-                plot(ax, cell, _look(row, rows) | {"label": naming(keys, row), "linewidth": 1})
-            if not shared:
-                _scale(ax)
-        label_panels(axes, [panel.settings for panel in page], "round", measure)
-        style.legend(figure, [naming(keys, row) for row in rows])
-        return figure
+    def draw(ax: Axes, cells: pd.DataFrame) -> None:
+        for row, cell in groups(cells, keys):
+            look = style.line(1 if shaded else rows.index(row))
+            look = (
+                style.ramp(numbers.index(row), len(numbers)) if shaded and row in numbers else look
+            )
+            seeds = metric.scale * over_seeds(cell.runs.item(), metric.name)
+            t, mean, band = seeds.index, seeds.mean(axis=1), seeds.std(axis=1)
+            ax.plot(t, mean, label=names[rows.index(row)], linewidth=1, **look)
+            if metric.percent:  # any other may get a logarithmic axis, which a band would swamp
+                ax.fill_between(t, mean - band, mean + band, color=look["color"], alpha=0.15, lw=0)
+            if cell.diverged.item():
+                ax.plot(t[-1:], mean.tail(1), "x", color=look["color"])
+        if not metric.percent:
+            _scale(ax)
 
-    yield from paged(name, caption, columns(grids, lambda cell: measured(cell.runs, key)), draw)
+    panels, y = by_column(grids, metric.name), metric.heading
+    yield from facets(name, caption, panels, draw, "round", y, legend=names, sharey=metric.percent)
 
 
 def _scale(ax: Axes) -> None:
     """Runs that blow up leave by the top, or they would flatten all the others."""
-    curves = [y[y > 0] for y in (np.asarray(line.get_ydata()) for line in ax.lines)]
-    if not (curves := [y for y in curves if len(y)]):
-        return
-    everything = np.concatenate(curves)
-    style.scale_to(ax, everything)
-    if everything.max() > (ceiling := 1e4 * min(y.max() for y in curves)):
-        ax.set_ylim(everything.min() / 2, ceiling)
-
-
-def _height(page: Sequence[Panel]) -> float:
-    return 2.3 if len(page) <= 3 else 1.9
-
-
-def _look(row: Values, rows: list[Values]) -> dict[str, Any]:
-    numbers = [each for each in rows if len(each) == 1 and isinstance(each[0], int | float)]
-    if len(numbers) < max(4, len(rows) - 1):
-        return style.line(rows.index(row))
-    # Numbers shade from dark to light, and the one that is no number (auto) stands out.
-    return style.ramp(numbers.index(row), len(numbers)) if row in numbers else style.line(1)
+    style.scale_to_lines(ax)
+    lines = [y[y > 0] for y in (np.asarray(line.get_ydata()) for line in ax.lines) if (y > 0).any()]
+    if ax.get_yscale() == "log" and max(map(max, lines)) > (ceiling := 1e4 * min(map(max, lines))):
+        ax.set_ylim(min(map(min, lines)) / 2, ceiling)

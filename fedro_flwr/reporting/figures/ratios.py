@@ -1,35 +1,28 @@
 """The error ratio that was measured in training, beside the paper's bounds on κ."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting import style
-from fedro_flwr.reporting.cells import Cell
-from fedro_flwr.reporting.figures.chart import (
-    Chart,
-    Panel,
-    columns,
-    label_panels,
-    paged,
-    per_row,
-    ticks,
-    width,
-)
-from fedro_flwr.reporting.grid import Grid, values
-from fedro_flwr.reporting.series import measured, rows, series
-from fedro_flwr.reporting.words import symbol
+from fedro_flwr.reporting.curves import plot, series
+from fedro_flwr.reporting.figures.facets import Chart, by_column, facets, measured, ticks
+from fedro_flwr.reporting.figures.learning import SPREAD
+from fedro_flwr.reporting.frame import values
+from fedro_flwr.reporting.labels import symbol
+from fedro_flwr.reporting.layout import Grid
 from fedro_flwr.store import Run
 from fedro_flwr.theory import kappa_bounds
 
 # An exact mean errs by rounding alone, and a broken rule without limit. Neither sets the scale.
 LEAST, MOST = 1e-4, 1e4
 BLUE, RED, GREEN = style.COLOURS[:3]
-BOUNDS = (("lower bound on κ", GREEN), ("upper bound on κ", RED))
 MEANING = (
     "The error ratio is the squared distance of the rule's output from the honest mean, over the "
     "spread of the honest updates. κ is its worst case over all inputs, so a measured ratio may "
@@ -39,49 +32,46 @@ MEANING = (
 
 
 def of_run(run: Run) -> Iterator[Chart]:
-    if not measured([run], "error_ratio"):
-        return
-    figure, (left, right) = style.panels(2, height=2.5, sharex=True)
-    t, ratio = series(run, "error_ratio")
-    left.plot(t, ratio.clip(LEAST, MOST), label="measured", **style.line(0))
-    _mark_beyond(left, t, ratio, ratio)
-    for bound, (name, colour), dashes in zip(bounds(run).T, BOUNDS, (":", "--"), strict=True):
-        if (drawn := np.isfinite(bound) & (bound > 0)).any():
-            y = np.where(drawn, bound, np.nan)
-            left.step(t, y, dashes, where="mid", color=colour, linewidth=1.2, label=name)
-    _scale(left)
-    style.label(left, x="round", y="error ratio")
-    t, spread = series(run, "spread")
-    right.plot(t, style.bounded(spread), **style.line(0))
-    style.scale_to(right, spread)
-    style.label(right, x="round", y="honest spread")
-    style.legend(figure)
-    yield Chart("error_ratio", f"Error ratio and honest spread by round. {MEANING}", figure)
-
-
-def against_bounds(grids: Sequence[Grid]) -> Iterator[Chart]:
-    keys = grids[0].rows
-    order = values((cell for grid in grids for cell in grid.cells), keys)
-
-    def draw(page: Sequence[Panel]) -> Figure:
-        across = min(per_row(len(page)), max(1, 40 // len(order)))
-        figure, axes = style.panels(len(page), across, 2.3 if len(page) <= 3 else 1.9, sharey=True)
-        for ax, panel in zip(axes, page, strict=True):
-            _summarise(ax, {order.index(row): cell for row, cell in panel.cells.items()})
-            ax.set_xlim(-0.6, len(order) - 0.4)
-        for ax in axes[: -width(axes)]:
-            ax.set_xticks([])
-        for ax in axes[-width(axes) :]:
-            ticks(ax.xaxis, order)
-        _scale(axes[0])
-        x = style.text(", ".join(map(symbol, keys)))
-        label_panels(axes, [panel.settings for panel in page], x, "error ratio")
+    if measured([run], "error_ratio"):
+        figure, (left, right) = style.panels(2, 2, 2.5, sharex=True)
+        t, ratio = series(run, "error_ratio")
+        left.plot(t, ratio.clip(LEAST, MOST), label="measured", color=BLUE)
+        _finish(left, t, ratio, ratio, bounds(run), (":", "--"))
+        _fit(left)
+        left.set(xlabel="round", ylabel="error ratio")
+        plot(right, run, SPREAD)
         style.legend(figure)
-        return figure
+        yield Chart("error_ratio", f"Error ratio and honest spread by round. {MEANING}", figure)
+
+
+def of_cells(grids: Sequence[Grid]) -> Iterator[Chart]:
+    keys = grids[0].rows
+    order = values(pd.concat([grid.cells for grid in grids]), keys)
+
+    def draw(ax: Axes, cells: pd.DataFrame) -> None:
+        x = np.array([order.index(tuple(row)) for row in cells[[*keys]].to_numpy()])
+        ratios = [
+            np.concatenate([series(r, "error_ratio")[1] for r in runs]) for runs in cells.runs
+        ]
+        ratios = [np.nan_to_num(each, nan=2 * MOST).clip(LEAST / 2, 2 * MOST) for each in ratios]
+        median, largest = np.array([(np.median(each), each.max()) for each in ratios]).T
+        ax.vlines(x, median.clip(LEAST, MOST), largest.clip(LEAST, MOST), color=BLUE, linewidth=1)
+        inside = (median >= LEAST) & (median <= MOST)
+        ax.plot(x[inside], median[inside], "o", color=BLUE, label="measured")
+        # A cell's bound is that of its hardest round, and unknown if any round's is.
+        hardest = np.array([np.concatenate([*map(bounds, runs)]).max(0) for runs in cells.runs])
+        _finish(ax, x, median, largest, hardest, ("x", "_"))
+        ticks(ax.xaxis, order)
+        ax.set_xlim(-0.6, len(order) - 0.4)
 
     caption = f"The median error ratio of all rounds and seeds, and a bar to the largest. {MEANING}"
-    panels = columns(grids, lambda cell: measured(cell.runs, "error_ratio"))
-    yield from paged("error_ratio", caption, panels, draw)
+    panels, x = by_column(grids, "error_ratio"), ", ".join(map(symbol, keys))
+    across = min(4, max(1, 40 // len(order)))
+    for chart in facets(
+        "error_ratio", caption, panels, draw, x, "error ratio", most_across=across, sharey=True
+    ):
+        _fit(chart.figure.axes[0])
+        yield chart
 
 
 def bounds(run: Run) -> np.ndarray:
@@ -90,56 +80,46 @@ def bounds(run: Run) -> np.ndarray:
     They follow the round's own counts, which sampling changes. The record does not say whose
     replies were lost, so a round that lost any has no bounds.
     """
-    rule = None if run.settings["pre"] else str(run.settings["strategy"])
     found = [
-        _bounds(rule, row.get("used"), row.get("byzantine"), row.get("fhat"))
+        _bounds(run.settings["strategy"], row.get("used"), row.get("byzantine"), row.get("fhat"))
         if row.get("used") == row.get("sampled")
         else (None, None)
-        for row in rows(run)
+        for row in run.rounds
         if row.get("error_ratio") is not None
     ]
     return np.array(found, float).reshape(-1, 2)
 
 
 @cache
-def _bounds(rule: str | None, n: int, f: int, fhat: int) -> tuple[float | None, float | None]:
-    if rule is None:
-        return None, None
-    try:
-        known = kappa_bounds(rule, n=n, f=f, fhat=fhat)
-    except UsageError:  # a user's own rule, or a sample in which half were Byzantine
-        return None, None
-    return known.lower, known.upper
+def _bounds(rule: str, n: int, f: int, fhat: int) -> tuple[float | None, float | None]:
+    with suppress(UsageError):  # a user's own rule, or a sample in which half were Byzantine
+        known = kappa_bounds(str(rule), n=n, f=f, fhat=fhat)
+        return known.lower, known.upper
+    return None, None
 
 
-def _summarise(ax: Axes, cells: dict[int, Cell]) -> None:
-    x = np.array(list(cells))
-    ratios = [np.concatenate([series(r, "error_ratio")[1] for r in c.runs]) for c in cells.values()]
-    ratios = [np.nan_to_num(each, nan=2 * MOST).clip(LEAST / 2, 2 * MOST) for each in ratios]
-    median, largest = np.array([(np.median(each), each.max()) for each in ratios]).T
-    ax.vlines(x, median.clip(LEAST, MOST), largest.clip(LEAST, MOST), color=BLUE, linewidth=1)
-    inside = (median >= LEAST) & (median <= MOST)
-    ax.plot(x[inside], median[inside], "o", color=BLUE, markersize=3.2, label="measured")
-    _mark_beyond(ax, x, median, largest)
-    # A cell's bound is that of its hardest round, and unknown if any round's is.
-    worst = np.array([np.concatenate([bounds(r) for r in c.runs]).max(0) for c in cells.values()])
-    for bound, (name, colour), marker in zip(worst.T, BOUNDS, ("x", "_"), strict=True):
-        if (drawn := np.isfinite(bound) & (bound > 0)).any():
-            size = 8 if marker == "_" else 4
-            ax.plot(x[drawn], bound[drawn], marker, color=colour, ms=size, mew=1.2, label=name)
-
-
-def _mark_beyond(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
-    for beyond, edge, marker, name in (
-        (low < LEAST, LEAST, "v", "under 10⁻⁴"),
-        (high > MOST, MOST, "^", "over 10⁴"),
-    ):
+def _finish(
+    ax: Axes,
+    x: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    both: np.ndarray,
+    marks: Sequence[str],
+) -> None:
+    """Mark the ratios that lie off the scale, and draw the lower and the upper bounds."""
+    off_scale = ((low < LEAST, LEAST, "v", "under 10⁻⁴"), (high > MOST, MOST, "^", "over 10⁴"))
+    for beyond, edge, marker, name in off_scale:
         if beyond.any():
-            y = np.full(beyond.sum(), edge)
-            ax.plot(x[beyond], y, marker, color=BLUE, mfc="white", ms=4, mew=0.8, label=name)
+            ax.plot(x[beyond], [edge] * beyond.sum(), marker, color=BLUE, mfc="white", label=name)
+    for y, mark, colour, side in zip(both.T, marks, (GREEN, RED), ("lower", "upper"), strict=True):
+        if (drawn := np.isfinite(y) & (y > 0)).any():
+            look: dict[str, Any] = {"color": colour, "ms": 8 if mark == "_" else 4, "mew": 1.2}
+            ax.step(
+                x, np.where(drawn, y, np.nan), mark, where="mid", label=f"{side} bound on κ", **look
+            )
 
 
-def _scale(ax: Axes) -> None:
+def _fit(ax: Axes) -> None:
     style.logarithmic(ax)
     low, high = ax.get_ylim()
     ax.set_ylim(min(low, 0.08), max(high, 1.2))  # so that two powers of ten are labelled

@@ -1,71 +1,68 @@
-"""Accuracy against f̂: what underestimating and overestimating f each cost."""
+"""A metric against f̂: what underestimating and overestimating f each cost."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from fedro_flwr.metrics import Metric
 from fedro_flwr.reporting import paper, style
-from fedro_flwr.reporting.cells import Cell
-from fedro_flwr.reporting.figures.chart import ACCURACY, Chart, label_panels, naming, paged, per_row
-from fedro_flwr.reporting.grid import Grid, Values, arrange, follows, values, varying
-from fedro_flwr.reporting.words import FHAT
+from fedro_flwr.reporting.figures.facets import Chart, facets, naming
+from fedro_flwr.reporting.frame import follows, groups, varying
+from fedro_flwr.reporting.labels import FHAT
+from fedro_flwr.reporting.layout import arrange
+
+_MARKERS = "os^DvPX"
 
 
-def accuracy_against_fhat(cells: Sequence[Cell], with_paper: bool) -> Iterator[Chart]:
-    cells = [c for c in cells if c.scores and isinstance(c.settings["fhat"], int)]
-    if not cells or follows(cells, "fhat", tuple(k for k in varying(cells) if k != "fhat")):
+def against_fhat(cells: pd.DataFrame, metric: Metric, with_paper: bool) -> Iterator[Chart]:
+    swept = varying(cells)
+    if follows(cells, "fhat", [key for key in swept if key != "fhat"]):
         return
-    lines = tuple(key for key in ("alpha", "strategy") if key in varying(cells))[:1]
-    grids = [
-        replace(grid, fixed={"f": f} | grid.fixed)
-        for (f,) in values(cells, ("f",))
-        for grid in arrange([c for c in cells if c.settings["f"] == f], ("fhat",), lines)
+    lines = tuple(key for key in ("alpha", "strategy") if key in swept)[:1]
+    names = [", ".join(naming(line)) for line, _ in groups(cells, lines)]
+
+    def draw(ax: Axes, panel: pd.DataFrame) -> None:
+        for line, points in groups(panel.sort_values("fhat"), lines):
+            k = names.index(name := ", ".join(naming(line)))
+            fhat, mean, std = (
+                points.fhat.astype(str).astype(int),
+                points["mean"],
+                points["std"].fillna(0),
+            )
+            look: dict[str, Any] = style.line(k) | {"marker": _MARKERS[k % len(_MARKERS)]}
+            ax.plot(fhat, mean, label=name, **look)
+            ax.vlines(fhat, mean - std, mean + std, color=look["color"], linewidth=0.9)
+            theirs = [paper.accuracy(run.settings) for run in points.run]
+            if with_paper and any(theirs):
+                look |= {"linestyle": ":", "linewidth": 1, "mfc": "white", "zorder": 1.9}
+                ax.plot(fhat, np.array(theirs, float), label=f"{name}, paper".lstrip(", "), **look)
+        if not metric.percent:
+            style.scale_to_lines(ax)
+        _mark_f(ax, int(panel.f.iloc[0]), panel.fhat.astype(str).astype(int))
+
+    panels = [
+        (f | grid.fixed, grid.cells)
+        for f, part in groups(cells, ["f"])
+        for grid in arrange(part, ("fhat",), lines)
     ]
-    order = values(cells, lines)
-
-    def draw(page: Sequence[Grid]) -> Figure:
-        figure, axes = style.panels(len(page), per_row(len(page)), height=2.5)
-        for ax, grid in zip(axes, page, strict=True):
-            for line in grid.across:
-                _line(ax, grid, line, order.index(line), with_paper)
-            _mark_f(ax, grid)
-        label_panels(axes, [g.fixed for g in page], style.text(f"estimate {FHAT}"), ACCURACY)
-        style.legend(figure, [naming(lines, line) for line in order])
-        return figure
-
-    caption = f"Test accuracy against the estimate {FHAT}. Where it is shaded, {FHAT} is below f."
-    if any(cell.spread is not None for cell in cells):
-        caption += " Bars are standard deviations over seeds."
-    yield from paged("tradeoff", caption, grids, draw)
+    caption = (
+        f"The {metric.label} against the estimate {FHAT}, which is below f where it is shaded."
+    )
+    caption += " Bars are standard deviations over seeds." * cells["std"].notna().any().item()
+    x = f"estimate {FHAT}"
+    yield from facets(
+        "tradeoff", caption, panels, draw, x, metric.heading, height=2.5, legend=names
+    )
 
 
-def _line(ax: Axes, grid: Grid, line: Values, index: int, with_paper: bool) -> None:
-    cells = [grid.slots[row, line] for row in grid.down if (row, line) in grid.slots]
-    fhat = [cell.settings["fhat"] for cell in cells]
-    means = np.array([cell.mean for cell in cells])
-    marker = style.MARKERS[index % len(style.MARKERS)]
-    look: dict[str, Any] = {**style.line(index), "marker": marker, "markersize": 3.5}
-    ax.plot(fhat, means, label=naming(grid.columns, line), **look)
-    spreads = np.array([cell.spread or 0 for cell in cells])
-    ax.vlines(fhat, means - spreads, means + spreads, color=look["color"], linewidth=0.9)
-    theirs = [paper.accuracy(cell.settings) for cell in cells]
-    if with_paper and any(theirs):
-        look |= {"linestyle": ":", "linewidth": 1, "markerfacecolor": "white", "zorder": 1.9}
-        name = ", ".join(filter(None, [naming(grid.columns, line), "paper"]))
-        ax.plot(fhat, np.array(theirs, float), label=name, **look)
-
-
-def _mark_f(ax: Axes, grid: Grid) -> None:
-    f, (least,), (most,) = grid.fixed["f"], grid.down[0], grid.down[-1]
-    left, right = min(least, f) - 0.4, max(most, f) + 0.4
-    if least < f:
-        ax.axvspan(left, f, color="#F1F1F1", linewidth=0, zorder=0)
-    name = style.text(f"{FHAT} = f")
-    ax.axvline(f, color=style.GREY, linestyle="--", linewidth=0.9, label=name, zorder=1)
+def _mark_f(ax: Axes, f: int, fhat: pd.Series) -> None:
+    left, right = min(fhat.min(), f) - 0.4, max(fhat.max(), f) + 0.4
+    if fhat.min() < f:
+        ax.axvspan(left, f, color="0.945", linewidth=0, zorder=0)
+    ax.axvline(f, color="0.4", linestyle="--", lw=0.9, label=style.text(f"{FHAT} = f"), zorder=1)
     ax.set_xlim(left, right)
     ax.xaxis.set_major_locator(MaxNLocator(9, integer=True, steps=[1, 2, 5, 10]))

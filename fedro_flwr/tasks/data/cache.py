@@ -1,21 +1,18 @@
 """Decoded images on disk, so that each data set is decoded once however many runs start."""
 
-import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
 
+from fedro_flwr import trees
 from fedro_flwr.errors import UsageError
 from fedro_flwr.files import write_atomically
 from fedro_flwr.tasks.data.images import Images
 
-_VERSION = 1  # raise it when decoding changes: old entries are then simply not found
+_VERSION = 2  # raise it when decoding changes: old entries are then simply not found
 
 
 def cache_folder() -> Path:
@@ -37,17 +34,14 @@ def cached(key: str, decode: Callable[[], Images]) -> Images:
     try:
         if not (images := _read(file)):
             images = decode()
-            names = np.frombuffer(json.dumps(images.classes).encode(), np.uint8)
-            stored = images._asdict() | {"classes": names}
-            write_atomically(file, save({k: np.ascontiguousarray(v) for k, v in stored.items()}))
+            write_atomically(file, trees.save(images))
         return images
     finally:
         lock.release()
 
 
 def _read(file: Path) -> Images | None:
-    with suppress(OSError, SafetensorError):
-        stored = load_file(file)
-        a, b, c, d, classes = (stored[name] for name in Images._fields)
-        return Images(a, b, c, d, tuple(json.loads(classes.tobytes())))
+    with suppress(OSError, trees.DamagedError):
+        a, b, c, d, classes = trees.load(file.read_bytes())
+        return Images(a, b, c, d, tuple(classes))
     return None

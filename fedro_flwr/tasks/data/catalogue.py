@@ -48,7 +48,7 @@ def folder(root: Path | None, augment: bool = False, size: int = 32, contents: s
     """A user's images. `contents` is filled in for them, so that other images are another run."""
     if root is None:
         raise UsageError("data=folder needs data.root=, with one folder of images per class")
-    key = f"folder-{whole('data.size', size, least=1)}-{tree.fingerprint(root, times=True)}"
+    key = f"folder-{whole('data.size', size, 1, most=1024)}-{tree.fingerprint(root, times=True)}"
     return cached(key, lambda: read_folders(tree.read_tree(root), size))
 
 

@@ -19,7 +19,7 @@ from fedro_flwr.tasks.parameters import to_tensor
 class Data(NamedTuple):
     train: Examples
     test: Examples
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # their names, if the data give any
 
 
 def load_data(part: Part, root: Path | None, device: torch.device) -> Data:
@@ -63,7 +63,4 @@ def _users(part: Part, root: Path | None) -> Data:
     if not isinstance(splits, tuple | list) or len(splits) != 2:
         raise UsageError(f"{part.name} must return (train, test), each (x, y) or a torch Dataset")
     train, test = map(as_examples, splits)
-    labels = [train.y, test.y]
-    if any(y.is_floating_point() or y.ndim != 1 or y.min() < 0 for y in labels):
-        raise UsageError(f"{part.name} must label each example with a whole number from 0")
-    return Data(train, test, tuple(map(str, range(int(torch.cat(labels).max()) + 1))))
+    return Data(train, test, classes=())

@@ -1,0 +1,2 @@
+# A validation loss chooses whom to leave out. It needs no fhat.
+name: auto

@@ -1,0 +1,104 @@
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedro_flwr.aggregators.contract import Ball, Context, Rule
+from fedro_flwr.aggregators.kernels.small import lengths, matmul
+from fedro_flwr.aggregators.rows import Outcome, Rows, shrinkage
+from fedro_flwr.aggregators.rules.krum import scores
+from fedro_flwr.aggregators.steps.nnm import neighbourhoods
+
+COPY = 0.1  # in σ: honest rows are hardly ever this close to each other
+FAR = 2.5  # in σ: a row this far from Krum's pick is dropped without asking the loss
+PRICE = 0.015  # of the loss: what each drop that the loss chose must gain, lest it fit noise
+LAST_RESORT = 7  # in drops: the price of a candidate that may hold colluders
+STAGES, TRIALS = 8, 16  # so a round takes at most 8 * 16 + 11 losses, whatever n is
+
+
+@dataclass(frozen=True)
+class Auto(Rule):
+    """Let a validation loss choose whom to leave out, inside a ball that is safe anyway.
+
+    docs/auto.md has the method and the proof of its bound.
+    """
+
+    needs_fhat = False
+    needs_loss = True
+    ball = Ball(around="krum_nnm", sigmas=1)
+
+    def __call__(self, rows: Rows, context: Context) -> Outcome:
+        if rows.n < 3:  # all the faulty have been rejected, or there is no majority to go by
+            return rows.mean(np.ones(rows.n))
+
+        def loss(weights: np.ndarray) -> float:
+            value = context.loss(rows.mean(weights).model)
+            return value if math.isfinite(value) else math.inf
+
+        most = (rows.n - 1) // 2
+        score = scores(rows.squared_distances, most)
+        sigma = math.sqrt(score.min() / (rows.n - most))
+        mixing = neighbourhoods(rows, most)
+        safe = mixing[scores(rows.mixed(mixing).squared_distances, most).argmin()]
+        if sigma == 0:
+            return rows.mean(safe)
+
+        def pulled(staying: np.ndarray) -> np.ndarray:
+            offset = staying[None] / staying.sum() - safe
+            return safe + offset[0] * shrinkage(lengths(matmul(offset, rows.points)), sigma)
+
+        def priced(weights: np.ndarray, choices: int) -> float:
+            value = loss(weights)
+            return value + PRICE * choices * abs(value) if choices else value
+
+        sets = _shrinking_sets(rows, most, int(score.argmin()), sigma, loss)
+        candidates = [(safe, LAST_RESORT), *((pulled(staying), k) for staying, k in sets)]
+        # With no finite loss, the first wins.
+        return rows.mean(min(candidates, key=lambda candidate: priced(*candidate))[0])
+
+    def min_clients(self, fhat: int) -> int:
+        return max(3, 2 * fhat + 1)
+
+
+def _shrinking_sets(
+    rows: Rows, most: int, pick: int, sigma: float, loss: Callable[[np.ndarray], float]
+) -> Iterator[tuple[np.ndarray, int]]:
+    """Masks of fewer and fewer rows, until `most` are left out, and their prices in drops."""
+    staying, choices = (rows.squared_distances <= (COPY * sigma) ** 2).sum(axis=1) == 1, 0
+    if not staying.all():
+        yield np.ones(rows.n, bool), LAST_RESORT
+    if not staying.any():
+        return
+    yield staying, choices
+    to_drop = min(max(1, most - (~staying).sum()), staying.sum() - 1)
+    away = lengths(rows.points - rows.points[pick])
+    for stage in filter(len, np.array_split(range(to_drop), STAGES)):
+        farthest = np.where(staying, -away, 1).argsort(kind="stable")[: len(stage)]
+        far = farthest[away[farthest] > FAR * sigma]
+        staying = _without(staying, far)
+        if size := len(stage) - len(far):
+            staying = min(
+                (_without(staying, group) for group in _suspects(rows, staying, size)), key=loss
+            )
+            choices += 1
+        yield staying, choices
+
+
+def _suspects(rows: Rows, staying: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Groups of `size` neighbours to try leaving out, around rows as unlike as can be found."""
+    members = np.flatnonzero(staying)
+    distances = rows.squared_distances[np.ix_(members, members)]
+    seed, uncovered = distances.max(axis=1).argmax(), np.full(len(members), np.inf)
+    for _ in range(TRIALS):
+        yield members[distances[seed].argsort(kind="stable")[:size]]
+        uncovered = np.minimum(uncovered, distances[seed])
+        seed = uncovered.argmax()
+        if uncovered[seed] == 0:
+            return
+
+
+def _without(staying: np.ndarray, dropped: np.ndarray) -> np.ndarray:
+    staying = staying.copy()
+    staying[dropped] = False
+    return staying

@@ -1,0 +1,87 @@
+"""An attack that is a function of the (h, d) honest updates, as most are.
+
+The function returns one (d,) update that all attackers send, (f, d) updates, or None for no reply.
+It is given whichever of these it names:
+
+    f      the number of attackers in the round
+    w      the server's model, flat
+    t      the round, counted from 0
+    rng    a NumPy generator
+    rule   the server's rule, from (n, d) updates to a (d,) update
+    own    the (f, d) updates that the attackers trained on flipped labels
+    state  None at first, and then what it returned beside its updates
+
+Its other parameters are its options.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedro_flwr import trees
+from fedro_flwr.attacks.contract import Attack, Holdings, Model, View
+from fedro_flwr.attacks.labels import flipped
+from fedro_flwr.errors import UsageError
+from fedro_flwr.flat import flatten, unflatten
+from fedro_flwr.trees import Tree
+
+SUPPLIED = frozenset({"f", "w", "t", "rng", "rule", "own"})
+
+
+@dataclass(frozen=True)
+class FunctionAttack(Attack):
+    name: str
+    needs: frozenset[str]  # of SUPPLIED, and perhaps "state"
+    function: Callable[..., Any]
+    options: tuple[tuple[str, Any], ...] = ()
+
+    def __call__(self, honest: np.ndarray, **supplied: Any) -> np.ndarray | None:
+        """The attackers' (f, d) updates. `f` is always wanted; what is not needed is ignored."""
+        return self._updates(honest, {"state": None} | supplied)[0]
+
+    @property
+    def trains(self) -> bool:
+        return "own" in self.needs
+
+    @property
+    def may_stay_silent(self) -> bool:
+        return getattr(self.function, "__annotations__", {}).get("return") is not np.ndarray
+
+    def poison(self, data: Holdings) -> Holdings:
+        return data._replace(y=flipped(data.y, data.classes))
+
+    @np.errstate(all="ignore")
+    def craft(self, view: View, state: Tree) -> tuple[list[Model] | None, Tree]:
+        w = flatten(view.w)
+
+        def updates(models: Sequence[Model]) -> np.ndarray:
+            return np.array([flatten(model) - w for model in models]).reshape(-1, len(w))
+
+        own = None if view.own is None else updates(view.own)
+        known = {"f": len(view.members), "w": w, "t": view.t - 1, "rng": view.rng}
+        known |= {k: v for k, v in {"rule": view.rule, "own": own}.items() if v is not None}
+        sent, state = self._updates(updates(view.honest), known | {"state": state})
+        return None if sent is None else [unflatten(w + update, view.w) for update in sent], state
+
+    @np.errstate(all="ignore")  # diverging is a result, not a fault
+    def _updates(self, honest: np.ndarray, known: dict[str, Any]) -> tuple[np.ndarray | None, Tree]:
+        if missing := (self.needs | {"f"}) - known.keys():
+            raise UsageError(f"the attack {self.name} must be given {', '.join(sorted(missing))}")
+        f, d, state = known["f"], honest.shape[1], known["state"]
+        # A round that sampled only attackers looks to them like one where nobody moved.
+        seen = honest.view() if len(honest) else np.zeros((1, d), honest.dtype)
+        seen.flags.writeable = False
+        sent = self.function(seen, **{key: known[key] for key in self.needs}, **dict(self.options))
+        if "state" in self.needs and isinstance(sent, tuple) and len(sent) == 2:
+            sent, state = sent
+        if sent is None:
+            return None, state
+        sent = trees.as_array(sent)
+        if sent.shape not in ((d,), (f, d)) or sent.dtype.kind not in "biuf":
+            raise UsageError(
+                f"the attack {self.name} must return real numbers of shape ({d},) or "
+                f"({f}, {d}), or None, not {sent.dtype} of shape {sent.shape}"
+            )
+        return np.broadcast_to(sent, (f, d)).astype(honest.dtype, order="C"), state

@@ -1,0 +1,27 @@
+"""How every command ends: with one line for a mistake, and without a trace when it is stopped."""
+
+import io
+import signal
+import sys
+from collections.abc import Callable
+
+from fedro_flwr.errors import UsageError
+from fedro_flwr.words import printable
+
+
+def exit_status(work: Callable[[], object], if_interrupted: str = "") -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a pipe on Windows has no κ
+    # Schedulers and `timeout` stop a job with SIGTERM, and mean what Ctrl-C means.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        work()
+    except UsageError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print(f"\nInterrupted. {if_interrupted}".rstrip(), file=sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    return 0

@@ -1,0 +1,72 @@
+"""The run command with -m: from a grid's requests to the report."""
+
+from fedro_flwr.commands.sweep_view import View
+from fedro_flwr.compose.grid import Invalid
+from fedro_flwr.compose.request import Request
+from fedro_flwr.errors import UsageError
+from fedro_flwr.sweep.folder import claim
+from fedro_flwr.sweep.plan import Plan
+from fedro_flwr.words import count
+
+
+def sweep(requests: list[Request], invalid: Invalid) -> None:
+    if not requests:
+        raise UsageError(f"no cell is valid: {next(iter(invalid), 'the grid is empty')}")
+    view, plan = View(), _plan(requests)
+    if invalid:
+        skipped = count(sum(map(len, invalid.values())), "invalid combination")
+        _list(view, f"Skipping {skipped}:", invalid, "yellow")
+    for warning in dict.fromkeys(warning for each in requests for warning in each.warnings):
+        view.warn(warning)
+    if requests[0].dry_run:
+        from fedro_flwr.sweep.estimate import describe_sweep  # loads torch
+
+        for line in describe_sweep(plan):
+            view.say(line)
+    else:
+        _carry_out(plan, view)
+
+
+def _carry_out(plan: Plan, view: View) -> None:
+    from fedro_flwr.reporting import report
+    from fedro_flwr.reporting.results import write_results
+    from fedro_flwr.sweep.runner import run_cells  # loads Ray
+
+    with claim(plan, view.warn):
+        run_cells(plan, view, write_results)
+        failed = sum(map(len, view.failures.values()))
+        if failed < len(plan.cells):
+            report(plan.out)
+    if failed:
+        _list(view, f"{count(failed, 'cell')} failed:", view.failures, "red")
+        view.say("A cell's result.json has its traceback. The same command tries them again.")
+        raise SystemExit(1)
+
+
+def _plan(requests: list[Request]) -> Plan:
+    def common(request: Request) -> dict[str, object]:
+        execution = request.settings.execution
+        return {
+            "out": request.out,
+            "data.root": execution.data_root,
+            "dry_run": request.dry_run,
+            "overwrite": request.overwrite,
+            "resources": execution.resources,
+            "device": execution.device,
+        }
+
+    first = requests[0]
+    for key, value in common(first).items():
+        if any(common(request)[key] != value for request in requests):
+            raise UsageError(f"{key} cannot be swept: it is the same for all cells of a sweep")
+    grid = (request.settings for request in requests)
+    about = {"experiment": first.experiment, "report": first.report, "overwrite": first.overwrite}
+    return Plan.of(first.out, grid, **about)
+
+
+def _list(view: View, heading: str, labels: dict[str, list[str]], style: str) -> None:
+    view.say(heading, style)
+    for reason, cells in labels.items():
+        view.say(f"  {reason}", style)
+        for label in cells:
+            view.say(f"    {label}")

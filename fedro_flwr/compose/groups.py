@@ -1,0 +1,54 @@
+"""The keys as Hydra sees them: groups of named choices, and plain keys with defaults."""
+
+from importlib.resources import files
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+
+from fedro_flwr.aggregators import make_rule
+from fedro_flwr.errors import UsageError, normalise, unknown
+from fedro_flwr.settings import Command, Execution, Resources, Settings
+from fedro_flwr.settings.keys import keys
+from fedro_flwr.settings.part import TARGET
+
+PACKAGE = "fedro_flwr.conf"
+PARTS = ("strategy", "attack", "data", "model")
+GROUPS = (*PARTS, "engine", "experiment")
+SECTIONS = (Settings, Execution, Command)
+KEYS = sorted({*GROUPS, "resources", "report", *(key for each in SECTIONS for key in keys(each))})
+
+
+def defaults() -> dict[str, Any]:
+    plain = {k: v.default for each in SECTIONS for k, v in keys(each).items() if k not in GROUPS}
+    resources = {name: key.default for name, key in keys(Resources).items()}
+    return plain | {"resources": resources, "report": {}}
+
+
+def built_in(group: str) -> list[str]:
+    names = (file.name for file in files(PACKAGE).joinpath(group).iterdir())
+    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
+
+
+def choice(group: str, name: str, lenient: bool) -> str:
+    """The name under which Hydra finds this choice. One that has no file is made on the spot.
+
+    With `lenient`, an unknown name is left to Hydra, which may have more folders to look in.
+    """
+    name = name.strip()
+    if normalise(name) in built_in(group):
+        return normalise(name)
+    try:
+        if "." in name and group in PARTS:
+            node = {TARGET: name}
+        elif group == "strategy":  # any chain of steps
+            node = {"name": (name := make_rule(name).name)}
+        else:
+            raise unknown(group, name, built_in(group))
+        ConfigStore.instance().store(name, node, group=group)
+    except UsageError:
+        if not lenient:
+            raise
+    return name
+
+
+ConfigStore.instance().store("fedro_keys", defaults())

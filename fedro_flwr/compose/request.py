@@ -1,0 +1,67 @@
+"""All that one of Hydra's composed configs asks for."""
+
+from dataclasses import dataclass
+from os.path import expanduser
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+
+from fedro_flwr.compose.experiment import read_settings
+from fedro_flwr.compose.groups import KEYS, defaults
+from fedro_flwr.compose.own_yaml import original_name
+from fedro_flwr.errors import UsageError, unknown
+from fedro_flwr.settings import Command, ReportOptions, Settings
+from fedro_flwr.settings.keys import keys, read
+
+
+@dataclass(frozen=True)
+class Request:
+    settings: Settings
+    out: Path
+    is_parent: bool  # whether the run goes into a folder of its own under `out`
+    dry_run: bool
+    overwrite: bool
+    experiment: str | None
+    report: dict[str, Any]
+    warnings: list[str]
+
+
+def read_request(config: DictConfig, in_sweep: bool) -> Request:
+    given: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    tree = defaults() | given  # a user's whole config may be older than some keys
+    for key in sorted(tree.keys() - set(KEYS)):
+        raise unknown("key", key, KEYS)
+    if "experiment" in tree:
+        raise UsageError("a config that an experiment includes must begin with # @package _global_")
+    for key in ("resources", "report"):
+        if not isinstance(tree[key], dict):
+            raise UsageError(f"{key} is a group of keys: set one as {key}.NAME=VALUE")
+
+    settings, warnings = read_settings(tree)
+    command = read(Command, {name: tree[name] for name in keys(Command)})
+    chosen = (
+        HydraConfig.get().runtime.choices.get("experiment") if HydraConfig.initialized() else None
+    )
+    experiment = chosen and original_name(chosen)
+    default = Path("sweeps", experiment or "sweep") if in_sweep else Path("runs")
+    out = default if command.out is None else Path(expanduser(command.out))  # noqa: PTH111
+    root = settings.execution.data_root
+    if (
+        root
+        and "contents" in settings.data.options
+        and out.resolve().is_relative_to(root.resolve())
+    ):
+        raise UsageError(f"out={out} lies in data.root, where its figures would become a class")
+    is_parent, report = in_sweep or command.out is None, _report(tree["report"], settings)
+    return Request(
+        settings, out, is_parent, command.dry_run, command.overwrite, experiment, report, warnings
+    )
+
+
+def _report(options: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """A slip here would otherwise show only once the whole sweep has run."""
+    given = {key: value for key, value in options.items() if value is not None}
+    read(ReportOptions, given, "report.").check_axes(settings.identity(), any_option=True)
+    return given

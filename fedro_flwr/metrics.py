@@ -1,0 +1,28 @@
+"""What a task says about a number that it measures, so that others can show it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str  # in rounds.csv and result.json
+    label: str  # in tables and figures
+    percent: bool = False  # stored as a fraction, and shown in percent
+    higher_is_better: bool = False
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.percent else 1
+
+    @property
+    def heading(self) -> str:
+        return self.label + " (%)" * self.percent
+
+    def show(self, value: float) -> str:
+        """A stored value, for a line of progress."""
+        return f"{value:.2%}" if self.percent else f"{value:.6g}"
+
+
+ACCURACY = Metric("accuracy", "test accuracy", percent=True, higher_is_better=True)
+LOSS = Metric("loss", "test loss")
+TRAIN_LOSS = Metric("train_loss", "training loss")

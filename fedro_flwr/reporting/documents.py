@@ -1,0 +1,84 @@
+"""A report as Markdown, LaTeX and HTML. Whatever a template inserts is escaped for its format."""
+
+import re
+import unicodedata
+from base64 import b64encode
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from fedro_flwr.reporting.table import Table
+from fedro_flwr.words import printable
+
+# An underscore inside a word, and a bracket that opens no link, mean nothing to Markdown.
+_MARKUP = re.compile(r"[\\`*<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|:(?=//)|^[-+]")
+_SIGNS = "< > | − ± ≤ ≥ → × · ∞ ∇ ‖ † ² α β γ κ μ"
+_COMMANDS = r"< > | - \pm \leq \geq \to \times \cdot \infty \nabla \| ^\dagger ^2"
+_COMMANDS += r" \alpha \beta \gamma \kappa \mu"
+_MATHS = dict(zip(_SIGNS.split(), _COMMANDS.split(), strict=True))
+_LATEX = {
+    **{c: rf"\{c}" for c in "#$%&_{}"},
+    **{c: f"{{{c}}}" for c in "[]*"},  # after \\, these would be read as its arguments
+    **{c: f"${maths}$" for c, maths in _MATHS.items()},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "–": "--",
+}
+
+
+class Picture(NamedTuple):
+    name: str
+    caption: str
+    png: bytes
+
+    @property
+    def base64(self) -> str:
+        return b64encode(self.png).decode()
+
+    @property
+    def width(self) -> int:
+        return int.from_bytes(self.png[16:20]) * 2 // 3  # PNG's own header; shown a little smaller
+
+
+@dataclass
+class Document:
+    title: str
+    summary: list[str]
+    problems: list[str]
+    tables: list[Table] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def render(self, template: str, **more: Any) -> str:
+        escape = {".md": _markdown, ".tex": _latex, ".html": _html}[Path(template).suffix]
+        environment = Environment(
+            loader=FileSystemLoader(Path(__file__).with_name("templates")),
+            autoescape=template.endswith(".html"),
+            finalize=lambda x: x if hasattr(x, "__html__") else escape(printable(str(x))),
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+            variable_start_string="<<",  # LaTeX has its own use for braces
+            variable_end_string=">>",
+        )
+        return environment.get_template(template).render(vars(self) | more)
+
+
+def _html(text: str) -> str:
+    return text  # Jinja escapes it
+
+
+def _markdown(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", text)
+
+
+def _latex(text: str) -> str:
+    def spell(match: re.Match[str]) -> str:
+        c, hat = match.groups()
+        return rf"$\hat{{{_MATHS.get(c, c)}}}$" if hat and c.isalpha() else _LATEX.get(c, c)
+
+    composed = unicodedata.normalize("NFC", text)
+    return re.sub("(.)(\N{COMBINING CIRCUMFLEX ACCENT})?", spell, composed)

@@ -1,0 +1,91 @@
+"""The one way that figures are made: a panel for each item, over as many pages as it takes."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis, XAxis
+from matplotlib.figure import Figure
+
+from fedro_flwr.reporting import style
+from fedro_flwr.reporting.frame import Keys, groups
+from fedro_flwr.reporting.labels import label
+from fedro_flwr.reporting.layout import Grid
+from fedro_flwr.store import Run
+
+Item = TypeVar("Item")
+Title = Mapping[str, str] | str  # a panel's settings, or else its very words
+
+_TITLE_ROOM = 84  # characters across a figure
+
+
+class Chart(NamedTuple):
+    name: str  # of its files
+    caption: str
+    figure: Figure
+
+
+def facets(
+    name: str,
+    caption: str,
+    panels: Sequence[tuple[Title, Item]],
+    draw: Callable[[Axes, Item], object],
+    x: str,
+    y: str,
+    *,
+    most_across: int = 4,
+    height: float | None = None,
+    legend: Sequence[str] = (),
+    colours: str = "",
+    **sharing: bool,
+) -> Iterator[Chart]:
+    """`legend` orders the labels of lines, and `colours` names the scale of coloured tiles."""
+    per_page = 4 * most_across
+    for page, start in enumerate(range(0, len(panels), per_page), 1):
+        titles, items = zip(*panels[start : start + per_page], strict=True)
+        across = min(most_across, 2 if len(items) == 4 else 3 if len(items) <= 9 else 4)
+        tall = height or (2.3 if len(items) <= across else 1.9)
+        figure, axes = style.panels(len(items), across, tall, **sharing)
+        across = grid.ncols if (grid := axes[0].get_gridspec()) else 1
+        words = [[title] if isinstance(title, str) else naming(title) for title in titles]
+        crowded = max(len(", ".join(each)) for each in words) * across > _TITLE_ROOM
+        for k, (ax, item) in enumerate(zip(axes, items, strict=True)):
+            ax.set_xlabel(style.text(x) * (k + across >= len(axes)))
+            ax.set_ylabel(style.text(y) * (k % across == 0))
+            ax.set_title(("\n" if crowded else ", ").join(words[k]), size=7.5 if crowded else 9)
+            draw(ax, item)
+        if colours:
+            bar = figure.colorbar(axes[0].collections[0], ax=axes, aspect=30, pad=0.02)
+            bar.set_label(style.text(colours))
+            bar.ax.spines[:].set_visible(False)
+        style.legend(figure, legend)
+        yield Chart(name + f"-page{page}" * (page > 1), caption, figure)
+
+
+def by_column(grids: Sequence[Grid], measure: str) -> list[tuple[Title, pd.DataFrame]]:
+    """A panel for each column of the tables, with the cells that have measured something."""
+    return [
+        (grid.fixed | column, cells)
+        for grid in grids
+        for column, cells in groups(
+            grid.cells[grid.cells.runs.map(lambda runs: measured(runs, measure))], grid.columns
+        )
+        if len(cells)
+    ]
+
+
+def measured(runs: Sequence[Run], key: str) -> bool:
+    return any(row.get(key) is not None for run in runs for row in run.rounds)
+
+
+def naming(settings: Mapping[str, str]) -> list[str]:
+    return [style.text(label(key, value), 32) for key, value in settings.items()]
+
+
+def ticks(axis: Axis, values: Sequence[Keys]) -> None:
+    """One tick for each row or column of a table. Names under a panel are slanted to fit."""
+    names = [style.text(", ".join(each), 30) for each in values]
+    slanted = isinstance(axis, XAxis) and max(map(len, names)) > 4
+    look: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    axis.set_ticks(range(len(names)), names, **(look if slanted else {}))

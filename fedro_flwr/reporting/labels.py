@@ -1,0 +1,31 @@
+"""How settings are spelt and ordered in tables and figures."""
+
+from collections.abc import Mapping
+from typing import Any
+
+FHAT = "f̂"
+UNSET = "default"  # an option that a run did not set
+
+_SYMBOLS = {"fhat": FHAT, "alpha": "α", "strategy": "rule"}
+_FIRST, _LAST = (None, UNSET, "none", "mean"), ("auto",)
+
+
+def symbol(key: str) -> str:
+    return _SYMBOLS.get(key, key)
+
+
+def label(key: str, value: str) -> str:
+    """`α = 0.1`, but plain `krum`: a name speaks for itself."""
+    return value if key in ("strategy", "attack") else f"{symbol(key)} = {value}"
+
+
+def describe(settings: Mapping[str, str]) -> str:
+    return ", ".join(f"{symbol(key)} = {value}" for key, value in settings.items())
+
+
+def rank(value: Any) -> tuple[int, float, str]:
+    """Sorts baselines first, then numbers, then names, with `opt_alie` next to `alie`."""
+    if isinstance(value, int | float):
+        return 1, value, ""
+    name = f"{value[4:]} opt" if str(value).startswith("opt_") else str(value)
+    return (0 if value in _FIRST else 3 if value in _LAST else 2), 0, name

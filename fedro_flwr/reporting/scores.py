@@ -1,0 +1,177 @@
+"""Tables of one metric: the paper's Table 3, and rules against attacks."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import Any
+
+import pandas as pd
+
+from fedro_flwr.metrics import Metric
+from fedro_flwr.reporting import paper
+from fedro_flwr.reporting.frame import Keys, follows, groups, values, varying
+from fedro_flwr.reporting.labels import FHAT, describe, label, symbol
+from fedro_flwr.reporting.layout import Grid
+from fedro_flwr.reporting.table import Entry, Table
+from fedro_flwr.words import show
+
+DIVERGED, PARTIAL = "†", "*"
+ABSENT = Entry("–", fields={"status": "missing"})
+
+Column = tuple[Keys, str, list[Entry]]  # its heading, its name in CSV, and its entries
+
+
+class Scores:
+    """The tables of one metric, and the notes that say how to read them."""
+
+    def __init__(self, grids: Sequence[Grid], metric: Metric, with_paper: bool = False) -> None:
+        self._metric, self._with_paper = metric, with_paper
+        self._number = ".2f" if metric.percent else ".4g"
+        cells = pd.concat([grid.cells for grid in grids])
+        exact = cells.fhat.astype(str) == cells.f.astype(str)
+        change = _change(cells, exact, ("f", *grids[0].rows, *grids[0].columns, *grids[0].fixed))
+        partial = cells.results < cells.tried.map(len).max()
+        cells = cells.assign(change=change, partial=partial, bold=exact & change.notna().any())
+        self._cells = cells.assign(entry=[*map(self._entry, cells.to_dict("records"))])
+        self.tables = [self._table(grid) for grid in grids]
+
+    def _table(self, grid: Grid) -> Table:
+        entries = grid.pivot(self._cells.entry).fillna(ABSENT)
+        headings = [
+            tuple(map(label, grid.columns, each)) or (self._metric.name,) for each in grid.across
+        ]
+        names = [" ".join(map("{}={}".format, grid.columns, each)) for each in grid.across]
+        columns = [(headings[x], names[x] or self._metric.name, [*entries[x]]) for x in entries]
+        if self._with_paper and any(paper.accuracy(run.settings) for run in grid.cells.run):
+            pairs = (_with_paper(grid, *each) for each in zip(grid.across, columns, strict=True))
+            columns = [column for pair in pairs for column in pair]
+        if "attack" in grid.columns and len(grid.across) > 1:
+            cells = self._cells.loc[grid.cells.index]
+            worst = [self._worst(line, grid) for _, line in groups(cells, grid.rows)]
+            columns.append(((*[""] * (len(columns[0][0]) - 1), "worst case"), "worst", worst))
+
+        title = self._metric.heading[0].upper() + self._metric.heading[1:]
+        return Table(
+            title + (f" at {describe(grid.fixed)}" if grid.fixed else ""),
+            tuple(map(symbol, grid.rows)),
+            grid.down,
+            [heading for heading, _, _ in columns],
+            pd.DataFrame({x: column[2] for x, column in enumerate(columns)}),
+            _sheet(grid, columns),
+            [*_followers(grid)],
+        )
+
+    def _entry(self, cell: dict[str, Any]) -> Entry:
+        if not cell["seeds"]:
+            statuses = {run.status for run in cell["tried"]}
+            status = next(
+                (s for s in ("diverged", "failed", "unfinished") if s in statuses), "none"
+            )
+            return Entry(status, fields={"status": status})
+        details = [
+            "" if pd.isna(cell["std"]) else f"± {cell['std']:{self._number}}",
+            _signed(cell["change"], self._number),
+            "" if cell["best_lr"] is None else f"[{cell['best_lr']}]",
+        ]
+        numbers = {"": cell["mean"], "std": cell["std"], "drop": cell["change"]}
+        status = " ".join(state for state in ("diverged", "partial") if cell[state])
+        marks = DIVERGED * cell["diverged"] + PARTIAL * cell["partial"]
+        return Entry(
+            f"{cell['mean']:{self._number}}{marks}",
+            " ".join(filter(None, details)),
+            cell["bold"],
+            {name: round(x, 4) if self._metric.percent else x for name, x in numbers.items()}
+            | {"lr": cell["best_lr"], "status": status or None},
+        )
+
+    def _worst(self, line: pd.DataFrame, grid: Grid) -> Entry:
+        if (scored := line.dropna(subset="mean")).empty:
+            return ABSENT
+        merit = scored["mean"] * (1 if self._metric.higher_is_better else -1)
+        worst = scored.loc[[merit.sort_index().idxmin()]].to_dict("records")[0]
+        partial = bool(len(scored) < len(grid.across) or scored.partial.any())
+        entry = self._entry(worst | {"partial": partial})
+        where = ", ".join(label(key, worst[key]) for key in grid.columns)
+        fields = {"": entry.fields[""], "at": where, "status": "partial" if partial else None}
+        return Entry(entry.text, where, fields=fields)
+
+    def notes(self) -> Iterator[str]:
+        cells = self._cells
+        texts = {entry.text for table in self.tables for entry in table.entries.to_numpy().flat}
+        if (seeds := cells.seeds.max()) > 1:
+            yield f"Mean ± sample standard deviation over {seeds} seeds."
+        if cells.change.notna().any():
+            unit = ", in points" * self._metric.percent
+            yield f"In parentheses: the change from {FHAT} = f{unit}."
+        if cells.best_lr.notna().any():
+            tried = sorted({run.settings["lr"] for run in cells.tried.explode()})
+            yield (
+                f"In square brackets: the best lr of {', '.join(map(show, tried))}. It was chosen "
+                f"on the {self._metric.label} shown, so that figure is optimistic."
+            )
+        if any(DIVERGED in text for text in texts):
+            yield f"{DIVERGED} A run diverged, and counts with its last finite model."
+        if any(PARTIAL in text for text in texts):
+            yield f"{PARTIAL} Rests on fewer runs: some failed, are unfinished or were not run."
+        if ABSENT.text in texts:
+            yield f"A dash ({ABSENT}) stands for a cell that was not run."
+        if self._with_paper:
+            yield paper.comparison([*cells.tried.explode()])
+
+
+def _change(cells: pd.DataFrame, exact: pd.Series, shown: Keys) -> pd.Series:
+    """Against the cell in the same place at f̂ = f, for an f̂ that is above f or is no number."""
+    fhat, f = (pd.to_numeric(cells[key].astype(str), errors="coerce") for key in ("fhat", "f"))
+    place = [cells[key] for key in dict.fromkeys(shown) if key != "fhat"]
+    baseline = cells["mean"].where(exact).groupby(place, observed=True).transform("max")
+    return (cells["mean"] - baseline).where(~(fhat <= f) & ("fhat" in shown))
+
+
+def _signed(change: float | None, number: str) -> str:
+    return "" if pd.isna(change) else f"({change:+z{number}})".replace("-", "−")
+
+
+def _with_paper(grid: Grid, place: Keys, ours: Column) -> tuple[Column, Column]:
+    """The paper's value needs no run of ours, as long as the table says which f, f̂ and α."""
+    heading, name, entries = ours
+    theirs = []
+    for row in grid.down:
+        slot = dict(zip(grid.rows + grid.columns, row + place, strict=True))
+        there = grid.cells[(grid.cells[[*slot]] == [*slot.values()]).all(axis=1)]
+        known = there if len(there) else grid.cells
+        settings = {k: known[k].iloc[0] for k in paper.KEYS if known[k].nunique() == 1} | slot
+        if (value := paper.accuracy(settings)) is None:
+            theirs.append(Entry(""))
+        else:
+            change, exact = (
+                _signed(paper.change(settings), ".2f"),
+                settings["fhat"] == settings["f"],
+            )
+            theirs.append(Entry(f"{value:.2f}", change, exact, {"": value}))
+    return ((*heading, "ours"), name, entries), ((*heading, "paper"), f"{name} paper", theirs)
+
+
+def _sheet(grid: Grid, columns: Sequence[Column]) -> pd.DataFrame:
+    keys = [*grid.fixed, *grid.rows]
+    first = (line.run.iloc[0].settings for _, line in groups(grid.cells, grid.rows))
+    parts = [
+        pd.DataFrame([[each.get(k) for k in keys] for each in first], columns=keys, dtype=object)
+    ]
+    for _, name, entries in columns:
+        fields = pd.DataFrame([{"": None} | entry.fields for entry in entries])
+        fields = fields.loc[:, fields.notna().any() | (fields.columns == "")]
+        parts.append(fields.rename(columns=lambda suffix, name=name: f"{name} {suffix}".strip()))
+    return pd.concat(parts, axis=1)
+
+
+def _followers(grid: Grid) -> Iterator[str]:
+    """State the settings that vary inside the table, but are on neither axis."""
+    axes = grid.rows + grid.columns
+    subsets = [keys for size in range(len(axes)) for keys in combinations(axes, size + 1)]
+    for key in (key for key in varying(grid.cells) if key not in axes):
+        leaders = next(keys for keys in subsets if follows(grid.cells, key, keys))
+        cases: dict[str, list[str]] = {}
+        for *where, value in values(grid.cells, (*leaders, key)):
+            cases.setdefault(value, []).append(describe(dict(zip(leaders, where, strict=True))))
+        *others, commonest = sorted(cases, key=lambda value: len(cases[value]))
+        listed = "; ".join(f"{value} where {' or '.join(cases[value])}" for value in others)
+        yield f"{symbol(key)} = {listed}; otherwise {commonest}."

@@ -1,0 +1,48 @@
+"""A table before it takes any format. All text here is raw: each format escapes it."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Entry:
+    text: str
+    detail: str = ""  # follows the text, with less emphasis
+    bold: bool = False
+    fields: dict[str, Any] = field(default_factory=dict)  # for CSV, by the suffix of its column
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.detail}".strip()
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    stub: tuple[str, ...]  # the headings of the rows' labels
+    labels: list[tuple[str, ...]]
+    headings: list[tuple[str, ...]]  # of each column, from the top level down
+    entries: pd.DataFrame
+    sheet: pd.DataFrame  # the same for CSV, with every number in a field of its own
+    notes: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def of_text(title: str, text: pd.DataFrame) -> "Table":
+        return Table(title, (), [()] * len(text), [(c,) for c in text], text.map(Entry), text)
+
+    @property
+    def lines(self) -> list[tuple[tuple[str, ...], list[Entry]]]:
+        return list(zip(self.labels, self.entries.to_numpy().tolist(), strict=True))
+
+    @property
+    def levels(self) -> list[list[tuple[str, int]]]:
+        """For each level of headings, their texts and how many columns each spans."""
+        tops = ([path[: k + 1] for path in self.headings] for k in range(len(self.headings[0])))
+        return [[(path[-1], len([*same])) for path, same in groupby(level)] for level in tops]
+
+    @property
+    def wide(self) -> bool:
+        """Whether a page has too little room to set each entry's details beside it."""
+        return bool(self.entries.map(lambda entry: len(str(entry)) + 2).max().sum() > 150)

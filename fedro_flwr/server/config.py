@@ -1,0 +1,53 @@
+"""What a server is told once, and keeps to in every round."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+
+from fedro_flwr.aggregators.contract import Chain
+from fedro_flwr.aggregators.registry import RuleLike, choose_rule
+from fedro_flwr.errors import UsageError, unknown, whole
+
+Fhat: TypeAlias = int | Literal["auto"] | None
+Missing: TypeAlias = Literal["honest", "byzantine"]
+ValidationLoss: TypeAlias = Callable[[list[np.ndarray]], float]
+
+
+@dataclass(frozen=True)
+class Config:
+    rule: Chain
+    fhat: int | None  # None if the rule goes by no number
+    missing: Missing = "honest"  # what a node that does not reply is taken for
+    validation_loss: ValidationLoss | None = None
+    seed: int = 0
+    accept_failures: bool = True  # if not, one failure leaves the model as it is
+
+    @staticmethod
+    def of(
+        rule: RuleLike,
+        fhat: Fhat,
+        missing: Missing = "honest",
+        validation_loss: ValidationLoss | None = None,
+        seed: int = 0,
+    ) -> "Config":
+        """From a user's arguments, which are checked here."""
+        if missing not in get_args(Missing):
+            raise unknown("value of missing", str(missing), get_args(Missing))
+        if validation_loss is not None and not callable(validation_loss):
+            raise UsageError(f"validation_loss must be a function, not {validation_loss!r}")
+        chain, number = choose_rule(rule, fhat)
+        if chain.needs_loss and validation_loss is None:
+            raise UsageError(
+                f"{chain.name} needs validation_loss, a function from a list of arrays to the "
+                "loss on data that the server trusts: distances alone can be gamed"
+            )
+        return Config(chain, number, missing, validation_loss, whole("seed", seed))
+
+    @property
+    def min_clients(self) -> int:
+        return self.rule.min_clients(self.fhat or 0)
+
+    def __str__(self) -> str:
+        return self.rule.name + ("" if self.fhat is None else f" with fhat={self.fhat}")

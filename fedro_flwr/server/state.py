@@ -1,0 +1,15 @@
+"""All that a server remembers from one round to the next."""
+
+from dataclasses import dataclass
+
+from fedro_flwr.server.model import Arrays
+from fedro_flwr.trees import Tree
+
+
+@dataclass(frozen=True)
+class State:
+    """Each field is a tree, so `trees.save(vars(state))` stores all of it."""
+
+    model: Arrays  # w. Empty until the server has one
+    round: int = 0  # the last that is done
+    rule: list[Tree] | None = None  # the state of each step, and then the rule's

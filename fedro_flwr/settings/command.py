@@ -1,0 +1,53 @@
+"""What a command is asked to do, beyond the experiment itself."""
+
+from collections.abc import Collection
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+from pydantic.dataclasses import dataclass
+
+from fedro_flwr.errors import UsageError, normalise, unknown
+from fedro_flwr.settings.keys import CLOSED, key
+
+
+def _names(value: Any) -> Any:
+    """`f,alpha` and `[F, alpha]` are one list. The name of a part's option is left as it is."""
+    names = value.strip("[]").split(",") if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        return value
+    return tuple(name.strip() if "." in name else normalise(name) for name in names if name.strip())
+
+
+_Text = Annotated[str, BeforeValidator(str)]
+_Names = Annotated[tuple[str, ...] | None, BeforeValidator(_names)]
+_A_LIST = "a list of settings, such as f,alpha"
+
+
+@dataclass(frozen=True, config=CLOSED)
+class Command:
+    out: _Text | None = key(
+        None, "The folder. null is `runs/NAME`, after the settings, or `sweeps/EXPERIMENT`"
+    )
+    dry_run: bool = key(False, "Only list the work and estimate its time")
+    overwrite: bool = key(False, "Discard what is stored of the runs asked for, and start afresh")
+
+
+@dataclass(frozen=True, config=CLOSED)
+class ReportOptions:
+    rows: _Names = key(None, "The settings down the table, outermost first", values=_A_LIST)
+    columns: _Names = key(None, "The settings across the table", values=_A_LIST)
+    metric: _Text | None = key(None, "What the tables and figures show. null is the task's first")
+    paper: bool = key(False, "Set the paper's Table 3 beside the results")
+    note: _Text | None = key(None, "A sentence to show under the tables")
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return (*(self.rows or ()), *(self.columns or ()))
+
+    def check_axes(self, known: Collection[str], any_option: bool) -> None:
+        """With `any_option`, a key such as attack.z passes, since only some cells may set it."""
+        for name in self.axes:
+            if name not in known and not (any_option and "." in name):
+                raise unknown("setting", name, known)
+            if self.axes.count(name) > 1:
+                raise UsageError(f"{name} is named twice in rows and columns")

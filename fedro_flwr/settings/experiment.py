@@ -1,0 +1,127 @@
+"""What an experiment is."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from fedro_flwr.settings.execution import Execution
+from fedro_flwr.settings.keys import (
+    CLOSED,
+    AnySpelling,
+    Count,
+    NotNegative,
+    Number,
+    Positive,
+    Whole,
+    key,
+    keys,
+)
+from fedro_flwr.settings.part import Part
+
+NO_ATTACK = Part("none")
+MOST_PER_ROUND = 10_000  # the rules that go by distance hold several n × n matrices
+
+_A_PART = "a name or an import path"
+_TINY, _HUGE = 1e-30, 1e30  # float32 ends at 3e38
+
+
+@dataclass(frozen=True, config=CLOSED)
+class Settings:
+    """One experiment.
+
+    A cell is named by the values that differ from the defaults here. So these defaults never
+    change, and a new setting must default to the old behaviour.
+    """
+
+    strategy: Part = key(Part("cwtm"), "The rule", values=_A_PART)
+    pre: tuple[str, ...] = key((), "Steps in front of the rule", values="a list of steps")
+    attack: Part = key(
+        Part("gaussian"), "With `none`, the Byzantine clients train honestly", values=_A_PART
+    )
+    n: Count = key(16, "Clients", le=1_000_000)
+    f: Whole = key(4, "How many of them are Byzantine: the last f, with f < n/2")
+    fhat: Annotated[Whole | Literal["auto"], AnySpelling] = key(
+        4, "The server's estimate of f. Below f it draws a warning. `auto` is `strategy=auto`"
+    )
+    alpha: Number = key(
+        1.0, "Dirichlet concentration: the smaller, the more the clients differ", ge=_TINY
+    )
+    seed: Whole = key(0, "Of the model, partition, batches, sampling and attack")
+
+    data: Part = key(Part("digits"), "The data, and with them the task", values=_A_PART)
+    model: Part = key(Part("mlp"), "What the clients train", values=_A_PART)
+    partition: Annotated[Literal["dirichlet", "iid", "validation"], AnySpelling] = key(
+        "dirichlet", "With `validation`, every client holds the server's validation set"
+    )
+    sample: Count | None = key(
+        None,
+        f"Clients drawn for each round, {MOST_PER_ROUND:,} at most; null is all. The rule's "
+        "condition applies to this number",
+    )
+    attack_start: Count = key(1, "The first round of the attack. Before it, all train honestly")
+    missing: Annotated[Literal["byzantine", "honest"], AnySpelling] = key(
+        "byzantine", "What silence is taken for. `byzantine` uses up f̂"
+    )
+    validation_size: Count = key(100, "Examples in the server's validation set, if it has one")
+    validation_classes: Count | None = key(None, "Draw them only from the first so many classes")
+
+    rounds: Count = key(60, "T, the rounds of training", le=1_000_000)
+    local_steps: Count = key(5, "H, each client's steps in a round", le=100_000)
+    batch_size: Count | None = key(32, "Examples in a step; null is all of a client's")
+    lr: Positive = key(0.01, "The step size", le=_HUGE)
+    schedule: Annotated[Literal["constant", "paper", "theorem5", "theorem5_pl"], AnySpelling] = key(
+        "constant",
+        "`paper` divides `lr` by 10 at T/2 and 3T/4. The last two ignore `lr`, and take the step "
+        "sizes of Theorem 5",
+    )
+    smoothness: Number = key(1.0, "L in Theorem 5's step sizes", ge=_TINY)
+    beta: Positive = key(0.5, "β in the step size of `theorem5_pl`", lt=1)
+    weight_decay: NotNegative = key(0.0, "The L2 penalty", le=_HUGE)
+    momentum: NotNegative = key(
+        0.0, "β in each client's v = βv + (1 − β)g, which lasts from round to round", lt=1
+    )
+    precision: Annotated[Literal["full", "mixed"], AnySpelling] = key(
+        "full", "`mixed` runs forward passes in bfloat16"
+    )
+    output: Annotated[Literal["last", "random"], AnySpelling] = key(
+        "last", "`random` reports a uniform draw from w₀ … w_{T−1}, as Algorithm 1 does"
+    )
+
+    execution: Execution = Field(default_factory=Execution)
+    idle: frozenset[str] = frozenset()  # the keys that have no effect on this experiment
+    code: Mapping[str, str] = Field(default_factory=dict)  # a digest of each of the user's parts
+
+    @property
+    def per_round(self) -> int:
+        return self.sample or self.n
+
+    @property
+    def estimate(self) -> int | None:
+        """f̂, unless the rule goes by no number."""
+        return self.fhat if isinstance(self.fhat, int) else None
+
+    @property
+    def parts(self) -> list[Part]:
+        return [self.strategy, self.attack, self.data, self.model]
+
+    def ignoring(self, *names: str, **values: Any) -> "Settings":
+        """Mark keys as having no effect, and reset them, so that one experiment has one name."""
+        values = {name: keys(Settings)[name].default for name in names} | values
+        return replace(self, idle=self.idle | values.keys(), **values)
+
+    def identity(self) -> dict[str, Any]:
+        """All that makes this experiment what it is, as plain values under the command's keys."""
+        flat: dict[str, Any] = {}
+        for name in keys(Settings):
+            value = getattr(self, name)
+            if isinstance(value, Part):
+                flat[name] = value.name
+                flat |= {
+                    f"{name}.{option}": value.options[option] for option in sorted(value.options)
+                }
+            else:
+                flat[name] = list(value) if isinstance(value, tuple) else value
+        return flat

@@ -1,0 +1,81 @@
+"""A key that names a piece of code, with that code's options."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any
+
+from fedro_flwr.errors import UsageError, unknown
+from fedro_flwr.signatures import named_parameters, takes_any_keyword
+
+TARGET = "_target_"
+
+
+@dataclass(frozen=True)
+class Part:
+    """A rule, attack, data set or model: one of ours by name, or a user's by import path."""
+
+    name: str
+    options: Mapping[str, Any] = field(default_factory=dict)  # those that are not the default
+
+    @property
+    def custom(self) -> bool:
+        return "." in self.name
+
+    def resolve(self) -> Any:
+        """The user's object, or else our name."""
+        try:
+            return resolve_name(self.name) if self.custom else self.name
+        except Exception as error:  # importing runs the user's module, which may raise anything
+            cause = " ".join(f"{type(error).__name__}: {error}".split())
+            raise UsageError(f"cannot import {self.name!r}: {cause}") from error
+
+    def builder(self, group: str, ours: Mapping[str, Callable[..., Any]]) -> Callable[..., Any]:
+        """The function or class that this part names."""
+        if not self.custom and self.name not in ours:
+            raise unknown(group, self.name, ours)
+        if not callable(builder := self.resolve() if self.custom else ours[self.name]):
+            raise UsageError(f"{group} must be a function or a class: {self.name} is not")
+        return builder
+
+    def arguments(self) -> dict[str, Any]:
+        """The options, with any `_target_` among them built, as Hydra would."""
+        return {key: _instantiate(value) for key, value in self.options.items()}
+
+    def targets(self) -> list[str]:
+        """The import paths of all the user's code that this part names."""
+        return [*[self.name] * self.custom, *_targets(self.options)]
+
+    def checked(self, group: str, builder: Any, supplied: tuple[str, ...] = ()) -> "Part":
+        """Refuse options that `builder` does not take. We pass it those in `supplied` ourselves."""
+        parameters = named_parameters(builder)
+        if not takes_any_keyword(builder):
+            known = [f"{group}.{key}" for key in parameters if self.custom or key not in supplied]
+            for key in sorted({f"{group}.{key}" for key in self.options} - set(known)):
+                raise unknown("key", key, [*known, *["data.root"] * (group == "data")])
+        return self.without_defaults({key: each.default for key, each in parameters.items()})
+
+    def without_defaults(self, defaults: Mapping[str, Any]) -> "Part":
+        """Only the options that differ, with 2.0 written as 2, so that one part has one name."""
+        if self.custom:  # a user's defaults may change, so what was given stays
+            return self
+        changed = {k: v for k, v in self.options.items() if v != defaults.get(k, ...)}
+        whole = {k: int(v) for k, v in changed.items() if isinstance(v, float) and v.is_integer()}
+        return Part(self.name, changed | whole)
+
+
+def _instantiate(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_instantiate(item) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    built = {key: _instantiate(item) for key, item in value.items()}
+    return Part(built.pop(TARGET)).resolve()(**built) if TARGET in built else built
+
+
+def _targets(value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        yield from [str(value[TARGET])] if TARGET in value else []
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _targets(item)

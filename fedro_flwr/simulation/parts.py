@@ -1,0 +1,35 @@
+"""The rule and the attack that the settings name, and what they need of the task."""
+
+from fedro_flwr import user_code
+from fedro_flwr.aggregators.contract import Chain
+from fedro_flwr.aggregators.registry import choose_rule, make_rule
+from fedro_flwr.attacks.contract import Attack
+from fedro_flwr.attacks.registry import build_attack
+from fedro_flwr.settings import NO_ATTACK, Settings
+from fedro_flwr.tasks.kinds import Validation
+
+
+def rule_of(s: Settings) -> Chain:
+    named = make_rule(s.strategy.resolve(), s.pre, **s.strategy.arguments())
+    return choose_rule(named, s.fhat)[0]
+
+
+def attack_of(s: Settings) -> Attack | None:
+    if s.attack == NO_ATTACK:
+        return None
+    return build_attack(s.attack.resolve(), **s.attack.arguments())
+
+
+def validation_of(s: Settings) -> Validation:
+    """A rule that only might ask for a loss takes no examples from the clients, so that it is
+    compared with other rules on the same partition.
+    """
+    rule, attack = rule_of(s), attack_of(s)
+    if rule.needs_loss or s.partition == "validation" or (attack and attack.needs_validation):
+        return "held_out"
+    return "shared" if rule.rule.may_use_loss else "none"
+
+
+def forget_earlier_runs(s: Settings) -> None:
+    """A user's rule or attack may keep a memory in its module, which is not this run's."""
+    user_code.forget([*s.strategy.targets(), *s.attack.targets()])

@@ -1,0 +1,100 @@
+"""Reading each text file of a folder. One that is not as it was written raises `Damaged`."""
+
+import csv
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fedro_flwr.errors import UsageError
+from fedro_flwr.store.layout import RESULT, ROUNDS, SWEEP, Damaged, Row, check_format
+from fedro_flwr.store.migrations import upgrade_config_1
+
+ENDINGS = ("finished", "diverged", "failed")
+
+
+def read_config(file: Path) -> dict[str, Any]:
+    with _reading(file):
+        config = _versioned(file, _parse_yaml)
+        # Settings that are missing would pass for defaults, so the part after them must be there.
+        _require("execution" in config and config["settings"].keys(), "it is cut short")
+        return upgrade_config_1(config) if config["format"] == 1 else config
+
+
+def read_result(folder: Path) -> dict[str, Any] | None:
+    """None if the run has not ended."""
+    if not (folder / RESULT).exists():
+        return None
+    with _reading(folder / RESULT) as file:
+        result = _versioned(file, json.loads)
+        _require(result.get("status") in ENDINGS, "it has no status")
+        _require(0 <= (result["accuracy"] or 0) <= 1, "its accuracy is no fraction")
+        needed = {"error"} if result["status"] == "failed" else {"rounds", "seconds"}
+        _require(needed <= result.keys(), f"it has no {min(needed - result.keys(), default=None)}")
+        return result
+
+
+def read_rounds(folder: Path, done: int | None) -> list[Row]:
+    """`done` is the number of rounds, if the run has ended with a result."""
+    if done is None and not (folder / ROUNDS).exists():
+        return []
+    with _reading(folder / ROUNDS) as file:
+        lines = file.read_text("utf-8-sig").splitlines(keepends=True)
+        if done is None and lines and not lines[-1].endswith("\n"):
+            lines.pop()  # still being written
+        rows = [{key: _number(text) for key, text in row.items()} for row in csv.DictReader(lines)]
+        expected = range(len(rows) if done is None else done + 1)
+        _require(
+            [row["round"] for row in rows] == [*expected], "rounds are missing or out of order"
+        )
+        return rows
+
+
+def read_plan(folder: Path, on_damage: Callable[[str], object]) -> dict[str, Any]:
+    """A sweep's `experiment`, `report` options and planned `cells`. No result depends on them."""
+    empty: dict[str, Any] = {"experiment": None, "report": {}, "cells": []}
+    if not (folder / SWEEP).exists():
+        return empty
+    try:
+        with _reading(folder / SWEEP) as file:
+            plan = empty | _versioned(file, json.loads)
+            return plan | {"report": dict(plan["report"]), "cells": [*map(str, plan["cells"])]}
+    except Damaged as error:
+        on_damage(str(error))
+        return empty
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[Path]:
+    try:
+        yield file
+    except UsageError:
+        raise
+    except KeyError as error:
+        raise Damaged(file, f"it has no {error}") from error
+    except (OSError, ValueError, TypeError, AttributeError, csv.Error, yaml.YAMLError) as error:
+        raise Damaged(file, str(error)[:200]) from error
+
+
+def _versioned(file: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:
+    data = file.read_bytes()
+    _require(data.strip(), "it is empty")
+    return check_format(parse(data), file)
+
+
+def _require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(otherwise)
+
+
+def _parse_yaml(data: bytes) -> Any:
+    return yaml.load(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
+def _number(text: str) -> float | int | None:
+    if text == "":
+        return None
+    return int(text) if text.lstrip("-").isdecimal() else float(text)

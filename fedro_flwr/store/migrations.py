@@ -1,0 +1,57 @@
+"""Format 1 as today's code wants it. The files stay as they are until their run goes on."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from fedro_flwr import trees
+from fedro_flwr.trees import Tree
+
+# Format 1 knew two tasks, and did not store what they measure.
+_QUADRATIC = [("gap", "gap"), ("grad_sq", "squared gradient"), ("w", "w")]
+_CLASSIFICATION = [("accuracy", "test accuracy", True, True), ("loss", "test loss")]
+
+
+def upgrade_config_1(config: Mapping[str, Any]) -> dict[str, Any]:
+    metrics = _QUADRATIC if config["settings"].get("data") == "quadratic" else _CLASSIFICATION
+    fields = "name", "label", "percent", "higher_is_better"
+    return {**config, "metrics": [dict(zip(fields, each, strict=False)) for each in metrics]}
+
+
+def read_checkpoint_1(data: bytes) -> dict[str, Any] | None:
+    """The fields of a checkpoint, with its state as stored. None unless it has format 1."""
+    header = data[8 : 8 + int.from_bytes(data[:8], "little")]
+    if b'"w/0"' in header:
+        arrays = trees.read_arrays(data)
+        with suppress(KeyError, ValueError):
+            record = json.loads(arrays.pop("record").tobytes())
+            return {key: record[key] for key in ("format", "rows", "seconds")} | {"state": arrays}
+    return None
+
+
+def upgrade_state_1(
+    arrays: Mapping[str, np.ndarray], done: int, steps: int, travels: Sequence[bool]
+) -> Tree:
+    """Format 1 held every array of the model, and a state for the rule but not for its `steps`."""
+
+    def group(name: str) -> dict[str, np.ndarray]:
+        keys = (key.split("/") for key in arrays)
+        members = sorted(int(k) for prefix, k in keys if prefix == name)
+        return {str(k): arrays[f"{name}/{k}"] for k in members}
+
+    def travelling(name: str) -> list[np.ndarray]:
+        return [x for x, travel in zip(group(name).values(), travels, strict=False) if travel]
+
+    if (rule := arrays.get("rule/0")) is not None:  # one value for each float of the model
+        sizes = [x.size * (x.dtype.kind == "f") for x in group("w").values()]
+        rule = rule[np.repeat(travels, sizes)]
+    model = {str(i): x for i, x in enumerate(travelling("w"))}
+    return {
+        "server": {"model": model, "round": done, "rule": [*[None] * steps, rule]},
+        "velocities": group("velocity"),
+        "attack": None,
+        "random_iterate": travelling("iterate"),
+    }

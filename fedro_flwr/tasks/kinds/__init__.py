@@ -1,0 +1,31 @@
+"""One kind of task a file, which `data=` names. Any other name is a data set for `supervised`."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, cast
+
+from fedro_flwr.settings import Settings
+
+if TYPE_CHECKING:
+    import torch
+
+    from fedro_flwr.tasks.task import Task
+
+Validation: TypeAlias = Literal["none", "shared", "held_out"]
+"""Whether the server has examples of its own, and whether the clients then go without them."""
+
+
+class Kind(Protocol):
+    """The two functions that each file here defines."""
+
+    def check(self, settings: Settings, validation: Validation) -> Settings:
+        """Refuse what cannot work, and reset what has no effect. It loads no data."""
+
+    def build(self, settings: Settings, validation: Validation, device: "torch.device") -> "Task":
+        """Load the data, and make the model."""
+
+
+def kind_of(settings: Settings) -> Kind:
+    files = {module.name for module in iter_modules(__path__)}
+    name = settings.data.name if settings.data.name in files else "supervised"
+    return cast(Kind, import_module(f"{__name__}.{name}"))

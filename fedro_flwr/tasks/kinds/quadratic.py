@@ -1,0 +1,70 @@
+"""The scalar problems on which the paper proves Theorems 3 and 4, in float64."""
+
+from dataclasses import replace
+from math import sqrt
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedro_flwr.errors import UsageError, finite, positive
+from fedro_flwr.metrics import Metric
+from fedro_flwr.settings import Settings
+from fedro_flwr.tasks.examples import Examples, Shard
+from fedro_flwr.tasks.kinds import Validation
+from fedro_flwr.tasks.task import Task
+
+
+def check(settings: Settings, validation: Validation) -> Settings:
+    if validation == "held_out":
+        raise UsageError(
+            "data=quadratic has no validation set, which this rule, attack or partition needs"
+        )
+    data = settings.data.checked("data", Quadratic, ("n", "f", "fhat"))
+    idle = "model", "partition", "alpha", "precision"
+    return replace(settings, data=data).ignoring(*idle, batch_size=None)
+
+
+def build(settings: Settings, validation: Validation, device: torch.device) -> Task:
+    return Quadratic(settings.n, settings.f, settings.estimate or 0, **settings.data.options)
+
+
+class Quadratic(Task):
+    """Client k minimises L (w - a_k)² / 2, where a_k = -a for the first f̂ clients and 0 otherwise.
+
+    This is equation 13 with w rescaled so that L = μ can be chosen. a makes the heterogeneity of
+    Assumption 3 exactly G. With G = 0 and L = 1 it is the problem of Theorem 3.
+    """
+
+    metrics = (Metric("gap", "gap"), Metric("grad_sq", "squared gradient"), Metric("w", "w"))
+
+    def __init__(
+        self, n: int, f: int, fhat: int, *, G: float = 1.0, L: float = 1.0, w0: float = 1.0
+    ) -> None:
+        self.L = positive("data.L", L)
+        if G and not 0 < fhat < n - f:
+            raise UsageError("data=quadratic needs fhat of at least 1, or else data.G=0")
+        targets = torch.zeros(n, dtype=torch.float64)
+        if G:
+            targets[:fhat] = -positive("data.G", G) * (n - f) / (L * sqrt(fhat * (n - f - fhat)))
+        self.optimum = float(targets[: n - f].mean())
+        self.model = self._scalar = _Scalar(finite("data.w0", w0))
+        pool = Examples(torch.zeros_like(targets), targets)
+        self.shards = [Shard(pool, np.array([k])) for k in range(n)]
+
+    def loss(self, w: Tensor, a: Tensor, /) -> Tensor:
+        return self.L / 2 * ((w - a) ** 2).mean()
+
+    def evaluate(self) -> dict[str, float]:
+        w = self._scalar.w.item()
+        gradient = self.L * (w - self.optimum)
+        return {"w": w, "grad_sq": gradient * gradient, "gap": gradient * gradient / (2 * self.L)}
+
+
+class _Scalar(nn.Module):
+    def __init__(self, w0: float) -> None:
+        super().__init__()
+        self.w = nn.Parameter(torch.tensor([w0], dtype=torch.float64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.w + x

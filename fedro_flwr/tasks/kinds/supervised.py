@@ -1,0 +1,75 @@
+"""A data set, ours or a user's, and a model to fit to it.
+
+Checking loads no torch, which would keep a sweep's driver waiting for seconds.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from fedro_flwr.errors import UsageError, unknown
+from fedro_flwr.settings import Part, Settings
+from fedro_flwr.signatures import named_parameters, takes_any_keyword
+from fedro_flwr.tasks.data.catalogue import DATA
+from fedro_flwr.tasks.data.folders import SUFFIXES
+from fedro_flwr.tasks.data.tree import fingerprint
+from fedro_flwr.tasks.kinds import Validation
+
+if TYPE_CHECKING:
+    import torch
+
+    from fedro_flwr.tasks.task import Task
+
+_PLAIN_MODELS = [Part("mlp"), Part("cnn"), Part("resnet20")]
+_TASKS = ("classification", "regression")
+
+
+def check(settings: Settings, validation: Validation) -> Settings:
+    settings = replace(settings, data=_data(settings), model=_model(settings.model))
+    return settings if settings.partition == "dirichlet" else settings.ignoring("alpha")
+
+
+def build(settings: Settings, validation: Validation, device: "torch.device") -> "Task":
+    from fedro_flwr.tasks.supervised import Supervised
+
+    source, task = _without_task(settings.data)
+    return Supervised(replace(settings, data=source), task, validation, device)
+
+
+def _model(part: Part) -> Part:
+    if part in _PLAIN_MODELS:
+        return part
+    from fedro_flwr.tasks.models import MODELS
+
+    return part.checked("model", part.builder("model", MODELS), ("input_shape", "classes"))
+
+
+def _data(settings: Settings) -> Part:
+    part, root = settings.data, settings.execution.data_root
+    builder = part.builder("data", DATA)
+    if part.custom:
+        _without_task(part)[0].checked("data", builder)
+        return part
+    if root and part.name == "digits":
+        raise UsageError(
+            "data=digits takes no data.root; choose the data set too, as in data=mnist"
+        )
+    if not isinstance(augment := part.options.get("augment", True), bool):
+        raise UsageError(f"data.augment must be true or false, not {augment!r}")
+    part = part.checked("data", builder, ("root",))
+    if part.name != "folder":
+        return part
+    if root is None:
+        raise UsageError("data=folder needs data.root=, with one folder of images per class")
+    return Part(part.name, {**part.options, "contents": fingerprint(root, suffixes=SUFFIXES)})
+
+
+def _without_task(part: Part) -> tuple[Part, str | None]:
+    """`data.task` is addressed to us, unless the user's function takes it."""
+    if not part.custom or "task" not in part.options:
+        return part, None
+    if takes_any_keyword(function := part.resolve()) or "task" in named_parameters(function):
+        return part, None
+    options = dict(part.options)
+    if (task := options.pop("task")) not in _TASKS:
+        raise unknown("data.task", str(task), _TASKS)
+    return Part(part.name, options), task

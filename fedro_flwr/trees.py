@@ -1,0 +1,101 @@
+"""State as a tree of arrays and plain values, and the one way to store it, without pickle."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+from zlib import crc32
+
+import numpy as np
+
+Tree: TypeAlias = Any
+"""An array, a number, text or None; or a list of trees; or a dict of trees under text keys."""
+
+RECORD, CHECKSUM = "record", "checksum"
+_ARRAY, _TEXTS = "\0array", "\0texts"  # stand for arrays in the record; no tree has such keys
+
+
+class DamagedError(ValueError):
+    """The bytes are not those that `save` returned."""
+
+
+def save(tree: Tree) -> bytes:
+    """A safetensors file that holds the arrays, the rest of the tree as JSON, and a checksum.
+
+    >>> load(save({"round": 3, "debts": [np.arange(2)]}))
+    {'round': 3, 'debts': [array([0, 1])]}
+    """
+    import safetensors.numpy  # a server that stores nothing does not need it
+
+    arrays: dict[str, np.ndarray] = {}
+
+    def set_aside(array: np.ndarray) -> dict[str, Any]:
+        if array.dtype.kind == "U":
+            return {_TEXTS: array.tolist()}
+        arrays[name := str(len(arrays))] = np.asarray(array, order="C")
+        return {_ARRAY: name}
+
+    arrays[RECORD] = np.frombuffer(json.dumps(tree, default=set_aside).encode(), np.uint8)
+    return safetensors.numpy.save(arrays | {CHECKSUM: _checksum(arrays)})
+
+
+def load(data: bytes) -> Tree:
+    """The tree that was saved. Raises DamagedError if any of it has changed since."""
+    arrays = read_arrays(data)
+    if not np.array_equal(arrays.pop(CHECKSUM, ()), _checksum(arrays)):
+        raise DamagedError("its checksum does not match")
+
+    def put_back(node: dict[str, Any]) -> Tree:
+        if _TEXTS in node:
+            return np.array(node[_TEXTS], str)
+        return arrays[node[_ARRAY]] if _ARRAY in node else node
+
+    return json.loads(arrays[RECORD].tobytes(), object_hook=put_back)
+
+
+def read_arrays(data: bytes) -> dict[str, np.ndarray]:
+    """The arrays of any safetensors file."""
+    import safetensors.numpy
+
+    try:
+        return safetensors.numpy.load(data)
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise DamagedError(str(error)) from error
+
+
+def copy(value: Any, where: str = "state") -> Tree:
+    """A copy just as `load(save(value))` would give it, so that a restart changes nothing.
+
+    Tuples become lists, and tensors arrays. Raises TypeError for what cannot be stored.
+    """
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        return [copy(item, f"{where}[{i}]") for i, item in enumerate(value)]
+    if isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str) or key.startswith("\0"):
+                raise TypeError(f"{where} has the key {key!r}, but keys must be text")
+        return {str(key): copy(item, f"{where}[{key!r}]") for key, item in value.items()}
+    array = as_array(value) if hasattr(value, "__array__") else None
+    if array is None or not (array.dtype.kind == "U" or np.can_cast(array.dtype, np.float64)):
+        kind = type(value).__name__ if array is None else f"an array of {array.dtype}"
+        raise TypeError(f"{where} is {kind}, not an array, number, text, list or dict")
+    return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def as_array(value: Any) -> np.ndarray:
+    """`np.asarray`, also for a tensor that is on a GPU, has a gradient, or is in bfloat16."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
+    return np.asarray(value)
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    value = 0
+    for name, array in sorted(arrays.items()):
+        value = crc32(f"{name} {array.dtype.name} {array.shape}".encode(), value)
+        value = crc32(array.reshape(-1).data, value)
+    return np.array([value], np.uint32)

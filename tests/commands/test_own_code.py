@@ -1,0 +1,92 @@
+"""A stored result is never passed off as that of code which has changed since."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from fedro_flwr import user_code
+from fedro_flwr.store import Run
+
+MINE = '''
+"""My rules."""
+from mine_helpers import middle
+SCALE = 1.0
+
+def shrink(x):
+    return SCALE * x
+
+def rule(updates, fhat):
+    return shrink(middle(updates))
+
+def other(updates, fhat):
+    return updates[0]
+'''
+HELPERS = "import numpy as np\ndef middle(x):\n    return np.median(x, axis=0)\n"
+LINE = "strategy=mine.rule rounds=1 local_steps=1 model.hidden=2"
+
+
+@pytest.fixture
+def edit(tmp_path, monkeypatch):
+    def edit(old="", new=""):
+        for name, text in {"mine": MINE, "mine_helpers": HELPERS}.items():
+            (tmp_path / f"{name}.py").write_text(text.replace(old, new))
+            sys.modules.pop(name, None)
+
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    edit()
+    monkeypatch.syspath_prepend(tmp_path)
+    yield edit
+    edit()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "matters"),
+    [
+        ("shrink(middle(updates))", "middle(updates)", True),
+        ("SCALE * x", "SCALE / x", True),
+        ("1.0", "0.5", True),
+        ("median", "mean", True),
+        ("updates[0]", "updates[1]", False),
+        ("My rules.", "Mine.", False),
+        ("SCALE = 1.0", "SCALE   = 1.0  # for now", False),
+    ],
+)
+def test_only_an_edit_that_the_rule_can_reach_counts(edit, old, new, matters):
+    before = user_code.digest("mine.rule")
+    edit(old, new)
+    assert (user_code.digest("mine.rule") != before) == matters
+
+
+@pytest.mark.parametrize("sweep", ["", "-m hydra/launcher=basic"])
+def test_an_edit_is_named_and_overwrite_starts_afresh(command, edit, sweep):
+    command(f"{sweep} {LINE}")
+    (folder,) = (file.parent for file in Path().glob("*/**/result.json"))
+    before = Run.open(folder).measured("loss")
+    edit("1.0", "0.5")
+    for again in (
+        f"{sweep} {LINE}",
+        f"-m {LINE} out={folder.parent}",
+        f"{LINE} rounds=2 out={folder}",
+    ):
+        status, _, error = command(again)
+        assert (status, error.count("\n")) == (2, 1)
+        assert "code of mine.rule has changed" in error and "overwrite=true" in error
+    assert Run.open(folder).measured("loss") == before
+    assert command(f"{sweep} {LINE} overwrite=true")[0] == 0
+    assert Run.open(folder).measured("loss") != before
+    assert "ended already" in command(f"{sweep} {LINE}")[1]
+
+
+def test_mending_a_rule_that_failed_at_once_needs_no_overwrite(command, edit):
+    edit("SCALE * x", "SCAL * x")
+    assert command(LINE)[0] == 1
+    edit()
+    assert command(LINE)[0] == 0
+
+
+def test_overwrite_spares_what_is_not_a_run(command):
+    Path("config.yaml").write_text("mine: 1")
+    status, _, error = command("rounds=1 out=. overwrite=true")
+    assert (status, Path("config.yaml").read_text()) == (2, "mine: 1")
+    assert "does not look like a run" in error

@@ -1,0 +1,85 @@
+"""A user's rules, attacks, data and models, which the tests name by import path."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedro_flwr.attacks.contract import Attack
+
+
+def counting(updates, fhat, context):
+    """Counts each client's rounds, and gives a newcomer less say."""
+    state = context.state or {"rounds": np.zeros(16, int), "last": 0}
+    assert context.t == state["last"] + 1
+    clients = [*map(int, context.ids)]
+    state["rounds"][clients] += 1
+    return np.average(updates, 0, state["rounds"][clients]), state | {"last": context.t}
+
+
+def plain_mean(updates, fhat, context):
+    return updates.mean(axis=0)
+
+
+def least_loss(updates, fhat, context):
+    return min(updates, key=context.loss)
+
+
+def drifting(honest, *, rng, state):
+    direction = rng.normal(0, 0.01, honest.shape[1]) if state is None else 2 * state["direction"]
+    return honest.mean(axis=0) + direction, {"direction": direction}
+
+
+@dataclass(frozen=True)
+class Stamp(Attack):
+    """Teaches the model to answer `target` wherever the first row of pixels is white."""
+
+    target: int = 0
+    trains = True
+
+    def poison(self, data):
+        x, y, own = data.x.copy(), data.y.copy(), np.concatenate(data.shards)
+        x[own, 0], y[own] = 16, self.target
+        return data._replace(x=x, y=y)
+
+    def craft(self, view, state):
+        return list(view.own), state
+
+    def measure(self, trial):
+        x = trial.x.copy()
+        x[:, 0] = 16
+        return {"stamped": (trial.outputs(x).argmax(1) == self.target).mean()}
+
+
+def partly_frozen(classes):
+    first = nn.Linear(64, 16).requires_grad_(False)
+    return nn.Sequential(nn.Flatten(), first, nn.ReLU(), nn.Linear(16, classes))
+
+
+def in_dtype(classes, dtype):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, classes)).to(getattr(torch, dtype))
+
+
+def _halves(x, y):
+    return (x[::2], y[::2]), (x[1::2], y[1::2])
+
+
+def tokens(length=6):
+    """Each token's label is the token modulo 3, and each last token is padding."""
+    x = np.random.default_rng(0).integers(12, size=(400, length))
+    return _halves(x, np.where(np.arange(length) == length - 1, -100, x % 3))
+
+
+def tagger(classes):
+    return nn.Embedding(12, classes)
+
+
+def quantities(dtype="int64"):
+    x = np.random.default_rng(0).integers(-3, 4, size=(400, 2))
+    y = x @ [2, -1]
+    return _halves(x.astype(float), y + 0.5 if dtype == "fraction" else y.astype(dtype))
+
+
+def line():
+    return nn.Linear(2, 1)
