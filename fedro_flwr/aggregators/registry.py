@@ -1,6 +1,7 @@
 """Rules and steps by name, and a user's own."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from importlib import import_module
 from inspect import Parameter
 from pkgutil import iter_modules
@@ -73,11 +74,15 @@ class _Options:
         return {name: self.given[name] for name in parameters if name in self.given}
 
     def build(self, kind: type[Any]) -> Any:
-        parameters = named_parameters(kind)
+        parameters = _parameters_of(kind)
         for name, parameter in parameters.items():
             if parameter.default is Parameter.empty and name not in self.given:
                 raise UsageError(f"the rule {kind.__name__} needs a value for its option {name}")
         return kind(**self.matching(parameters))
+
+
+# `aggregate` builds its rule on every call, and reading a signature takes as long as a small rule.
+_parameters_of = lru_cache(maxsize=64)(named_parameters)
 
 
 def _users_rule(rule: Any, options: _Options) -> Chain:

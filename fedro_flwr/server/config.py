@@ -23,6 +23,7 @@ class Config:
     validation_loss: ValidationLoss | None = None
     seed: int = 0
     accept_failures: bool = True  # if not, one failure leaves the model as it is
+    explain: bool = True  # whether to count the shares, which an attacker's trial can do without
 
     @staticmethod
     def of(

@@ -98,4 +98,5 @@ def _apply_rule(
     t = state.round + 1
     rng = generator(config.seed, "rule", t)
     context = Context[Tree](fhat, rng, t, loss if config.validation_loss else no_loss)
-    return config.rule(Rows.of(model.source(models), nodes, weights), context, state.rule)
+    rows = Rows.of(model.source(models), nodes, weights, config.explain)
+    return config.rule(rows, context, state.rule)

@@ -1,6 +1,7 @@
 """A round's replies, computed once: the honest clients first, then the attackers who saw them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ def trial_round(
         nodes = [*[*honest, *(f"extra-{k}" for k in range(others))][:others], *attackers]
         models = (dict(zip(state.model, unflatten(w + u, arrays), strict=True)) for u in updates)
         replies = [Reply(str(node), model) for node, model in zip(nodes, models, strict=False)]
-        after, _ = step(config, state, Replies(replies))
+        after, _ = step(replace(config, explain=False), state, Replies(replies))
         return flatten(list(after.model.values())) - w
 
     return rule
