@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fedro_flwr import aggregate
 from fedro_flwr.attacks import make_attack
+from fedro_flwr.attacks.contract import Holdings
 from fedro_flwr.attacks.labels import flipped
 
 HONEST = np.array([[0.0, 0.0], [3.0, -4.0], [6.0, -8.0]])  # mean (3, -4), deviation (3, 4)
@@ -124,3 +125,10 @@ def test_noisy_opt_ipm_scatters_around_ipm_where_no_scale_does_better():
     sent = attack(HONEST, f=10_000, rng=rng, rule=lambda rows: rows[0])
     assert_allclose(sent.mean(axis=0), [-6, 8], atol=0.03)
     assert_allclose(sent.std(axis=0), [0.75, 1], atol=0.03)
+
+
+def test_insider_trains_half_on_the_server_s_examples_with_their_true_labels():
+    data = Holdings(np.zeros(6), np.arange(6), [np.array([0, 1, 2])], np.array([4, 5]), classes=6)
+    poisoned = make_attack("insider").poison(data)
+    assert poisoned.y[poisoned.shards[0]].tolist() == [5, 4, 3, 4, 5, 4]
+    assert data.y.tolist() == [*range(6)]

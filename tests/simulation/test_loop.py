@@ -8,6 +8,7 @@ from flwr.server import Server
 from safetensors.numpy import load
 from torch import nn
 
+from fedro_flwr import trees
 from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Part
@@ -173,3 +174,12 @@ def test_memory_grows_by_no_more_than_the_record(caplog):
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert (sizes[2] - sizes[1]) / 20 < 4000  # bytes a round; one model is 37,000
+
+
+def test_the_byzantine_share_is_that_of_the_last_f_clients():
+    assert column(simulate(rounds=1, strategy="mean"), "byzantine_share") == [pytest.approx(4 / 16)]
+
+
+def test_a_client_keeps_its_momentum_through_the_rounds_that_it_sits_out():
+    progress = simulate(rounds=12, local_steps=1, momentum=0.5, sample=9, attack="none")
+    assert len(trees.load(progress.checkpoint)["state"]["velocities"]) == 16

@@ -111,3 +111,10 @@ def test_damage_and_newer_formats_are_named(tmp_path):
     (tmp_path / "result.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(UsageError, match="upgrade fedro-flwr"):
         Run.open(tmp_path)
+
+
+def test_a_shorter_twin_lends_its_checkpoint_only_if_its_code_is_the_same(tmp_path):
+    twin = run_in(tmp_path / "twin", settings(rounds=1, code={"mine.rule": "old"}))
+    for digest, done in {"old": 1, "new": None}.items():
+        folder = RunFolder(tmp_path / "longer", settings(rounds=2, code={"mine.rule": digest}))
+        assert getattr(folder.checkpoint([twin]), "round", None) == done

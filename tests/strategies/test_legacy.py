@@ -120,3 +120,15 @@ def test_a_node_that_sends_different_replies_has_no_vote(lines):
     strategy.aggregate_fit(1, results(near_one(5), ["a\nb", "a\nb", 1, 2, 3]), [])
     rejected = r"1 rejected (node a\nb: sent replies that differ)"
     assert lines() == [f"cwtm, round 1: 3 replies used with fhat=1; {rejected}"]
+
+
+def test_a_layout_that_only_half_have_is_no_start(make):
+    other = [Sent([np.full(2, float(k))]) for k in range(5)]
+    with pytest.raises(UsageError, match="too few of their models agree"):
+        start(make(2), other + near_one(5))
+
+
+def test_a_veto_holds_in_evaluation_too(make):
+    sent = [*near_one(), FAILS]
+    assert APIS["legacy"].evaluate(make(2), sent) == {"loss": 1.0}
+    assert APIS["legacy"].evaluate(make(2, accept_failures=False), sent) is None

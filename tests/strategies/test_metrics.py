@@ -93,3 +93,15 @@ def test_text_in_place_of_a_number_is_a_gap():
     strategy = api.ours.CWTM(2, fit_metrics_aggregation_fn=weighted_average)
     _, metrics = api.train(strategy, model(), [Sent(model(), {"accuracy": "high"}), *honest()])
     assert metrics["mean"] == pytest.approx(0.545)
+
+
+def test_half_is_no_majority():
+    reports = Reports.of([{"a": 1, "b": 1}, {"a": 1, "b": 1}, {"a": 1}, {}], fhat=1)
+    assert reports.checked == [{"a": 1}] * 4
+
+
+def test_a_claimed_size_never_reaches_a_callback_as_a_weight(api):
+    seen = []
+    strategy = api.ours.CWTM(1, **{api.callbacks[0]: api.callback(lambda r: seen.extend(r) or {})})
+    api.train(strategy, model(), [Sent(model(), num_examples=99)] * 3)
+    assert [weight for weight, _ in seen] == [1] * 3

@@ -225,3 +225,17 @@ def test_bfloat16_is_refused_with_the_array_and_the_remedy(api):
 def test_a_broken_server_model_is_named(api):
     new, record = play(api, "krum", near_one(), w=[A, B * np.nan])
     assert new is None and "array '1' of the server's model" in record.kept
+
+
+def test_a_vector_that_honest_clients_make_negative_is_no_variance(api):
+    sent = [Sent([np.array([value])]) for value in (-9.0, -5, -3, 1, 2)]
+    assert play(api, "cwtm", sent, w=[np.ones(1)], fhat=1)[0] == [-7 / 3]
+
+
+def test_the_baseline_gets_no_help_with_variances(api):
+    sent = [Sent([np.array([value])]) for value in (-9.0, 1, 1, 1, 1)]
+    assert play(api, "mean", sent, w=[np.full(1, 0.5)], fhat=1)[0] == [-1]
+
+
+def test_an_even_number_of_counters_gives_the_lower_middle(api):
+    assert play(api, "cwtm", [Sent([np.int8([k])]) for k in range(6)], w=[np.int8([9])])[0] == [2]

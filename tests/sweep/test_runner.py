@@ -166,3 +166,6 @@ def test_each_cell_starts_afresh_and_a_damaged_one_is_named_and_mended(cluster, 
     assert f"warning: {first.path / RESULT} is damaged (it is empty)" in view.text
     assert view.beginnings == [(first, 2)]
     assert (outcome(first.path), Run.open(first.path).damage) == (whole, [])
+
+    longer = Plan.of(tmp_path, [grid[0], replace(grid[1], rounds=3)], overwrite=True)
+    assert [round_ for _, round_ in sweep(longer).beginnings] == [0, 0]
