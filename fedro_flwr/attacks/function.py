@@ -36,6 +36,7 @@ class FunctionAttack(Attack):
     needs: frozenset[str]  # of SUPPLIED, and perhaps "state"
     function: Callable[..., Any]
     options: tuple[tuple[str, Any], ...] = ()
+    may_stay_silent: bool = True
 
     def __call__(self, honest: np.ndarray, **supplied: Any) -> np.ndarray | None:
         """The attackers' (f, d) updates. `f` is always wanted; what is not needed is ignored."""
@@ -44,10 +45,6 @@ class FunctionAttack(Attack):
     @property
     def trains(self) -> bool:
         return "own" in self.needs
-
-    @property
-    def may_stay_silent(self) -> bool:
-        return getattr(self.function, "__annotations__", {}).get("return") is not np.ndarray
 
     def poison(self, data: Holdings) -> Holdings:
         return data._replace(y=flipped(data.y, data.classes))

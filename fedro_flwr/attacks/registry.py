@@ -12,6 +12,8 @@ from pkgutil import iter_modules
 from types import NoneType
 from typing import Any, TypeAlias, get_args
 
+import numpy as np
+
 from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.attacks.function import SUPPLIED, FunctionAttack
 from fedro_flwr.errors import UsageError, normalise, unknown
@@ -32,7 +34,6 @@ ATTACKS: dict[str, Function] = {
 def make_attack(attack: str | Function, /, **options: Any) -> FunctionAttack:
     """Check an attack, named or your own, and bind its options.
 
-    >>> import numpy as np
     >>> make_attack("ipm", factor=3)(np.array([[1.0], [3.0]]), f=2)
     array([[-6.],
            [-6.]])
@@ -59,13 +60,20 @@ def make_attack(attack: str | Function, /, **options: Any) -> FunctionAttack:
             raise unknown(f"option of {name}", key, own_options)
     for key, parameter in own_options.items():
         _check(name, parameter, options.get(key, parameter.default))
-    return _runner(name, attack)(name, needs, attack, tuple(sorted(options.items())))
+    # Only our own annotations are known to be true.
+    replies = ATTACKS.get(name) is attack and attack.__annotations__["return"] is np.ndarray
+    return _runner(name, attack)(name, needs, attack, tuple(sorted(options.items())), not replies)
 
 
 def build_attack(attack: str | Function, /, **options: Any) -> Attack:
-    """As `make_attack`, but a class that follows the `Attack` protocol is taken as it is."""
-    if isinstance(attack, type) and hasattr(attack, "craft"):
+    """As `make_attack`, but a class that inherits from `Attack` is taken as it is."""
+    if isinstance(attack, type) and Attack in attack.__mro__:
         return _instance(attack, options)
+    if isinstance(attack, type) and hasattr(attack, "craft") and "__call__" not in dir(attack):
+        raise UsageError(
+            f"the attack {attack.__name__} has craft, so it must inherit from "
+            f"{Attack.__module__}.Attack"
+        )
     return make_attack(attack, **options)
 
 

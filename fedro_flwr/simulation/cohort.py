@@ -7,6 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fedro_flwr import trees
+from fedro_flwr.aggregators.contract import Context, no_loss
+from fedro_flwr.aggregators.cpu import ArraySource
+from fedro_flwr.aggregators.rows import Rows
+from fedro_flwr.aggregators.source import NotFiniteError
 from fedro_flwr.attacks.contract import Attack, Model, View
 from fedro_flwr.draws import generator
 from fedro_flwr.errors import UsageError
@@ -63,19 +67,38 @@ class Cohort:
 def trial_round(
     config: Config, state: State, honest: Sequence[int], attackers: Sequence[int]
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """What the server would make of some updates. It is the real round, and leaves no trace."""
+    """What the server would make of some updates. It is the real round, and leaves no trace.
+
+    Where that round would keep the model, as with too few updates, it is the rule's own result.
+    """
 
     def rule(updates: np.ndarray) -> np.ndarray:
         arrays = list(state.model.values())
-        w, others = flatten(arrays), max(0, len(updates) - len(attackers))
-        # The attackers' rows come last. If there are more rows than clients, the rest are new.
+        w, others = flatten(arrays), max(len(honest), len(updates) - len(attackers))
+        # The honest rows come first. If there are more rows than clients, the rest are new.
         nodes = [*[*honest, *(f"extra-{k}" for k in range(others))][:others], *attackers]
+        ids = [*map(str, nodes[: len(updates)])]
         models = (dict(zip(state.model, unflatten(w + u, arrays), strict=True)) for u in updates)
-        replies = [Reply(str(node), model) for node, model in zip(nodes, models, strict=False)]
-        after, _ = step(replace(config, explain=False), state, Replies(replies))
+        replies = [Reply(node, model) for node, model in zip(ids, models, strict=True)]
+        after, record = step(replace(config, explain=False), state, Replies(replies))
+        if record.kept is not None:
+            return _rule_alone(config, state, updates, ids)
         return flatten(list(after.model.values())) - w
 
     return rule
+
+
+def _rule_alone(config: Config, state: State, updates: np.ndarray, ids: list[str]) -> np.ndarray:
+    arrays, t, of_arrays = list(state.model.values()), state.round + 1, config.validation_loss
+    w = flatten(arrays)
+    loss = no_loss if of_arrays is None else lambda flat: of_arrays(unflatten(flat, arrays))
+    context = Context[Tree](config.fhat or 0, generator(config.seed, "rule", t), t, loss)
+    source = ArraySource([[(w + update).astype(w.dtype)] for update in updates], [w], w.dtype)
+    try:
+        outcome, _ = config.rule(Rows.of(source, ids, explain=False), context, state.rule)
+    except (NotFiniteError, np.linalg.LinAlgError):
+        return np.full_like(w, np.nan)
+    return outcome.model - w
 
 
 def _storable(state: Tree) -> Tree:

@@ -23,9 +23,26 @@ def to_tensor(array: np.ndarray) -> torch.Tensor:
 
 
 def trainable_and_buffers(model: nn.Module) -> list[str]:
-    """The names of all the arrays that training can change."""
+    """The names of the arrays that training is meant to change."""
     state = model.state_dict(keep_vars=True)
     return [k for k, v in state.items() if v.requires_grad or not isinstance(v, nn.Parameter)]
+
+
+def copy_frozen(model: nn.Module, names: Sequence[str]) -> dict[str, torch.Tensor]:
+    """The parameters that are not among `names`, for `changed_since`."""
+    state = model.state_dict(keep_vars=True)
+    frozen = (k for k, v in state.items() if isinstance(v, nn.Parameter) and not v.requires_grad)
+    return {k: state[k].detach().clone() for k in frozen if k not in names}
+
+
+def changed_since(model: nn.Module, copies: dict[str, torch.Tensor]) -> list[str]:
+    """It goes by the values, since torch does not count writes to `.data`."""
+
+    def same(a: torch.Tensor, b: torch.Tensor) -> bool:
+        return torch.equal(a, b) or torch.equal(a.nan_to_num(), b.nan_to_num())
+
+    state = model.state_dict() if copies else {}
+    return [name for name, copy in copies.items() if not same(state[name], copy)]
 
 
 def get_arrays(model: nn.Module, names: Names = None) -> list[np.ndarray]:

@@ -21,7 +21,7 @@ from fedro_flwr.tasks.models import MODELS
 from fedro_flwr.tasks.objectives import Regression
 from fedro_flwr.tasks.targets import Targets
 from fedro_flwr.tasks.task import Task
-from fedro_flwr.tasks.training import seeded_torch
+from fedro_flwr.tasks.training import changing, seeded_torch
 
 
 class Supervised(Task):
@@ -48,6 +48,11 @@ class Supervised(Task):
         self.validation = Shard(train, own) if len(own) else None
         held_out = own if validation == "held_out" else own[:0]
         self.shards = [Shard(train, each) for each in _split(strata, held_out, settings)]
+        self._travelling = changing(self.model, Shard(train, np.arange(len(train))), self.loss)
+
+    @property
+    def travelling(self) -> list[str]:
+        return self._travelling
 
     def loss(self, outputs: Tensor, y: Tensor, /) -> Tensor:
         return self._objective.loss(outputs, y)

@@ -1,5 +1,7 @@
 """Whether a data set's targets are labels or quantities. Where that is in doubt, we ask."""
 
+import logging
+
 import torch
 from torch import Tensor
 
@@ -28,7 +30,8 @@ class Targets:
         if y.is_floating_point() or y.min() < 0 or y.max() >= MOST_CLASSES:
             raise UsageError(
                 f"{self._source} must label each example with a whole number from 0 to "
-                f"{MOST_CLASSES - 1:,}, in an integer dtype; {_OR_REGRESSION}"
+                f"{MOST_CLASSES - 1:,}, in an integer dtype, but {self._one_hot() or _fault(y)}; "
+                f"{_OR_REGRESSION}"
             )
         return self._names or tuple(map(str, range(int(y.max()) + 1)))
 
@@ -47,6 +50,7 @@ class Targets:
 
         classes = len(self.classes())
         if y.ndim == 1 and outputs.ndim == 2 and outputs.size(1) >= classes:
+            self._warn_of_gaps(classes)
             return Classification()
         axes = class_axes(outputs, torch.full_like(y, classes - 1))
         if len(axes) > 1:
@@ -54,7 +58,36 @@ class Targets:
                 f"the model gives {shapes}, so the classes could lie along either of two axes; "
                 "give it one spare output to tell them apart"
             )
+        if not axes and (fault := self._one_hot()):
+            raise UsageError(f"{self._source} must give each example one label, but {fault}")
         if not axes:
             hint = f"; {_OR_REGRESSION}" * (not self._names)
             raise UsageError(f"the model must score {classes} classes, but gives {shapes}{hint}")
         return Classification(axes[0])
+
+    def _one_hot(self) -> str | None:
+        y = self._y
+        if y.ndim != 2 or y.size(1) < 2 or ((y != 0) & (y != 1)).any() or (y.sum(1) != 1).any():
+            return None
+        return f"its targets are one-hot rows of {y.size(1)}: return y.argmax(1)"
+
+    def _warn_of_gaps(self, classes: int) -> None:
+        """Whole quantities, such as ages, pass for labels, but seldom fill the range from 0."""
+        absent = classes - len(self._y.unique())
+        if not self._task and not self._names and absent >= max(10, classes / 5):
+            logging.getLogger(__name__).warning(
+                f"warning: the targets of {self._source} are taken for {classes} classes, of which "
+                f"{absent} never occur; {_OR_REGRESSION}, or else data.task=classification"
+            )
+
+
+def _fault(y: Tensor) -> str:
+    """Why these are no labels, and the remedy."""
+    low, high = y.min().item(), y.max().item()
+    if (low, high) == (-1, 1) and (y.abs() == 1).all():
+        return "its labels are -1 and +1: return (y > 0) as integers"
+    if low < 0 or high >= MOST_CLASSES:
+        return f"it has the label {low if low < 0 else high}: number the classes from 0"
+    if len(fractions := y[y != y.round()]):
+        return f"it has the label {fractions[0].item():g}: number the classes from 0"
+    return f"its labels are {str(y.dtype).removeprefix('torch.')}: convert them to int64"

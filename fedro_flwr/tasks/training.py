@@ -1,7 +1,8 @@
 """Local training: the H steps of equation 2, for one client."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +15,16 @@ from torch.optim.sgd import sgd as sgd_step
 from fedro_flwr.draws import generator
 from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.examples import PADDING, Shard
-from fedro_flwr.tasks.parameters import Names, get_arrays, set_arrays, to_array, to_tensor
+from fedro_flwr.tasks.parameters import (
+    Names,
+    changed_since,
+    copy_frozen,
+    get_arrays,
+    set_arrays,
+    to_array,
+    to_tensor,
+    trainable_and_buffers,
+)
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -57,6 +67,7 @@ def train(
     `key` is the round and the client, which fix every random draw.
     """
     set_arrays(model, w, names)
+    frozen = {} if names is None else copy_frozen(model, names)
     model.train()
     device = shard.pool.y.device
     parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
@@ -64,7 +75,27 @@ def train(
     batches = draw_batches([shard], sgd, [key])
     with seeded_torch(generator(sgd.seed, "dropout", *key), device):
         loss = descend(parameters, momenta, lambda x, y: sgd.loss(model(x), y), batches, sgd, lr)
+    if changed := changed_since(model, frozen):  # the next client would start from this one's
+        raise UsageError(
+            f"the model changed its frozen parameter {changed[0]}, which does not travel; "
+            "make it a buffer, with register_buffer"
+        )
     return Trained(get_arrays(model, names), float(loss), pack_velocities(momenta, 1)[0])
+
+
+def changing(model: nn.Module, shard: Shard, loss: Loss) -> list[str]:
+    """The names of the arrays that training changes.
+
+    A few steps on a copy show which frozen parameters are among them, as a moving average is.
+    """
+    names = trainable_and_buffers(model)
+    if not (frozen := copy_frozen(model, names)):
+        return names
+    with suppress(Exception):  # if the model is at fault, training it in earnest will say how
+        trial = deepcopy(model)
+        train(trial, get_arrays(trial), shard, LocalSGD(3, 8, loss=loss), 0.01, (0, 0))
+        names += changed_since(trial, frozen)
+    return [name for name in model.state_dict() if name in names]
 
 
 def descend(

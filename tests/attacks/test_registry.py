@@ -10,7 +10,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from fedro_flwr import aggregate
-from fedro_flwr.attacks.registry import ATTACKS, make_attack
+from fedro_flwr.attacks.registry import ATTACKS, build_attack, make_attack
 from fedro_flwr.errors import UsageError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -104,6 +104,23 @@ def test_mistakes_in_a_call_are_named():
         make_attack(lambda honest: honest)(np.ones((3, 2)), f=1)
     with pytest.raises(ValueError, match="read-only"):
         make_attack(lambda honest: honest.fill(0))(np.ones((3, 2)), f=1)
+
+
+def test_only_a_built_in_attack_is_known_to_reply():
+    def alie(honest) -> np.ndarray:
+        return None
+
+    assert make_attack(alie).may_stay_silent
+    assert [name for name in ATTACKS if make_attack(name).may_stay_silent] == ["silent"]
+
+
+def test_a_class_with_craft_must_inherit_from_attack():
+    class Stray:
+        def craft(self, view, state):
+            return None, state
+
+    with pytest.raises(UsageError, match=r"Stray.*inherit from fedro_flwr.attacks.contract.Attack"):
+        build_attack(Stray)
 
 
 def test_attacks_load_neither_flower_nor_torch():

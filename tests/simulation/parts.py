@@ -57,6 +57,21 @@ def partly_frozen(classes):
     return nn.Sequential(nn.Flatten(), first, nn.ReLU(), nn.Linear(16, classes))
 
 
+class Teacher(nn.Module):
+    """From its `start`th call on, a frozen parameter follows a trained one."""
+
+    def __init__(self, start=0):
+        super().__init__()
+        self.fixed, self.student = nn.Linear(64, 64).requires_grad_(False), nn.Linear(64, 10)
+        self.average, self.wait = nn.Parameter(self.student.bias.detach().clone(), False), start
+
+    def forward(self, x):
+        self.wait -= self.training
+        if self.training and self.wait < 0:
+            self.average.data.lerp_(self.student.bias.data, 0.5)
+        return self.student(self.fixed(x.flatten(1))) + self.average
+
+
 def in_dtype(classes, dtype):
     return nn.Sequential(nn.Flatten(), nn.Linear(64, classes)).to(getattr(torch, dtype))
 
@@ -79,6 +94,12 @@ def quantities(dtype="int64"):
     x = np.random.default_rng(0).integers(-3, 4, size=(400, 2))
     y = x @ [2, -1]
     return _halves(x.astype(float), y + 0.5 if dtype == "fraction" else y.astype(dtype))
+
+
+def labelled(kind):
+    y = np.arange(400) % 2
+    kinds = {"signs": 2 * y - 1, "floats": 1.0 * y, "rows": np.eye(2, dtype=int)[y], "high": y + 47}
+    return _halves(np.ones((400, 2)), (kinds | {"float_rows": np.eye(2)[y], "low": y + 1})[kind])
 
 
 def line():

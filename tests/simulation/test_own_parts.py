@@ -51,6 +51,23 @@ def test_an_attacker_s_trial_is_the_server_s_own_round():
     assert_array_equal(trial_round(config, state, range(5), [5, 6])(x), real.model["w"] - 1)
 
 
+def test_a_trial_with_too_few_updates_gives_the_rule_s_own_result():
+    x, state = np.arange(11.0)[:, None], State({"w": np.ones(1)})
+    assert trial_round(Config.of("cwmed", 6), state, range(11), range(11, 16))(x) == [5]
+
+
+@pytest.mark.parametrize(("rows", "ids"), [(3, "012"), (4, "0127"), (5, "01278")])
+def test_the_honest_rows_of_a_trial_keep_their_ids(rows, ids):
+    def rule(updates, fhat, context):
+        assert dict(zip(context.ids, updates[:, 0], strict=True)) == {
+            k: i for i, k in enumerate(ids)
+        }
+        return updates.mean(axis=0)
+
+    trial = trial_round(Config.of(rule, 0), State({"w": np.zeros(1)}), range(3), [7, 8])
+    assert trial(np.arange(float(rows))[:, None]) == [(rows - 1) / 2]
+
+
 def test_asking_for_a_context_leaves_the_partition_as_it_is():
     ours, theirs = (
         simulate(rounds=2, **PEACE | {"strategy": s}) for s in ("mean", own("plain_mean"))
@@ -82,6 +99,14 @@ def test_no_attack_reaches_a_frozen_layer(rule):
     start, end = build_task(settings(**given)).model.state_dict(), load(simulate(**given).model)
     assert end["1.weight"].tobytes() == start["1.weight"].numpy().tobytes()
     assert not np.array_equal(end["3.weight"], start["3.weight"])
+
+
+def test_a_frozen_parameter_that_the_model_changes_travels(tmp_path):
+    chosen = settings(model=own("Teacher"), rounds=4, checkpoint_seconds=0, **PEACE)
+    assert build_task(chosen).travelling == ["average", "student.weight", "student.bias"]
+    run_in(tmp_path / "broken", chosen, stop_after=2)
+    broken, whole = (run_in(tmp_path / name, chosen) for name in ("broken", "whole"))
+    assert broken.rounds == whole.rounds
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
@@ -118,6 +143,11 @@ def test_quantities_get_the_metrics_of_regression(given):
     [
         ({"data": own("quantities")}, "add data.task=regression"),
         ({"data": own("quantities", dtype="float32")}, "add data.task=regression"),
+        ({"data": own("labelled", kind="signs")}, r"are -1 and \+1: return \(y > 0\)"),
+        ({"data": own("labelled", kind="floats")}, "are float32: convert them to int64"),
+        ({"data": own("labelled", kind="rows")}, "one-hot rows of 2: return y.argmax"),
+        ({"data": own("labelled", kind="float_rows")}, "one-hot rows of 2: return y.argmax"),
+        ({"model": own("Teacher", start=10)}, "parameter average.*register_buffer"),
         ({"data": own("tokens", length=3), "model": own("tagger")}, "either of two axes"),
         ({"model": own("in_dtype", classes=5, dtype="float32")}, "must score 10 classes"),
         ({"data": own("quantities"), "model": own("line"), "attack": "label_flip"}, "no classes"),
@@ -127,6 +157,26 @@ def test_quantities_get_the_metrics_of_regression(given):
 def test_what_is_in_doubt_or_cannot_work_gets_one_line(given, message):
     with pytest.raises(UsageError, match=message):
         simulate(**given)
+
+
+@pytest.mark.parametrize(
+    ("options", "warns"),
+    [
+        ({"kind": "high"}, True),
+        ({"kind": "low"}, False),
+        ({"kind": "high", "task": "classification"}, False),
+    ],
+)
+def test_many_labels_that_never_occur_draw_a_warning(options, warns, caplog):
+    build_task(settings(data=own("labelled", **options), **PEACE))
+    assert ("47 never occur" in caplog.text) == ("data.task=regression" in caplog.text) == warns
+
+
+def test_label_flip_on_the_quadratic_is_refused_before_the_run():
+    with pytest.raises(UsageError, match="no labels"):
+        kinds.kind_of(chosen := settings(data="quadratic", attack="label_flip")).check(
+            chosen, "none"
+        )
 
 
 def test_shards_of_unequal_size_each_train_on_their_own():

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedro_flwr.errors import UsageError, finite, positive
+from fedro_flwr.errors import UsageError, finite, normalise, positive
 from fedro_flwr.metrics import Metric
 from fedro_flwr.settings import Settings
 from fedro_flwr.tasks.examples import Examples, Shard
@@ -20,6 +20,8 @@ def check(settings: Settings, validation: Validation) -> Settings:
         raise UsageError(
             "data=quadratic has no validation set, which this rule, attack or partition needs"
         )
+    if normalise(settings.attack.name) == "label_flip":
+        raise UsageError("data=quadratic has no labels for attack=label_flip to flip")
     data = settings.data.checked("data", Quadratic, ("n", "f", "fhat"))
     idle = "model", "partition", "alpha", "precision"
     return replace(settings, data=data).ignoring(*idle, batch_size=None)
