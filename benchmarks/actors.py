@@ -16,8 +16,8 @@ from rich.console import Console
 from fedro_flwr.commands.sweep_view import View
 from fedro_flwr.cores import available_cores
 from fedro_flwr.settings import Execution, Part, Resources, Settings
-from fedro_flwr.store import Run
 from fedro_flwr.store.layout import MODEL
+from fedro_flwr.store.reading import Run
 from fedro_flwr.sweep.folder import claim
 from fedro_flwr.sweep.plan import Cell, Plan
 from fedro_flwr.sweep.runner import run_cells

@@ -1,6 +1,7 @@
 """Writing files so that a crash or a full disk leaves the old contents whole."""
 
 import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fedro_flwr.errors import UsageError
@@ -10,8 +11,9 @@ class StorageError(UsageError):
     """A file could not be written."""
 
     def __init__(self, path: Path, cause: OSError) -> None:
+        self.problem = f"cannot write {path}: {cause.strerror or cause}"
         super().__init__(
-            f"cannot write {path}: {cause.strerror or cause}. Nothing saved earlier was harmed: "
+            f"{self.problem}. Nothing saved earlier was harmed: "
             "put that right and run the same command again"
         )
         self._arguments = path, cause
@@ -20,12 +22,13 @@ class StorageError(UsageError):
         return type(self), self._arguments  # so that it can cross from a Ray actor
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
+def write_atomically(path: Path, content: bytes | str | Sequence[bytes | memoryview]) -> None:
     """Replace `path` in one step. A temporary file left by a killed writer is reused."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            content = content.encode() if isinstance(content, str) else content
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -33,3 +36,11 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         if partial.is_file():
             partial.unlink()
         raise StorageError(path, error) from error
+
+
+def remove(folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        try:
+            (folder / name).unlink(missing_ok=True)
+        except OSError as error:
+            raise StorageError(folder / name, error) from error

@@ -24,18 +24,39 @@ def save(tree: Tree) -> bytes:
     >>> load(save({"round": 3, "debts": [np.arange(2)]}))
     {'round': 3, 'debts': [array([0, 1])]}
     """
-    import safetensors.numpy  # a server that stores nothing does not need it
+    return b"".join(pieces(tree))
 
+
+def pieces(tree: Tree) -> list[bytes | memoryview]:
+    """What `save` returns, in pieces that share the arrays' memory.
+
+    The library's writer would copy a model twice, and the format is only a header before the bytes.
+    """
     arrays: dict[str, np.ndarray] = {}
 
     def set_aside(array: np.ndarray) -> dict[str, Any]:
         if array.dtype.kind == "U":
             return {_TEXTS: array.tolist()}
-        arrays[name := str(len(arrays))] = np.asarray(array, order="C")
+        arrays[name := str(len(arrays))] = np.asarray(array, array.dtype.newbyteorder("<"), "C")
         return {_ARRAY: name}
 
     arrays[RECORD] = np.frombuffer(json.dumps(tree, default=set_aside).encode(), np.uint8)
-    return safetensors.numpy.save(arrays | {CHECKSUM: _checksum(arrays)})
+    arrays[CHECKSUM] = _checksum(arrays)
+    header, end = {}, 0
+    for name, x in (ordered := sorted(arrays.items(), key=lambda each: -each[1].itemsize)):
+        kind = "BOOL" if x.dtype.kind == "b" else f"{x.dtype.kind.upper()}{8 * x.itemsize}"
+        header[name] = {
+            "dtype": kind,
+            "shape": x.shape,
+            "data_offsets": [end, end := end + x.nbytes],
+        }
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return [
+        len(text).to_bytes(8, "little"),
+        text,
+        *(x.reshape(-1).view(np.uint8).data for _, x in ordered),
+    ]
 
 
 def load(data: bytes) -> Tree:
@@ -54,7 +75,7 @@ def load(data: bytes) -> Tree:
 
 def read_arrays(data: bytes) -> dict[str, np.ndarray]:
     """The arrays of any safetensors file."""
-    import safetensors.numpy
+    import safetensors.numpy  # a server that stores nothing does not need it
 
     try:
         return safetensors.numpy.load(data)

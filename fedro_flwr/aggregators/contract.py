@@ -49,6 +49,8 @@ class Rule(ABC, Generic[State]):
     needs_fhat: ClassVar[bool] = True
     needs_loss: ClassVar[bool] = False
     robust: ClassVar[bool] = True  # a baseline is not, and gets no help from the server either
+    per_coordinate: ClassVar[bool] = False  # so no array can drown out another
+    needs_capped_weights: ClassVar[bool] = False  # since weight could buy control of it
     ball: ClassVar[Ball | None] = None  # from which `theory` derives a bound on κ
 
     @abstractmethod
@@ -61,6 +63,10 @@ class Rule(ABC, Generic[State]):
     def may_use_loss(self) -> bool:
         return self.needs_loss
 
+    @property
+    def sees_weights(self) -> bool:
+        return True
+
     def check_state(self, state: State, d: int | None) -> None:
         """Raise ValueError unless this rule could have left `state` on a model of d floats."""
         raise ValueError("this rule keeps no state, so it must be None")
@@ -70,6 +76,7 @@ class Step(ABC, Generic[State]):
     """Replaces the rows before a rule sees them."""
 
     needs_fhat: ClassVar[bool] = True
+    per_coordinate: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, rows: Rows, context: Context[State]) -> Rows | tuple[Rows, State]: ...
@@ -103,6 +110,10 @@ class Chain:
     @property
     def needs_fhat(self) -> bool:
         return self.rule.needs_fhat or any(step.needs_fhat for step in self.pre)
+
+    @property
+    def per_coordinate(self) -> bool:
+        return self.rule.per_coordinate and all(step.per_coordinate for step in self.pre)
 
     @property
     def needs_loss(self) -> bool:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from functools import cache
+from hashlib import shake_128
 from itertools import accumulate
 from typing import TypeVar
 
@@ -10,7 +12,9 @@ import numpy as np
 from fedro_flwr.aggregators.jobs import LONGEST_SPAN, Span, plan
 from fedro_flwr.aggregators.kernels.blocks import SIDE
 from fedro_flwr.aggregators.kernels.gram import gram
+from fedro_flwr.aggregators.kernels.lanes import LANES
 from fedro_flwr.aggregators.kernels.mix import mix, mix_many
+from fedro_flwr.aggregators.kernels.sketch import PERIOD, WIDTH, sketch
 from fedro_flwr.aggregators.kernels.trim import merges, trim
 from fedro_flwr.aggregators.source import NotFiniteError, Source
 from fedro_flwr.aggregators.threads import spread
@@ -99,20 +103,41 @@ class ArraySource(Source):
         self._run(work, used)
 
     def trim(
-        self, weights: np.ndarray | None, keep: int, near_median: bool, count: bool
+        self,
+        mixing: np.ndarray | None,
+        keep: int,
+        near_median: bool,
+        count: bool,
+        weights: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        m = self.n if weights is None else len(weights)
+        m = self.n if mixing is None else len(mixing)
         out, schedule = np.empty(self.d, self._dtype), merges(m)
-        tiles = _whole if weights is None else _Mixer(weights)
+        tiles = _whole if mixing is None else _Mixer(mixing)
+        by = np.empty(0) if weights is None else weights
 
         def work(spans: Spans) -> np.ndarray:
             survived = np.zeros(m * count)
             for span, rows in spans:
                 for tile, piece in tiles(rows, out[span.flat]):
-                    _require(trim(tile, schedule, keep, near_median, piece, survived))
+                    _require(trim(tile, schedule, keep, near_median, by, piece, survived))
             return survived
 
         return out, sum(self._run(work, np.arange(self.n + 1)), np.zeros(m * count))
+
+    def sketch(self) -> tuple[np.ndarray, np.ndarray]:
+        """The length of each row less w, and its projection on WIDTH fixed random directions."""
+        signs = _signs(self._dtype)
+
+        def work(spans: Spans) -> tuple[np.ndarray, np.ndarray]:
+            squares, projections = np.zeros(self.n), np.zeros((self.n, WIDTH))
+            for span, rows in spans:
+                sketch(rows, span.flat.start, span.size, signs, squares, projections)
+            return squares, projections
+
+        parts = self._run(work, np.arange(self.n + 1))
+        with np.errstate(all="ignore"):
+            squares = sum((part[0] for part in parts), np.zeros(self.n))
+            return np.sqrt(squares), sum((part[1] for part in parts), np.zeros((self.n, WIDTH)))
 
     def _run(self, work: Callable[[Spans], Result], rows: np.ndarray) -> list[Result]:
         """Call `work` once per job, with its spans of the given rows. Row n is w."""
@@ -129,7 +154,7 @@ class ArraySource(Source):
                 span, copies = spans[s], []  # alive until the kernel has read them
                 for k in unreadable[s].nonzero()[0] if to_convert[s] else ():
                     values = flat_slice(models[rows[k]][span.array], span.start, span.size)
-                    copies.append(np.ascontiguousarray(values, self._dtype))
+                    copies.append(np.require(values, self._dtype, ["C", "A"]))
                     table[s, k] = copies[-1].ctypes.data
                 yield span, table[s]
 
@@ -145,7 +170,15 @@ def flat_slice(array: np.ndarray, start: int, size: int) -> np.ndarray:
 
 def _address(array: np.ndarray, dtype: np.dtype) -> int:
     """Where the kernels can read `array`, or 0 if it needs converting first."""
-    return array.ctypes.data if array.dtype == dtype and array.flags.c_contiguous else 0
+    flags = array.flags
+    return array.ctypes.data if array.dtype == dtype and flags.c_contiguous and flags.aligned else 0
+
+
+@cache
+def _signs(dtype: np.dtype) -> np.ndarray:
+    """Stored projections depend on these, so they come from a hash, which no upgrade changes."""
+    bits = np.frombuffer(shake_128(b"signs").digest(PERIOD), np.uint8) & 1
+    return np.resize(1 - 2 * bits.astype(dtype), PERIOD + LANES)
 
 
 def _whole(rows: np.ndarray, target: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

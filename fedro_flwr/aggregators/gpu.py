@@ -43,11 +43,16 @@ class TensorSource(Source):
         return torch.cat(parts, dim=1)
 
     def trim(
-        self, weights: np.ndarray | None, keep: int, near_median: bool, count: bool
+        self,
+        mixing: np.ndarray | None,
+        keep: int,
+        near_median: bool,
+        count: bool,
+        weights: np.ndarray | None = None,
     ) -> tuple[torch.Tensor, np.ndarray]:
-        m = self.n if weights is None else len(weights)
+        m = self.n if mixing is None else len(mixing)
         parts, survived = [], self._upload(np.zeros(m))
-        for x in self._chunks() if weights is None else self._mixed(weights):
+        for x in self._chunks() if mixing is None else self._mixed(mixing):
             x = x[:m].to(self._precision).double()  # mixed values tie where the CPU's do
             column = _finite(x).sort(dim=0).values
             kept = column[(m - keep) // 2 :][:keep]
@@ -57,13 +62,16 @@ class TensorSource(Source):
                 kept = column.gather(0, first + torch.arange(keep, device=x.device)[:, None])
             centre = column[m // 2] / 2
             mean = 2 * (centre + ((kept / 2 - centre) / keep).sum(0))
-            parts.append(mean.to(self._like.dtype))
-            if count:
+            if count or weights is not None:
                 share = ((kept[0] < x) & (x < kept[-1])).double()
                 for edge in (kept[0], kept[-1]):
                     places = (kept == edge).sum(0).double() / (x == edge).sum(0)
                     share = torch.where(x == edge, places, share)
                 survived += share.sum(1)
+            if weights is not None:
+                pull = share * self._upload(weights[:, None])
+                mean = 2 * (centre + (pull * (x / 2 - centre)).sum(0) / pull.sum(0))
+            parts.append(mean.to(self._like.dtype))
         return torch.cat(parts), survived.cpu().numpy()
 
     def _chunks(self, first: int | None = None) -> Iterator[torch.Tensor]:

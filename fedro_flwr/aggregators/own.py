@@ -71,6 +71,10 @@ class OwnRule(Rule[OwnState]):
     def may_use_loss(self) -> bool:
         return self.takes_context
 
+    @property
+    def sees_weights(self) -> bool:
+        return self.takes_context
+
     def check_state(self, state: OwnState, d: int | None) -> None:
         if not self.takes_context:
             super().check_state(state, d)

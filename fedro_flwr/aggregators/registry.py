@@ -74,7 +74,7 @@ class _Options:
         return {name: self.given[name] for name in parameters if name in self.given}
 
     def build(self, kind: type[Any]) -> Any:
-        parameters = _parameters_of(kind)
+        parameters = _parameters_of(kind)  # type: ignore[arg-type]  # a class is hashable
         for name, parameter in parameters.items():
             if parameter.default is Parameter.empty and name not in self.given:
                 raise UsageError(f"the rule {kind.__name__} needs a value for its option {name}")

@@ -45,18 +45,23 @@ class _Clients:
 
     source: Source  # in canonical order
     groups: list[list[int]]  # the clients behind its rows, identical ones together
+    weights: np.ndarray
     explain: bool
 
     @_Cached
     def geometry(self) -> Geometry:
         return embed(self.source)
 
-    def shares(self, of_rows: np.ndarray) -> np.ndarray | None:
+    def shares(self, of_rows: np.ndarray, by_weight: bool) -> np.ndarray | None:
+        """Identical rows split what they have between them, equally or by weight."""
         if not self.explain:
             return None
         order, sizes = np.concatenate(self.groups), np.array([len(g) for g in self.groups])
-        by_group = np.add.reduceat(of_rows[: len(order)], sizes.cumsum() - sizes) / sizes
-        return by_group.repeat(sizes)[order.argsort()]
+        split = self.weights / self.weights.max() if by_weight else np.ones(len(order))
+        held, total = np.add.reduceat(
+            [of_rows[: len(order)], split], sizes.cumsum() - sizes, axis=1
+        )
+        return ((held / total).repeat(sizes) * split)[order.argsort()]
 
 
 @dataclass(frozen=True)
@@ -80,17 +85,25 @@ class Rows:
         By default the senders are numbered, and count equally. With `explain`, outcomes say what
         share each of them had.
         """
+        given = np.ones(source.n) if weights is None else np.array(weights, float)
         groups = canonical_groups(source)
+        if weights is not None:
+            groups = [sorted(group, key=given.__getitem__) for group in groups]
         order = [i for group in groups for i in group]
         return Rows(
             tuple(str(i) if ids is None else ids[i] for i in order),
-            np.ones(source.n) if weights is None else np.array(weights, float)[order],
-            _Clients(source.take(order), groups, explain),
+            given[order],
+            _Clients(source.take(order), groups, given[order], explain),
         )
 
     @property
     def n(self) -> int:
         return len(self.ids)
+
+    @property
+    def masses(self) -> np.ndarray:
+        """The weights, scaled so that equal ones are exactly 1."""
+        return self.weights / self.weights.max()
 
     @_Cached
     def w(self) -> Vector:
@@ -124,13 +137,16 @@ class Rows:
         return replace(self, _mixing=self._over_clients(matrix))
 
     def pooled(self, groups: Sequence[Sequence[int]]) -> "Rows":
-        """One row for each group of rows: their mean, under their joined ids and total weight."""
-        matrix = np.zeros((len(groups), self.n))
+        """One row for each group of rows: their mean, under their joined ids and mean weight."""
+        matrix, masses = np.zeros((len(groups), self.n)), self.masses
         for shares, group in zip(matrix, groups, strict=True):
-            shares[group] = 1 / len(group)
+            shares[group] = masses[group] / masses[group].sum()
         ids = tuple("+".join(sorted(self.ids[i] for i in group)) for group in groups)
-        weights = np.array([self.weights[group].sum() for group in groups])
+        weights = np.array([self.weights[group].mean() for group in groups])
         return Rows(ids, weights, self._clients, self._over_clients(matrix))
+
+    def unweighted(self) -> "Rows":
+        return replace(self, weights=np.ones(self.n))
 
     def clipped(self, norm: float) -> "Rows":
         """These updates, each shortened to at most `norm`."""
@@ -150,22 +166,28 @@ class Rows:
     # Results.
 
     def mean(self, weights: np.ndarray) -> Outcome:
-        """The weighted mean. A client's share is its weight."""
+        """The mean by exactly these weights. A client's share is its weight in it."""
         weights = self._over_clients(weights[None] / weights.sum())
-        return Outcome(self._clients.source.mix(weights)[0], self._clients.shares(weights[0]))
+        return Outcome(self._clients.source.mix(weights)[0], self._clients.shares(weights[0], True))
+
+    def mean_of(self, chosen: np.ndarray) -> Outcome:
+        """The mean of the rows under a mask, each by its sender's weight."""
+        return self.mean(chosen * self.masses)
 
     def trimmed_mean(self, keep: int, near_median: bool = False) -> Outcome:
         """Per coordinate, the mean of the middle `keep` values, or of those nearest the median.
 
-        A client's share is the fraction of its coordinates that were kept.
+        The values are chosen by count, and averaged by weight. A client's share is the fraction of
+        its coordinates that were among them.
         """
         source, explain = self._clients.source, self._clients.explain
-        model, survived = source.trim(self._mixing, keep, near_median, explain)
+        masses = self.masses
+        weights = None if masses.min() == 1 else masses / masses.sum()
+        model, survived = source.trim(self._mixing, keep, near_median, explain, weights)
         if not explain:
             return Outcome(model, None)
-        return Outcome(
-            model, self._clients.shares(self._over_clients(survived[None])[0] / max(source.d, 1))
-        )
+        fractions = self._over_clients(survived[None])[0] / max(source.d, 1)
+        return Outcome(model, self._clients.shares(fractions, False))
 
     def stacked(self) -> Vector:
         """The updates as an (n, d) array. Unlike all else here, this takes n models of memory."""

@@ -43,10 +43,15 @@ class Source(ABC):
 
     @abstractmethod
     def trim(
-        self, weights: np.ndarray | None, keep: int, near_median: bool, count: bool
+        self,
+        mixing: np.ndarray | None,
+        keep: int,
+        near_median: bool,
+        count: bool,
+        weights: np.ndarray | None = None,
     ) -> tuple[Vector, np.ndarray]:
-        """Per coordinate, the mean of `keep` values of the models, or of `weights @ rows`.
+        """Per coordinate, the mean of `keep` values of the models, or of `mixing @ rows`.
 
         They are the middle values, or those nearest the median. With `count`, the second result
-        says how many of each row's values were kept.
+        says how many of each row's values were kept. `weights` sum to 1, and weigh the mean.
         """

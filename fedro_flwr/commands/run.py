@@ -15,10 +15,10 @@ from fedro_flwr.compose.request import Request
 from fedro_flwr.cores import default_threads
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Command, Execution, ReportOptions, Resources, Settings
-from fedro_flwr.simulation.parts import forget_earlier_runs
+from fedro_flwr.simulation.parts import check_unedited, forget_earlier_runs
 from fedro_flwr.simulation.process import tune_process
-from fedro_flwr.store import Run
 from fedro_flwr.store.naming import Folders
+from fedro_flwr.store.reading import Run
 from fedro_flwr.store.writing import RunFolder
 
 _USAGE = """\
@@ -63,8 +63,8 @@ def _job(request: Request) -> None:
 
     out = Folders(request.out).of(settings) if request.is_parent else request.out
     with RunFolder.claim(out, settings, request.overwrite) as folder:
-        for damage in folder.damage:
-            display.warn(damage)
+        for warning in folder.warnings:
+            display.warn(warning)
         if folder.done:
             print("This run has ended already; its result follows.")
         else:
@@ -93,6 +93,7 @@ def _simulate(settings: Settings, folder: RunFolder) -> None:
 
                 engine = stack.enter_context(ray_engine(settings, display.warn))
             simulation = Simulation(settings, checkpoint, engine)
+            check_unedited(settings)
             show = stack.enter_context(display.progress_bar(settings, checkpoint))
             while True:
                 progress = simulation.advance()

@@ -13,8 +13,8 @@ from rich.text import Text
 
 from fedro_flwr.cluster.placement import Placement
 from fedro_flwr.commands.display import Standing
-from fedro_flwr.store import Run
 from fedro_flwr.store.checkpoint import Progress
+from fedro_flwr.store.reading import Run
 from fedro_flwr.sweep.plan import Cell
 from fedro_flwr.sweep.tally import Tally
 from fedro_flwr.words import count, duration, escape

@@ -18,16 +18,17 @@ from fedro_flwr.reporting.frame import cells_frame, runs_frame
 from fedro_flwr.reporting.labels import UNSET
 from fedro_flwr.reporting.layout import arrange, choose_axes
 from fedro_flwr.reporting.output import publish
+from fedro_flwr.reporting.pooling import doubts, without_idle_keys
 from fedro_flwr.reporting.results import RESULTS, to_csv, write_results
 from fedro_flwr.reporting.scores import Scores
 from fedro_flwr.reporting.table import Table
 from fedro_flwr.reporting.terminal import Terminal
 from fedro_flwr.settings import ReportOptions
 from fedro_flwr.settings.keys import read
-from fedro_flwr.store import Run, find_runs
 from fedro_flwr.store.files import ENDINGS, read_plan
 from fedro_flwr.store.identity import DEFAULTS
 from fedro_flwr.store.layout import CONFIG, SWEEP
+from fedro_flwr.store.reading import Run, find_runs
 from fedro_flwr.theory.claims import MEASURES
 from fedro_flwr.words import count, show
 
@@ -70,10 +71,12 @@ def survey(folder: Path) -> tuple[list[Run], dict[str, Any], list[str]]:
         )
         empty = "has no cell that has started" if (folder / SWEEP).exists() else "holds no runs"
         raise UsageError(problems[0] if problems else f"{folder} {empty}{deeper}")
+    runs = without_idle_keys(runs)
     for run in runs:
         problems += run.all_damage()  # which reads each run once, so all figures show one moment
         if run.status == "failed":
             problems.append(f"{run.path.resolve().name} failed: {run.measured('error')}")
+    problems += doubts(runs)
     return runs, read_plan(folder, problems.append), problems
 
 

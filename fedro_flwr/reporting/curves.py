@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from fedro_flwr.files import write_atomically
 from fedro_flwr.metrics import ACCURACY, LOSS, TRAIN_LOSS, Metric
 from fedro_flwr.reporting import style
-from fedro_flwr.store import Run
 from fedro_flwr.store.layout import CURVE
+from fedro_flwr.store.reading import Run
 from fedro_flwr.words import show
 
 

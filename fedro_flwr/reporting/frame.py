@@ -10,7 +10,7 @@ import pandas as pd
 
 from fedro_flwr.metrics import Metric
 from fedro_flwr.reporting.labels import UNSET, rank
-from fedro_flwr.store import Run
+from fedro_flwr.store.reading import Run
 from fedro_flwr.words import show
 
 Keys = tuple[str, ...]

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fedro_flwr.reporting.labels import UNSET, rank
-from fedro_flwr.store import Run
 from fedro_flwr.store.identity import DEFAULTS
+from fedro_flwr.store.reading import Run
 from fedro_flwr.words import show
 
 KEYS = ("f", "alpha", "fhat")

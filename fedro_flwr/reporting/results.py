@@ -9,7 +9,7 @@ import pandas as pd
 
 from fedro_flwr.reporting.labels import rank
 from fedro_flwr.reporting.output import publish
-from fedro_flwr.store import Run
+from fedro_flwr.store.reading import Run
 from fedro_flwr.words import printable, show
 
 RESULTS = "results.csv"

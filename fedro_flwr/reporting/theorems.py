@@ -12,7 +12,7 @@ from fedro_flwr.reporting.figures.facets import Chart, facets
 from fedro_flwr.reporting.frame import groups, settings_of, varying
 from fedro_flwr.reporting.labels import FHAT, describe, symbol
 from fedro_flwr.reporting.table import Table
-from fedro_flwr.store import Run
+from fedro_flwr.store.reading import Run
 from fedro_flwr.theory.claims import QuadraticRun
 from fedro_flwr.theory.convergence import runaway_floor
 from fedro_flwr.words import show

@@ -1,6 +1,6 @@
 """What a server is told once, and keeps to in every round."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
@@ -8,7 +8,10 @@ import numpy as np
 
 from fedro_flwr.aggregators.contract import Chain
 from fedro_flwr.aggregators.registry import RuleLike, choose_rule
+from fedro_flwr.aggregators.weights import capped
 from fedro_flwr.errors import UsageError, unknown, whole
+from fedro_flwr.server.metrics import Reports
+from fedro_flwr.server.replies import Reply
 
 Fhat: TypeAlias = int | Literal["auto"] | None
 Missing: TypeAlias = Literal["honest", "byzantine"]
@@ -24,6 +27,9 @@ class Config:
     seed: int = 0
     accept_failures: bool = True  # if not, one failure leaves the model as it is
     explain: bool = True  # whether to count the shares, which an attacker's trial can do without
+    measure: bool = False  # whether to keep the ledger's norms and agreements
+    weights: Literal["equal", "given", "declared"] = "equal"  # where the replies' weights are from
+    apart: tuple[str | int, ...] = ()  # arrays that are each aggregated on their own
 
     @staticmethod
     def of(
@@ -49,6 +55,26 @@ class Config:
     @property
     def min_clients(self) -> int:
         return self.rule.min_clients(self.fhat or 0)
+
+    def weights_for(self, given: Sequence[float], fhat: int | None, rule: bool) -> list[float]:
+        """Capped if they are the clients' own word, or are for a rule that they could buy."""
+        at_risk = rule and self.weights == "given" and self.rule.rule.needs_capped_weights
+        if not given or not (at_risk or self.weights == "declared"):
+            return list(given)
+        return list(
+            capped(np.array(given, float), (len(given) - 1) // 2 if fhat is None else fhat).tolist()
+        )
+
+    def reports(
+        self,
+        replies: Sequence[Reply],
+        fhat: int | None,
+        metrics: Sequence[Mapping[str, object]] | None = None,
+    ) -> Reports:
+        """The replies' metrics, or these in their place, checked and pooled."""
+        weights = self.weights_for([reply.weight for reply in replies], fhat, rule=False)
+        sent = [reply.metrics for reply in replies] if metrics is None else metrics
+        return Reports.of(sent, fhat, None if self.weights == "equal" else weights)
 
     def __str__(self) -> str:
         return self.rule.name + ("" if self.fhat is None else f" with fhat={self.fhat}")

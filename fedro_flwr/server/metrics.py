@@ -6,10 +6,14 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from fedro_flwr.server.record import PREFIX
 from fedro_flwr.words import escape
 
 Metrics: TypeAlias = dict[str, Any]
+
+MOST_KEYS, MOST_VALUES = 10_000, 500_000  # in one reply; a value is a number or a character
 
 
 @dataclass(frozen=True)
@@ -17,10 +21,15 @@ class Reports:
     """The clients' metrics, cut down to the keys that a majority reports with one kind of value."""
 
     checked: list[Metrics]  # per client: numbers clamped, gaps filled, text escaped
-    medians: Metrics  # with text only where a majority agrees on it
+    pooled: Metrics  # medians, or weighted means of the above; text where a majority agrees
+    weights: list[float]  # per client
 
     @staticmethod
-    def of(sent: Sequence[Mapping[str, object]], fhat: int | None) -> "Reports":
+    def of(
+        sent: Sequence[Mapping[str, object]],
+        fhat: int | None,
+        weights: Sequence[float] | None = None,
+    ) -> "Reports":
         """Numbers are clamped to the range left after trimming f̂ from each end, or all but the
         middle if f̂ is None.
         """
@@ -31,7 +40,7 @@ class Reports:
                     columns[key, kind][i] = value
 
         checked: list[Metrics] = [{} for _ in sent]
-        medians: Metrics = {}
+        pooled: Metrics = {}
         for (key, kind), column in columns.items():
             if 2 * len(column) <= len(sent):
                 continue
@@ -41,12 +50,27 @@ class Reports:
                 typical, votes = Counter(values).most_common(1)[0]
             else:
                 (typical, values), votes = _clamp(values, fhat), len(values)
-            if 2 * votes > len(sent):
-                medians[key] = typical
             own = dict(zip(column, values, strict=True))
             for i, row in enumerate(checked):
                 row[key] = own.get(i, typical)
-        return Reports(checked, medians)
+            if weights is not None and kind not in (str, bytes):
+                shares = np.array(weights) / max(weights)
+                pooled[key] = (
+                    shares / shares.sum() @ np.array([r[key] for r in checked], float)
+                ).tolist()
+            elif 2 * votes > len(sent):
+                pooled[key] = typical
+        whole = (int(x) if float(x).is_integer() else x for x in weights or [1] * len(sent))
+        return Reports(checked, pooled, [*whole])
+
+
+def too_large(metrics: Mapping[str, object]) -> bool:
+    def size(item: object) -> int:
+        return len(item) if isinstance(item, str | bytes | list) else 1
+
+    return (
+        len(metrics) > MOST_KEYS or sum(size(k) + size(v) for k, v in metrics.items()) > MOST_VALUES
+    )
 
 
 def is_number(value: Any) -> bool:

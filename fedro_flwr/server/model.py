@@ -1,6 +1,6 @@
 """The server's model w: the standard that replies are held to, and the mould of the next model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -32,6 +32,9 @@ class Model:
     def d(self) -> int:
         return sum(self.arrays[name].size for name in self.floats)
 
+    def only(self, names: Sequence[str]) -> "Model":
+        return Model({name: self.arrays[name] for name in names})
+
     def read(self, tensors: Sent) -> Arrays:
         """Views of a reply's arrays, if they fit this model. Only NaN and infinity may remain."""
         if len(tensors) != len(self.arrays):
@@ -44,35 +47,48 @@ class Model:
                 arrays[name] = x = view(tensors[name])
                 if x.shape != w.shape:
                     raise MalformedError(f"has shape {x.shape}, not {w.shape}")
-                if x.dtype != w.dtype and not fits(x, w.dtype):
-                    raise MalformedError(f"has values that are not finite in {w.dtype}")
+                if x.dtype != w.dtype:
+                    _check_conversion(x, w)
             except MalformedError as error:
                 raise MalformedError(f"array {name!r} {error}") from None
         return arrays
 
     def not_finite(self, arrays: Arrays) -> str | None:
-        """The name of the first array that holds NaN or an infinity."""
-        return next((k for k in self.floats if not fits(arrays[k], self.arrays[k].dtype)), None)
+        """The first array that holds NaN or an infinity, unless it is just as in this model."""
+        pairs = ((name, arrays[name], self.arrays[name]) for name in self.floats)
+        return next((k for k, x, w in pairs if not (fits(x, w.dtype) or _same(x, w))), None)
 
-    def source(self, replies: Sequence[Arrays]) -> ArraySource:
-        """The replies' float arrays as a rule's rows, read where they lie."""
-        *rows, w = ([arrays[name] for name in self.floats] for arrays in [*replies, self.arrays])
+    def broken(self, apart_from: Collection[str]) -> str | None:
+        """The first array of this model that holds NaN or an infinity."""
+        own = ((name, self.arrays[name]) for name in self.floats if name not in apart_from)
+        return next((name for name, w in own if not fits(w, w.dtype)), None)
+
+    def source(self, replies: Sequence[Arrays], hidden: Collection[str] = ()) -> ArraySource:
+        """The replies' float arrays as a rule's rows, read where they lie.
+
+        In the `hidden` arrays, every row is the same as w, and finite.
+        """
+        own = {name: self.arrays[name] for name in self.floats if name in hidden}
+        same = {k: w if fits(w, w.dtype) else np.zeros(w.shape, w.dtype) for k, w in own.items()}
+        *rows, w = ([same.get(k, each[k]) for k in self.floats] for each in [*replies, self.arrays])
         double = any(array.itemsize == 8 for array in w)
         return ArraySource(rows, w, np.dtype(np.float64 if double else np.float32))
 
     def medians(self, replies: Sequence[Arrays]) -> Arrays:
-        """The arrays that the rule does not see."""
+        """The next values of the arrays that are not floats."""
         return {k: median([x[k] for x in replies], self.arrays[k].dtype) for k in self._others}
 
-    def unflatten(self, flat: np.ndarray, others: Arrays) -> Arrays:
-        """A whole model from a rule's vector and the other arrays."""
+    def unflatten(self, flat: np.ndarray, settled: Arrays) -> Arrays:
+        """A whole model from a rule's vector, which it takes over, and the `settled` arrays."""
         arrays, start = {}, 0
         for name, w in self.arrays.items():
-            if name in others:
-                arrays[name] = others[name].copy()
+            if name in self._others:
+                arrays[name] = settled[name].copy()
             else:
-                values, start = flat[start : start + w.size], start + w.size
-                arrays[name] = values.reshape(w.shape).astype(w.dtype, copy=False)
+                values, start = flat[start : start + w.size].reshape(w.shape), start + w.size
+                if name in settled:
+                    values[...] = settled[name]
+                arrays[name] = values.astype(w.dtype, copy=False)
         return arrays
 
     def protect_variances(self, arrays: Arrays, replies: Sequence[Arrays], honest: int) -> None:
@@ -88,18 +104,6 @@ class Model:
                 column = [reply[name] for reply in replies]
                 if sum(values.min() >= 0 for values in column) >= honest:
                     np.copyto(x, median(column, x.dtype), where=x < 0)
-
-    def restore(self, tensors: Tensors, aggregate: Tensors) -> Tensors:
-        """Give another strategy's output this model's dtypes, and the aggregate's integers."""
-        merged = {k: aggregate[k] if k in self._others else data for k, data in tensors.items()}
-        try:
-            arrays = self.read(merged)
-        except MalformedError:
-            return tensors  # that strategy has made a different model, which is its business
-        return {
-            k: merged[k] if arrays[k].dtype == w.dtype else encode(arrays[k].astype(w.dtype))
-            for k, w in self.arrays.items()
-        }
 
 
 def decode_model(tensors: Sent) -> Arrays:
@@ -120,6 +124,17 @@ def decode_model(tensors: Sent) -> Arrays:
 
 def encode_model(arrays: Arrays) -> Tensors:
     return {name: encode(array) for name, array in arrays.items()}
+
+
+def _check_conversion(x: np.ndarray, w: np.ndarray) -> None:
+    if not fits(x, w.dtype) and not _same(x, w):
+        raise MalformedError(f"has values that are not finite in {w.dtype}")
+    if x.dtype.kind == "f" and w.dtype.kind != "f" and (x != x.round()).any():
+        raise MalformedError(f"has fractions, but the server's is {w.dtype} and would lose them")
+
+
+def _same(x: np.ndarray, w: np.ndarray) -> bool:
+    return np.array_equal(x, w, equal_nan=True)
 
 
 def fits(x: np.ndarray, dtype: np.dtype) -> bool:

@@ -1,25 +1,20 @@
 """NumPy's .npy format, in which Flower sends arrays, read without trusting the sender.
 
-`np.load` allocates whatever the header claims and hands the header to Python's parser. Here the
-header must match one pattern, and the array is a view of the bytes, so nothing is allocated.
+`np.load` allocates whatever the header claims. Here the array is a view of the bytes, so nothing is
+allocated, and only the header goes to NumPy's own parser.
 """
 
 import io
 import math
-import re
+import warnings
 from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
 _PREFIXES = {b"\x93NUMPY\x01\x00": 10, b"\x93NUMPY\x02\x00": 12, b"\x93NUMPY\x03\x00": 12}
-_LONGEST_HEADER = 1024
-_LENGTH = rb"(?:0|[1-9]\d{0,17})"
-_HEADER = re.compile(
-    rb"\{'descr': '(?P<descr>[^']*)', 'fortran_order': (?P<fortran>False|True), "
-    rb"'shape': \((?P<shape>|%b,|%b(?:, %b){1,31})\)(?:, )?\} *\n" % (_LENGTH, _LENGTH, _LENGTH)
-)
-_REAL = re.compile(rb"[<>|](?:b1|[iu][1248]|f[248])")
+_LONGEST_HEADER = 10_000  # as in np.load
+_MOST_DIMENSIONS = 32
 
 
 class MalformedError(ValueError):
@@ -38,10 +33,10 @@ def decode(data: bytes) -> np.ndarray:
     if not isinstance(data, bytes) or (start := _PREFIXES.get(data[:8])) is None:
         raise MalformedError("is not in .npy format")
     end = start + int.from_bytes(data[8:start], "little")
-    if end > _LONGEST_HEADER or end % 16:  # the kernels read in place, and need aligned values
+    if end - start > _LONGEST_HEADER:
         raise MalformedError("has an unreadable header")
     dtype, shape, order, size = _parse(data[start:end])
-    if len(data) != end + size:
+    if len(data) < end + size:
         raise MalformedError("is not as long as its header says")
     return np.ndarray(shape, dtype, data, end, order=order)
 
@@ -61,13 +56,17 @@ def _header(descr: str, fortran: bool, shape: tuple[int, ...]) -> bytes:
 
 @lru_cache(maxsize=1024)  # honest replies repeat the model's own headers
 def _parse(header: bytes) -> tuple[np.dtype, tuple[int, ...], Literal["C", "F"], int]:
-    if not (match := _HEADER.fullmatch(header)):
-        raise MalformedError("has an unreadable header")
-    if not _REAL.fullmatch(match["descr"]):
+    stream = io.BytesIO(len(header).to_bytes(4, "little") + header)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of a header that Python 2 wrote
+            shape, fortran, dtype = np.lib.format.read_array_header_2_0(stream)
+    except Exception:  # it evaluates a literal, which can fail in many ways
+        raise MalformedError("has an unreadable header") from None
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise MalformedError("is not of a bool, integer, float16, float32 or float64 dtype")
-    dtype = np.dtype(match["descr"].decode())
-    shape = tuple(int(length) for length in match["shape"].split(b",") if length)
-    if math.prod(max(length, 1) for length in shape) > 2**56:  # NumPy refuses these even if empty
+    shape = tuple(map(int, shape))
+    volume = math.prod(max(length, 1) for length in shape)  # NumPy refuses huge ones even if empty
+    if volume > 2**56 or len(shape) > _MOST_DIMENSIONS or min(shape, default=0) < 0:
         raise MalformedError("has an impossible shape")
-    order: Literal["C", "F"] = "F" if match["fortran"] == b"True" else "C"
+    order: Literal["C", "F"] = "F" if fortran else "C"
     return dtype, shape, order, math.prod(shape) * dtype.itemsize

@@ -1,14 +1,37 @@
 """What the operator sees of a round."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
 
 PREFIX = "fedro_"  # of the metrics that the server reports; no client can use it
+
+Status: TypeAlias = Literal["used", "rejected", "failed", "silent", "banned"]
+
+
+@dataclass(frozen=True)
+class NodeRecord:
+    """What became of one site in one round. The numbers are None unless its reply was used."""
+
+    name: str
+    id: str | None
+    """Flower's. None for a banned site."""
+    status: Status
+    reason: str | None = None
+    """Why it was rejected, or the error that it failed with, which is the client's own text."""
+    share: float | None = None
+    """As in `RoundRecord.shares`."""
+    norm: float | None = None
+    """The length of its update."""
+    agreement: float | None = None
+    """The cosine between the sum of its updates and the model's whole movement, to about 0.06."""
 
 
 @dataclass(frozen=True)
 class RoundRecord:
-    """One round of training, as handed to `on_round`. Nodes go by Flower's ids, as strings."""
+    """One round of training, as handed to `on_round`.
+
+    `nodes` goes by the sites' names. The other fields go by Flower's ids, as strings.
+    """
 
     round: int
     used: tuple[str, ...]
@@ -26,6 +49,10 @@ class RoundRecord:
     shares: dict[str, float]
     """Each used node's weight in the result, or the fraction of its coordinates that survived
     trimming. Empty for a rule that is a plain function."""
+    nodes: dict[str, NodeRecord] = field(default_factory=dict, compare=False)
+    """Each site that was sampled or is banned."""
+    time: float | None = field(default=None, compare=False)
+    """When the round ended, in seconds since 1970."""
 
 
 def counts(record: RoundRecord) -> dict[str, Any]:

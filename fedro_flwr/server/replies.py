@@ -1,6 +1,6 @@
 """What came back from the clients, and which of it can be used."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,57 +10,79 @@ from fedro_flwr.server.npy import MalformedError
 
 @dataclass(frozen=True)
 class Reply:
-    """`node` and `weight` are the server's word, and the rest is the client's."""
+    """`node`, `weight` and `note` are the server's word, and the rest is the client's."""
 
     node: str
     arrays: Sent = field(default_factory=dict)
     metrics: Mapping[str, object] = field(default_factory=dict)
     loss: float = 0.0
+    examples: object = None
     weight: float = 1.0
+    note: str | None = None  # for the record
+
+
+class Failure(NamedTuple):
+    node: str | None  # None where Flower does not say whose it is
+    error: str
 
 
 @dataclass(frozen=True)
 class Replies:
+    """Nodes go by Flower's ids. A site may have several, of which one has its vote."""
+
     received: Sequence[Reply]
-    failed: int = 0  # nodes that are known to have failed
-    asked: int = 0  # a node that times out may leave no other trace
+    failures: Sequence[Failure] = ()
+    asked: Collection[str] = ()  # a node that times out may leave no other trace
+    names: Mapping[str, str] = field(default_factory=dict)  # of the sites, by node
+    banned: Collection[str] = ()  # sites, which have no part in the rest
+
+    def name(self, node: str) -> str:
+        return self.names.get(node, node)
 
     @property
     def by_node(self) -> dict[str, Reply]:
         return {reply.node: reply for reply in self.received}
 
     @property
+    def absent(self) -> dict[str, str]:
+        """The sites that were asked or have failed, and sent no reply, each with its node."""
+        named = (failure.node for failure in self.failures if failure.node is not None)
+        replied = {self.name(reply.node) for reply in self.received}
+        return {self.name(k): k for k in (*self.asked, *named) if self.name(k) not in replied}
+
+    @property
+    def failed(self) -> int:
+        named = {self.name(failure.node) for failure in self.failures if failure.node is not None}
+        return len(named & self.absent.keys()) + sum(each.node is None for each in self.failures)
+
+    @property
     def missing(self) -> int:
-        return max(self.failed, self.asked - len(self.by_node))
+        return len(self.absent) if self.asked else self.failed
 
 
 class Usable(NamedTuple):
     """A reply whose arrays fit the server's model."""
 
     node: str
+    name: str
     weight: float
     arrays: Arrays
 
 
-def count_failed(nodes: Iterable[str | None], received: Sequence[Reply]) -> int:
-    """Count each node once, and none that also replied. None stands for an unnamed node."""
-    failed = list(nodes)
-    return failed.count(None) + len(set(failed) - {None, *(reply.node for reply in received)})
-
-
 def screen(model: Model, replies: Replies) -> tuple[list[Usable], dict[str, str]]:
-    """Give each node one vote. Return the well-formed replies, and why the rest were rejected."""
+    """Give each site one vote. Return the well-formed replies, and why the rest were rejected."""
     first: dict[str, Reply] = {}
     usable, rejected = [], {}
     for reply in replies.received if model.arrays else ():
-        earlier = first.setdefault(reply.node, reply).arrays
-        if earlier is not reply.arrays and earlier != reply.arrays:
-            rejected[reply.node] = "sent replies that differ"
-    for node in sorted(first.keys() - rejected.keys()):
+        earlier = first.setdefault(replies.name(reply.node), reply)
+        if earlier.arrays is not reply.arrays and earlier.arrays != reply.arrays:
+            rejected[earlier.node] = "sent replies that differ"
+    for name, reply in sorted(first.items()):
         try:
-            usable.append(Usable(node, first[node].weight, model.read(first[node].arrays)))
+            if reply.node not in rejected:
+                usable.append(Usable(reply.node, name, reply.weight, model.read(reply.arrays)))
         except MalformedError as error:
-            rejected[node] = str(error)
+            rejected[reply.node] = str(error)
     return usable, rejected
 
 

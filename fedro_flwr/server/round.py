@@ -1,21 +1,16 @@
 """One round of training: screen the replies, settle f̂, apply the rule, and record it all."""
 
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import replace
 
-import numpy as np
-
-from fedro_flwr.aggregators.contract import Context, no_loss
-from fedro_flwr.aggregators.rows import Outcome, Rows
-from fedro_flwr.aggregators.source import NotFiniteError
-from fedro_flwr.draws import generator
 from fedro_flwr.server.budget import NoSafeResult, remaining_fhat
 from fedro_flwr.server.config import Config
-from fedro_flwr.server.model import Arrays, Model
+from fedro_flwr.server.ledger import account
+from fedro_flwr.server.model import Model
 from fedro_flwr.server.record import RoundRecord
-from fedro_flwr.server.replies import Replies, Usable, not_finite, screen
+from fedro_flwr.server.replies import Replies, not_finite, screen
 from fedro_flwr.server.state import State
-from fedro_flwr.trees import Tree
+from fedro_flwr.server.update import update
 
 
 def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRecord]:
@@ -24,6 +19,7 @@ def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRe
     It changes none of its arguments, and neither logs nor stores. So an attacker can try a reply
     on this very function, and throw the new state away.
 
+    >>> import numpy as np
     >>> from fedro_flwr.server.replies import Reply
     >>> sent = {"a": 1.0, "b": 2.0, "c": 1e30, "d": np.nan}
     >>> replies = Replies([Reply(node, {"w": np.array([x])}) for node, x in sent.items()])
@@ -37,66 +33,29 @@ def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRe
         try:
             if not model.arrays:
                 raise NoSafeResult("the server has no model, and the replies agree on none")
-            if replies.failed and not config.accept_failures:
+            if not config.accept_failures and replies.failed:
                 raise NoSafeResult("a client failed, and accept_failures is False")
             needed = config.rule.min_clients
             fhat = remaining_fhat(config, needed, len(usable), len(rejected), missing)
-            state, shares = _update(config, state, model, usable, fhat)
+            state, shares, measures = update(config, state, model, usable, fhat)
         except NoSafeResult as reason:
             # The kernels notice NaN in passing, so only a round that fails pays for a search.
             if found := not_finite(model, usable):
                 usable = [each for each in usable if each.node not in found]
                 rejected |= found
                 continue
-            record = RoundRecord(t, (), rejected, missing, None, False, str(reason), {})
+            why = f"{reason}{_common_fault(rejected, len(usable))}"
+            nodes = account(replies, (each.node for each in usable), rejected, {}, {})
+            record = RoundRecord(t, (), rejected, missing, None, False, why, {}, nodes)
             return replace(state, round=t), record
         used, degraded = tuple(each.node for each in usable), fhat != config.fhat
-        return state, RoundRecord(t, used, rejected, missing, fhat, degraded, None, shares)
+        nodes = account(replies, used, rejected, shares, measures)
+        return state, RoundRecord(t, used, rejected, missing, fhat, degraded, None, shares, nodes)
 
 
-def _update(
-    config: Config, state: State, model: Model, usable: Sequence[Usable], fhat: int | None
-) -> tuple[State, dict[str, float]]:
-    """The next state, and each node's share in its model."""
-    models = [each.arrays for each in usable]
-    integers = model.medians(models)
-    with np.errstate(all="ignore"):
-        try:
-            outcome, memory = _apply_rule(config, state, model, usable, integers, fhat or 0)
-        except (NotFiniteError, np.linalg.LinAlgError):
-            if (name := model.not_finite(model.arrays)) is not None:
-                raise NoSafeResult(f"array {name!r} of the server's model is not finite") from None
-            raise NoSafeResult("the rule overflowed") from None
-        arrays = model.unflatten(outcome.model, integers)
-    if (name := model.not_finite(arrays)) is not None:
-        raise NoSafeResult(f"the rule's result is not finite in array {name!r}")
-    if config.rule.rule.robust:
-        honest = len(models) // 2 + 1 if fhat is None else len(models) - fhat
-        model.protect_variances(arrays, models, honest)
-    shares = [] if outcome.shares is None else outcome.shares.tolist()
-    by_node = {each.node: share for each, share in zip(usable, shares, strict=False)}
-    return State(arrays, state.round + 1, memory), by_node
-
-
-def _apply_rule(
-    config: Config,
-    state: State,
-    model: Model,
-    usable: Sequence[Usable],
-    integers: Arrays,
-    fhat: int,
-) -> tuple[Outcome, list[Tree] | None]:
-    """Equation 3 of the paper: w + A({w_k - w})."""
-    if not model.floats:
-        return Outcome(np.empty(0), shares=None), state.rule
-
-    def loss(flat: np.ndarray) -> float:
-        assert config.validation_loss is not None
-        return config.validation_loss(list(model.unflatten(flat, integers).values()))
-
-    nodes, weights, models = zip(*usable, strict=True)
-    t = state.round + 1
-    rng = generator(config.seed, "rule", t)
-    context = Context[Tree](fhat, rng, t, loss if config.validation_loss else no_loss)
-    rows = Rows.of(model.source(models), nodes, weights, config.explain)
-    return config.rule(rows, context, state.rule)
+def _common_fault(rejected: dict[str, str], usable: int) -> str:
+    """If most clients make the same mistake, the mistake is likelier to be in the setup."""
+    reason, count = (Counter(rejected.values()).most_common(1) or [("", 0)])[0]
+    if count < 2 or 2 * count <= usable + len(rejected):
+        return ""
+    return f". Most replies have one fault ({reason}): do the clients have the server's model?"

@@ -2,11 +2,10 @@
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.server.config import Config
-from fedro_flwr.server.model import Arrays, Model, Sent, decode_model
+from fedro_flwr.server.model import Arrays, Sent, decode_model
 from fedro_flwr.server.npy import MalformedError, view
 from fedro_flwr.server.replies import Replies
 from fedro_flwr.server.round import step
@@ -20,7 +19,9 @@ def consensus(config: Config, replies: Replies) -> Arrays:
     attacker's zeros. The result is empty if too few clients agree.
     """
     models = [reply.arrays for reply in replies.by_node.values()]
-    quorum = 1 + max(len(models) // 2, replies.asked // 2 if config.fhat is None else config.fhat)
+    quorum = 1 + max(
+        len(models) // 2, len(replies.asked) // 2 if config.fhat is None else config.fhat
+    )
     layouts = [_layout(sent) for sent in models]
     layout, votes = Counter(layouts).most_common(1)[0] if models else ((), 0)
     if not layout or votes < quorum:
@@ -30,10 +31,10 @@ def consensus(config: Config, replies: Replies) -> Arrays:
         if alike.count(sent) >= quorum:  # clients that share a seed; one of them is honest
             return decode_model(sent)
     for arrays in map(decode_model, alike):
-        if Model(arrays).not_finite(arrays) is None:
-            median = replace(config, rule=make_rule("cwmed"), accept_failures=True)
-            state, record = step(median, State(arrays), replies)
-            return {} if record.kept else state.model
+        median = Config(make_rule("cwmed"), config.fhat, config.missing)
+        state, record = step(median, State(arrays), replies)
+        if not record.kept:  # as it is if this client's model is not finite
+            return state.model
     return {}
 
 

@@ -1,7 +1,8 @@
 """All that a server remembers from one round to the next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from fedro_flwr.server.ledger import Ledger
 from fedro_flwr.server.model import Arrays
 from fedro_flwr.trees import Tree
 
@@ -13,3 +14,5 @@ class State:
     model: Arrays  # w. Empty until the server has one
     round: int = 0  # the last that is done
     rule: list[Tree] | None = None  # the state of each step, and then the rule's
+    apart: dict[str, list[Tree] | None] = field(default_factory=dict)  # the same, by array
+    ledger: Ledger | None = None

@@ -5,8 +5,11 @@ from fedro_flwr.aggregators.contract import Chain
 from fedro_flwr.aggregators.registry import choose_rule, make_rule
 from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.attacks.registry import build_attack
+from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import NO_ATTACK, Settings
 from fedro_flwr.tasks.kinds import Validation
+
+_last_run: list[str] = []  # the import paths of the rule and the attack that last ran here
 
 
 def rule_of(s: Settings) -> Chain:
@@ -32,4 +35,12 @@ def validation_of(s: Settings) -> Validation:
 
 def forget_earlier_runs(s: Settings) -> None:
     """A user's rule or attack may keep a memory in its module, which is not this run's."""
-    user_code.forget([*s.strategy.targets(), *s.attack.targets()])
+    user_code.forget(_last_run)
+    _last_run[:] = [*s.strategy.targets(), *s.attack.targets()]
+
+
+def check_unedited(s: Settings) -> None:
+    """A cell imports the user's code long after the command took its digest."""
+    for target, digest in s.code.items():
+        if user_code.digest(target) != digest:
+            raise UsageError(f"the code of {target} was edited while the command ran")

@@ -1,6 +1,7 @@
 """Flower's own `Server` with our strategy, fed in process with a cohort's replies."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from flwr.common import Code, FitIns, FitRes, Parameters, Status
@@ -33,7 +34,8 @@ class InProcessServer:
             min_available_clients=s.n,
         )
         self._coordinator = coordinator_of(strategy)
-        self.config = self._coordinator.config
+        # A simulation knows who is honest, and has no use for the ledger.
+        self.config = self._coordinator.config = replace(self._coordinator.config, measure=False)
         self._manager = _SeededManager(s)
         self._server = Server(client_manager=self._manager, strategy=strategy)
         self._server.set_max_workers(1)  # the proxies only hand out what is ready

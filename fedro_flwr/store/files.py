@@ -2,14 +2,17 @@
 
 import csv
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from fedro_flwr.errors import UsageError
+from fedro_flwr.metrics import Metric
 from fedro_flwr.store.layout import RESULT, ROUNDS, SWEEP, Damaged, Row, check_format
 from fedro_flwr.store.migrations import upgrade_config_1
 
@@ -21,7 +24,13 @@ def read_config(file: Path) -> dict[str, Any]:
         config = _versioned(file, _parse_yaml)
         # Settings that are missing would pass for defaults, so the part after them must be there.
         _require("execution" in config and config["settings"].keys(), "it is cut short")
-        return upgrade_config_1(config) if config["format"] == 1 else config
+        config = upgrade_config_1(config) if config["format"] == 1 else config
+        return config | {"metrics": [asdict(Metric(**each)) for each in config["metrics"]]}
+
+
+def begins_as_ours(config: Path) -> bool:
+    """Other programs write a config.yaml too, and some with a `format`."""
+    return config.is_file() and bool(re.match(rb"format: \d+\s+settings:", config.read_bytes()))
 
 
 def read_result(folder: Path) -> dict[str, Any] | None:

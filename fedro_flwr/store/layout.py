@@ -16,6 +16,7 @@ RESULT = "result.json"  # written last: with it, the run has ended
 CURVE = "curve.png"
 SWEEP = "sweep.json"
 LOCK = ".lock"
+REPORT = ("report.html", "table.md", "table.csv", "table.tex", "results.csv")
 
 Row = dict[str, float | int | None]
 """One round of rounds.csv. Round 0 is the starting model."""
@@ -29,11 +30,11 @@ class Damaged(UsageError):
         self.file, self.cause = file, cause
 
 
-def check_format(content: Any, where: Path | str) -> dict[str, Any]:
+def check_format(content: Any, where: Path | str, newest: int = FORMAT) -> dict[str, Any]:
     """Return what was read from `where`, if this version understands it."""
     version = content.get("format") if isinstance(content, Mapping) else None
     if not isinstance(version, int):
         raise Damaged(where, "it has no format version, so it may be another program's")
-    if version > FORMAT:
-        raise UsageError(f"{where} has format {version}, newer than {FORMAT}: upgrade fedro-flwr")
+    if version > newest:
+        raise UsageError(f"{where} has format {version}, newer than {newest}: upgrade fedro-flwr")
     return dict(content)

@@ -18,7 +18,14 @@ _CLASSIFICATION = [("accuracy", "test accuracy", True, True), ("loss", "test los
 def upgrade_config_1(config: Mapping[str, Any]) -> dict[str, Any]:
     metrics = _QUADRATIC if config["settings"].get("data") == "quadratic" else _CLASSIFICATION
     fields = "name", "label", "percent", "higher_is_better"
-    return {**config, "metrics": [dict(zip(fields, each, strict=False)) for each in metrics]}
+    upgraded = {**config, "metrics": [dict(zip(fields, each, strict=False)) for each in metrics]}
+    s = config["settings"]
+    if str(s.get("schedule")).startswith("theorem5") and s.get("sample") not in (None, s.get("n")):
+        upgraded["corrections"] = [
+            "its step size was set for all n clients, not for those sampled; add overwrite=true "
+            "to run it with the right one"
+        ]
+    return upgraded
 
 
 def read_checkpoint_1(data: bytes) -> dict[str, Any] | None:

@@ -10,7 +10,7 @@ from typing import Any
 from fedro_flwr.errors import UsageError
 from fedro_flwr.metrics import Metric
 from fedro_flwr.store.checkpoint import Checkpoint
-from fedro_flwr.store.files import read_config, read_result, read_rounds
+from fedro_flwr.store.files import begins_as_ours, read_config, read_result, read_rounds
 from fedro_flwr.store.identity import DEFAULTS
 from fedro_flwr.store.layout import CONFIG, Damaged, Row
 
@@ -27,6 +27,7 @@ class Run:
     metrics: tuple[Metric, ...] = ()  # the most telling first. None, if it failed before round 0
     code: Mapping[str, str] = field(default_factory=dict)
     damage: list[str] = field(default_factory=list)
+    corrections: tuple[str, ...] = ()  # why its command would give another result today
 
     @staticmethod
     def open(path: Path | str) -> "Run":
@@ -35,7 +36,9 @@ class Run:
             config = read_config(path / CONFIG)
         except Damaged as error:
             if not (backup := _backup(path)) or not backup.description:
-                raise Damaged(error.file, error.cause, _START_OVER) from error
+                ours = begins_as_ours(path / CONFIG) or backup
+                remedy = _START_OVER if ours else "; restore it, or change out="
+                raise Damaged(error.file, error.cause, remedy) from error
             config = backup.description
             damage.append(f"{error}; the checkpoint's copy is used")
         try:
@@ -48,7 +51,8 @@ class Run:
             damage.append(f"{error}; {remedy}")
         metrics = tuple(Metric(**each) for each in config["metrics"])
         settings, code = DEFAULTS | config["settings"], config.get("code") or {}
-        return Run(path, settings, result, metrics, code, damage)
+        corrections = tuple(f"{path}: {each}" for each in config.get("corrections", ()))
+        return Run(path, settings, result, metrics, code, damage, corrections)
 
     @property
     def status(self) -> str:

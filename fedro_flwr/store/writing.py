@@ -11,10 +11,11 @@ from typing import Any
 import yaml
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.files import StorageError, write_atomically
+from fedro_flwr.files import StorageError, remove, write_atomically
 from fedro_flwr.metrics import Metric
 from fedro_flwr.settings import Settings
 from fedro_flwr.store.checkpoint import Checkpoint, Progress, describe
+from fedro_flwr.store.files import begins_as_ours
 from fedro_flwr.store.identity import cell_name, differences, extends
 from fedro_flwr.store.layout import (
     CHECKPOINT,
@@ -22,6 +23,7 @@ from fedro_flwr.store.layout import (
     CURVE,
     FORMAT,
     MODEL,
+    REPORT,
     RESULT,
     ROUNDS,
     SWEEP,
@@ -41,30 +43,39 @@ class RunFolder:
         self.path, self._settings, self._identity = path, settings, settings.identity()
         self._columns: list[str] = []
         self._metrics: tuple[Metric, ...] = ()
+        self._replacing = False  # a run that is still on disk
 
     @classmethod
     @contextmanager
     def claim(
         cls, path: Path, settings: Settings, overwrite: bool = False
     ) -> Iterator["RunFolder"]:
-        """Lock `path` for this experiment. Refuses a folder that holds any other."""
+        """Lock `path` for this experiment. Refuses a folder that holds any other.
+
+        With `overwrite`, that run stays until this one has a round to record in its place.
+        """
         with locked(path):
             folder = cls(path, settings)
             if overwrite:
-                folder._discard()
-            folder._check()
+                folder._replacing = folder._holds_a_run()
+            if not folder._replacing:
+                folder._check()
             yield folder
 
     @cached_property
     def stored(self) -> Run | None:
         """What the folder held when it was first looked at, if that can be told."""
         with suppress(UsageError):  # which claiming the folder reports
-            return self._open()
+            return None if self._replacing else self._open()
         return None
 
     @property
     def damage(self) -> list[str]:
         return self.stored.all_damage() if self.stored else []
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.damage, *(self.stored.corrections if self.stored else ())]
 
     @property
     def done(self) -> bool:
@@ -74,12 +85,16 @@ class RunFolder:
         """
         if not (run := self.stored) or not run.has_result or self._differences(run):
             return False
-        return not (self.damage and (self.path / CHECKPOINT).exists())
+        with suppress(Damaged):
+            return not (self.damage and Checkpoint.read(self.path))
+        return True
 
     def checkpoint(self, relatives: Iterable[Run] = ()) -> Checkpoint | None:
         """Where to go on from: the folder's own checkpoint, or the furthest among `relatives`
         that are this experiment with other `rounds`.
         """
+        if self._replacing:
+            return None
         if (own := Checkpoint.read(self.path)) is not None:
             return own
         usable = []
@@ -123,9 +138,17 @@ class RunFolder:
 
     def fail(self, error: str, traceback: str = "") -> None:
         """Record that the experiment could not be carried out. Its checkpoint stays."""
+        if self._replacing:
+            raise UsageError(f"{error}; nothing in {self.path} was discarded")
         self._metrics = self._metrics or (self.stored.metrics if self.stored else ())
         self._begin()
         self._end({"status": "failed", "accuracy": None, "error": error, "traceback": traceback})
+
+    def discard(self) -> None:
+        """Delete the run that `overwrite` is to replace, and its report."""
+        if self._replacing:
+            remove(self.path, (*REPORT, *_FILES))
+            self._replacing = False
 
     def _open(self) -> Run | None:
         if not any((self.path / name).exists() for name in (CONFIG, CHECKPOINT)):
@@ -167,21 +190,17 @@ class RunFolder:
             f"{self.path} holds a run with {held}; change out=, or add overwrite=true to replace it"
         )
 
-    def _discard(self) -> None:
-        """Delete a run's files, but only where they are a run's: the names are common ones."""
-        config = self.path / CONFIG
-        ours = config.is_file() and config.read_bytes().startswith(b"format: ")
+    def _holds_a_run(self) -> bool:
+        """Refuses files that only have a run's names, which are common ones."""
+        ours = begins_as_ours(self.path / CONFIG)
         with suppress(UsageError):
             ours = ours or bool(Checkpoint.read(self.path) or self._open())
         if not ours and any((self.path / name).exists() for name in (CONFIG, CHECKPOINT)):
             raise UsageError(f"{self.path} does not look like a run, so it stays; change out=")
-        for name in _FILES if ours else ():
-            try:
-                (self.path / name).unlink(missing_ok=True)
-            except OSError as error:
-                raise StorageError(self.path / name, error) from error
+        return ours
 
     def _begin(self) -> None:
+        self.discard()
         (self.path / RESULT).unlink(missing_ok=True)  # first, or it would seem to be the new one's
         execution = json.loads(json.dumps(asdict(self._settings.execution), default=str))
         about = describe(self._settings, self._metrics)

@@ -7,7 +7,7 @@ from statistics import median
 from time import perf_counter
 
 from fedro_flwr.cluster.placement import Node, Placement, place
-from fedro_flwr.cores import available_cores
+from fedro_flwr.cores import available_cores, default_threads
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.hardware import gpu_count
 from fedro_flwr.simulation.loop import Simulation
@@ -33,6 +33,7 @@ class Pace:
 
 
 def describe_run(settings: Settings) -> str:
+    tune_process(default_threads())
     pace = measure(settings)
     return f"{count(settings.rounds, 'round')} would take about {duration(pace.seconds(settings))}"
 

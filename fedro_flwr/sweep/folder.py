@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.files import write_atomically
+from fedro_flwr.files import remove, write_atomically
 from fedro_flwr.store.files import read_plan
-from fedro_flwr.store.layout import CONFIG, FORMAT, SWEEP
+from fedro_flwr.store.layout import CONFIG, FORMAT, REPORT, SWEEP
 from fedro_flwr.store.lock import locked
 from fedro_flwr.store.writing import RunFolder
-from fedro_flwr.sweep.plan import Cell, Plan
+from fedro_flwr.sweep.plan import Plan
 
 
 @contextmanager
@@ -20,8 +20,10 @@ def claim(plan: Plan, warn: Callable[[str], object] = print) -> Iterator[None]:
     with locked(plan.out):
         refuse_single_run(plan.out)
         earlier = read_plan(plan.out, lambda damage: warn(f"{damage}; it is written anew"))
-        for cell in plan.cells:
-            _prepare(cell, plan.overwrite, warn)
+        for folder in () if plan.overwrite else (cell.folder for cell in plan.cells):
+            folder.check_code()
+            for warning in folder.warnings:
+                warn(warning)
         names = [*earlier["cells"], *(cell.path.name for cell in plan.cells)]
         content = {
             "format": FORMAT,
@@ -33,14 +35,13 @@ def claim(plan: Plan, warn: Callable[[str], object] = print) -> Iterator[None]:
         yield
 
 
-def _prepare(cell: Cell, overwrite: bool, warn: Callable[[str], object]) -> None:
+def discard(plan: Plan) -> None:
     """All cells are cleared before any runs, so that no old result can pass for a new one."""
-    if overwrite and cell.path.exists():
-        with RunFolder.claim(cell.path, cell.settings, overwrite=True):
-            return
-    cell.folder.check_code()
-    for damage in cell.folder.damage:
-        warn(damage)
+    for cell in plan.cells:
+        if cell.path.exists():
+            with RunFolder.claim(cell.path, cell.settings, overwrite=True) as folder:
+                folder.discard()
+    remove(plan.out, REPORT)
 
 
 def refuse_single_run(out: Path) -> None:

@@ -6,13 +6,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 from fedro_flwr.cluster.pool import ActorDied, ActorPool, Reply
 from fedro_flwr.errors import UsageError
 from fedro_flwr.files import StorageError
-from fedro_flwr.store import Run, find_runs
 from fedro_flwr.store.checkpoint import Progress
+from fedro_flwr.store.reading import Run, find_runs
 from fedro_flwr.store.writing import RunFolder
+from fedro_flwr.sweep.folder import discard
 from fedro_flwr.sweep.plan import Cell, Plan
 from fedro_flwr.sweep.watcher import Watcher
 from fedro_flwr.sweep.worker import Worker
@@ -26,12 +28,34 @@ def run_cells(plan: Plan, watcher: Watcher, publish: Publish) -> None:
 
     `publish` gets the folder's runs as cells end, and once more however the sweep ends.
     """
-    todo = [cell for cell in plan.cells if not cell.done]
+    todo = [cell for cell in plan.cells if plan.overwrite or not cell.done]
     with _Results.publishing(plan.out, publish) as results, watcher.showing(plan.cells, todo):
         if todo:
-            with ActorPool[_Attempt].start(Worker, plan.execution, len(todo), watcher.warn) as pool:
+            with ActorPool[Any].start(Worker, plan.execution, len(todo), watcher.warn) as pool:
                 watcher.placed(pool.placement)
+                if plan.overwrite:
+                    _rehearse(pool, [cell for cell in todo if cell.path in results.runs])
+                    discard(plan)
+                    results.runs = {run.path: run for run in find_runs(plan.out)}
                 _Runner(pool, todo, results, watcher, plan.overwrite).run()
+
+
+def _rehearse(pool: ActorPool[Cell], cells: Sequence[Cell]) -> None:
+    """Begin one cell for each combination of the user's code, which may just have been edited."""
+    for cell in {tuple(cell.settings.code): cell for cell in cells}.values():
+        while not pool.idle:
+            pool.reply()
+        pool.call(cell, pool.idle.pop(), "begin", cell.settings, None)
+        while (reply := pool.reply()) is None:
+            pass
+        pool.release(reply)
+        if reply.error is not None:
+            raise UsageError(f"{cell.label}: {_cause(reply.error)}; nothing was discarded")
+
+
+def _cause(error: BaseException | None) -> str:
+    plain = isinstance(error, UsageError | ActorDied)
+    return str(error) if plain else f"{type(error).__name__}: {error}"
 
 
 @dataclass(frozen=True)
@@ -101,9 +125,7 @@ class _Runner:
             self._watcher.ended(cell, self._results.reread(cell))
 
     def _recover(self, reply: Reply[_Attempt]) -> None:
-        cell, error = reply.job.cell, reply.error
-        plain = isinstance(error, UsageError | ActorDied)
-        cause = str(error) if plain else f"{type(error).__name__}: {error}"
+        cell, error, cause = reply.job.cell, reply.error, _cause(reply.error)
         self._crashes[cell.path] += 1
         spent = self._crashes[cell.path] > cell.settings.execution.resources.retries
         if spent or isinstance(error, UsageError):

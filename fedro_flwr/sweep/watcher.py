@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from fedro_flwr.cluster.placement import Placement
-from fedro_flwr.store import Run
 from fedro_flwr.store.checkpoint import Progress
+from fedro_flwr.store.reading import Run
 from fedro_flwr.sweep.plan import Cell
 
 

@@ -1,7 +1,7 @@
 """The actor that simulates cells. It touches no run folder, so it may be on any machine."""
 
 from fedro_flwr.settings import Settings
-from fedro_flwr.simulation.parts import forget_earlier_runs
+from fedro_flwr.simulation.parts import check_unedited, forget_earlier_runs
 from fedro_flwr.store.checkpoint import Checkpoint, Progress
 
 REPORT_SECONDS = 2.0
@@ -22,6 +22,7 @@ class Worker:
         vars(self).pop("_simulation", None)  # the last cell's memory is freed first
         forget_earlier_runs(settings)
         self._simulation = self._simulate(settings, checkpoint)
+        check_unedited(settings)
         self._seconds = min(REPORT_SECONDS, settings.execution.checkpoint_seconds)
         return self.advance()
 

@@ -1,4 +1,4 @@
-"""Dealing with the clients outside a round: waiting for them, and asking for a starting model."""
+"""Dealing with the client manager: hiding banned clients, waiting, and a starting model."""
 
 import time
 from collections.abc import Sequence
@@ -9,13 +9,14 @@ from typing import Any
 from flwr.common import Code, GetParametersIns, Parameters
 from flwr.server.client_manager import ClientManager
 from flwr.server.client_proxy import ClientProxy
+from flwr.server.criterion import Criterion
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.server.config import Config
 from fedro_flwr.server.model import encode_model
 from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.start import consensus
-from fedro_flwr.strategies.base import layers
+from fedro_flwr.strategies.coordinator import Coordinator
+from fedro_flwr.strategies.inner import layers
 from fedro_flwr.strategies.legacy.wire import to_parameters, to_tensors
 from fedro_flwr.strategies.log import log
 
@@ -24,22 +25,41 @@ START_CLIENTS = 25  # asked for a starting model, unless the rule needs more
 START_GRACE, START_DEADLINE = 10.0, 300.0  # seconds for stragglers, and for enough answers
 
 
-def wait_for(strategy: Any, config: Config, manager: ClientManager) -> int:
+def connected(manager: ClientManager) -> list[str]:
+    return [*map(str, manager.all())]
+
+
+def allowed(coordinator: Coordinator, manager: ClientManager) -> Any:
+    """The manager as a strategy samples from it."""
+    return _WithoutBanned(manager, coordinator) if coordinator.bans.sites else manager
+
+
+def wait_for(strategy: Any, coordinator: Coordinator, manager: ClientManager) -> int:
     """Wait here, and say so: FedAvg waits in silence, and only after it has sized its sample."""
-    own = (getattr(layer, "min_available_clients", 0) for layer in layers(strategy))
-    needed = max(config.min_clients, *own)
-    if (connected := manager.num_available()) < needed:
-        log.info("%s: waiting for %d clients, %d connected", config, needed, connected)
-        manager.wait_for(needed, _A_DAY)
+    config, own = (
+        coordinator.config,
+        [getattr(x, "min_available_clients", 0) for x in layers(strategy)],
+    )
+    for waited in range(_A_DAY):
+        coordinator.bans.refresh()  # a server that waits must see a readmission
+        total = manager.num_available()
+        there = allowed(coordinator, manager).num_available()
+        needed = max(config.min_clients, max(own) - (total - there))
+        if there >= needed:
+            break
+        if not waited:
+            log.info("%s: waiting for %d clients, %d connected", config, needed, there)
+        manager.wait_for(total + needed - there, 1)
     return needed
 
 
-def starting_model(strategy: Any, config: Config, manager: ClientManager) -> Parameters:
+def starting_model(strategy: Any, coordinator: Coordinator, manager: ClientManager) -> Parameters:
     """Ask many clients for their models. Flower would ask one, who may be Byzantine."""
-    needed = wait_for(strategy, config, manager)
+    config, needed = coordinator.config, wait_for(strategy, coordinator, manager)
+    manager = allowed(coordinator, manager)
     clients = manager.sample(max(needed, min(manager.num_available(), START_CLIENTS)))
     replies = _ask(clients, enough=max(config.min_clients, len(clients) // 2 + 1))
-    arrays = consensus(config, Replies(replies, asked=len(clients)))
+    arrays = consensus(config, Replies(replies, asked=[str(client.cid) for client in clients]))
     if not arrays:
         raise UsageError(
             f"no starting model: {len(replies)} of {len(clients)} clients answered "
@@ -69,3 +89,36 @@ def _ask(clients: Sequence[ClientProxy], enough: int) -> list[Reply]:
                 deadline = min(deadline, time.monotonic() + START_GRACE)
             thread.join(0.05)
     return list(replies)
+
+
+class _WithoutBanned:
+    def __init__(self, manager: ClientManager, coordinator: Coordinator) -> None:
+        self._manager, self._is_banned = manager, coordinator.is_banned
+
+    def all(self) -> dict[str, ClientProxy]:
+        return {k: each for k, each in self._manager.all().items() if not self._is_banned(str(k))}
+
+    def num_available(self) -> int:
+        return len(self.all())
+
+    def __len__(self) -> int:
+        return self.num_available()
+
+    def sample(
+        self,
+        num_clients: int,
+        min_num_clients: int | None = None,
+        criterion: Criterion | None = None,
+    ) -> list[ClientProxy]:
+        is_banned = self._is_banned
+
+        class Allowed(Criterion):
+            def select(self, client: ClientProxy) -> bool:
+                return not is_banned(str(client.cid)) and (
+                    not criterion or criterion.select(client)
+                )
+
+        return self._manager.sample(num_clients, min_num_clients, Allowed())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._manager, name)

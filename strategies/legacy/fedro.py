@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from flwr.common import Parameters
 from flwr.server.strategy import FedAvg
 
-from fedro_flwr.server.metrics import Metrics, Reports
+from fedro_flwr.server.evaluation import Evaluation
+from fedro_flwr.server.metrics import Metrics
+from fedro_flwr.server.model import Tensors
 from fedro_flwr.strategies.coordinator import Trained
 from fedro_flwr.strategies.legacy import wire
 from fedro_flwr.strategies.legacy.adapter import Adapter
@@ -24,17 +25,22 @@ class FedRo(Adapter, FedAvg):
         on_round: Called with a `RoundRecord` after each round of training.
         validation_loss: For a rule that asks: the loss of a list of arrays on the server's data.
         seed: For rules that draw random numbers.
+        names: The sites' names, as a dict from node ids or a function of one.
+        weights: How much each site counts: a dict from names, a function of one, or "declared"
+            for the sizes that clients report, which are capped.
+        apart: Arrays, by name, pattern or index, that are each aggregated on their own.
+        folder: Where to keep the ledger and the state. The next start goes on from there.
         **kwargs: FedAvg's. Minimum client counts are raised to what the rule needs.
 
     >>> FedRo("cwtm_nnm", fhat=5).min_fit_clients
     11
     """
 
-    def _finish_fit(self, t: int, trained: Trained, results: Any) -> tuple[Parameters, Metrics]:
-        metrics = wire.summarise(trained.reports, self.fit_metrics_aggregation_fn)
-        return wire.to_parameters(trained.after), metrics
+    def _finish_fit(self, trained: Trained, results: Any) -> tuple[Tensors, Metrics]:
+        return trained.after, wire.summarise(trained.reports, self.fit_metrics_aggregation_fn)
 
     def _finish_evaluate(
-        self, t: int, loss: float, reports: Reports, results: Any
+        self, t: int, evaluation: Evaluation, results: Any
     ) -> tuple[float, Metrics]:
+        loss, reports = evaluation
         return loss, wire.summarise(reports, self.evaluate_metrics_aggregation_fn)

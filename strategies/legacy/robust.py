@@ -10,11 +10,13 @@ from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import FedAvgM, Strategy
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.server.metrics import Metrics, Reports
-from fedro_flwr.server.model import Arrays, Model
-from fedro_flwr.strategies.base import Wrapper, layers
+from fedro_flwr.server.evaluation import Evaluation
+from fedro_flwr.server.metrics import Metrics
+from fedro_flwr.server.model import Arrays, Tensors
+from fedro_flwr.strategies.base import Wrapper
 from fedro_flwr.strategies.callbacks import redirected
 from fedro_flwr.strategies.coordinator import Trained
+from fedro_flwr.strategies.inner import aggregate_for, layers, result_of
 from fedro_flwr.strategies.legacy import wire
 from fedro_flwr.strategies.legacy.adapter import Adapter
 
@@ -62,28 +64,33 @@ class Robust(Wrapper, Adapter, _Forwarding):
         super()._check_inner(inner)
 
     def _finish_fit(
-        self, t: int, trained: Trained, results: wire.FitResults
-    ) -> tuple[Parameters | None, Metrics]:
-        _start_momentum(self.strategy, trained.before, t)
+        self, trained: Trained, results: wire.FitResults
+    ) -> tuple[Tensors | None, Metrics]:
+        t, before, pooled = trained.record.round, trained.before, trained.reports.pooled
+        _start_momentum(self.strategy, before, t)
         proxy = next(c for c, _ in results if str(c.cid) == trained.record.used[0])
-        medians = trained.reports.medians
-        result = FitRes(_OK, wire.to_parameters(trained.after), 1, dict(medians))
+        aggregate = wire.to_parameters(aggregate_for(self.strategy, before, trained.after))
         summarise = partial(wire.summarise, trained.reports)
-        with redirected(self.strategy, "fit_metrics_aggregation_fn", summarise):
-            parameters, metrics = self.strategy.aggregate_fit(t, [(proxy, result)], [])
-        if parameters is not None:
-            tensors = Model(trained.before).restore(wire.to_tensors(parameters), trained.after)
-            parameters = wire.to_parameters(tensors)
-        return parameters, metrics or medians
+        with (
+            redirected(self.strategy, "fit_metrics_aggregation_fn", summarise, pooled),
+            np.errstate(invalid="ignore"),
+        ):
+            result = proxy, FitRes(_OK, aggregate, 1, dict(pooled))
+            output, metrics = self.strategy.aggregate_fit(t, [result], [])
+        model = output and result_of(self.strategy, before, trained.after, wire.to_tensors(output))
+        return model, metrics or pooled
 
     def _finish_evaluate(
-        self, t: int, loss: float, reports: Reports, results: wire.EvaluateResults
+        self, t: int, evaluation: Evaluation, results: wire.EvaluateResults
     ) -> tuple[float | None, Metrics]:
-        result = results[0][0], EvaluateRes(_OK, loss, 1, dict(reports.medians))
+        loss, reports = evaluation
+        result = results[0][0], EvaluateRes(_OK, loss, 1, dict(reports.pooled))
         summarise = partial(wire.summarise, reports)
-        with redirected(self.strategy, "evaluate_metrics_aggregation_fn", summarise):
+        with redirected(
+            self.strategy, "evaluate_metrics_aggregation_fn", summarise, reports.pooled
+        ):
             theirs, metrics = self.strategy.aggregate_evaluate(t, [result], [])
-        return theirs, metrics or reports.medians
+        return theirs, metrics or reports.pooled
 
 
 def _start_momentum(strategy: Strategy, model: Arrays, t: int) -> None:

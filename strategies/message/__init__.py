@@ -1,6 +1,6 @@
 """Byzantine-robust strategies for Flower's Message API, `flwr.serverapp.strategy`."""
 
-from fedro_flwr.server.record import RoundRecord
+from fedro_flwr.server.record import NodeRecord, RoundRecord
 from fedro_flwr.strategies.message.fedro import FedRo
 from fedro_flwr.strategies.message.named import (
     CAF,
@@ -28,6 +28,7 @@ __all__ = [
     "KrumNNM",
     "Mean",
     "MultiKrum",
+    "NodeRecord",
     "Robust",
     "RoundRecord",
 ]

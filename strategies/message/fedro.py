@@ -1,9 +1,10 @@
 """FedAvg with a robust rule in place of the weighted mean."""
 
-from flwr.app import ArrayRecord, MetricRecord
+from flwr.app import MetricRecord
 from flwr.serverapp.strategy import FedAvg
 
 from fedro_flwr.server.metrics import Reports
+from fedro_flwr.server.model import Tensors
 from fedro_flwr.strategies.coordinator import Trained
 from fedro_flwr.strategies.message import wire
 from fedro_flwr.strategies.message.adapter import Adapter
@@ -16,11 +17,8 @@ class FedRo(Adapter, FedAvg):
     11
     """
 
-    def _finish_train(
-        self, t: int, trained: Trained, inbox: wire.Inbox
-    ) -> tuple[ArrayRecord, MetricRecord]:
-        metrics = inbox.summarise(trained.reports, self.train_metrics_aggr_fn)
-        return wire.to_record(trained.after), metrics
+    def _finish_train(self, trained: Trained, inbox: wire.Inbox) -> tuple[Tensors, MetricRecord]:
+        return trained.after, inbox.summarise(trained.reports, self.train_metrics_aggr_fn)
 
     def _finish_evaluate(self, t: int, reports: Reports, inbox: wire.Inbox) -> MetricRecord:
         return inbox.summarise(reports, self.evaluate_metrics_aggr_fn)

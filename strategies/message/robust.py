@@ -4,16 +4,18 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server.metrics import Reports
-from fedro_flwr.server.model import Model
+from fedro_flwr.server.model import Tensors
 from fedro_flwr.strategies.base import Wrapper
 from fedro_flwr.strategies.callbacks import redirected
 from fedro_flwr.strategies.coordinator import Trained
+from fedro_flwr.strategies.inner import aggregate_for, result_of
 from fedro_flwr.strategies.log import log
 from fedro_flwr.strategies.message import wire
 from fedro_flwr.strategies.message.adapter import Adapter
@@ -52,20 +54,29 @@ class Robust(Wrapper, Adapter, _Forwarding):
             log.warning("Robust runs Flower's own loop, not %s.start", type(inner).__name__)
 
     def _finish_train(
-        self, t: int, trained: Trained, inbox: wire.Inbox
-    ) -> tuple[ArrayRecord | None, MetricRecord]:
-        reply = inbox.one_reply(trained.reports)
-        reply.content[inbox.arrays_key] = wire.to_record(trained.after)
+        self, trained: Trained, inbox: wire.Inbox
+    ) -> tuple[Tensors | None, MetricRecord]:
+        before, reply = trained.before, inbox.one_reply(trained.reports)
+        reply.content[inbox.arrays_key] = wire.to_record(
+            aggregate_for(self.strategy, before, trained.after)
+        )
         summarise = partial(inbox.summarise, trained.reports)
-        with redirected(self.strategy, "train_metrics_aggr_fn", summarise):
-            arrays, metrics = self.strategy.aggregate_train(t, [reply])
-        if arrays is not None:
-            tensors = Model(trained.before).restore(wire.to_tensors(arrays), trained.after)
-            arrays = wire.to_record(tensors)
-        return arrays, metrics or summarise(None)
+        ours = [*trained.reports.pooled, inbox.weight_key]
+        with (
+            redirected(self.strategy, "train_metrics_aggr_fn", summarise, ours),
+            np.errstate(invalid="ignore"),
+        ):
+            output, metrics = self.strategy.aggregate_train(trained.record.round, [reply])
+        model = (
+            result_of(self.strategy, before, trained.after, wire.to_tensors(output))
+            if output
+            else None
+        )
+        return model, metrics or summarise(None)
 
     def _finish_evaluate(self, t: int, reports: Reports, inbox: wire.Inbox) -> MetricRecord:
         summarise = partial(inbox.summarise, reports)
-        with redirected(self.strategy, "evaluate_metrics_aggr_fn", summarise):
+        ours = [*reports.pooled, inbox.weight_key]
+        with redirected(self.strategy, "evaluate_metrics_aggr_fn", summarise, ours):
             metrics = self.strategy.aggregate_evaluate(t, [inbox.one_reply(reports)])
         return metrics or summarise(None)

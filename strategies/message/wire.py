@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass
+from itertools import islice
 
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
-from fedro_flwr.server.metrics import Metrics, Reports
+from fedro_flwr.server.metrics import MOST_KEYS, Metrics, Reports
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.server.npy import decode
-from fedro_flwr.server.replies import Replies, Reply, count_failed
+from fedro_flwr.server.replies import Failure, Replies, Reply
 from fedro_flwr.strategies.callbacks import Callback, call_safely
 
 
@@ -38,23 +39,25 @@ class Inbox:
 
     def replies(self) -> Replies:
         received = [self._reply(message) for message in self._answers]
-        failed = (_node(message) for message in self.messages if not message.has_content())
-        return Replies(received, count_failed(failed, received))
+        errors = (message for message in self.messages if not message.has_content())
+        return Replies(
+            received, [Failure(_node(m), m.error.reason or f"error {m.error.code}") for m in errors]
+        )
 
     def summarise(self, reports: Reports, callback: Callback | None) -> MetricRecord:
-        """What the callback makes of the clients' metrics, or else their medians."""
+        """What the callback makes of the clients' metrics, or else those pooled."""
         metrics = None
         if callback is not None and callback is not aggregate_metricrecords:  # FedAvg's default
-            arguments = self._contents(reports.checked), self.weight_key
+            arguments = self._contents(reports.checked, reports.weights), self.weight_key
             metrics = call_safely(callback, *arguments, convert=lambda m: MetricRecord(dict(m)))
         if metrics is None:
-            return MetricRecord({k: v for k, v in reports.medians.items() if k != self.weight_key})
+            return MetricRecord({k: v for k, v in reports.pooled.items() if k != self.weight_key})
         return metrics
 
     def one_reply(self, reports: Reports) -> Message:
-        """The median metrics, in the envelope of a real reply."""
+        """The pooled metrics, in the envelope of a real reply."""
         reply = copy(self._answers[0])
-        (reply.content,) = self._contents([reports.medians])
+        (reply.content,) = self._contents([reports.pooled], [1])
         return reply
 
     @property
@@ -67,15 +70,21 @@ class Inbox:
         if len(records) == 1:  # as in FedAvg, a lone record may have any name
             (key,) = records
         tensors = to_tensors(records[key]) if key in records else {}
-        metrics = {k: v for record in content.metric_records.values() for k, v in record.items()}
-        return Reply(_node(message), tensors, metrics)
+        items = (item for record in content.metric_records.values() for item in record.items())
+        metrics = dict(islice(items, MOST_KEYS + 1))  # one more shows that there are too many
+        return Reply(_node(message), tensors, metrics, examples=metrics.get(self.weight_key))
 
-    def _contents(self, metrics: Iterable[Metrics]) -> list[RecordDict]:
-        """Replies of unit weight, with their metrics under the name that most clients use."""
+    def _contents(self, metrics: Iterable[Metrics], weights: Iterable[float]) -> list[RecordDict]:
+        """Replies with these weights, and their metrics under the name that most clients use."""
         names = {_node(m): m.content.metric_records.keys() for m in self._answers}
         votes = Counter(name for own in names.values() for name in own)
         name = next((name for name, count in votes.items() if 2 * count > len(names)), "metrics")
-        return [RecordDict({name: MetricRecord(own | {self.weight_key: 1})}) for own in metrics]
+        pairs = zip(metrics, weights, strict=True)
+        return [RecordDict({name: MetricRecord(own | {self.weight_key: k})}) for own, k in pairs]
+
+
+def addressee(message: Message) -> str:
+    return str(message.metadata.dst_node_id)
 
 
 def _node(message: Message) -> str:

@@ -18,6 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fedro_flwr
 from fedro_flwr import aggregate
 from fedro_flwr.aggregators.arrays import array_source
+from fedro_flwr.aggregators.cpu import ArraySource
 from fedro_flwr.aggregators.geometry import embed
 from fedro_flwr.aggregators.kernels.gram import gram
 from fedro_flwr.aggregators.kernels.mix import mix, mix_many
@@ -177,3 +178,19 @@ def test_a_fork_while_another_thread_aggregates(monkeypatch, busy_with):
         with multiprocessing.get_context("fork").Pool(1) as pool:
             forked.set()
             assert_array_equal(pool.apply_async(aggregate, (x, "krum_nnm", 4)).get(30), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("d", [1, 255, 300_001])
+def test_a_sketch_has_exact_lengths_and_fair_angles_however_the_pass_is_cut(d, dtype):
+    w, *x = cloud(10, d, dtype=dtype)
+    x[1] = w + 0.5 * (x[0] - w) + 0.5 * (x[1] - w)
+
+    def sketched(rows, cuts):
+        return ArraySource([np.split(r, cuts) for r in rows], np.split(w, cuts), w.dtype).sketch()
+
+    (lengths, projections), updates = sketched(x, []), np.array(x, float) - w
+    assert_allclose(lengths, definitions.norm(updates), rtol=1e-6)
+    assert_allclose(sketched(x[:2], [d // 3])[1], projections[:2], atol=1e-3)
+    ours, true = (y / definitions.norm(y)[:, None] for y in (projections, updates))
+    assert_allclose(ours @ ours.T, true @ true.T, atol=1e-5 if d < 256 else 0.2)

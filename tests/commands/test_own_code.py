@@ -6,7 +6,11 @@ from pathlib import Path
 import pytest
 
 from fedro_flwr import user_code
-from fedro_flwr.store import Run
+from fedro_flwr.errors import UsageError
+from fedro_flwr.reporting import report
+from fedro_flwr.settings import Part, Settings
+from fedro_flwr.simulation.parts import check_unedited
+from fedro_flwr.store.reading import Run
 
 MINE = '''
 """My rules."""
@@ -85,8 +89,46 @@ def test_mending_a_rule_that_failed_at_once_needs_no_overwrite(command, edit):
     assert command(LINE)[0] == 0
 
 
-def test_overwrite_spares_what_is_not_a_run(command):
-    Path("config.yaml").write_text("mine: 1")
+@pytest.mark.parametrize("text", ["mine: 1", "format: onnx", "format: 2\nmine: 1"])
+def test_overwrite_spares_what_is_not_a_run(command, text):
+    Path("config.yaml").write_text(text)
+    assert "overwrite" not in command("rounds=1 out=.")[2]
     status, _, error = command("rounds=1 out=. overwrite=true")
-    assert (status, Path("config.yaml").read_text()) == (2, "mine: 1")
+    assert (status, Path("config.yaml").read_text()) == (2, text)
     assert "does not look like a run" in error
+
+
+def test_overwrite_discards_nothing_until_the_new_run_has_played_a_round(command, edit):
+    command(f"{LINE} out=run")
+    report("run")
+    before = Run.open("run")
+    edit("SCALE * x", "SCAEL * x")
+    status, _, error = command(f"{LINE} out=run overwrite=true")
+    assert (status, "SCAEL" in error, Run.open("run")) == (2, True, before)
+    edit("1.0", "0.5")
+    assert command(f"{LINE} out=run overwrite=true")[0] == 0
+    assert Run.open("run").result != before.result and not Path("run/table.md").exists()
+
+
+def test_a_report_says_that_its_runs_come_from_different_code(command, edit):
+    command(f"-m hydra/launcher=basic {LINE} out=sweep")
+    assert "versions of" not in report("sweep").read_text("utf-8")
+    edit("1.0", "0.5")
+    command(f"-m hydra/launcher=basic {LINE} out=sweep seed=1")
+    assert "2 runs come from 2 versions of mine.rule" in report("sweep").read_text("utf-8")
+
+
+def test_a_report_says_that_a_run_never_trained(command, edit):
+    edit("1.0", "float('nan')")
+    command(f"{LINE} out=run")
+    assert "run never trained" in report("run").read_text("utf-8")
+
+
+def test_an_edit_after_the_digest_was_taken_is_refused(edit):
+    settings = Settings(
+        strategy=Part("mine.rule"), code={"mine.rule": user_code.digest("mine.rule")}
+    )
+    check_unedited(settings)
+    edit("1.0", "0.5")
+    with pytest.raises(UsageError, match="was edited while"):
+        check_unedited(settings)

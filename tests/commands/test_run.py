@@ -10,7 +10,7 @@ from pathlib import Path
 
 from torch import nn
 
-from fedro_flwr.store import Run
+from fedro_flwr.store.reading import Run
 
 ROOT = Path(__file__).parents[2]
 RUN = [sys.executable, "-m", "fedro_flwr.run"]

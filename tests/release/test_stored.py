@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 from fedro_flwr.reporting import report
 
@@ -64,3 +65,24 @@ def test_a_sweep_is_reused_and_reported_as_it_was(command):
     assert all(json.loads(cell.read_text())["format"] == 1 for cell in cells)
     for name in ("results.csv", "table.csv"):
         assert Path("sweep", name).read_text() == Path("reported", name).read_text()
+
+
+def test_a_rule_goes_on_with_its_memory(command):
+    command(f"{RUNS['frozen'][0]} rounds=4 out=frozen")
+    assert float(lines("frozen/rounds.csv")[4]["error_ratio"]) == pytest.approx(0.090325, rel=1e-4)
+
+
+def test_a_new_seed_joins_cells_that_kept_a_key_without_effect(command):
+    for cell in Path("sweep").glob("*-alpha10*"):
+        shutil.rmtree(cell)
+    command(f"{SWEEP} seed=1 hydra/launcher=basic")
+    report("sweep")
+    assert "over 2 seeds" in Path("sweep/table.md").read_text("utf-8")
+
+
+def test_a_step_size_that_has_since_been_corrected_is_named(command):
+    config = Path("quadratic/config.yaml")
+    stored = yaml.safe_load(config.read_text())
+    stored["settings"] |= {"sample": 4, "schedule": "theorem5"}
+    config.write_text(yaml.safe_dump(stored, sort_keys=False))
+    assert "step size was set for all n clients" in report("quadratic").read_text("utf-8")

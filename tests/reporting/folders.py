@@ -5,9 +5,9 @@ from itertools import product
 from pathlib import Path
 
 from fedro_flwr.settings import Part, Settings
-from fedro_flwr.store import Run
 from fedro_flwr.store.checkpoint import Progress
 from fedro_flwr.store.identity import DEFAULTS, cell_name
+from fedro_flwr.store.reading import Run
 from fedro_flwr.store.writing import RunFolder
 from fedro_flwr.tasks.kinds.quadratic import Quadratic
 from fedro_flwr.tasks.objectives import Classification

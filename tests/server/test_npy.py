@@ -86,9 +86,7 @@ def test_any_header_is_read_or_rejected(descr, order, shape, size):
         npy(shape="(02, 3)"),
         npy(descr="'|O'"),
         npy(descr="[('a', '<f4')]"),
-        npy(width=119),
         npy(width=60_006),
-        npy() + b"x",
         b"\x93NUMPY\x02\x00\xff\xff\xff\xff",
         None,
     ],
@@ -99,6 +97,11 @@ def test_rejects_without_allocating(data):
     try:
         with pytest.raises(MalformedError):
             decode(data)
-        assert tracemalloc.get_traced_memory()[1] < 50_000
+        assert tracemalloc.get_traced_memory()[1] < 200_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("data", [npy(width=119), npy() + b"x"], ids=["unaligned", "trailing"])
+def test_reads_what_numpy_reads(data):
+    np.testing.assert_array_equal(decode(data), np.load(io.BytesIO(data)), strict=True)

@@ -86,7 +86,9 @@ def test_each_step_and_the_rule_have_a_state_of_their_own():
 
 def test_a_round_without_a_result_counts_but_changes_nothing():
     state, _ = step(config(CHAINS[-1]), START, replies(0))
-    after, record = step(config(CHAINS[-1]), state, replies(1, n=2, asked=11))
+    after, record = step(
+        config(CHAINS[-1]), state, replies(1, n=2, asked=[f"n{k}" for k in range(11)])
+    )
     assert (after.model, after.rule, after.round) == (state.model, state.rule, 2)
     assert (record.missing, record.used) == (9, ())
 
@@ -102,14 +104,15 @@ def test_ids_and_weights_follow_the_rows(seed, order, pre):
     sent = replies(seed).received
     x = np.array([reply.arrays["w"] - 1 for reply in sent])
     if pre == ["nnm"]:
-        x = np.array([x[np.square(x - row).sum(axis=1).argsort()[:9]].mean(axis=0) for row in x])
+        near = [np.square(x - row).sum(axis=1).argsort()[:9] for row in x]
+        x = np.array([np.average(x[k], 0, k + 1) for k in near])
     step(Config.of(make_rule(rule, pre), 2), START, Replies([sent[k] for k in order]))
     for k in range(11):
         assert seen[f"n{k}"][0] == k + 1
         assert_allclose(seen[f"n{k}"][1], x[k], atol=1e-6)
 
 
-def test_a_bucket_goes_by_its_members_ids_and_their_total_weight():
+def test_a_bucket_goes_by_its_members_ids_and_their_mean_weight():
     seen = {}
 
     def rule(updates, fhat, context):
@@ -119,4 +122,4 @@ def test_a_bucket_goes_by_its_members_ids_and_their_total_weight():
     step(Config.of(make_rule(rule, ["bucketing"]), 1), START, replies(0, n=6))
     members = {name: [int(node[1:]) for node in name.split("+")] for name in seen}
     assert sorted(k for each in members.values() for k in each) == [*range(6)]
-    assert seen == {name: sum(each) + 2 for name, each in members.items()}
+    assert seen == {name: sum(each) / 2 + 1 for name, each in members.items()}

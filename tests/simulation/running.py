@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from fedro_flwr.settings import Execution, Part, Settings
 from fedro_flwr.simulation import Simulation
-from fedro_flwr.store import Run
+from fedro_flwr.store.reading import Run
 from fedro_flwr.store.writing import RunFolder
 
 

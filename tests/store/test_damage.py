@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.store import Run
 from fedro_flwr.store.identity import cell_name
+from fedro_flwr.store.reading import Run
 from tests.release.test_stored import RUNS, STORED
 from tests.simulation.running import run_in, settings
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.store import Run
+from fedro_flwr.store.reading import Run
 from fedro_flwr.store.writing import RunFolder
 from tests.simulation.running import run_in, settings
 

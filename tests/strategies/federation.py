@@ -151,7 +151,8 @@ class Legacy(Api):
 
     def run(self, strategy, w, behaviours, rounds):
         """Flower's own loop."""
-        strategy.initialize_parameters = lambda client_manager: parameters(w)
+        if not getattr(strategy, "rounds_done", 0):  # or else its folder has the model
+            strategy.initialize_parameters = lambda client_manager: parameters(w)
         server = Server(client_manager=manager_of(behaviours), strategy=strategy)
         server.fit(rounds, timeout=None)
         return parameters_to_ndarrays(server.parameters)

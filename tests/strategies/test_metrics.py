@@ -78,13 +78,13 @@ def test_a_callback_gets_unit_weights_and_checked_metrics(api):
 
 def test_lists_take_a_median_per_position():
     reports = Reports.of([{"r": [1, 5]}, {"r": [2, 4]}, {"r": [9e9, -9e9]}, {"r": [0]}], fhat=1)
-    assert reports.medians == {"r": [2.0, 4.0]}
+    assert reports.pooled == {"r": [2.0, 4.0]}
 
 
 def test_text_stays_text():
     sent = [{"gpu": "a", "note": "1"}, {"gpu": "a", "note": "2"}, {"note": "\x1b[2J\r\n\u2028é"}]
     reports = Reports.of(sent, fhat=1)
-    assert reports.medians == {"gpu": "a"}
+    assert reports.pooled == {"gpu": "a"}
     assert reports.checked[2] == {"gpu": "a", "note": r"\x1b[2J\r\n\u2028é"}
 
 

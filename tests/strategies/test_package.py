@@ -42,7 +42,7 @@ def test_importing_loads_nothing_heavy_and_changes_nothing():
 
 def test_both_apis_have_the_same_names():
     for api in APIS.values():
-        assert set(api.ours.__all__) == {*NAMED, "FedRo", "Robust", "RoundRecord"}
+        assert set(api.ours.__all__) == {*NAMED, "FedRo", "Robust", "RoundRecord", "NodeRecord"}
     assert set(NAMED.values()) >= RULES.keys() - {"auto"}
 
 

@@ -151,3 +151,25 @@ def test_the_inner_strategy_can_be_pickled_even_in_mid_round():
     APIS["legacy"].train(APIS["legacy"].ours.Robust(inner, "cwtm", 1), model(), near_one(3))
     for copy in (inner.copy, pickle.loads(pickle.dumps(inner))):
         assert copy.fit_metrics_aggregation_fn is total
+
+
+def test_a_callback_in_a_property_gets_the_metrics_that_its_strategy_adds():
+    class Adding(FedAvg):
+        @property
+        def fit_metrics_aggregation_fn(self):
+            return self._callback
+
+        @fit_metrics_aggregation_fn.setter
+        def fit_metrics_aggregation_fn(self, callback):
+            self._callback = callback
+
+        def aggregate_fit(self, t, results, failures):
+            results[0][1].metrics["norm"] = 2
+            return super().aggregate_fit(t, results, failures)
+
+    def total(reports):
+        return {"total": sum(metrics["norm"] for _, metrics in reports)}
+
+    api, inner = APIS["legacy"], Adding(fit_metrics_aggregation_fn=total)
+    assert api.train(api.ours.Robust(inner, "cwtm", 2), model(), near_one())[1]["total"] == 22
+    assert inner.fit_metrics_aggregation_fn is total

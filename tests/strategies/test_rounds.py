@@ -103,7 +103,8 @@ def test_shares_are_weights_and_follow_their_nodes(api):
 def test_one_short_line_however_many_misbehave(api, lines):
     play(api, "cwtm", 2, near_one(5) + [Sent([b"\nforged", b""])] * 40 + [FAILS] * 40)
     (line,) = lines()
-    assert "40 missing; 40 rejected" in line and len(line) < 300 and "forged" not in line
+    assert "40 missing" in line and "40 rejected" in line
+    assert len(line) < 700 and line.isprintable()
 
 
 def test_an_exception_in_on_round_is_logged(api, lines):

@@ -11,8 +11,8 @@ import psutil
 import pytest
 import ray
 
-from fedro_flwr.store import find_runs
 from fedro_flwr.store.layout import CHECKPOINT
+from fedro_flwr.store.reading import find_runs
 from tests.sweep.support import TARGET, alive, outcome, wait_until
 
 SMALL = ["n=6", "f=1", "fhat=1", "rounds=40", "momentum=0.5", "device=cpu", "checkpoint_seconds=0"]

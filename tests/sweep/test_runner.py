@@ -10,14 +10,15 @@ import pytest
 import torch
 
 from fedro_flwr.cluster.pool import ActorPool
+from fedro_flwr.errors import UsageError
 from fedro_flwr.files import StorageError
 from fedro_flwr.settings import Part, Settings
-from fedro_flwr.store import Run
 from fedro_flwr.store.checkpoint import Checkpoint
 from fedro_flwr.store.layout import CHECKPOINT, CONFIG, RESULT
 from fedro_flwr.store.lock import locked
+from fedro_flwr.store.reading import Run
 from fedro_flwr.sweep.plan import Plan
-from tests.sweep.support import Watcher, outcome, small, sweep
+from tests.sweep.support import TARGET, Watcher, outcome, small, sweep
 
 
 @pytest.fixture(scope="module")
@@ -169,3 +170,13 @@ def test_each_cell_starts_afresh_and_a_damaged_one_is_named_and_mended(cluster, 
 
     longer = Plan.of(tmp_path, [grid[0], replace(grid[1], rounds=3)], overwrite=True)
     assert [round_ for _, round_ in sweep(longer).beginnings] == [0, 0]
+
+
+def test_overwrite_discards_nothing_if_no_cell_can_start(cluster, tmp_path):
+    plan = Plan.of(tmp_path, [small(rounds=1)])
+    sweep(plan)
+    (cell,) = plan.cells
+    before, edited = outcome(cell.path), replace(cell.settings, code={TARGET: "another"})
+    with pytest.raises(UsageError, match=r"was edited.*nothing was discarded"):
+        sweep(replace(plan, cells=(replace(cell, settings=edited),), overwrite=True))
+    assert outcome(cell.path) == before

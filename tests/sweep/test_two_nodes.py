@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from fedro_flwr.store import find_runs
+from fedro_flwr.store.reading import find_runs
 from tests.sweep.support import outcome
 
 # This cluster is not all started by the product, so it gets nothing but loopback.

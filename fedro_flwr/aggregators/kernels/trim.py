@@ -60,13 +60,14 @@ def trim(
     schedule: np.ndarray,
     keep: int,
     near_median: bool,
+    weights: np.ndarray,
     out: np.ndarray,
     survived: np.ndarray,
 ) -> bool:
     """Average the middle `keep` values, or the `keep` nearest the median, into `out`.
 
-    Adds each row's count of kept values to `survived`, unless that is empty. Returns whether all
-    the input was finite.
+    The mean is by the rows' `weights`, which sum to 1, and each row's count of kept values is added
+    to `survived`. Either may be empty. Returns whether all the input was finite.
     """
     n, real = len(rows), out.dtype.type
     padded = -(-n // BLOCK) * BLOCK
@@ -114,7 +115,7 @@ def trim(
             terms = fma(term(load(column, i * LANES, LANES), middle), weight, terms)
         store(out, j, mean(terms, middle), left)
 
-        if len(survived):
+        if len(survived) or len(weights):
             # Rows that tie at an edge of the window split the places that it has for them.
             low_places = high_places = low_rows = high_rows = zero
             for i in range(first, first + keep):
@@ -126,11 +127,17 @@ def trim(
                 low_rows = if_equal(x, low, low_rows + one, low_rows)
                 high_rows = if_equal(x, high, high_rows + one, high_rows)
             at_low, at_high = low_places / low_rows, high_places / high_rows
+            terms = mass = splat(0.0)
             for i in range(n):
                 x = load(pointer(rows[i], out), j, left)
                 inside = if_less(low, x, if_less(x, high, one, zero), zero)
                 share = if_equal(x, low, at_low, if_equal(x, high, at_high, inside))
                 store(counts, i * LANES, load(counts, i * LANES, LANES) + share, left)
+                if len(weights):
+                    pull = wide(share) * splat(weights[i])
+                    terms, mass = fma(term(x, middle), pull, terms), mass + pull
+            if len(weights):
+                store(out, j, mean(terms / mass, middle), left)
     for i in range(len(survived)):
         survived[i] += total(wide(load(counts, i * LANES, LANES)))
     return total(poison) == 0

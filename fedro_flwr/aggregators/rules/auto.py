@@ -30,7 +30,7 @@ class Auto(Rule):
 
     def __call__(self, rows: Rows, context: Context) -> Outcome:
         if rows.n < 3:  # all the faulty have been rejected, or there is no majority to go by
-            return rows.mean(np.ones(rows.n))
+            return rows.mean_of(np.ones(rows.n))
 
         def loss(weights: np.ndarray) -> float:
             value = context.loss(rows.mean(weights).model)
@@ -39,20 +39,23 @@ class Auto(Rule):
         most = (rows.n - 1) // 2
         score = scores(rows.squared_distances, most)
         sigma = math.sqrt(score.min() / (rows.n - most))
-        mixing = neighbourhoods(rows, most)
+        mixing = neighbourhoods(rows.unweighted(), most)
         safe = mixing[scores(rows.mixed(mixing).squared_distances, most).argmin()]
         if sigma == 0:
             return rows.mean(safe)
 
         def pulled(staying: np.ndarray) -> np.ndarray:
-            offset = staying[None] / staying.sum() - safe
+            masses = staying * rows.masses
+            offset = masses[None] / masses.sum() - safe
             return safe + offset[0] * shrinkage(lengths(matmul(offset, rows.points)), sigma)
 
         def priced(weights: np.ndarray, choices: int) -> float:
             value = loss(weights)
             return value + PRICE * choices * abs(value) if choices else value
 
-        sets = _shrinking_sets(rows, most, int(score.argmin()), sigma, loss)
+        sets = _shrinking_sets(
+            rows, most, int(score.argmin()), sigma, lambda s: loss(s * rows.masses)
+        )
         candidates = [(safe, LAST_RESORT), *((pulled(staying), k) for staying, k in sets)]
         # With no finite loss, the first wins.
         return rows.mean(min(candidates, key=lambda candidate: priced(*candidate))[0])

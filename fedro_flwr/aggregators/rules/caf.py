@@ -10,13 +10,16 @@ from fedro_flwr.aggregators.rows import Outcome, Rows
 class CovarianceFilter(Rule):
     """Weigh rows down by how far they lie along the main axis of the weighted covariance, until
     2f̂ of the weight is gone. Return the weighted mean that had the least variance along its own
-    main axis (Allouah et al., 2025).
+    main axis (Allouah et al., 2025). With weights, it is twice that of the f̂ heaviest.
     """
 
+    needs_capped_weights = True
+
     def __call__(self, rows: Rows, context: Context) -> Outcome:
-        best = weights = np.ones(rows.n)
+        best = weights = rows.masses
+        enough = max(0, weights.sum() - 2 * np.sort(weights)[rows.n - context.fhat :].sum())
         least = np.inf
-        while weights.sum() > rows.n - 2 * context.fhat:
+        while weights.sum() > enough:
             live = weights > 0
             deviation, along = _main_axis(rows.points[live], weights[live] / weights.sum())
             if deviation < least:

@@ -18,6 +18,8 @@ class CenteredClipping(Rule[Vector]):
     the distance of the next.
     """
 
+    needs_capped_weights = True
+
     tau: float | None = None
     iterations: int = 3
 
@@ -40,11 +42,11 @@ class CenteredClipping(Rule[Vector]):
             raise ValueError("it holds NaN or infinity")
 
     def _from(self, start: Vector, rows: Rows, fhat: int) -> Outcome:
-        n, rows = rows.n, rows.including(start)
+        n, masses, rows = rows.n, rows.masses, rows.including(start)
         v = np.eye(1, n + 1, n)  # as weights on the rows
         for _ in range(self.iterations):
             away = lengths(rows.points[:n] - matmul(v, rows.points))
             tau = np.sort(away)[n - fhat - 1] if self.tau is None else float(self.tau) / rows.unit
-            pull = shrinkage(away, tau)
-            v = v * (1 - pull.mean()) + np.append(pull / n, 0)
+            pull = shrinkage(away, tau) * masses
+            v = v * (1 - pull.sum() / masses.sum()) + np.append(pull / masses.sum(), 0)
         return rows.mean(v[0])

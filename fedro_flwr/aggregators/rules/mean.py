@@ -8,10 +8,11 @@ from fedro_flwr.aggregators.rows import Outcome, Rows
 
 @dataclass(frozen=True)
 class Mean(Rule):
-    """The unweighted mean. It is not robust: one client can move it anywhere."""
+    """The mean. It is not robust: one client can move it anywhere."""
 
     needs_fhat = False
     robust = False
+    per_coordinate = True
 
     def __call__(self, rows: Rows, context: Context) -> Outcome:
-        return rows.mean(np.ones(rows.n))
+        return rows.mean_of(np.ones(rows.n))

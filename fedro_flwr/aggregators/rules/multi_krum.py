@@ -13,4 +13,4 @@ class MultiKrum(Rule):
 
     def __call__(self, rows: Rows, context: Context) -> Outcome:
         ranking = scores(rows.squared_distances, context.fhat).argsort(kind="stable")
-        return rows.mean(np.isin(np.arange(rows.n), ranking[: rows.n - context.fhat]))
+        return rows.mean_of(np.isin(np.arange(rows.n), ranking[: rows.n - context.fhat]))

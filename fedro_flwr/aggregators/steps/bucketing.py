@@ -16,6 +16,7 @@ class Bucketing(Step):
     """
 
     needs_fhat = False
+    per_coordinate = True
 
     bucket_size: int = 2
 

@@ -12,7 +12,7 @@ from fedro_flwr.reporting import style
 from fedro_flwr.reporting.frame import Keys, groups
 from fedro_flwr.reporting.labels import label
 from fedro_flwr.reporting.layout import Grid
-from fedro_flwr.store import Run
+from fedro_flwr.store.reading import Run
 
 Item = TypeVar("Item")
 Title = Mapping[str, str] | str  # a panel's settings, or else its very words

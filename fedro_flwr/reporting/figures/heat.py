@@ -16,7 +16,7 @@ from fedro_flwr.reporting.figures.facets import Chart, facets, ticks
 from fedro_flwr.reporting.frame import groups, varying
 from fedro_flwr.reporting.labels import FHAT, symbol
 from fedro_flwr.reporting.layout import Grid, arrange
-from fedro_flwr.store import Run
+from fedro_flwr.store.reading import Run
 
 _MOST_NAMES = 20
 

@@ -12,7 +12,7 @@ from fedro_flwr.reporting.curves import curve, series
 from fedro_flwr.reporting.figures.facets import Chart, by_column, facets, naming
 from fedro_flwr.reporting.frame import groups
 from fedro_flwr.reporting.layout import Grid
-from fedro_flwr.store import Run
+from fedro_flwr.store.reading import Run
 
 SPREAD = Metric("spread", "honest spread")
 

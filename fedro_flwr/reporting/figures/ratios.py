@@ -17,7 +17,7 @@ from fedro_flwr.reporting.figures.learning import SPREAD
 from fedro_flwr.reporting.frame import values
 from fedro_flwr.reporting.labels import symbol
 from fedro_flwr.reporting.layout import Grid
-from fedro_flwr.store import Run
+from fedro_flwr.store.reading import Run
 from fedro_flwr.theory import kappa_bounds
 
 # An exact mean errs by rounding alone, and a broken rule without limit. Neither sets the scale.

@@ -1,0 +1,50 @@
+"""Before runs are averaged: which only seem to differ, and which only seem alike."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from fedro_flwr.store.identity import DEFAULTS, cell_name
+from fedro_flwr.store.reading import Run
+from fedro_flwr.words import count
+
+
+def without_idle_keys(runs: Sequence[Run]) -> list[Run]:
+    """Format 1 kept a key that had no effect, where later cells of its sweep have the default.
+
+    A sweep over such a key is left as it is, since its cells would become copies of each other.
+    """
+    runs = list(runs)
+    for key in ("alpha", "lr"):
+        if any(_is_idle(key, run) and run.settings[key] == DEFAULTS[key] for run in runs):
+            reset = [
+                replace(run, settings=run.settings | {key: DEFAULTS[key]})
+                if _is_idle(key, run) and run.settings[key] != DEFAULTS[key]
+                else run
+                for run in runs
+            ]
+            if len({cell_name(run.settings) for run in reset}) == len(runs):
+                runs = reset
+    return runs
+
+
+def doubts(runs: Sequence[Run]) -> Iterator[str]:
+    versions = defaultdict[str, Counter[str]](Counter)
+    for run in (run for run in runs if run.has_result):
+        yield from run.corrections
+        for target, digest in run.code.items():
+            versions[target][digest] += 1
+        if run.rounds[1:] and all(row.get("kept") for row in run.rounds[1:]):
+            yield f"{run.path.resolve().name} never trained: no round had a safe result"
+    for target, found in versions.items():
+        if len(found) > 1:
+            yield (
+                f"{count(found.total(), 'run')} come from {len(found)} versions of {target}, and "
+                "are shown as one; run them again with overwrite=true"
+            )
+
+
+def _is_idle(key: str, run: Run) -> bool:
+    if key == "alpha":
+        return bool(run.settings["partition"] != "dirichlet")
+    return bool(run.settings["schedule"].startswith("theorem5"))

@@ -1,0 +1,82 @@
+"""The arrays that must not go to the rule together with the weights."""
+
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from fedro_flwr.aggregators.cpu import flat_slice
+from fedro_flwr.errors import UsageError
+from fedro_flwr.server.model import Arrays, Model, fits
+
+_STATISTIC = re.compile(r"(running|moving)_(mean|var|variance)\b")
+_WINDOW = 2**16  # values compared at a time
+
+
+def statistics(model: Model) -> list[str]:
+    """The running means and variances of normalisation layers.
+
+    They are in the units of the data, so they can swamp every distance. Where arrays have no names,
+    they are the last two of at least two vectors of one length before torch's counter of batches,
+    or else of four, as in Keras, whose last is a variance.
+    """
+    found = {name for name in model.floats if _STATISTIC.search(name)}
+    if not found and all(name.isdecimal() for name in model.arrays):
+        for run, counted in _runs_of_vectors(model.arrays):
+            last = model.arrays[run[-1]]
+            if len(run) >= (2 if counted else 4) and last.min() >= 0 and last.any():
+                found.update(run[-2:])
+    return [name for name in model.floats if name in found]
+
+
+def _runs_of_vectors(arrays: Arrays) -> Iterator[tuple[list[str], bool]]:
+    """Consecutive vectors of one length, and whether a single number follows them."""
+    run: list[str] = []
+    for name, x in arrays.items():
+        is_vector = x.ndim == 1 and x.dtype.kind == "f" and x.size > 0
+        if run and not (is_vector and x.size == arrays[run[0]].size):
+            yield run, x.size == 1 and (x.ndim == 0 or x.dtype.kind != "f")
+            run = []
+        run += [name] * is_vector
+    if run:
+        yield run, False
+
+
+def chosen(model: Model, apart: Sequence[str | int]) -> list[str]:
+    """The arrays that the operator has named, by name, pattern or index."""
+    names, found = list(model.arrays), set[str]()
+    for entry in apart:
+        if isinstance(entry, int):
+            matches = [names[entry]] if -len(names) <= entry < len(names) else []
+        else:
+            matches = [name for name in names if name == entry or fnmatchcase(name, entry)]
+        if not matches:
+            unnamed = all(name.isdecimal() for name in names)
+            hint = "these have no names, so give indices" if unnamed else f"one is {names[-1]!r}"
+            raise UsageError(f"apart={entry!r} matches none of the {len(names)} arrays; {hint}")
+        found.update(matches)
+    return [name for name in model.floats if name in found]
+
+
+def unchanged(model: Model, replies: Sequence[Arrays], witnesses: int) -> list[str]:
+    """The arrays that so many replies leave as they are: frozen layers, masks and tables.
+
+    For one that is not finite, and so can only be a constant, a majority is enough.
+    """
+    majority, found = len(replies) // 2 + 1, []
+    for name in model.floats:
+        w = model.arrays[name]
+        first = w.flat[0]
+        likely = [reply[name] for reply in replies if reply[name].flat[0] == first]
+        same = sum(_equal(x, w) for x in likely) if len(likely) >= min(majority, witnesses) else 0
+        if same >= witnesses or (same >= majority and not fits(w, w.dtype)):
+            found.append(name)
+    return found
+
+
+def _equal(x: np.ndarray, w: np.ndarray) -> bool:
+    return all(
+        np.array_equal(flat_slice(x, at, _WINDOW), flat_slice(w, at, _WINDOW))
+        for at in range(0, w.size, _WINDOW)
+    )
