@@ -14,7 +14,7 @@ from fedro_flwr.server.config import Config, Fhat, Missing, ValidationLoss
 from fedro_flwr.server.model import Tensors, decode_model, encode_model
 from fedro_flwr.strategies import inner as wrapped
 from fedro_flwr.strategies import sampling
-from fedro_flwr.strategies.coordinator import Coordinator, OnRound, Trained
+from fedro_flwr.strategies.coordinator import Aggregated, Coordinator, OnRound
 from fedro_flwr.strategies.hooks import Hooked, callers
 from fedro_flwr.strategies.journal import Journal
 from fedro_flwr.strategies.log import log
@@ -164,9 +164,9 @@ class RobustStrategy(Hooked):
                     "checked, so one malformed reply ends the run; put it inside Robust"
                 )
 
-    def _conclude(self, trained: Trained, model: Tensors | None) -> Any:
+    def _conclude(self, aggregated: Aggregated, model: Tensors | None) -> Any:
         self._returned = model
-        return self._coordinator.conclude(trained, model, self._memory())
+        return self._coordinator.conclude(aggregated, model, self._memory())
 
     def _aggregating(
         self, method: str, call: Callable[[], Any], unpack: Callable[[Any], Tensors]

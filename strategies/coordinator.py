@@ -38,7 +38,7 @@ _DROPPED = (
 )
 
 
-class Trained(NamedTuple):
+class Aggregated(NamedTuple):
     """A round that has been played, but is not yet the server's state."""
 
     record: RoundRecord
@@ -73,7 +73,7 @@ class Coordinator:
         banned = self.bans.sites
         return bool(banned) and (node in banned or self.sites.name(node) in banned)
 
-    def train(self, t: int, replies: Replies, accept_failures: bool = True) -> Trained:
+    def aggregate(self, t: int, replies: Replies, accept_failures: bool = True) -> Aggregated:
         """Play round t. `conclude` must follow."""
         replies = self._identified(replies, self.asked_to_train)
         # A caller who aggregates without having configured a round has shown us no model.
@@ -89,17 +89,19 @@ class Coordinator:
         self._watch_distances(Model(model), used)
         after = {} if record.kept else encode_model(state.model)
         reports = config.reports(used, record.fhat)
-        return Trained(record, replace(state, model={}), model, after, reports)
+        return Aggregated(record, replace(state, model={}), model, after, reports)
 
-    def conclude(self, trained: Trained, model: Tensors | None, inner: Tree = None) -> RoundRecord:
+    def conclude(
+        self, aggregated: Aggregated, model: Tensors | None, inner: Tree = None
+    ) -> RoundRecord:
         """Make `model` the server's, and store, log and announce the round."""
-        record, state = replace(trained.record, time=time.time()), trained.state
+        record, state = replace(aggregated.record, time=time.time()), aggregated.state
         if not model and not record.kept:
             why = "the inner strategy returned no model"
             record = replace(record, used=(), fhat=None, degraded=False, kept=why, shares={})
             state = replace(self.state, round=record.round)
         # Flower holds the model's bytes, so views of them cost no memory.
-        arrays = decode_model(model) if model else trained.before
+        arrays = decode_model(model) if model else aggregated.before
         known, self.state = self.state.model, replace(state, model=arrays)
         self.recently_missing.append(record.missing)
         self.journal.note("train", record)

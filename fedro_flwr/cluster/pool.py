@@ -25,7 +25,7 @@ class ActorDied(RuntimeError):
 
 
 @dataclass(frozen=True)
-class Reply(Generic[Job]):
+class CallResult(Generic[Job]):
     job: Job
     actor: Actor
     value: Any = None
@@ -74,7 +74,7 @@ class ActorPool(Generic[Job]):
     def call(self, job: Job, actor: Actor, method: str, *arguments: Any) -> None:
         self._calls[getattr(actor, method).remote(*arguments)] = job, actor
 
-    def reply(self, timeout: float = 0.5) -> Reply[Job] | None:
+    def reply(self, timeout: float = 0.5) -> CallResult[Job] | None:
         """The next reply. None if an actor has become idle instead, or the time has passed."""
         ready, _ = ray.wait([*self._starting, *self._calls], timeout=timeout)
         if not ready:
@@ -85,13 +85,15 @@ class ActorPool(Generic[Job]):
             return None
         job, actor = self._calls.pop(ready[0])
         try:
-            return Reply(job, actor, ray.get(ready[0]))
+            return CallResult(job, actor, ray.get(ready[0]))
         except RayTaskError as error:
-            return Reply(job, actor, error=error.cause, traceback=_uncoloured(error))
+            return CallResult(job, actor, error=error.cause, traceback=_uncoloured(error))
         except RayError as error:
-            return Reply(job, actor, error=ActorDied(_cause_of_death(error)), traceback=str(error))
+            return CallResult(
+                job, actor, error=ActorDied(_cause_of_death(error)), traceback=str(error)
+            )
 
-    def release(self, reply: Reply[Job]) -> None:
+    def release(self, reply: CallResult[Job]) -> None:
         """Make the actor that replied idle, or start another in its place."""
         # After a CUDA error, every later call in the same process fails too.
         tainted = self.placement.gpus and not isinstance(reply.error, UsageError | None)

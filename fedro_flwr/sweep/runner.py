@@ -8,7 +8,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from fedro_flwr.cluster.pool import ActorDied, ActorPool, Reply
+from fedro_flwr.cluster.pool import ActorDied, ActorPool, CallResult
 from fedro_flwr.errors import UsageError
 from fedro_flwr.files import StorageError
 from fedro_flwr.store.checkpoint import Progress
@@ -111,7 +111,7 @@ class _Runner:
         self._pool.call(attempt, self._pool.idle.pop(), "begin", cell.settings, checkpoint)
         self._watcher.began(cell, checkpoint.round if checkpoint else 0)
 
-    def _record(self, reply: Reply[_Attempt]) -> None:
+    def _record(self, reply: CallResult[_Attempt]) -> None:
         attempt, cell = reply.job, reply.job.cell
         progress: Progress = reply.value
         if progress.result is None:  # asked first, so that the actor works while we write
@@ -124,7 +124,7 @@ class _Runner:
             self._end(reply)
             self._watcher.ended(cell, self._results.reread(cell))
 
-    def _recover(self, reply: Reply[_Attempt]) -> None:
+    def _recover(self, reply: CallResult[_Attempt]) -> None:
         cell, error, cause = reply.job.cell, reply.error, _cause(reply.error)
         self._crashes[cell.path] += 1
         spent = self._crashes[cell.path] > cell.settings.execution.resources.retries
@@ -136,7 +136,7 @@ class _Runner:
             self._watcher.retried(cell, cause)
         self._end(reply)
 
-    def _end(self, reply: Reply[_Attempt]) -> None:
+    def _end(self, reply: CallResult[_Attempt]) -> None:
         self._running.pop(reply.job.cell.path).lock.close()
         self._pool.release(reply)
 

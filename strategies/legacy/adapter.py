@@ -14,7 +14,7 @@ from fedro_flwr.server.metrics import Metrics
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.server.record import counts
 from fedro_flwr.strategies.base import RobustStrategy
-from fedro_flwr.strategies.coordinator import Trained
+from fedro_flwr.strategies.coordinator import Aggregated
 from fedro_flwr.strategies.legacy import clients, wire
 
 # The strategy that samples and configures comes after this class among a subclass's bases.
@@ -31,9 +31,9 @@ class Adapter(RobustStrategy, Strategy):
     ) -> tuple[Parameters | None, Metrics]:
         self._recall_initial_model()
         replies = wire.fit_replies(results, failures)
-        trained = self._coordinator.train(server_round, replies, self._accepts_failures)
-        model, metrics = self._finish_fit(trained, results) if trained.after else (None, {})
-        record = self._conclude(trained, model)
+        aggregated = self._coordinator.aggregate(server_round, replies, self._accepts_failures)
+        model, metrics = self._finish_fit(aggregated, results) if aggregated.after else (None, {})
+        record = self._conclude(aggregated, model)
         return wire.to_parameters(model) if model else None, metrics | counts(record)
 
     def aggregate_evaluate(
@@ -47,7 +47,7 @@ class Adapter(RobustStrategy, Strategy):
 
     @abstractmethod
     def _finish_fit(
-        self, trained: Trained, results: wire.FitResults
+        self, aggregated: Aggregated, results: wire.FitResults
     ) -> tuple[Tensors | None, Metrics]:
         """From the robust aggregate to the round's model and metrics."""
 

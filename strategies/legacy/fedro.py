@@ -7,7 +7,7 @@ from flwr.server.strategy import FedAvg
 from fedro_flwr.server.evaluation import Evaluation
 from fedro_flwr.server.metrics import Metrics
 from fedro_flwr.server.model import Tensors
-from fedro_flwr.strategies.coordinator import Trained
+from fedro_flwr.strategies.coordinator import Aggregated
 from fedro_flwr.strategies.legacy import wire
 from fedro_flwr.strategies.legacy.adapter import Adapter
 
@@ -36,8 +36,8 @@ class FedRo(Adapter, FedAvg):
     11
     """
 
-    def _finish_fit(self, trained: Trained, results: Any) -> tuple[Tensors, Metrics]:
-        return trained.after, wire.summarise(trained.reports, self.fit_metrics_aggregation_fn)
+    def _finish_fit(self, aggregated: Aggregated, results: Any) -> tuple[Tensors, Metrics]:
+        return aggregated.after, wire.summarise(aggregated.reports, self.fit_metrics_aggregation_fn)
 
     def _finish_evaluate(
         self, t: int, evaluation: Evaluation, results: Any

@@ -15,7 +15,7 @@ from fedro_flwr.server.metrics import Metrics
 from fedro_flwr.server.model import Arrays, Tensors
 from fedro_flwr.strategies.base import Wrapper
 from fedro_flwr.strategies.callbacks import redirected
-from fedro_flwr.strategies.coordinator import Trained
+from fedro_flwr.strategies.coordinator import Aggregated
 from fedro_flwr.strategies.inner import aggregate_for, layers, result_of
 from fedro_flwr.strategies.legacy import wire
 from fedro_flwr.strategies.legacy.adapter import Adapter
@@ -64,20 +64,22 @@ class Robust(Wrapper, Adapter, _Forwarding):
         super()._check_inner(inner)
 
     def _finish_fit(
-        self, trained: Trained, results: wire.FitResults
+        self, aggregated: Aggregated, results: wire.FitResults
     ) -> tuple[Tensors | None, Metrics]:
-        t, before, pooled = trained.record.round, trained.before, trained.reports.pooled
+        t, before, pooled = aggregated.record.round, aggregated.before, aggregated.reports.pooled
         _start_momentum(self.strategy, before, t)
-        proxy = next(c for c, _ in results if str(c.cid) == trained.record.used[0])
-        aggregate = wire.to_parameters(aggregate_for(self.strategy, before, trained.after))
-        summarise = partial(wire.summarise, trained.reports)
+        proxy = next(c for c, _ in results if str(c.cid) == aggregated.record.used[0])
+        aggregate = wire.to_parameters(aggregate_for(self.strategy, before, aggregated.after))
+        summarise = partial(wire.summarise, aggregated.reports)
         with (
             redirected(self.strategy, "fit_metrics_aggregation_fn", summarise, pooled),
             np.errstate(invalid="ignore"),
         ):
             result = proxy, FitRes(_OK, aggregate, 1, dict(pooled))
             output, metrics = self.strategy.aggregate_fit(t, [result], [])
-        model = output and result_of(self.strategy, before, trained.after, wire.to_tensors(output))
+        model = output and result_of(
+            self.strategy, before, aggregated.after, wire.to_tensors(output)
+        )
         return model, metrics or pooled
 
     def _finish_evaluate(

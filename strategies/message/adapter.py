@@ -12,7 +12,7 @@ from fedro_flwr.server.metrics import Reports
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.server.record import counts
 from fedro_flwr.strategies.base import RobustStrategy
-from fedro_flwr.strategies.coordinator import Coordinator, Trained
+from fedro_flwr.strategies.coordinator import Aggregated, Coordinator
 from fedro_flwr.strategies.inner import layers
 from fedro_flwr.strategies.log import log
 from fedro_flwr.strategies.message import wire
@@ -66,9 +66,9 @@ class Adapter(RobustStrategy, Strategy):
         inbox = self._inbox(replies)
         if not inbox.messages and not self._coordinator.asked_to_train:
             return None, None
-        trained = self._coordinator.train(server_round, inbox.replies())
-        model, metrics = self._finish_train(trained, inbox) if trained.after else (None, {})
-        record = self._conclude(trained, model)
+        aggregated = self._coordinator.aggregate(server_round, inbox.replies())
+        model, metrics = self._finish_train(aggregated, inbox) if aggregated.after else (None, {})
+        record = self._conclude(aggregated, model)
         return wire.to_record(model) if model else None, MetricRecord({**metrics, **counts(record)})
 
     def aggregate_evaluate(
@@ -82,7 +82,7 @@ class Adapter(RobustStrategy, Strategy):
 
     @abstractmethod
     def _finish_train(
-        self, trained: Trained, inbox: wire.Inbox
+        self, aggregated: Aggregated, inbox: wire.Inbox
     ) -> tuple[Tensors | None, MetricRecord]:
         """From the robust aggregate to the round's model and metrics."""
 

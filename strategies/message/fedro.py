@@ -5,7 +5,7 @@ from flwr.serverapp.strategy import FedAvg
 
 from fedro_flwr.server.metrics import Reports
 from fedro_flwr.server.model import Tensors
-from fedro_flwr.strategies.coordinator import Trained
+from fedro_flwr.strategies.coordinator import Aggregated
 from fedro_flwr.strategies.message import wire
 from fedro_flwr.strategies.message.adapter import Adapter
 
@@ -17,8 +17,10 @@ class FedRo(Adapter, FedAvg):
     11
     """
 
-    def _finish_train(self, trained: Trained, inbox: wire.Inbox) -> tuple[Tensors, MetricRecord]:
-        return trained.after, inbox.summarise(trained.reports, self.train_metrics_aggr_fn)
+    def _finish_train(
+        self, aggregated: Aggregated, inbox: wire.Inbox
+    ) -> tuple[Tensors, MetricRecord]:
+        return aggregated.after, inbox.summarise(aggregated.reports, self.train_metrics_aggr_fn)
 
     def _finish_evaluate(self, t: int, reports: Reports, inbox: wire.Inbox) -> MetricRecord:
         return inbox.summarise(reports, self.evaluate_metrics_aggr_fn)

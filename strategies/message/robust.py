@@ -14,7 +14,7 @@ from fedro_flwr.server.metrics import Reports
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.strategies.base import Wrapper
 from fedro_flwr.strategies.callbacks import redirected
-from fedro_flwr.strategies.coordinator import Trained
+from fedro_flwr.strategies.coordinator import Aggregated
 from fedro_flwr.strategies.inner import aggregate_for, result_of
 from fedro_flwr.strategies.log import log
 from fedro_flwr.strategies.message import wire
@@ -54,21 +54,21 @@ class Robust(Wrapper, Adapter, _Forwarding):
             log.warning("Robust runs Flower's own loop, not %s.start", type(inner).__name__)
 
     def _finish_train(
-        self, trained: Trained, inbox: wire.Inbox
+        self, aggregated: Aggregated, inbox: wire.Inbox
     ) -> tuple[Tensors | None, MetricRecord]:
-        before, reply = trained.before, inbox.one_reply(trained.reports)
+        before, reply = aggregated.before, inbox.one_reply(aggregated.reports)
         reply.content[inbox.arrays_key] = wire.to_record(
-            aggregate_for(self.strategy, before, trained.after)
+            aggregate_for(self.strategy, before, aggregated.after)
         )
-        summarise = partial(inbox.summarise, trained.reports)
-        ours = [*trained.reports.pooled, inbox.weight_key]
+        summarise = partial(inbox.summarise, aggregated.reports)
+        ours = [*aggregated.reports.pooled, inbox.weight_key]
         with (
             redirected(self.strategy, "train_metrics_aggr_fn", summarise, ours),
             np.errstate(invalid="ignore"),
         ):
-            output, metrics = self.strategy.aggregate_train(trained.record.round, [reply])
+            output, metrics = self.strategy.aggregate_train(aggregated.record.round, [reply])
         model = (
-            result_of(self.strategy, before, trained.after, wire.to_tensors(output))
+            result_of(self.strategy, before, aggregated.after, wire.to_tensors(output))
             if output
             else None
         )
