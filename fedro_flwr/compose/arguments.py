@@ -9,6 +9,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from fedro_flwr.compose.groups import GROUPS, KEYS, choice
+from fedro_flwr.compose.origins import ORIGINS
 from fedro_flwr.compose.own_yaml import OwnFiles
 from fedro_flwr.errors import normalise, unknown
 
@@ -23,6 +24,8 @@ def translate(words: Sequence[str]) -> list[str]:
     folders = [Path(flags[flag]) for flag in ("--config-path", "--config-dir") if flag in flags]
     lenient = bool(folders) or any(re.match(r"\+*hydra\.searchpath", word) for word in words)
     typed = {normalise(m[1]) for word in words if (m := _SETTING.fullmatch(word)) and not m[2]}
+    ORIGINS.clear()
+    ORIGINS.typed.update(normalise(word.lstrip("+").partition("=")[0]) for word in words)
     own = OwnFiles(folders, typed, lenient)
     if name := own.main_config(flags.get("--config-name")):
         flags["--config-name"] = name
@@ -40,7 +43,8 @@ def tidy(word: str, own: OwnFiles) -> str:
         return word
     if head not in KEYS:
         raise unknown("key", match[1], KEYS)
-    if value != "null" and not re.fullmatch(rf"({_QUOTED})(,({_QUOTED}))*", value):
+    is_null = value == "null" and (option or head not in GROUPS)  # a group has no such choice
+    if not is_null and not re.fullmatch(rf"({_QUOTED})(,({_QUOTED}))*", value):
         if head + option in _TEXT_KEYS or (option and _is_prose(value)):
             value = _quoted(value)
         elif head in GROUPS and not option and not re.match(r"\w+\(|\$\{|\[", value):

@@ -6,10 +6,13 @@ from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
+from omegaconf import OmegaConf
+
 from fedro_flwr import user_code
 from fedro_flwr.aggregators.registry import AUTO, choose_rule, make_rule, require_clients
 from fedro_flwr.attacks.registry import ATTACKS
-from fedro_flwr.compose.groups import PARTS
+from fedro_flwr.compose.groups import ONLY_FOR, PARTS
+from fedro_flwr.compose.origins import ORIGINS
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import NO_ATTACK, Execution, Part, Resources, Settings
 from fedro_flwr.settings.experiment import MOST_PER_ROUND
@@ -30,7 +33,8 @@ def read_settings(tree: Mapping[str, Any]) -> tuple[Settings, list[str]]:
     s = _without_idle_keys(s)
     initial_step(s)  # Theorem 5 has none for some rules
     code = {target: _digest(target) for part in s.parts for target in part.targets()}
-    return replace(s, code=code), _warnings(typed, s)
+    s = replace(s, code=code)
+    return s, _warnings(typed, s)
 
 
 def _typed(tree: Mapping[str, Any]) -> Settings:
@@ -53,6 +57,9 @@ def _typed(tree: Mapping[str, Any]) -> Settings:
 def _node(group: str, node: Any) -> dict[str, Any]:
     if not isinstance(node, Mapping):
         raise UsageError(f"choose {group} as {group}=NAME, or in a list of defaults")
+    node = dict(node)
+    if options := node.pop(ONLY_FOR, {}).get(node.get(TARGET) or node.get("name")):
+        node = OmegaConf.to_container(OmegaConf.merge(options, node))
     return dict(node)
 
 
@@ -131,8 +138,9 @@ def _digest(target: str) -> str:
 
 
 def _warnings(typed: Settings, s: Settings) -> list[str]:
-    warnings = []
-    if s.estimate is None and not s.strategy.custom and typed.strategy.name not in s.strategy.name:
+    warnings = ORIGINS.warnings(s)
+    replaced = not s.strategy.custom and typed.strategy.name not in s.strategy.name
+    if s.estimate is None and replaced and ORIGINS.given("strategy", "pre"):
         warnings.append("fhat=auto takes the place of the rule, so strategy and pre are ignored")
     if s.estimate is not None and s.estimate < min(s.f, s.per_round):
         warnings.append("fhat is below f: the rule guarantees nothing, and training may diverge")

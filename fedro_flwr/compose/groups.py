@@ -14,6 +14,7 @@ from fedro_flwr.settings.part import TARGET
 PACKAGE = "fedro_flwr.conf"
 PARTS = ("strategy", "attack", "data", "model")
 GROUPS = (*PARTS, "engine", "experiment")
+ONLY_FOR = "_only_for_"  # in a part: options by the choice that they are meant for
 SECTIONS = (Settings, Execution, Command)
 KEYS = sorted({*GROUPS, "resources", "report", *(key for each in SECTIONS for key in keys(each))})
 

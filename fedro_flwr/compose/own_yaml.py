@@ -5,17 +5,19 @@ where nobody looks. So the file is read here, and Hydra gets a stand-in that has
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from zlib import crc32
 
 import yaml
 from hydra.core.config_store import ConfigStore
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
-from fedro_flwr.compose.groups import GROUPS, KEYS, built_in, choice
+from fedro_flwr.compose.groups import GROUPS, KEYS, ONLY_FOR, built_in, choice
+from fedro_flwr.compose.origins import ORIGINS
 from fedro_flwr.errors import UsageError, normalise, unknown
 from fedro_flwr.settings.part import TARGET
 from fedro_flwr.store.files import read_config
@@ -24,6 +26,7 @@ from fedro_flwr.store.layout import CONFIG
 MOST_BYTES = 2**20
 
 _STAND_IN = re.compile(r"\.own[0-9a-f]+$")
+_HEADER = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*@package[ \t]+_global_", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -31,18 +34,20 @@ class OwnFiles:
     folders: Sequence[Path] = ()  # to look in, before the current one
     typed: Collection[str] = ()  # the keys on the command line, which win
     lenient: bool = True
+    above: Sequence[Path] = ()  # the files that build on the one being read
 
     def experiment(self, name: str) -> str | None:
         """The stand-in for `experiment=name`, if that is a file of the user's."""
-        if normalise(name) in built_in("experiment"):
-            return None
         places = [place for f in (*self.folders, Path()) for place in (f / "experiment", f)]
-        if (file := _find(name, places)) is None:
+        file = _find(name, [*(each.parent for each in self.above[-1:]), *places])
+        circular = file is not None and any(map(file.samefile, self.above))
+        if normalise(name) in built_in("experiment"):
+            if file and not circular:
+                ORIGINS.hidden[name] = file
             return None
-        content = _read(file)
-        if isinstance(base := content.pop("experiment", None), str):
-            content["defaults"] = [choice("experiment", base, True), *content.get("defaults", [])]
-        return self._store(file, content, "experiment")
+        if circular:
+            raise UsageError(f"{self.above[-1]}: experiment: {name} would build on itself")
+        return self._store(file, _read(file), "experiment") if file else None
 
     def main_config(self, name: str | None) -> str | None:
         """The stand-in for `--config-name name`, unless that is ours or a whole config."""
@@ -59,39 +64,43 @@ class OwnFiles:
         ]
         if any(isinstance(each, Mapping) and each.keys() & GROUPS for each in defaults):
             return None
-        return self._store(file, content | {"defaults": ["config", *defaults]}, None)
+        native = "config" in content.get("defaults", [])
+        return self._store(file, content | {"defaults": ["config", *defaults]}, None, native)
 
-    def _store(self, file: Path, content: dict[str, Any], group: str | None) -> str:
-        defaults = content.pop("defaults", [])
+    def _store(
+        self, file: Path, content: dict[str, Any], group: str | None, native: bool = False
+    ) -> str:
+        """A `native` file is written for Hydra, to which a part's `name` is a plain value."""
+        native = native or bool(_HEADER.search(file.read_bytes()))
+        for key in content:
+            if key.partition(".")[0] not in (*KEYS, "hydra", "defaults"):
+                raise UsageError(f"{file}: {unknown('key', key, KEYS)}")
+        defaults, base = content.pop("defaults", []), content.pop("experiment", None)
         overrides = [each for each in defaults if re.match(r"\{'override ", str(each))]
-        for key in GROUPS:
-            overrides += self._take_choice(key, content)
         included = [each for each in defaults if each not in overrides]
         included += ["_self_"] * ("_self_" not in included)
-        node = OmegaConf.create({"defaults": [*included, *overrides]})
-        for key, value in content.items():
-            if key.partition(".")[0] not in (*KEYS, "hydra"):
-                raise UsageError(f"{file}: {unknown('key', key, KEYS)}")
-            OmegaConf.update(node, key, value)
+        chosen = set(self.typed)
+        for key in GROUPS:
+            plain = native and isinstance(content.get(key), dict)
+            if (name := _take_choice(key, content, plain)) is None:
+                continue
+            if key in self.typed:
+                _set_aside(key, choice(key, name, True), content)
+            elif not plain:
+                overrides.append({f"override /{key}": choice(key, name, self.lenient)})
+                chosen.add(key)
+        if base is not None and (group or "experiment" not in self.typed):
+            own = replace(self, typed=chosen, above=[*self.above, file]).experiment(str(base))
+            base = own or choice("experiment", str(base), self.lenient or bool(group))
+            if group:
+                included.insert(0, base)
+            else:
+                overrides.append({"override /experiment": base})
+        node = _config({"defaults": [*included, *overrides]} | content)
         stem = file.resolve().parent.name if file.name == CONFIG else file.stem
         name = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', stem)}.own{crc32(bytes(file.resolve())):x}"
         ConfigStore.instance().store(name, node, group=group, package="_global_")
         return name
-
-    def _take_choice(self, group: str, content: dict[str, Any]) -> list[dict[str, str]]:
-        """Turn `attack: alie` or `attack: {name: alie}` into what Hydra calls an override."""
-        value = content.get(group)
-        if isinstance(value, dict):
-            name = value.get(TARGET) or value.pop("name", None)
-        else:
-            name = content.pop(group, None) or content.get(f"{group}.{TARGET}")
-        if name is not None and group in self.typed:  # the options were meant for another choice
-            for key in [key for key in content if key.partition(".")[0] == group]:
-                del content[key]
-        elif name is not None:
-            own = self.experiment(str(name)) if group == "experiment" else None
-            return [{f"override /{group}": own or choice(group, str(name), self.lenient)}]
-        return []
 
 
 def original_name(name: str) -> str:
@@ -105,6 +114,30 @@ def yaml_error(error: yaml.YAMLError, file: object = None) -> UsageError:
     start = error.context_mark
     opened = f" ({error.context} from line {start.line + 1})" if start and error.context else ""
     return UsageError(f"{file or mark.name}, line {mark.line + 1}: {error.problem}{opened}")
+
+
+def _take_choice(group: str, content: dict[str, Any], plain: bool) -> str | None:
+    """The name in `attack: alie` or `attack: {name: alie}`. A `plain` one stays where it is."""
+    value = content.get(group)
+    if isinstance(value, dict):
+        name = value.get(TARGET) or (value.get("name") if plain else value.pop("name", None))
+    else:
+        name = content.pop(group, None) or content.get(f"{group}.{TARGET}")
+    return None if name is None else str(name)
+
+
+def _set_aside(group: str, name: str, content: dict[str, Any]) -> None:
+    """Keep a part's options for the runs in which `name` is still the choice."""
+    given = {key: content.pop(key) for key in [*content] if key.partition(".")[0] == group}
+    if options := _config(given).get(group):
+        content[group] = {ONLY_FOR: {name: OmegaConf.to_container(options)}}
+
+
+def _config(content: Mapping[str, Any]) -> DictConfig:
+    node = OmegaConf.create()
+    for key, value in content.items():
+        OmegaConf.update(node, key, value)
+    return node
 
 
 def _find(name: str, folders: Sequence[Path]) -> Path | None:
@@ -123,6 +156,7 @@ def _read(file: Path) -> dict[str, Any]:
             raise UsageError(f"{file} is larger than a config can be: {MOST_BYTES:,} bytes")
         with file.open("rb") as stream:
             content: Any = OmegaConf.to_container(OmegaConf.load(stream))
+        root = yaml.compose(file.read_bytes(), yaml.SafeLoader)
     except yaml.YAMLError as error:
         raise yaml_error(error, file) from error
     except OSError as error:
@@ -130,8 +164,52 @@ def _read(file: Path) -> dict[str, Any]:
     if not isinstance(content, dict) or not isinstance(content.get("defaults", []), list):
         raise UsageError(f"{file} must hold keys and their values, such as `fhat: 5`")
     if "format" in content:
-        return _replay(read_config(file))
-    return {_spelling(str(key)): value for key, value in content.items()}
+        ORIGINS.replayed[file] = saved = read_config(file)
+        ORIGINS.written.update(saved["settings"])
+        return _replay(saved)
+    for node, slip in chain(_octals(root), _bad_choices(root)):
+        raise UsageError(f"{file}, line {node.start_mark.line + 1}: {slip}")
+    content = {_spelling(str(key)): value for key, value in content.items()}
+    indirect = str([content.get("defaults"), content.get("hydra")])  # chosen or swept there
+    ORIGINS.written.update(content, re.findall(r"(\w+)': ", indirect))
+    return content
+
+
+def _octals(node: yaml.Node | None) -> Iterator[tuple[yaml.Node, str]]:
+    """To YAML, 010 is 8."""
+    if isinstance(node, yaml.CollectionNode):
+        for each in node.value:
+            yield from _octals(each[1] if isinstance(each, tuple) else each)
+    elif node and node.tag.endswith(":int") and re.fullmatch(r"[-+]?0+[1-7](_?[0-7])+", node.value):
+        yield node, f"YAML reads {node.value} as {int(node.value, 8)}; drop the leading zero"
+
+
+def _bad_choices(root: yaml.Node | None) -> Iterator[tuple[yaml.Node, str]]:
+    """Choices that would pass for none at all, and defaults that are no choice."""
+    for key, value in _entries(root):
+        if key == "defaults":
+            for each in value.value:
+                pairs = each.value if isinstance(each, yaml.MappingNode) else []
+                if not _is_name(each) and not (len(pairs) == 1 and _is_default(*pairs[0])):
+                    yield each, "a default must be a name, or like `override /attack: alie`"
+        elif key in GROUPS and not (key == "experiment" and value.tag.endswith(":null")):
+            names = [node for option, node in _entries(value) if option in ("name", TARGET)]
+            mapping = isinstance(value, yaml.MappingNode) and key != "experiment"
+            if not any(map(_is_name, names if mapping else [value])) and (names or not mapping):
+                yield [*names, value][0], f"{key} needs a name; give one, or remove the key"
+
+
+def _entries(node: yaml.Node | None) -> list[tuple[str, yaml.Node]]:
+    pairs = node.value if isinstance(node, yaml.MappingNode) else []
+    return [(_spelling(str(key.value)), value) for key, value in pairs]
+
+
+def _is_name(node: yaml.Node) -> bool:
+    return node.tag.endswith(":str") and bool(node.value.strip())
+
+
+def _is_default(group: yaml.Node, name: yaml.Node) -> bool:
+    return _is_name(group) and name.tag.endswith((":str", ":null", ":seq"))
 
 
 def _spelling(key: str) -> str:

@@ -9,7 +9,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from fedro_flwr.compose.experiment import read_settings
-from fedro_flwr.compose.groups import KEYS, defaults
+from fedro_flwr.compose.groups import KEYS, PARTS, defaults
 from fedro_flwr.compose.own_yaml import original_name
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.settings import Command, ReportOptions, Settings
@@ -38,6 +38,10 @@ def read_request(config: DictConfig, in_sweep: bool) -> Request:
     for key in ("resources", "report"):
         if not isinstance(tree[key], dict):
             raise UsageError(f"{key} is a group of keys: set one as {key}.NAME=VALUE")
+    for key in (*PARTS, "resources", "report"):
+        for option in tree[key] if isinstance(tree.get(key), dict) else ():
+            if not isinstance(option, str):
+                raise UsageError(f"an option of {key} must have a name, not {option!r}")
 
     settings, warnings = read_settings(tree)
     command = read(Command, {name: tree[name] for name in keys(Command)})

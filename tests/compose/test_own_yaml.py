@@ -7,6 +7,7 @@ import pytest
 
 from fedro_flwr.commands import run, sweep
 from fedro_flwr.compose.app import compose
+from fedro_flwr.settings import Part
 
 PLAIN = "data: mnist\nstrategy: Krum-NNM\nFhat: 5\nlr: 1e-3\nattack:\n  name: alie\n  z: 1\n"
 TYPED = "data=mnist strategy=krum_nnm fhat=5 lr=1e-3 attack=alie attack.z=1"
@@ -141,3 +142,95 @@ def test_so_may_an_option_of_a_user_s_part():
         ["attack=tests.release.own.drift", "attack.speed=Ann's (fast)"]
     ).attack.options
     assert options == {"speed": "Ann's (fast)"}
+
+
+@pytest.mark.parametrize("line", ["experiment=mine", "-cn mine"])
+@pytest.mark.parametrize("header", ["", "# @package _global_\n"])
+def test_the_same_choice_keeps_the_file_s_options(ask, line, header):
+    write("mine.yaml", header + PLAIN)
+    assert ask(f"{line} attack=ALIE strategy=krum_nnm").settings == compose(TYPED.split())
+    assert ask(f"{line} attack=ipm").settings.attack == Part("ipm")
+
+
+def test_in_a_sweep_they_go_to_the_cells_with_that_choice(command, monkeypatch):
+    requests = []
+    monkeypatch.setattr(sweep, "sweep", lambda valid, invalid: requests.extend(valid))
+    write("mine.yaml", "attack: alie\nattack.z: 1\n")
+    command("-m experiment=mine attack=ipm,alie")
+    assert [each.settings.attack for each in requests] == [Part("ipm"), Part("alie", {"z": 1})]
+
+
+@pytest.mark.parametrize(
+    ("file", "start", "line"),
+    [
+        ("conf/experiment/mine.yaml", "# @package _global_", "-cd conf experiment=mine"),
+        ("conf/mine.yaml", "defaults: [config, _self_]", "-cd conf -cn mine"),
+    ],
+)
+def test_in_a_file_written_for_hydra_a_name_brings_no_defaults(ask, file, start, line):
+    write(file, start + "\ndata: {name: mnist}\n")
+    s = ask(line).settings
+    assert (s.data.name, s.rounds, s.lr) == ("mnist", 60, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 010", "mine.yaml, line 2: YAML reads 010 as 8"),
+        ("attack: {name: alie, z: -010}", "line 2: YAML reads -010 as -8"),
+        ("attack:", "mine.yaml, line 2: attack needs a name"),
+        ("attack: off", "line 2: attack needs a name"),
+        ("strategy: ''", "line 2: strategy needs a name"),
+        ("attack:\n  z: 1\n  name:", "line 4: attack needs a name"),
+        ("defaults: [1]", "mine.yaml, line 2: a default must be a name"),
+        ("defaults: [{override /attack: 1}]", "line 2: a default must be a name"),
+        ("attack: {name: alie, 1: 2}", "an option of attack must have a name, not 1"),
+        ("experiment: mine", "would build on itself"),
+    ],
+)
+def test_a_slip_that_yaml_allows_gets_one_line(ask, text, message):
+    write("mine.yaml", f"n: 9\n{text}\n")
+    assert message in ask("experiment=mine")
+
+
+@pytest.mark.parametrize("line", ["attack=null", "-cd . strategy=null", "experiment=null"])
+def test_null_is_no_choice(ask, line):
+    assert "'null'" in ask(line)
+
+
+@pytest.mark.parametrize("line", ["experiment=lab/mine.yaml", "-cn lab/mine.yaml"])
+def test_a_file_may_build_on_one_beside_it(ask, line):
+    write("lab/e1.yaml", PLAIN)
+    write("lab/mine.yaml", "experiment: e1\nfhat: 6\n")
+    assert ask(line).settings == compose([*TYPED.split(), "fhat=6"])
+    write("lab/mine.yaml", "experiment: e1\nattack: ipm\n")
+    assert ask(line).settings.attack == Part("ipm")
+
+
+def test_auto_warns_only_of_a_rule_that_the_user_chose(ask):
+    write("mine.yaml", "defaults:\n  - override /strategy: krum\n")
+    for line in ("strategy=cwtm", "pre=[nnm]", "experiment=mine"):
+        assert "takes the place of the rule" in ask(f"fhat=auto {line}").warnings[0]
+    assert ask("fhat=auto").warnings == ask("fhat=auto experiment=paper").warnings == []
+
+
+def test_a_file_that_one_of_our_experiments_hides_is_named(ask):
+    write("paper.yaml", "experiment: paper\nrounds: 3\n")
+    assert "say experiment=paper.yaml" in ask("experiment=paper").warnings[0]
+    request = ask("experiment=paper.yaml")
+    assert (request.settings.rounds, request.warnings) == (3, [])
+
+
+def test_a_replay_warns_of_edited_code(command, ask, monkeypatch):
+    assert command("strategy=tests.release.own.midrange rounds=1 out=saved")[0] == 0
+    assert ask("experiment=saved").warnings == []
+    monkeypatch.setattr("fedro_flwr.user_code.digest", lambda target: "edited")
+    assert "own.midrange has changed" in ask("experiment=saved").warnings[0]
+    assert ask("experiment=saved strategy=gm").warnings == []
+
+
+def test_a_replay_warns_that_pre_removes_no_step(command, ask):
+    assert command("strategy=krum pre=[nnm] rounds=1 out=saved")[0] == 0
+    assert "part of the saved strategy's name" in ask("experiment=saved pre=[]").warnings[0]
+    assert ask("experiment=saved").warnings == []
+    assert ask("experiment=saved pre=[] strategy=krum").warnings == []
