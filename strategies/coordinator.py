@@ -19,7 +19,7 @@ from fedro_flwr.server.config import Config, ValidationLoss
 from fedro_flwr.server.dominance import dominant_array
 from fedro_flwr.server.evaluation import Evaluation, evaluate
 from fedro_flwr.server.metrics import MOST_KEYS, MOST_VALUES, Reports, too_large
-from fedro_flwr.server.model import Arrays, Model, Tensors, decode_model, encode_model
+from fedro_flwr.server.model import Arrays, ServerModel, Tensors, decode_model, encode_model
 from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
@@ -66,7 +66,9 @@ class Coordinator:
     def set_model(self, tensors: Tensors) -> None:
         """Flower hands the model to the methods that configure, but not to those that aggregate."""
         self.state = replace(self.state, model=decode_model(tensors))
-        special.chosen(Model(self.state.model), self.config.apart)  # a slip shows before training
+        special.chosen(
+            ServerModel(self.state.model), self.config.apart
+        )  # a slip shows before training
         self._check_assigned_state(self.state.model)
 
     def is_banned(self, node: str) -> bool:
@@ -86,7 +88,7 @@ class Coordinator:
 
         sent = replies.by_node
         used = [sent[node] for node in record.used]
-        self._watch_distances(Model(model), used)
+        self._watch_distances(ServerModel(model), used)
         after = {} if record.kept else encode_model(state.model)
         reports = config.reports(used, record.fhat)
         return Aggregated(record, replace(state, model={}), model, after, reports)
@@ -146,7 +148,7 @@ class Coordinator:
             [self.sites.name(site) if site.isdecimal() else site for site in self.bans.sites],
         )
 
-    def _watch_distances(self, model: Model, used: Sequence[Reply]) -> None:
+    def _watch_distances(self, model: ServerModel, used: Sequence[Reply]) -> None:
         """In rounds 1, 2, 4, 8 and so on, since it reads some replies again."""
         self._rounds_played += bool(used)
         due = used and self._rounds_played.bit_count() == 1 and log.isEnabledFor(logging.WARNING)
@@ -179,7 +181,7 @@ class Coordinator:
     def _checked(self, value: Tree, model: Arrays) -> Tree:
         try:
             if (value := trees.copy(value, "it")) is not None:
-                self.config.rule.rule.check_state(value, Model(model).d if model else None)
+                self.config.rule.rule.check_state(value, ServerModel(model).d if model else None)
         except (TypeError, ValueError) as error:
             raise UsageError(f"rule_state does not fit {self.config.rule.name}: {error}") from None
         return value

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server import special
-from fedro_flwr.server.model import Arrays, Model, Tensors, decode_model, encode_model
+from fedro_flwr.server.model import Arrays, ServerModel, Tensors, decode_model, encode_model
 from fedro_flwr.server.npy import MalformedError, decode, encode
 from fedro_flwr.strategies.log import log
 from fedro_flwr.trees import Tree
@@ -53,7 +53,7 @@ def aggregate_for(strategy: Any, before: Arrays, aggregate: Tensors) -> Tensors:
     """
     if not any(map(_is_private, layers(strategy))):
         return aggregate
-    model, arrays = Model(before), decode_model(aggregate)
+    model, arrays = ServerModel(before), decode_model(aggregate)
     if (name := model.broken(apart_from=())) is not None:
         raise UsageError(
             f"array {name!r} is not finite, so no update has a norm to clip for privacy"
@@ -72,7 +72,7 @@ def result_of(strategy: Any, before: Arrays, aggregate: Tensors, output: Tensors
     Counters, running statistics and masks go back to the aggregate. Where that would take away
     noise that is there for privacy, only counters do.
     """
-    model, private = Model(before), any(map(_is_private, layers(strategy)))
+    model, private = ServerModel(before), any(map(_is_private, layers(strategy)))
     statistics = special.statistics(model)
     fixed = before.keys() - model.floats
     if not private:

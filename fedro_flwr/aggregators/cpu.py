@@ -15,6 +15,7 @@ from fedro_flwr.aggregators.kernels.gram import gram
 from fedro_flwr.aggregators.kernels.lanes import LANES
 from fedro_flwr.aggregators.kernels.mix import mix, mix_many
 from fedro_flwr.aggregators.kernels.sketch import PERIOD, WIDTH, sketch
+from fedro_flwr.aggregators.kernels.small import address
 from fedro_flwr.aggregators.kernels.trim import merges, trim
 from fedro_flwr.aggregators.source import NotFiniteError, Source
 from fedro_flwr.aggregators.threads import spread
@@ -171,7 +172,8 @@ def flat_slice(array: np.ndarray, start: int, size: int) -> np.ndarray:
 def _address(array: np.ndarray, dtype: np.dtype) -> int:
     """Where the kernels can read `array`, or 0 if it needs converting first."""
     flags = array.flags
-    return array.ctypes.data if array.dtype == dtype and flags.c_contiguous and flags.aligned else 0
+    readable = array.dtype == dtype and flags.c_contiguous and flags.aligned
+    return address(array.ravel()) if readable else 0
 
 
 @cache

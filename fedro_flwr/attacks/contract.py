@@ -57,7 +57,13 @@ class Attack(Protocol):
         return False
 
     @property
+    def needs_classes(self) -> bool:
+        """Whether the task's examples must have labels."""
+        return False
+
+    @property
     def may_stay_silent(self) -> bool:
+        """If not, the key `missing` has no effect."""
         return True
 
     def poison(self, data: Holdings) -> Holdings:

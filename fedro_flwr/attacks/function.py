@@ -36,7 +36,7 @@ class FunctionAttack(Attack):
     needs: frozenset[str]  # of SUPPLIED, and perhaps "state"
     function: Callable[..., Any]
     options: tuple[tuple[str, Any], ...] = ()
-    may_stay_silent: bool = True
+    built_in: bool = False
 
     def __call__(self, honest: np.ndarray, **supplied: Any) -> np.ndarray | None:
         """The attackers' (f, d) updates. `f` is always wanted; what is not needed is ignored."""
@@ -45,6 +45,14 @@ class FunctionAttack(Attack):
     @property
     def trains(self) -> bool:
         return "own" in self.needs
+
+    @property
+    def needs_classes(self) -> bool:
+        return self.trains
+
+    @property
+    def may_stay_silent(self) -> bool:
+        return not self.built_in
 
     def poison(self, data: Holdings) -> Holdings:
         return data._replace(y=flipped(data.y, data.classes))

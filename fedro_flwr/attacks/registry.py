@@ -12,8 +12,6 @@ from pkgutil import iter_modules
 from types import NoneType
 from typing import Any, TypeAlias, get_args
 
-import numpy as np
-
 from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.attacks.function import SUPPLIED, FunctionAttack
 from fedro_flwr.errors import UsageError, normalise, unknown
@@ -34,6 +32,7 @@ ATTACKS: dict[str, Function] = {
 def make_attack(attack: str | Function, /, **options: Any) -> FunctionAttack:
     """Check an attack, named or your own, and bind its options.
 
+    >>> import numpy as np
     >>> make_attack("ipm", factor=3)(np.array([[1.0], [3.0]]), f=2)
     array([[-6.],
            [-6.]])
@@ -60,9 +59,9 @@ def make_attack(attack: str | Function, /, **options: Any) -> FunctionAttack:
             raise unknown(f"option of {name}", key, own_options)
     for key, parameter in own_options.items():
         _check(name, parameter, options.get(key, parameter.default))
-    # Only our own annotations are known to be true.
-    replies = ATTACKS.get(name) is attack and attack.__annotations__["return"] is np.ndarray
-    return _runner(name, attack)(name, needs, attack, tuple(sorted(options.items())), not replies)
+    built_in = ATTACKS.get(name) is attack
+    runner = _runner(attack) if built_in else FunctionAttack
+    return runner(name, needs, attack, tuple(sorted(options.items())), built_in)
 
 
 def build_attack(attack: str | Function, /, **options: Any) -> Attack:
@@ -84,9 +83,7 @@ def _instance(kind: type, options: dict[str, Any]) -> Any:
         raise UsageError(f"cannot build the attack {kind.__name__}: {error}") from error
 
 
-def _runner(name: str, function: Function) -> type[FunctionAttack]:
-    if ATTACKS.get(name) is not function:
-        return FunctionAttack
+def _runner(function: Function) -> type[FunctionAttack]:
     subclasses = FunctionAttack.__subclasses__()
     return next((c for c in subclasses if c.__module__ == function.__module__), FunctionAttack)
 

@@ -18,7 +18,7 @@ from fedro_flwr.settings import NO_ATTACK, Execution, Part, Resources, Settings
 from fedro_flwr.settings.experiment import MOST_PER_ROUND
 from fedro_flwr.settings.keys import keys, read
 from fedro_flwr.settings.part import TARGET
-from fedro_flwr.simulation.parts import attack_of, rule_of, validation_of
+from fedro_flwr.simulation.parts import attack_of, needs_of, rule_of
 from fedro_flwr.simulation.step_size import initial_step
 from fedro_flwr.tasks.kinds import kind_of
 from fedro_flwr.words import show
@@ -29,7 +29,7 @@ def read_settings(tree: Mapping[str, Any]) -> tuple[Settings, list[str]]:
     typed = _typed(tree)
     s = _with_attack(_with_rule(typed))
     _check_counts(s)
-    s = kind_of(s).check(s, validation_of(s))
+    s = kind_of(s).check(s, needs_of(s))
     s = _without_idle_keys(s)
     initial_step(s)  # Theorem 5 has none for some rules
     code = {target: _digest(target) for part in s.parts for target in part.targets()}
@@ -117,7 +117,7 @@ def _check_counts(s: Settings) -> None:
 
 
 def _without_idle_keys(s: Settings) -> Settings:
-    attack, validates = attack_of(s), validation_of(s) != "none"
+    attack, validates = attack_of(s), needs_of(s).validation != "none"
     theorem = s.schedule.startswith("theorem")
     matters = {
         "attack_start": attack is not None,

@@ -1,6 +1,5 @@
 """A report from start to end: read the folder, lay out the tables, draw, write, print."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -10,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from fedro_flwr.errors import UsageError, unknown
+from fedro_flwr.files import remove
 from fedro_flwr.metrics import ACCURACY, LOSS, Metric
 from fedro_flwr.reporting import figures, style, theorems
 from fedro_flwr.reporting.documents import Document, Picture
@@ -19,7 +19,7 @@ from fedro_flwr.reporting.labels import UNSET
 from fedro_flwr.reporting.layout import arrange, choose_axes
 from fedro_flwr.reporting.output import publish
 from fedro_flwr.reporting.pooling import doubts, without_idle_keys
-from fedro_flwr.reporting.results import RESULTS, to_csv, write_results
+from fedro_flwr.reporting.results import to_csv, write_results
 from fedro_flwr.reporting.scores import Scores
 from fedro_flwr.reporting.table import Table
 from fedro_flwr.reporting.terminal import Terminal
@@ -27,12 +27,20 @@ from fedro_flwr.settings import ReportOptions
 from fedro_flwr.settings.keys import read
 from fedro_flwr.store.files import ENDINGS, read_plan
 from fedro_flwr.store.identity import DEFAULTS
-from fedro_flwr.store.layout import CONFIG, SWEEP
+from fedro_flwr.store.layout import (
+    CONFIG,
+    FIGURES,
+    PAGE,
+    RESULTS,
+    SWEEP,
+    TABLE_CSV,
+    TABLE_LATEX,
+    TABLE_MARKDOWN,
+    figure_files,
+)
 from fedro_flwr.store.reading import Run, find_runs
 from fedro_flwr.theory.claims import MEASURES
 from fedro_flwr.words import count, show
-
-FIGURES = "figures"
 
 _ALWAYS_STATED = {"strategy", "attack", "n", "f", "fhat", "data", "rounds", "lr"}
 _STATED_WITH_DATA = {"alpha", "model"}
@@ -47,14 +55,14 @@ def build(folder: Path, given: Mapping[str, Any]) -> Path:
     charts = _fill(document, runs, options)
 
     write_results(folder, runs)
-    publish(folder, "table.csv", to_csv(pd.concat([table.sheet for table in document.tables])))
-    for name in ("table.md", "table.tex"):
+    publish(folder, TABLE_CSV, to_csv(pd.concat([table.sheet for table in document.tables])))
+    for name in (TABLE_MARKDOWN, TABLE_LATEX):
         publish(folder, name, document.render(name))
     terminal = Terminal()
     terminal.show(document)  # now, since drawing takes longer than all the rest
     pictures = _save(folder, charts)
     about = {"pictures": pictures, "provenance": [*_provenance(runs)], "outcomes": _outcomes(runs)}
-    page = publish(folder, "report.html", document.render("report.html", **about))
+    page = publish(folder, PAGE, document.render(PAGE, **about))
     paths = {"Page": page, "Tables": folder / "table.{md,csv,tex}", "Runs": folder / RESULTS}
     terminal.show_paths(paths | ({"Figures": folder / FIGURES} if pictures else {}))
     return page
@@ -147,11 +155,8 @@ def _save(folder: Path, charts: Iterable[Chart]) -> list[Picture]:
             pictures.append(Picture(name, caption, style.render(figure, "png")))
             publish(folder, f"{FIGURES}/{name}.png", pictures[-1].png)
             publish(folder, f"{FIGURES}/{name}.pdf", style.render(figure, "pdf"))
-    # Figures of an earlier layout would pass for today's. Files of other names are the user's.
-    ours = re.compile(rf"({'|'.join(figures.NAMES)})(-page\d+)?(-task\d+)?\.(png|pdf)")
-    for file in (folder / FIGURES).glob("*"):
-        if ours.fullmatch(file.name) and file.stem not in [each.name for each in pictures]:
-            file.unlink(missing_ok=True)
+    drawn = [each.name for each in pictures]  # those of an earlier layout would pass for today's
+    remove(folder, (name for name in figure_files(folder) if Path(name).stem not in drawn))
     return pictures
 
 

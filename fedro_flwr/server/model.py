@@ -20,7 +20,7 @@ Sent: TypeAlias = Mapping[str, bytes | np.ndarray]
 _WINDOW = 2**18  # values stacked at a time for a median
 
 
-class Model:
+class ServerModel:
     """The rule sees the float arrays as one vector. The others take a per-coordinate median."""
 
     def __init__(self, arrays: Arrays) -> None:
@@ -32,8 +32,8 @@ class Model:
     def d(self) -> int:
         return sum(self.arrays[name].size for name in self.floats)
 
-    def only(self, names: Sequence[str]) -> "Model":
-        return Model({name: self.arrays[name] for name in names})
+    def only(self, names: Sequence[str]) -> "ServerModel":
+        return ServerModel({name: self.arrays[name] for name in names})
 
     def read(self, tensors: Sent) -> Arrays:
         """Views of a reply's arrays, if they fit this model. Only NaN and infinity may remain."""

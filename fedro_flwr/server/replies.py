@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fedro_flwr.server.model import Arrays, Model, Sent
+from fedro_flwr.server.model import Arrays, Sent, ServerModel
 from fedro_flwr.server.npy import MalformedError
 
 
@@ -69,7 +69,7 @@ class Usable(NamedTuple):
     arrays: Arrays
 
 
-def screen(model: Model, replies: Replies) -> tuple[list[Usable], dict[str, str]]:
+def screen(model: ServerModel, replies: Replies) -> tuple[list[Usable], dict[str, str]]:
     """Give each site one vote. Return the well-formed replies, and why the rest were rejected."""
     first: dict[str, Reply] = {}
     usable, rejected = [], {}
@@ -86,7 +86,7 @@ def screen(model: Model, replies: Replies) -> tuple[list[Usable], dict[str, str]
     return usable, rejected
 
 
-def not_finite(model: Model, usable: Sequence[Usable]) -> dict[str, str]:
+def not_finite(model: ServerModel, usable: Sequence[Usable]) -> dict[str, str]:
     """The nodes that sent NaN or an infinity, which `screen` does not look for, and where."""
     names = {each.node: model.not_finite(each.arrays) for each in usable}
     return {k: f"array {v!r} holds NaN or infinity" for k, v in names.items() if v is not None}

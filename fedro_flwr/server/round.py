@@ -6,7 +6,7 @@ from dataclasses import replace
 from fedro_flwr.server.budget import NoSafeResult, remaining_fhat
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.ledger import account
-from fedro_flwr.server.model import Model
+from fedro_flwr.server.model import ServerModel
 from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.server.replies import Replies, not_finite, screen
 from fedro_flwr.server.state import State
@@ -27,7 +27,7 @@ def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRe
     >>> state.model, record.rejected
     ({'w': array([2.])}, {'d': "array 'w' holds NaN or infinity"})
     """
-    t, model, missing = state.round + 1, Model(state.model), replies.missing
+    t, model, missing = state.round + 1, ServerModel(state.model), replies.missing
     usable, rejected = screen(model, replies)
     while True:
         try:

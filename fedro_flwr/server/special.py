@@ -8,13 +8,13 @@ import numpy as np
 
 from fedro_flwr.aggregators.cpu import flat_slice
 from fedro_flwr.errors import UsageError
-from fedro_flwr.server.model import Arrays, Model, fits
+from fedro_flwr.server.model import Arrays, ServerModel, fits
 
 _STATISTIC = re.compile(r"(running|moving)_(mean|var|variance)\b")
 _WINDOW = 2**16  # values compared at a time
 
 
-def statistics(model: Model) -> list[str]:
+def statistics(model: ServerModel) -> list[str]:
     """The running means and variances of normalisation layers.
 
     They are in the units of the data, so they can swamp every distance. Where arrays have no names,
@@ -43,7 +43,7 @@ def _runs_of_vectors(arrays: Arrays) -> Iterator[tuple[list[str], bool]]:
         yield run, False
 
 
-def chosen(model: Model, apart: Sequence[str | int]) -> list[str]:
+def chosen(model: ServerModel, apart: Sequence[str | int]) -> list[str]:
     """The arrays that the operator has named, by name, pattern or index."""
     names, found = list(model.arrays), set[str]()
     for entry in apart:
@@ -59,7 +59,7 @@ def chosen(model: Model, apart: Sequence[str | int]) -> list[str]:
     return [name for name in model.floats if name in found]
 
 
-def unchanged(model: Model, replies: Sequence[Arrays], witnesses: int) -> list[str]:
+def unchanged(model: ServerModel, replies: Sequence[Arrays], witnesses: int) -> list[str]:
     """The arrays that so many replies leave as they are: frozen layers, masks and tables.
 
     For one that is not finite, and so can only be a constant, a majority is enough.
@@ -67,8 +67,9 @@ def unchanged(model: Model, replies: Sequence[Arrays], witnesses: int) -> list[s
     majority, found = len(replies) // 2 + 1, []
     for name in model.floats:
         w = model.arrays[name]
-        first = w.flat[0]
-        likely = [reply[name] for reply in replies if reply[name].flat[0] == first]
+        probe = int(0.618 * w.size)  # not the first value: an image's corner never trains
+        value = w.item(probe)
+        likely = [reply[name] for reply in replies if reply[name].item(probe) == value]
         same = sum(_equal(x, w) for x in likely) if len(likely) >= min(majority, witnesses) else 0
         if same >= witnesses or (same >= majority and not fits(w, w.dtype)):
             found.append(name)

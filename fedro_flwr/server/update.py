@@ -15,7 +15,7 @@ from fedro_flwr.server import special
 from fedro_flwr.server.budget import NoSafeResult
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.ledger import Measures, measure
-from fedro_flwr.server.model import Arrays, Model
+from fedro_flwr.server.model import Arrays, ServerModel
 from fedro_flwr.server.replies import Usable
 from fedro_flwr.server.state import State
 from fedro_flwr.trees import Tree
@@ -24,12 +24,12 @@ _TRIMMED_MEAN, _MEDIAN = make_rule("cwtm"), make_rule("cwmed")
 
 
 def update(
-    config: Config, state: State, model: Model, usable: Sequence[Usable], fhat: int | None
+    config: Config, state: State, model: ServerModel, usable: Sequence[Usable], fhat: int | None
 ) -> tuple[State, dict[str, float], Measures]:
     """The next state, each node's share in its model, and what the ledger measured."""
     nodes, sites, given, models = zip(*usable, strict=True)
     weights = config.weights_for(given, fhat, rule=True)
-    voters = _Voters(config, state.round + 1, fhat or 0, sites, weights, models)
+    voters = Voters(config, state.round + 1, fhat or 0, sites, weights, models)
     honest = len(models) // 2 + 1 if fhat is None else len(models) - fhat
     robust = config.rule.rule.robust
 
@@ -59,7 +59,7 @@ def update(
 
 
 @dataclass(frozen=True)
-class _Voters:
+class Voters:
     """What one round's applications of a rule have in common."""
 
     config: Config
@@ -72,7 +72,7 @@ class _Voters:
     def apply(
         self,
         rule: Chain,
-        model: Model,
+        model: ServerModel,
         settled: Arrays,
         loss: Callable[[np.ndarray], float] = no_loss,
         states: list[Tree] | None = None,
@@ -93,14 +93,16 @@ class _Voters:
                 raise NoSafeResult(f"array {name!r} of the server's model is not finite") from None
             raise NoSafeResult("the rule overflowed") from None
 
-    def loss(self, part: Model, rest: Arrays, settled: Arrays) -> Callable[[np.ndarray], float]:
+    def loss(
+        self, part: ServerModel, rest: Arrays, settled: Arrays
+    ) -> Callable[[np.ndarray], float]:
         """The validation loss of a rule's vector. It always sees a whole model."""
         if (of_arrays := self.config.validation_loss) is None:
             return no_loss
         return lambda flat: of_arrays(list((rest | part.unflatten(flat, settled)).values()))
 
 
-def _settle(voters: _Voters, model: Model, witnesses: int, by_majority: bool) -> Arrays:
+def _settle(voters: Voters, model: ServerModel, witnesses: int, by_majority: bool) -> Arrays:
     """The next values of the arrays that the rule is not asked about."""
     rule, settled = voters.config.rule, model.medians(voters.models)
     for name in special.unchanged(model, voters.models, witnesses):

@@ -7,18 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fedro_flwr import trees
-from fedro_flwr.aggregators.contract import Context, no_loss
-from fedro_flwr.aggregators.cpu import ArraySource
-from fedro_flwr.aggregators.rows import Rows
-from fedro_flwr.aggregators.source import NotFiniteError
 from fedro_flwr.attacks.contract import Attack, Model, View
 from fedro_flwr.draws import generator
 from fedro_flwr.errors import UsageError
 from fedro_flwr.flat import flatten, unflatten
+from fedro_flwr.server.budget import NoSafeResult
 from fedro_flwr.server.config import Config
+from fedro_flwr.server.model import ServerModel
 from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
 from fedro_flwr.server.state import State
+from fedro_flwr.server.update import Voters
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.engine import Engine, Order
 from fedro_flwr.simulation.state import SimulationState
@@ -72,33 +71,28 @@ def trial_round(
     Where that round would keep the model, as with too few updates, it is the rule's own result.
     """
 
+    model, config = ServerModel(state.model), replace(config, explain=False)
+    arrays = list(state.model.values())
+    w = flatten(arrays)
+
     def rule(updates: np.ndarray) -> np.ndarray:
-        arrays = list(state.model.values())
-        w, others = flatten(arrays), max(len(honest), len(updates) - len(attackers))
         # The honest rows come first. If there are more rows than clients, the rest are new.
+        others = max(len(honest), len(updates) - len(attackers))
         nodes = [*[*honest, *(f"extra-{k}" for k in range(others))][:others], *attackers]
         ids = [*map(str, nodes[: len(updates)])]
-        models = (dict(zip(state.model, unflatten(w + u, arrays), strict=True)) for u in updates)
-        replies = [Reply(node, model) for node, model in zip(ids, models, strict=True)]
-        after, record = step(replace(config, explain=False), state, Replies(replies))
-        if record.kept is not None:
-            return _rule_alone(config, state, updates, ids)
-        return flatten(list(after.model.values())) - w
+        sent = [dict(zip(state.model, unflatten(w + u, arrays), strict=True)) for u in updates]
+        after, record = step(config, state, Replies([*map(Reply, ids, sent)]))
+        if record.kept is None:
+            return flatten(list(after.model.values())) - w
+
+        voters = Voters(config, state.round + 1, config.fhat or 0, ids, [1.0] * len(ids), sent)
+        loss = voters.loss(model, model.arrays, model.medians(sent))
+        try:
+            return voters.apply(config.rule, model, {}, loss, state.rule)[0].model - w
+        except NoSafeResult:
+            return np.full_like(w, np.nan)
 
     return rule
-
-
-def _rule_alone(config: Config, state: State, updates: np.ndarray, ids: list[str]) -> np.ndarray:
-    arrays, t, of_arrays = list(state.model.values()), state.round + 1, config.validation_loss
-    w = flatten(arrays)
-    loss = no_loss if of_arrays is None else lambda flat: of_arrays(unflatten(flat, arrays))
-    context = Context[Tree](config.fhat or 0, generator(config.seed, "rule", t), t, loss)
-    source = ArraySource([[(w + update).astype(w.dtype)] for update in updates], [w], w.dtype)
-    try:
-        outcome, _ = config.rule(Rows.of(source, ids, explain=False), context, state.rule)
-    except (NotFiniteError, np.linalg.LinAlgError):
-        return np.full_like(w, np.nan)
-    return outcome.model - w
 
 
 def _storable(state: Tree) -> Tree:

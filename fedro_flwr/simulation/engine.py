@@ -9,7 +9,7 @@ from torch import nn
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.hardware import resolve_device
-from fedro_flwr.simulation.parts import attack_of, validation_of
+from fedro_flwr.simulation.parts import attack_of, needs_of
 from fedro_flwr.simulation.poison import poisoned_shards
 from fedro_flwr.simulation.step_size import step_at
 from fedro_flwr.simulation.threads import ModelThreads
@@ -37,7 +37,7 @@ class ClientError(RuntimeError):
 
 
 def build_task(s: Settings, device: str | None = None) -> Task:
-    return kind_of(s).build(s, validation_of(s), resolve_device(device or s.execution.device))
+    return kind_of(s).build(s, needs_of(s), resolve_device(device or s.execution.device))
 
 
 class LocalEngine:

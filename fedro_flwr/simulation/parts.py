@@ -7,7 +7,7 @@ from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.attacks.registry import build_attack
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import NO_ATTACK, Settings
-from fedro_flwr.tasks.kinds import Validation
+from fedro_flwr.tasks.kinds import Needs
 
 _last_run: list[str] = []  # the import paths of the rule and the attack that last ran here
 
@@ -23,14 +23,15 @@ def attack_of(s: Settings) -> Attack | None:
     return build_attack(s.attack.resolve(), **s.attack.arguments())
 
 
-def validation_of(s: Settings) -> Validation:
+def needs_of(s: Settings) -> Needs:
     """A rule that only might ask for a loss takes no examples from the clients, so that it is
     compared with other rules on the same partition.
     """
     rule, attack = rule_of(s), attack_of(s)
+    classes = bool(attack and attack.needs_classes)
     if rule.needs_loss or s.partition == "validation" or (attack and attack.needs_validation):
-        return "held_out"
-    return "shared" if rule.rule.may_use_loss else "none"
+        return Needs("held_out", classes)
+    return Needs("shared" if rule.rule.may_use_loss else "none", classes)
 
 
 def forget_earlier_runs(s: Settings) -> None:

@@ -1,5 +1,6 @@
 """The names of a run's files, and the version of what they hold."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,14 @@ RESULT = "result.json"  # written last: with it, the run has ended
 CURVE = "curve.png"
 SWEEP = "sweep.json"
 LOCK = ".lock"
-REPORT = ("report.html", "table.md", "table.csv", "table.tex", "results.csv")
+
+PAGE, RESULTS, FIGURES = "report.html", "results.csv", "figures"
+TABLE_CSV, TABLE_MARKDOWN, TABLE_LATEX = "table.csv", "table.md", "table.tex"
+_REPORT = PAGE, RESULTS, TABLE_CSV, TABLE_MARKDOWN, TABLE_LATEX
+_FIGURE = re.compile(
+    r"(tradeoff|heatmap|attacks|curves|error_ratio|spread|classes|theorem\d)"
+    r"(-page\d+)?(-task\d+)?\.(png|pdf)"
+)
 
 Row = dict[str, float | int | None]
 """One round of rounds.csv. Round 0 is the starting model."""
@@ -38,3 +46,13 @@ def check_format(content: Any, where: Path | str, newest: int = FORMAT) -> dict[
     if version > newest:
         raise UsageError(f"{where} has format {version}, newer than {newest}: upgrade fedro-flwr")
     return dict(content)
+
+
+def figure_files(folder: Path) -> list[str]:
+    """The figures that a report has left. Files of other names are the user's."""
+    names = (file.name for file in (folder / FIGURES).glob("*"))
+    return [f"{FIGURES}/{name}" for name in names if _FIGURE.fullmatch(name)]
+
+
+def report_files(folder: Path) -> list[str]:
+    return [*_REPORT, *figure_files(folder)]

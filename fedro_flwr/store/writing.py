@@ -23,12 +23,12 @@ from fedro_flwr.store.layout import (
     CURVE,
     FORMAT,
     MODEL,
-    REPORT,
     RESULT,
     ROUNDS,
     SWEEP,
     Damaged,
     Row,
+    report_files,
 )
 from fedro_flwr.store.lock import locked
 from fedro_flwr.store.reading import Run
@@ -147,7 +147,7 @@ class RunFolder:
     def discard(self) -> None:
         """Delete the run that `overwrite` is to replace, and its report."""
         if self._replacing:
-            remove(self.path, (*REPORT, *_FILES))
+            remove(self.path, (*report_files(self.path), *_FILES))
             self._replacing = False
 
     def _open(self) -> Run | None:

@@ -11,7 +11,7 @@ from fedro_flwr.cores import available_cores, default_threads
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.hardware import gpu_count
 from fedro_flwr.simulation.loop import Simulation
-from fedro_flwr.simulation.parts import validation_of
+from fedro_flwr.simulation.parts import needs_of
 from fedro_flwr.simulation.process import tune_process
 from fedro_flwr.sweep.folder import refuse_single_run
 from fedro_flwr.sweep.plan import Cell, Plan
@@ -101,7 +101,7 @@ def _time_rounds(settings: Settings) -> Pace:
 def _kind(settings: Settings) -> str:
     """Cells that agree in these take about equally long for a round."""
     keys = ("data", "model", "n", "f", "sample", "local_steps", "batch_size", "precision")
-    return repr([validation_of(settings), *(getattr(settings, key) for key in keys)])
+    return repr([needs_of(settings).validation, *(getattr(settings, key) for key in keys)])
 
 
 def _placement(plan: Plan, jobs: int) -> Placement:

@@ -8,7 +8,7 @@ from pathlib import Path
 from fedro_flwr.errors import UsageError
 from fedro_flwr.files import remove, write_atomically
 from fedro_flwr.store.files import read_plan
-from fedro_flwr.store.layout import CONFIG, FORMAT, REPORT, SWEEP
+from fedro_flwr.store.layout import CONFIG, FORMAT, SWEEP, report_files
 from fedro_flwr.store.lock import locked
 from fedro_flwr.store.writing import RunFolder
 from fedro_flwr.sweep.plan import Plan
@@ -41,7 +41,7 @@ def discard(plan: Plan) -> None:
         if cell.path.exists():
             with RunFolder.claim(cell.path, cell.settings, overwrite=True) as folder:
                 folder.discard()
-    remove(plan.out, REPORT)
+    remove(plan.out, report_files(plan.out))
 
 
 def refuse_single_run(out: Path) -> None:

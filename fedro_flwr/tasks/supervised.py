@@ -16,7 +16,7 @@ from fedro_flwr.tasks import partition
 from fedro_flwr.tasks.data.loading import load_data
 from fedro_flwr.tasks.evaluation import predict
 from fedro_flwr.tasks.examples import Examples, Shard
-from fedro_flwr.tasks.kinds import Validation
+from fedro_flwr.tasks.kinds import Needs
 from fedro_flwr.tasks.models import MODELS
 from fedro_flwr.tasks.objectives import Regression
 from fedro_flwr.tasks.targets import Targets
@@ -28,7 +28,7 @@ class Supervised(Task):
     test: Examples
 
     def __init__(
-        self, settings: Settings, task: str | None, validation: Validation, device: torch.device
+        self, settings: Settings, task: str | None, needs: Needs, device: torch.device
     ) -> None:
         data = load_data(settings.data, settings.execution.data_root, device)
         targets = Targets(data, settings.data.name, task)
@@ -44,9 +44,9 @@ class Supervised(Task):
 
         self._y = train.y.cpu().numpy()
         strata = partition.strata(self._y, regression)
-        own = _draw_validation(strata, settings, validation)
+        own = _draw_validation(strata, settings, needs)
         self.validation = Shard(train, own) if len(own) else None
-        held_out = own if validation == "held_out" else own[:0]
+        held_out = own if needs.validation == "held_out" else own[:0]
         self.shards = [Shard(train, each) for each in _split(strata, held_out, settings)]
         self._travelling = changing(self.model, Shard(train, np.arange(len(train))), self.loss)
 
@@ -92,12 +92,12 @@ def _suited_to(model: nn.Module, part: Part, *sets: Examples) -> list[Examples]:
     return [replace(e, pixels=e.pixels and replace(e.pixels, channels_last=True)) for e in suited]
 
 
-def _draw_validation(strata: np.ndarray, settings: Settings, validation: Validation) -> np.ndarray:
+def _draw_validation(strata: np.ndarray, settings: Settings, needs: Needs) -> np.ndarray:
     """The server's examples: a uniform draw from the training pool."""
-    if validation == "none":
+    if needs.validation == "none":
         return np.array([], int)
     candidates = np.flatnonzero(strata < (settings.validation_classes or np.inf))
-    if validation == "held_out" and settings.validation_size > len(candidates):
+    if needs.validation == "held_out" and settings.validation_size > len(candidates):
         raise UsageError(f"validation_size can be at most {len(candidates)} with this data")
     shuffled = generator(settings.seed, "validation").permutation(candidates)
     return shuffled[: settings.validation_size]

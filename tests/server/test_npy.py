@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from fedro_flwr.server.model import Model
+from fedro_flwr.server.model import ServerModel
 from fedro_flwr.server.npy import MalformedError, decode, encode
 from tests.strategies.federation import save
 
@@ -25,7 +25,7 @@ def npy(descr="'<f4'", order="False", shape="(2, 3)", body=bytes(24), width=118)
 
 def read_or_reject(data):
     try:
-        (array,) = Model({"w": W}).read({"w": data}).values()
+        (array,) = ServerModel({"w": W}).read({"w": data}).values()
     except MalformedError as error:
         assert str(error).isprintable()
     else:

@@ -16,6 +16,7 @@ from fedro_flwr.server.state import State
 from fedro_flwr.settings import Part
 from fedro_flwr.simulation.cohort import trial_round
 from fedro_flwr.simulation.engine import LocalEngine, Order, build_task
+from fedro_flwr.simulation.parts import needs_of
 from fedro_flwr.tasks import kinds
 from fedro_flwr.tasks.parameters import get_arrays
 from tests.simulation.running import run_in, settings, simulate
@@ -172,11 +173,10 @@ def test_many_labels_that_never_occur_draw_a_warning(options, warns, caplog):
     assert ("47 never occur" in caplog.text) == ("data.task=regression" in caplog.text) == warns
 
 
-def test_label_flip_on_the_quadratic_is_refused_before_the_run():
-    with pytest.raises(UsageError, match="no labels"):
-        kinds.kind_of(chosen := settings(data="quadratic", attack="label_flip")).check(
-            chosen, "none"
-        )
+def test_an_attack_on_labels_is_refused_before_a_run_without_any():
+    chosen = settings(data="quadratic", attack="label_flip")
+    with pytest.raises(UsageError, match="no labels, which attack=label_flip needs"):
+        kinds.kind_of(chosen).check(chosen, needs_of(chosen))
 
 
 def test_shards_of_unequal_size_each_train_on_their_own():

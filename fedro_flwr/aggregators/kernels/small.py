@@ -77,3 +77,9 @@ def directions(cosines: np.ndarray) -> np.ndarray:
             unexplained[i] = 0 if done else unexplained[i] - out[i, rank] ** 2
         rank += 1
     return out[:, : max(rank, 1)].copy()
+
+
+@kernel
+def address(values: np.ndarray) -> int:
+    """Four times as fast as asking NumPy, which tells with many clients and small arrays."""
+    return values.ctypes.data

@@ -10,8 +10,6 @@ from fedro_flwr.reporting.figures import heat, learning, ratios, tradeoff
 from fedro_flwr.reporting.figures.facets import Chart
 from fedro_flwr.reporting.layout import Grid
 
-NAMES = ("tradeoff", "heatmap", "attacks", "curves", "error_ratio", "spread", "classes")
-
 
 def charts(grids: Sequence[Grid], metric: Metric, with_paper: bool, suffix: str) -> Iterator[Chart]:
     cells = pd.concat([grid.cells for grid in grids])

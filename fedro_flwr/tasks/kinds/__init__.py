@@ -2,7 +2,7 @@
 
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, cast
 
 from fedro_flwr.settings import Settings
 
@@ -11,17 +11,22 @@ if TYPE_CHECKING:
 
     from fedro_flwr.tasks.task import Task
 
-Validation: TypeAlias = Literal["none", "shared", "held_out"]
-"""Whether the server has examples of its own, and whether the clients then go without them."""
+
+class Needs(NamedTuple):
+    """What the rule and the attack ask of a task."""
+
+    # Whether the server has examples of its own, and whether the clients then go without them.
+    validation: Literal["none", "shared", "held_out"] = "none"
+    classes: bool = False
 
 
 class Kind(Protocol):
     """The two functions that each file here defines."""
 
-    def check(self, settings: Settings, validation: Validation) -> Settings:
+    def check(self, settings: Settings, needs: Needs) -> Settings:
         """Refuse what cannot work, and reset what has no effect. It loads no data."""
 
-    def build(self, settings: Settings, validation: Validation, device: "torch.device") -> "Task":
+    def build(self, settings: Settings, needs: Needs, device: "torch.device") -> "Task":
         """Load the data, and make the model."""
 
 

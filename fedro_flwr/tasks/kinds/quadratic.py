@@ -7,27 +7,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedro_flwr.errors import UsageError, finite, normalise, positive
+from fedro_flwr.errors import UsageError, finite, positive
 from fedro_flwr.metrics import Metric
 from fedro_flwr.settings import Settings
 from fedro_flwr.tasks.examples import Examples, Shard
-from fedro_flwr.tasks.kinds import Validation
+from fedro_flwr.tasks.kinds import Needs
 from fedro_flwr.tasks.task import Task
 
 
-def check(settings: Settings, validation: Validation) -> Settings:
-    if validation == "held_out":
+def check(settings: Settings, needs: Needs) -> Settings:
+    if needs.validation == "held_out":
         raise UsageError(
             "data=quadratic has no validation set, which this rule, attack or partition needs"
         )
-    if normalise(settings.attack.name) == "label_flip":
-        raise UsageError("data=quadratic has no labels for attack=label_flip to flip")
+    if needs.classes:
+        raise UsageError(f"data=quadratic has no labels, which attack={settings.attack.name} needs")
     data = settings.data.checked("data", Quadratic, ("n", "f", "fhat"))
     idle = "model", "partition", "alpha", "precision"
     return replace(settings, data=data).ignoring(*idle, batch_size=None)
 
 
-def build(settings: Settings, validation: Validation, device: torch.device) -> Task:
+def build(settings: Settings, needs: Needs, device: torch.device) -> Task:
     return Quadratic(settings.n, settings.f, settings.estimate or 0, **settings.data.options)
 
 

@@ -12,7 +12,7 @@ from fedro_flwr.signatures import named_parameters, takes_any_keyword
 from fedro_flwr.tasks.data.catalogue import DATA
 from fedro_flwr.tasks.data.folders import SUFFIXES
 from fedro_flwr.tasks.data.tree import fingerprint
-from fedro_flwr.tasks.kinds import Validation
+from fedro_flwr.tasks.kinds import Needs
 
 if TYPE_CHECKING:
     import torch
@@ -23,16 +23,16 @@ _PLAIN_MODELS = [Part("mlp"), Part("cnn"), Part("resnet20")]
 _TASKS = ("classification", "regression")
 
 
-def check(settings: Settings, validation: Validation) -> Settings:
+def check(settings: Settings, needs: Needs) -> Settings:
     settings = replace(settings, data=_data(settings), model=_model(settings.model))
     return settings if settings.partition == "dirichlet" else settings.ignoring("alpha")
 
 
-def build(settings: Settings, validation: Validation, device: "torch.device") -> "Task":
+def build(settings: Settings, needs: Needs, device: "torch.device") -> "Task":
     from fedro_flwr.tasks.supervised import Supervised
 
     source, task = _without_task(settings.data)
-    return Supervised(replace(settings, data=source), task, validation, device)
+    return Supervised(replace(settings, data=source), task, needs, device)
 
 
 def _model(part: Part) -> Part:
