@@ -134,6 +134,16 @@ class RobustStrategy(Hooked):
         self._offset = self.rounds_done
         return encode_model(coordinator.state.model)
 
+    def _begin_round(self, server_round: int, model: Tensors) -> None:
+        self._check_callers()
+        folder, t = self._coordinator.journal.folder, server_round + self._offset
+        if folder and t <= self.rounds_done:
+            raise UsageError(
+                f"round {t} would overwrite the {self.rounds_done} rounds in {folder.path}; to go "
+                "on from them, let the loop begin with initialize_parameters or start"
+            )
+        self._coordinator.set_model(model)
+
     @contextmanager
     def _sampling(self, connected: Sequence[str], training: bool) -> Iterator[None]:
         """While the strategy picks its nodes. A sample of just enough would make no progress
@@ -157,6 +167,11 @@ class RobustStrategy(Hooked):
                 raise UsageError(
                     "secure aggregation hides each reply and shows the server only their mean, "
                     f"which one client can poison; {type(self).__name__} cannot be used with it"
+                )
+            if module == "flwr.server.workflow.default_workflows":
+                self._coordinator.warnings.once(
+                    "under DefaultWorkflow one malformed reply ends the run, and round_timeout is "
+                    "ignored; give the strategy to ServerApp(server_fn=...) instead"
                 )
             if module.startswith("flwr.") and ".strategy.dp" in module:
                 self._coordinator.warnings.once(

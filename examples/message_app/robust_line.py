@@ -31,7 +31,13 @@ def main(grid: Grid, context: Context) -> None:
     from fedro_flwr.strategies.message import CWTM  # here, since the nodes need none of it
 
     config, nodes = context.run_config, context.run_config["nodes"]
-    strategy = CWTM(fhat=1, min_train_nodes=nodes, min_available_nodes=nodes, fraction_evaluate=0.0)
+    strategy = CWTM(
+        fhat=1,
+        min_train_nodes=nodes,
+        min_available_nodes=nodes,
+        fraction_evaluate=0.0,
+        folder=config["folder"] or None,
+    )
     result = strategy.start(grid, ArrayRecord([np.zeros(3)]), config["rounds"], timeout=300)
     arrays = result.arrays.to_numpy_ndarrays()
     print("weights:", *arrays)

@@ -11,7 +11,10 @@ from fedro_flwr.reporting import report
 from fedro_flwr.settings import ReportOptions
 
 USAGE = "usage: python -m fedro_flwr.report DIR [rows=KEY,...] [columns=KEY,...]"
-ABOUT = "Writes the tables, figures and report.html of the run or sweep in DIR, finished or not."
+ABOUT = (
+    "Writes the tables, figures and report.html of the run or sweep in DIR, finished or not.\n"
+    "If DIR is a strategy's folder=, it shows the sites, and which of them deserve a look."
+)
 
 
 def main(words: Sequence[str]) -> int:

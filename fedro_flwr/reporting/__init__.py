@@ -3,6 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from fedro_flwr.errors import UsageError
+from fedro_flwr.store.deployment import is_deployment
+
 __all__ = ["report"]
 
 
@@ -10,8 +13,16 @@ def report(folder: Path | str, **options: Any) -> Path:
     """Write the tables, figures and page of the run or sweep in `folder`, and print the tables.
 
     The options are `rows` and `columns` (lists of keys), `metric`, `paper` and `note`; those left
-    out come from the sweep. Works while the sweep is still running. Returns report.html's path.
+    out come from the sweep. A strategy's `folder=` gets a report on its sites, and takes none.
+    Works while the sweep or the server is still running. Returns report.html's path.
     """
-    from fedro_flwr.reporting.build import build  # pandas and matplotlib are slow to import
+    # The imports are here because pandas and matplotlib are slow to load.
+    if is_deployment(Path(folder)):
+        from fedro_flwr.reporting.deployment import build as deployment
+
+        if options:
+            raise UsageError(f"a deployment's report has no options; leave out {min(options)}=")
+        return deployment.build(Path(folder))
+    from fedro_flwr.reporting.build import build
 
     return build(Path(folder), options)

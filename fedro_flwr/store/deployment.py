@@ -91,14 +91,17 @@ def is_deployment(folder: Path) -> bool:
     return any((folder / name).exists() for name in (LEDGER, STATE, BANNED))
 
 
-def read_ledger(folder: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
-    """The entries as they were written. A round that was played again appears twice."""
+def read_ledger(folder: Path) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    """Each line's number and entry, which is None if it is damaged. Rounds may repeat."""
     file = folder / LEDGER
-    with suppress(FileNotFoundError), file.open("rb") as ledger:
-        for number, line in enumerate(ledger, 1):
-            try:
-                if line.strip():
-                    yield check_format(json.loads(line), file, FORMAT)
-            except (Damaged, json.JSONDecodeError, UnicodeError):
-                if line.endswith(b"\n"):  # or else it is still being written
-                    damage.append(f"line {number} of {file} is damaged, and left out")
+    try:
+        with suppress(FileNotFoundError), file.open("rb") as ledger:
+            for number, line in enumerate(ledger, 1):
+                try:
+                    if line.strip():
+                        yield number, check_format(json.loads(line), file, FORMAT)
+                except (Damaged, json.JSONDecodeError, UnicodeError, RecursionError):
+                    if line.endswith(b"\n"):  # or else it is still being written
+                        yield number, None
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from error

@@ -58,10 +58,13 @@ class Adapter(RobustStrategy, Strategy):
         """From the pooled loss to the round's loss and metrics."""
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters | None:
-        given = super().initialize_parameters(client_manager)
+        return self._or_the_clients(super().initialize_parameters(client_manager), client_manager)
+
+    def _or_the_clients(self, given: Parameters | None, manager: ClientManager) -> Any:
+        """Where neither the user nor the folder has a starting model, the clients agree on one."""
         if given or (self._coordinator.journal.folder and self.rounds_done):
             return given
-        return clients.starting_model(self, self._coordinator, client_manager)
+        return clients.starting_model(self, self._coordinator, manager)
 
     # These only pass the call on, and are here to be hooked.
 
@@ -83,18 +86,16 @@ class Adapter(RobustStrategy, Strategy):
     def _around_initialize_parameters(
         self, call: Call, client_manager: ClientManager
     ) -> Parameters:
-        given = call(client_manager)
+        given = self._or_the_clients(call(client_manager), client_manager)  # if it is overridden
         if saved := self._resume(given and wire.to_tensors(given)):
             given = wire.to_parameters(saved)
-        given = given or clients.starting_model(self, self._coordinator, client_manager)
         self._coordinator.set_model(wire.to_tensors(given))
         return given
 
     def _around_configure_fit(
         self, call: Call, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> Any:
-        self._check_callers()
-        self._coordinator.set_model(wire.to_tensors(parameters))
+        self._begin_round(server_round, wire.to_tensors(parameters))
         clients.wait_for(self, self._coordinator, client_manager)
         instructions = self._configure(
             call, server_round, parameters, client_manager, training=True

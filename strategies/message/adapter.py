@@ -107,7 +107,7 @@ class Adapter(RobustStrategy, Strategy):
     def _around_configure_train(
         self, call: Call, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        self._coordinator.set_model(wire.to_tensors(arrays))
+        self._begin_round(server_round, wire.to_tensors(arrays))
         messages = self._configure(call, server_round, arrays, config, grid, training=True)
         self._coordinator.asked_to_train = [*map(wire.addressee, messages)]
         return messages

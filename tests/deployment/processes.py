@@ -55,13 +55,31 @@ class Federation:
         for own in own_ports:
             self._await(own)
 
-    def run(self, app, config):
+    def run(self, app, config, stream=True):
         """The output of `flwr run`, whose exit code says nothing about the app."""
-        command = ["flwr", "run", EXAMPLES / app, "ci", "--stream", "--run-config", config]
+        command = [
+            "flwr",
+            "run",
+            EXAMPLES / app,
+            "ci",
+            "--run-config",
+            config,
+            *["--stream"] * stream,
+        ]
         done = subprocess.run(
             command, env=self._env, cwd=self.home, capture_output=True, text=True, timeout=PATIENCE
         )
         return done.stdout + done.stderr
+
+    def kill_server_apps(self):
+        """Those that this federation's SuperLink has started. Returns how many there were."""
+        apps = []
+        for process in self._started[0].children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if any(word.endswith("flwr-serverapp") for word in process.cmdline()):
+                    process.kill()
+                    apps.append(process)
+        return len(apps)
 
     def processes(self):
         family = []

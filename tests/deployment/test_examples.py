@@ -1,13 +1,18 @@
 """The examples, as their users run them. The two apps share one federation: it is slow to start."""
 
 import ipaddress
+import re
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
+from fedro_flwr import trees
+from fedro_flwr.reporting.deployment.evidence import suspects
+from fedro_flwr.reporting.deployment.history import read_history
 from tests.deployment.processes import (
     EXAMPLES,
     PATIENCE,
@@ -28,7 +33,7 @@ def federation(tmp_path):
         federation.stop()
 
 
-def test_both_apps_train_past_a_byzantine_supernode(federation):
+def test_both_apps_train_past_a_byzantine_supernode_and_a_killed_server_goes_on(federation):
     saved = federation.home / "digits.npz"
     output = federation.run("flower_app", f"rounds=1 save-to='{saved}'")
     assert "round 1 shares: [0.0, 0.25, 0.25, 0.25, 0.25]" in output, output
@@ -37,10 +42,20 @@ def test_both_apps_train_past_a_byzantine_supernode(federation):
     logits = np.maximum(x / 16 @ w1.T + b1, 0) @ w2.T + b2
     assert np.mean(logits.argmax(axis=1) == y) > 0.9
 
-    saved = federation.home / "line.npz"
-    output = federation.run("message_app", f"rounds=1 save-to='{saved}'")
-    assert "round 1: 5 replies used with fhat=1" in output, output
+    saved, folder = federation.home / "line.npz", federation.home / "state"
+    federation.run("message_app", f"rounds=1000 folder='{folder}'", stream=False)
+    deadline = time.monotonic() + PATIENCE
+    while not (folder / "state.safetensors").exists() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert federation.kill_server_apps()
+    done = trees.load((folder / "state.safetensors").read_bytes())["server"]["round"]
+
+    output = federation.run("message_app", f"rounds={done + 1} folder='{folder}' save-to='{saved}'")
+    assert f"going on after round {done}" in output, output
+    assert re.findall(r"round (\d+): 5 replies used with fhat=1", output) == [str(done + 1)]
     np.testing.assert_allclose(np.load(saved)["arr_0"], [1, -2, 3], atol=0.1)
+    (liar,) = suspects(read_history(folder))
+    assert f"a typical one in {done + 1} of its {done + 1} rounds" in liar.evidence[0]
 
     sockets = federation.sockets()
     assert sum(own.status == "LISTEN" for own in sockets) >= 6

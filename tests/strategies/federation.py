@@ -155,6 +155,7 @@ class Legacy(Api):
             strategy.initialize_parameters = lambda client_manager: parameters(w)
         server = Server(client_manager=manager_of(behaviours), strategy=strategy)
         server.fit(rounds, timeout=None)
+        vars(strategy).pop("initialize_parameters", None)
         return parameters_to_ndarrays(server.parameters)
 
     def _collect(self, manager, sent, method, ins):

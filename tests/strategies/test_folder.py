@@ -100,3 +100,12 @@ def test_a_folder_of_another_model_or_a_damaged_one_is_refused(api, tmp_path):
     state.write_bytes(state.read_bytes()[:-1])
     with pytest.raises(UsageError, match="is damaged"):
         api.ours.CWTM(2, folder=tmp_path)
+
+
+def test_a_loop_of_ones_own_cannot_overwrite_the_saved_rounds(api, tmp_path):
+    api.run(api.ours.CWTM(2, folder=tmp_path), model(), federation(), 2)
+    strategy = api.ours.CWTM(2, folder=tmp_path)
+    with pytest.raises(UsageError, match="round 1 would overwrite the 2 rounds"):
+        api.train(strategy, model(), near_one())
+    api.train(strategy, model(), near_one(), t=3)
+    assert strategy.rounds_done == 3

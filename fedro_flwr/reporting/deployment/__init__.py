@@ -1,0 +1,1 @@
+"""A deployment's ledger -> one DataFrame -> the sites that deserve a look."""
