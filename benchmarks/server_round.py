@@ -11,6 +11,7 @@ import tracemalloc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any
 
@@ -38,8 +39,8 @@ class Round:
     def size(self) -> int:
         return sum(map(len, self.w.tensors))
 
-    def ours(self, rule: str, n: int) -> Callable[[], object]:
-        return self.call(FedRo(rule, n // 4, initial_parameters=self.w), n)
+    def ours(self, rule: str, n: int, **options: Any) -> Callable[[], object]:
+        return self.call(FedRo(rule, n // 4, initial_parameters=self.w, **options), n)
 
     def call(self, strategy: Strategy, n: int) -> Callable[[], object]:
         def call() -> None:
@@ -105,6 +106,20 @@ def by_rule(round_: Round, counts: Sequence[int]) -> None:
     table(["Rule", *(f"n = {n}, {unit}" for n in counts for unit in ("ms", "peak models"))], rows)
 
 
+def with_the_ledger(round_: Round, n: int) -> None:
+    """Each is timed in turn, so that a slow spell of the machine meets all."""
+    rows = []
+    for rule in ("cwtm", "krum_nnm"):
+        with TemporaryDirectory(dir=".") as folder:
+            options: list[Any] = [{}, {"on_round": lambda record: None}, {"folder": folder}]
+            calls = [round_.ours(rule, n, **each) for each in options]
+            times = np.array([[best_time(call, 0, least=1) for call in calls] for _ in range(9)])
+            ratios = np.median(times / times[:, :1], axis=0)
+            memory = [peak_memory(call) / round_.size for call in calls]
+        rows.append([f"`{rule}`", *map("{:.2f}×, {:.1f} models".format, ratios, memory)])
+    table(["Rule", "Plain", "With the ledger", "With `folder=`"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     size = parser.add_mutually_exclusive_group()
@@ -121,6 +136,7 @@ def main() -> None:
     print(f"{hardware()}; flwr {version('flwr')}; replies of {round_.size / 1e6:,.1f} MB")
     if not args.huge:
         against_flower(round_, counts[0])
+        with_the_ledger(round_, counts[0])
     by_rule(round_, counts)
 
 

@@ -55,7 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fashion", help="a local copy; without it, it is downloaded")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(3))
-    parser.add_argument("--rules", nargs="+", default=["cwtm", "cwtm_nnm"])
+    parser.add_argument("--rules", nargs="+", default=["cwtm"])
     args = parser.parse_args()
     logging.getLogger("flwr").setLevel(logging.ERROR)
 

@@ -16,6 +16,7 @@ from fedro_flwr.strategies.legacy.named import (
     KrumNNM,
     Mean,
     MultiKrum,
+    Trust,
 )
 from fedro_flwr.strategies.legacy.robust import Robust
 
@@ -34,4 +35,5 @@ __all__ = [
     "NodeRecord",
     "Robust",
     "RoundRecord",
+    "Trust",
 ]

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from fedro_flwr.aggregators.registry import RuleLike, make_rule
 from fedro_flwr.errors import UsageError
-from fedro_flwr.server.config import Config, Fhat, Missing, ValidationLoss
+from fedro_flwr.server.config import Config, Fhat, Missing, ServerUpdate, ValidationLoss
 from fedro_flwr.server.model import Tensors, decode_model, encode_model
 from fedro_flwr.strategies import inner as wrapped
 from fedro_flwr.strategies import sampling
@@ -42,11 +42,12 @@ class RobustStrategy(Hooked):
         weights: Weights = None,
         apart: Sequence[str | int] | str = (),
         folder: str | PathLike[str] | None = None,
+        server_update: ServerUpdate | None = None,
         **kwargs: Any,
     ) -> None:
         self._rule_given, sites = make_rule(rule), Sites(names, weights, self._id_type)
         config = replace(
-            Config.of(self._rule_given, fhat, missing, validation_loss, seed),
+            Config.of(self._rule_given, fhat, missing, validation_loss, seed, server_update),
             measure=on_round is not None or folder is not None,
             weights=sites.weighting,
             apart=_entries(apart),
@@ -96,7 +97,9 @@ class RobustStrategy(Hooked):
         if "_coordinator" not in vars(self):
             return  # a subclass notes its argument, which it is about to pass on to us
         old = self._coordinator.config
-        new = Config.of(self._rule_given, fhat, old.missing, old.validation_loss, old.seed)
+        new = Config.of(
+            self._rule_given, fhat, old.missing, old.validation_loss, old.seed, old.server_update
+        )
         if new.rule.name != old.rule.name:
             raise UsageError(f"fhat={fhat!r} would change the rule; build a new strategy for that")
         self._coordinator.config = replace(old, fhat=new.fhat)
@@ -259,6 +262,7 @@ class Wrapper(RobustStrategy):
         weights: Weights = None,
         apart: Sequence[str | int] | str = (),
         folder: str | PathLike[str] | None = None,
+        server_update: ServerUpdate | None = None,
     ) -> None:
         self._check_inner(inner)
         self.strategy = inner
@@ -273,6 +277,7 @@ class Wrapper(RobustStrategy):
             weights=weights,
             apart=apart,
             folder=folder,
+            server_update=server_update,
         )
 
     def __repr__(self) -> str:

@@ -25,8 +25,11 @@ def aggregate(x: Any, rule: RuleLike, fhat: int | None = None, *, seed: int = 0)
     array([3.])
     """
     chain = make_rule(rule)
-    if chain.needs_loss:
-        raise UsageError(f"{chain.name} needs a validation loss: use it in a strategy or a run")
+    if chain.needs_server_data:
+        what = "a validation loss" if chain.needs_loss else "the server's own update"
+        raise UsageError(f"{chain.name} needs {what}: use it in a strategy or a run")
+    if chain.rule.needs_truth:
+        raise UsageError(f"{chain.name} needs to know who attacks: use it in a run")
     fhat, seed = resolve_fhat(chain, fhat), whole("seed", seed)
     if isinstance(x, list | tuple) and len(shapes := {np.shape(row) for row in x}) > 1:
         raise UsageError(f"the rows of x differ in shape: {sorted(map(tuple, shapes))}")

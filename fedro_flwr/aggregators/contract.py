@@ -5,7 +5,7 @@ returns its next state beside its result. The state must be a `Tree`, so that it
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NamedTuple, NoReturn, TypeVar
 
@@ -18,6 +18,10 @@ from fedro_flwr.trees import Tree
 
 State = TypeVar("State")
 Result = TypeVar("Result", Rows, Outcome)
+
+
+class NoResult(UsageError):
+    """A rule cannot serve this round, so a server keeps its model. The message says why."""
 
 
 def no_loss(model: Vector) -> NoReturn:
@@ -34,6 +38,8 @@ class Context(Generic[State]):
     t: int = 1  # the round, counted from 1
     loss: Callable[[Vector], float] = no_loss  # of a model, on the server's validation set
     state: State | None = None  # as this rule or step last returned it
+    server_model: Vector | None = None  # w, trained on the server's data, for a rule that needs it
+    byzantine: Collection[str] = ()  # who is attacking, for a rule that needs the truth
 
 
 class Ball(NamedTuple):
@@ -48,9 +54,13 @@ class Rule(ABC, Generic[State]):
 
     needs_fhat: ClassVar[bool] = True
     needs_loss: ClassVar[bool] = False
+    needs_server_update: ClassVar[bool] = False
+    needs_truth: ClassVar[bool] = False  # about who attacks, which only a simulation has
+    validates_by_class: ClassVar[bool] = True  # how a simulation draws the server's examples
     robust: ClassVar[bool] = True  # a baseline is not, and gets no help from the server either
     per_coordinate: ClassVar[bool] = False  # so no array can drown out another
     needs_capped_weights: ClassVar[bool] = False  # since weight could buy control of it
+    gives_votes: ClassVar[bool] = False  # in its outcomes
     ball: ClassVar[Ball | None] = None  # from which `theory` derives a bound on κ
 
     @abstractmethod
@@ -58,6 +68,9 @@ class Rule(ABC, Generic[State]):
 
     def min_clients(self, fhat: int) -> int:
         return 2 * fhat + 1
+
+    def check_size(self, n: int, fhat: int) -> None:
+        """Raise NoResult if so many rows are too much work."""
 
     @property
     def may_use_loss(self) -> bool:
@@ -70,6 +83,10 @@ class Rule(ABC, Generic[State]):
     def check_state(self, state: State, d: int | None) -> None:
         """Raise ValueError unless this rule could have left `state` on a model of d floats."""
         raise ValueError("this rule keeps no state, so it must be None")
+
+    def worst_state(self, suspects: Sequence[str], favoured: Sequence[str]) -> State | None:
+        """For an audit: the state after a history that spoke for some ids and against the rest."""
+        return None
 
 
 class Step(ABC, Generic[State]):
@@ -84,6 +101,10 @@ class Step(ABC, Generic[State]):
     def min_clients(self, wanted: int) -> int:
         """How many rows this step needs in order to hand on `wanted`."""
         return wanted
+
+    def handed_on(self, n: int) -> int:
+        """How many rows it makes of n."""
+        return n
 
 
 @dataclass(frozen=True)
@@ -118,6 +139,15 @@ class Chain:
     @property
     def needs_loss(self) -> bool:
         return self.rule.needs_loss
+
+    @property
+    def needs_server_data(self) -> bool:
+        return self.rule.needs_loss or self.rule.needs_server_update
+
+    def check_size(self, n: int, fhat: int) -> None:
+        for step in self.pre:
+            n = step.handed_on(n)
+        self.rule.check_size(n, fhat)
 
     def min_clients(self, fhat: int) -> int:
         wanted = self.rule.min_clients(fhat)

@@ -126,7 +126,6 @@ class ArraySource(Source):
         return out, sum(self._run(work, np.arange(self.n + 1)), np.zeros(m * count))
 
     def sketch(self) -> tuple[np.ndarray, np.ndarray]:
-        """The length of each row less w, and its projection on WIDTH fixed random directions."""
         signs = _signs(self._dtype)
 
         def work(spans: Spans) -> tuple[np.ndarray, np.ndarray]:
@@ -139,6 +138,16 @@ class ArraySource(Source):
         with np.errstate(all="ignore"):
             squares = sum((part[0] for part in parts), np.zeros(self.n))
             return np.sqrt(squares), sum((part[1] for part in parts), np.zeros((self.n, WIDTH)))
+
+    def sketch_of_w(self) -> np.ndarray:
+        if self._w is None:
+            return np.zeros(WIDTH)
+        # `ServerModel.source` hides an array by giving every row w's own.
+        origin = [
+            w if x is w else np.zeros(w.shape, w.dtype)
+            for x, w in zip(self._rows[0], self._w, strict=True)
+        ]
+        return ArraySource([self._w], origin, self._dtype).sketch()[1][0]
 
     def _run(self, work: Callable[[Spans], Result], rows: np.ndarray) -> list[Result]:
         """Call `work` once per job, with its spans of the given rows. Row n is w."""

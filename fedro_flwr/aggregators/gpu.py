@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
+from fedro_flwr.aggregators.cpu import ArraySource
+from fedro_flwr.aggregators.kernels.sketch import WIDTH
 from fedro_flwr.aggregators.source import NotFiniteError, Source
 
 _CHUNK_VALUES = 2**24  # bounds the float64 copy of the rows
@@ -41,6 +43,13 @@ class TensorSource(Source):
     def mix(self, weights: np.ndarray) -> torch.Tensor:
         parts = [_finite(y).to(self._like.dtype) for y in self._mixed(weights)]
         return torch.cat(parts, dim=1)
+
+    def sketch(self) -> tuple[np.ndarray, np.ndarray]:
+        rows = [[row.to("cpu", self._precision).numpy()] for row in self._rows]
+        return ArraySource(rows, None, rows[0][0].dtype).sketch()
+
+    def sketch_of_w(self) -> np.ndarray:
+        return np.zeros(WIDTH)
 
     def trim(
         self,

@@ -114,7 +114,7 @@ def choose_rule(rule: RuleLike, fhat: object) -> tuple[Chain, int | None]:
 
 
 def _finds_fhat(chain: Chain) -> bool:
-    return chain.needs_loss and not chain.needs_fhat
+    return chain.needs_server_data and not chain.needs_fhat
 
 
 def resolve_fhat(rule: Chain, fhat: object) -> int:
@@ -134,6 +134,7 @@ def require_clients(rule: Chain, fhat: int, n: int) -> None:
         raise UsageError(
             f"{rule.name} with fhat={fhat} needs at least {rule.min_clients(fhat)} clients{remedy}"
         )
+    rule.check_size(n, fhat)
 
 
 def _split(name: str) -> tuple[str, list[str]]:

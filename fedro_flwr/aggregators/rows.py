@@ -1,7 +1,7 @@
 """The clients' updates x_k - w, as rules see them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -37,6 +37,7 @@ class Outcome:
 
     model: Vector  # w + update, summed inside the kernels so that it is rounded only once
     shares: np.ndarray | None  # of each client, in the order given
+    votes: Mapping[str, float] = field(default_factory=dict)  # by id, if the rule trusts by degrees
 
 
 @dataclass(frozen=True)
@@ -127,8 +128,20 @@ class Rows:
         return denoise(squared_distances(self.points))
 
     @property
+    def updates(self) -> np.ndarray:
+        """The points as seen from w."""
+        return self.points - self._clients.geometry.points[-1]
+
+    @property
     def norms(self) -> np.ndarray:
-        return lengths(self.points - self._clients.geometry.points[-1])
+        return lengths(self.updates)
+
+    def projected(self) -> tuple[np.ndarray, np.ndarray]:
+        """The updates and w in a few fixed directions, so that rounds can be compared cheaply."""
+        source = self._clients.source
+        _, updates = source.sketch()
+        mixed = updates if self._mixing is None else self._mixing[:, :-1] @ np.nan_to_num(updates)
+        return mixed, source.sketch_of_w()
 
     # New rows.
 
@@ -168,6 +181,12 @@ class Rows:
     def mean(self, weights: np.ndarray) -> Outcome:
         """The mean by exactly these weights. A client's share is its weight in it."""
         weights = self._over_clients(weights[None] / weights.sum())
+        return Outcome(self._clients.source.mix(weights)[0], self._clients.shares(weights[0], True))
+
+    def sum(self, factors: np.ndarray) -> Outcome:
+        """The sum of the updates, each times its factor."""
+        weights = self._over_clients(factors[None])
+        weights[0, -1] += 1 - factors.sum()
         return Outcome(self._clients.source.mix(weights)[0], self._clients.shares(weights[0], True))
 
     def mean_of(self, chosen: np.ndarray) -> Outcome:

@@ -42,6 +42,14 @@ class Source(ABC):
         """`weights @ rows`, for (m, n + 1) weights whose rows sum to 1."""
 
     @abstractmethod
+    def sketch(self) -> tuple[np.ndarray, np.ndarray]:
+        """The length of each row less w, and its projection on a few fixed random directions."""
+
+    @abstractmethod
+    def sketch_of_w(self) -> np.ndarray:
+        """The same projection of w, apart from arrays that are hidden from the rule."""
+
+    @abstractmethod
     def trim(
         self,
         mixing: np.ndarray | None,

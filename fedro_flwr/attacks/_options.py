@@ -13,6 +13,7 @@ def _direction(name: str, value: object) -> None:
 
 
 Positive: TypeAlias = Annotated[float, positive]
+Number: TypeAlias = Annotated[float, finite]
 OptionalNumber: TypeAlias = Annotated[float | None, finite]
 OptionalIndex: TypeAlias = Annotated[int | None, whole]
 Direction: TypeAlias = Annotated[_Directions, _direction]

@@ -26,5 +26,14 @@ def inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def heading(direction: str, mean: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """A unit vector, or zero: Shejwalkar and Houmansadr's perturbations, stated for updates."""
     p = deviation(offsets) if direction == "std" else -mean
-    p = np.sign(p) if direction == "sign" else p
-    return p / (norms(p) or 1)
+    return unit(np.sign(p) if direction == "sign" else p)
+
+
+def unit(vector: np.ndarray) -> np.ndarray:
+    return vector / (norms(vector) or 1)
+
+
+def across(vector: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """`vector`, less its part along `direction`."""
+    along = unit(direction.astype(float))
+    return vector - np.einsum("i,i", vector, along) * along

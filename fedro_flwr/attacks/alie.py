@@ -12,9 +12,11 @@ def alie(honest: np.ndarray, *, f: int, z: OptionalNumber = 1.5) -> np.ndarray:
     With `z=None` it is theirs: the largest z that leaves enough honest values farther out for the
     attackers to have a majority with them.
     """
-    if z is None:
-        h = len(honest)
-        supporters = max((h + f) // 2 + 1 - f, 1)
-        z = NormalDist().inv_cdf(1 - supporters / h) if supporters < h else 0.0
+    z = largest_unnoticed(len(honest), f) if z is None else z
     mean, offsets = centred(honest)
     return (mean - z * deviation(offsets)).astype(honest.dtype)
+
+
+def largest_unnoticed(honest: int, f: int) -> float:
+    supporters = max((honest + f) // 2 + 1 - f, 1)
+    return NormalDist().inv_cdf(1 - supporters / honest) if supporters < honest else 0.0

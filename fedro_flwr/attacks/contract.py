@@ -23,6 +23,7 @@ class View:
     seed: int | None = None  # with it, each may draw on its own, as a separate client would
     own: Sequence[Model] | None = None  # what they trained on their poisoned data
     rule: Callable[[np.ndarray], np.ndarray] | None = None  # what the server would make of updates
+    gradient: Callable[[bool], np.ndarray] | None = None  # of the loss at w; if True, the server's
 
 
 class Holdings(NamedTuple):

@@ -9,7 +9,12 @@ It is given whichever of these it names:
     rng    a NumPy generator
     rule   the server's rule, from (n, d) updates to a (d,) update
     own    the (f, d) updates that the attackers trained on flipped labels
-    state  None at first, and then what it returned beside its updates
+
+and these, unless it has a default for them:
+
+    state                None at first, and then what it returned beside its updates
+    gradient             of the loss at w, on a large batch of all clients' data
+    validation_gradient  the same on the server's examples
 
 Its other parameters are its options.
 """
@@ -28,12 +33,13 @@ from fedro_flwr.flat import flatten, unflatten
 from fedro_flwr.trees import Tree
 
 SUPPLIED = frozenset({"f", "w", "t", "rng", "rule", "own"})
+SUPPLIED_IF_REQUIRED = frozenset({"state", "gradient", "validation_gradient"})
 
 
 @dataclass(frozen=True)
 class FunctionAttack(Attack):
     name: str
-    needs: frozenset[str]  # of SUPPLIED, and perhaps "state"
+    needs: frozenset[str]  # of the two sets above
     function: Callable[..., Any]
     options: tuple[tuple[str, Any], ...] = ()
     built_in: bool = False
@@ -45,6 +51,10 @@ class FunctionAttack(Attack):
     @property
     def trains(self) -> bool:
         return "own" in self.needs
+
+    @property
+    def needs_validation(self) -> bool:
+        return "validation_gradient" in self.needs
 
     @property
     def needs_classes(self) -> bool:
@@ -67,6 +77,8 @@ class FunctionAttack(Attack):
         own = None if view.own is None else updates(view.own)
         known = {"f": len(view.members), "w": w, "t": view.t - 1, "rng": view.rng}
         known |= {k: v for k, v in {"rule": view.rule, "own": own}.items() if v is not None}
+        for name in self.needs & {"gradient", "validation_gradient"}:
+            known |= {name: view.gradient(name != "gradient")} if view.gradient else {}
         sent, state = self._updates(updates(view.honest), known | {"state": state})
         return None if sent is None else [unflatten(w + update, view.w) for update in sent], state
 

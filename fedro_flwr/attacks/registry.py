@@ -13,7 +13,7 @@ from types import NoneType
 from typing import Any, TypeAlias, get_args
 
 from fedro_flwr.attacks.contract import Attack
-from fedro_flwr.attacks.function import SUPPLIED, FunctionAttack
+from fedro_flwr.attacks.function import SUPPLIED, SUPPLIED_IF_REQUIRED, FunctionAttack
 from fedro_flwr.errors import UsageError, normalise, unknown
 from fedro_flwr.signatures import named_parameters, parameters, takes_any_keyword
 
@@ -50,9 +50,10 @@ def make_attack(attack: str | Function, /, **options: Any) -> FunctionAttack:
         raise UsageError(f"the attack {name} must take the honest updates as its first argument")
 
     named = named_parameters(attack, skip=1)
-    needs = SUPPLIED.intersection(named)
-    if "state" in named.keys() - options.keys() and named["state"].default is Parameter.empty:
-        needs |= {"state"}  # otherwise it is an option like any other
+    required = {
+        key for key in named.keys() - options.keys() if named[key].default is Parameter.empty
+    }
+    needs = SUPPLIED.intersection(named) | (SUPPLIED_IF_REQUIRED & required)
     own_options = {key: parameter for key, parameter in named.items() if key not in needs}
     for key in sorted(options.keys() - own_options.keys()):
         if key in SUPPLIED or not takes_any_keyword(attack):

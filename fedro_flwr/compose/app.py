@@ -31,6 +31,9 @@ def _scratch() -> TemporaryDirectory[str]:
 
 OmegaConf.register_new_resolver("fedro_scratch", lambda: _scratch().name, replace=True)
 OmegaConf.register_new_resolver("if_equal", lambda a, b, x, y: x if a == b else y, replace=True)
+OmegaConf.register_new_resolver(
+    "fedro_last", lambda k, rounds: max(1, rounds - k + 1), replace=True
+)
 
 
 def launch(job: Callable[[Request], None]) -> None:

@@ -23,6 +23,8 @@ from fedro_flwr.simulation.step_size import initial_step
 from fedro_flwr.tasks.kinds import kind_of
 from fedro_flwr.words import show
 
+_OF_AN_ATTACK = "attack_start", "attack_period", "attack_noise", "attack_rename"
+
 
 def read_settings(tree: Mapping[str, Any]) -> tuple[Settings, list[str]]:
     """The settings, and what their user should be warned of."""
@@ -120,7 +122,7 @@ def _without_idle_keys(s: Settings) -> Settings:
     attack, validates = attack_of(s), needs_of(s).validation != "none"
     theorem = s.schedule.startswith("theorem")
     matters = {
-        "attack_start": attack is not None,
+        **dict.fromkeys(_OF_AN_ATTACK, attack is not None),
         "missing": attack is not None and attack.may_stay_silent,
         "validation_size": validates,
         "validation_classes": validates,
@@ -129,6 +131,7 @@ def _without_idle_keys(s: Settings) -> Settings:
         "beta": s.schedule == "theorem5_pl",
     }
     s = s.ignoring(*(name for name in matters if not matters[name]))
+    s = replace(s, hold_out=needs_of(s).validation == "by_class")
     return replace(s, sample=None) if s.sample == s.n else s
 
 

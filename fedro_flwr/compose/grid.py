@@ -24,14 +24,29 @@ Invalid = dict[str, list[str]]
 """The labels of the cells that cannot be run, by the reason."""
 
 
-def expand(loader: ConfigLoader, swept: Mapping[str, object], typed: Sequence[str]) -> Grid:
-    """Every combination of an experiment's swept keys and the command line's, which win."""
-    words = [*(tidy(f"{key}={values}", OwnFiles()) for key, values in swept.items()), *typed]
-    overrides = OverridesParser.create(config_loader=loader).parse_overrides(words)
-    axes = {each.key_or_group: _values(each) for each in overrides}.values()
-    if prod(map(len, axes)) > MOST_CELLS:
-        raise UsageError(f"a sweep can have at most {MOST_CELLS:,} cells; split this one up")
-    return [list(cell) for cell in product(*axes)]
+def expand(
+    loader: ConfigLoader,
+    swept: Mapping[str, object],
+    typed: Sequence[str],
+    cases: Sequence[str] = (),
+    beside: Sequence[str] = (),
+) -> Grid:
+    """Every combination of an experiment's swept keys and the command line's, which win.
+
+    That is done for each of its `cases`, which are lines of keys that go together. Each line of
+    `beside` then repeats it all with those keys, which win even over the command line.
+    """
+    parser, files = OverridesParser.create(config_loader=loader), OwnFiles()
+    common = [tidy(f"{key}={values}", files) for key, values in swept.items()]
+    cells: dict[frozenset[str], list[str]] = {}
+    for lines in product(["", *beside], cases or [""]):
+        last, case = ([tidy(word, files) for word in str(line).split()] for line in lines)
+        overrides = parser.parse_overrides([*common, *case, *typed, *last])
+        axes = {each.key_or_group: _values(each) for each in overrides}.values()
+        if len(cells) + prod(map(len, axes)) > MOST_CELLS:
+            raise UsageError(f"a sweep can have at most {MOST_CELLS:,} cells; split this one up")
+        cells |= {frozenset(cell): list(cell) for cell in product(*axes)}
+    return [*cells.values()]
 
 
 def read_grid(

@@ -11,7 +11,7 @@ import pandas as pd
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.files import remove
 from fedro_flwr.metrics import ACCURACY, LOSS, Metric
-from fedro_flwr.reporting import figures, style, theorems
+from fedro_flwr.reporting import figures, gauntlet, style, theorems
 from fedro_flwr.reporting.documents import Document, Picture
 from fedro_flwr.reporting.figures.facets import Chart
 from fedro_flwr.reporting.frame import cells_frame, runs_frame
@@ -107,8 +107,12 @@ def _fill(document: Document, runs: Sequence[Run], options: ReportOptions) -> It
             document.tables.append(theorems.table(frame))
             charts.append(theorems.charts(frame))
             continue
-        cells = cells_frame(frame, metric, options.axes)
-        grids = arrange(cells, *choose_axes(cells, options.rows, options.columns))
+        if gauntlet.applies(group) and not options.axes:
+            grids = gauntlet.grids(group, metric)
+            document.tables += [gauntlet.summary(grid, group, metric) for grid in grids]
+        else:
+            cells = cells_frame(frame, metric, options.axes)
+            grids = arrange(cells, *choose_axes(cells, options.rows, options.columns))
         with_paper = options.paper and metric == ACCURACY
         scores = Scores(grids, metric, with_paper)
         document.tables += scores.tables

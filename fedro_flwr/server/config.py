@@ -1,6 +1,6 @@
 """What a server is told once, and keeps to in every round."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
@@ -16,6 +16,7 @@ from fedro_flwr.server.replies import Reply
 Fhat: TypeAlias = int | Literal["auto"] | None
 Missing: TypeAlias = Literal["honest", "byzantine"]
 ValidationLoss: TypeAlias = Callable[[list[np.ndarray]], float]
+ServerUpdate: TypeAlias = Callable[[int, list[np.ndarray]], Sequence[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Config:
     missing: Missing = "honest"  # what a node that does not reply is taken for
     validation_loss: ValidationLoss | None = None
     seed: int = 0
+    server_update: ServerUpdate | None = None  # from the round and w, to w after its own training
+    byzantine: Callable[[int], Collection[str]] | None = None  # a simulation knows, for each round
     accept_failures: bool = True  # if not, one failure leaves the model as it is
     explain: bool = True  # whether to count the shares, which an attacker's trial can do without
     measure: bool = False  # whether to keep the ledger's norms and agreements
@@ -38,19 +41,31 @@ class Config:
         missing: Missing = "honest",
         validation_loss: ValidationLoss | None = None,
         seed: int = 0,
+        server_update: ServerUpdate | None = None,
     ) -> "Config":
         """From a user's arguments, which are checked here."""
         if missing not in get_args(Missing):
             raise unknown("value of missing", str(missing), get_args(Missing))
-        if validation_loss is not None and not callable(validation_loss):
-            raise UsageError(f"validation_loss must be a function, not {validation_loss!r}")
+        for name, given in {
+            "validation_loss": validation_loss,
+            "server_update": server_update,
+        }.items():
+            if given is not None and not callable(given):
+                raise UsageError(f"{name} must be a function, not {given!r}")
         chain, number = choose_rule(rule, fhat)
         if chain.needs_loss and validation_loss is None:
             raise UsageError(
                 f"{chain.name} needs validation_loss, a function from a list of arrays to the "
                 "loss on data that the server trusts: distances alone can be gamed"
             )
-        return Config(chain, number, missing, validation_loss, whole("seed", seed))
+        if chain.rule.needs_server_update and server_update is None:
+            raise UsageError(
+                f"{chain.name} needs server_update, a function from the round and the model's "
+                "arrays to those arrays after training on data that the server trusts"
+            )
+        if chain.rule.needs_truth:
+            raise UsageError(f"{chain.name} needs to know who attacks, as only a simulation can")
+        return Config(chain, number, missing, validation_loss, whole("seed", seed), server_update)
 
     @property
     def min_clients(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -23,8 +23,15 @@ class Ledger(TypedDict):
     movement: np.ndarray  # the same for the aggregates
 
 
-Measures = Mapping[str, tuple[float, float | None]]
-"""By site: the norm of its update, and its agreement."""
+class Measured(NamedTuple):
+    """As in `NodeRecord`."""
+
+    norm: float | None = None
+    agreement: float | None = None
+    trust: float | None = None
+
+
+Measures = dict[str, Measured]  # by site
 
 
 def measure(
@@ -43,7 +50,7 @@ def measure(
         lengths = np.sqrt(np.square(own).sum(axis=1) * np.square(movement).sum())
         cosines = (own * movement).sum(axis=1) / lengths
     agreements = [cosine if np.isfinite(cosine) else None for cosine in cosines.tolist()]
-    measures = dict(zip(sites, zip(norms.tolist(), agreements, strict=False), strict=True))
+    measures = dict(zip(sites, map(Measured, norms.tolist(), agreements), strict=True))
     return Ledger(sites=[*places], pulls=pulls, movement=movement), measures
 
 
@@ -62,8 +69,8 @@ def account(
         *(NodeRecord(site, None, "banned") for site in replies.banned),
     ]
     for k in used:
-        norm, agreement = measures.get(name(k), (None, None))
-        nodes.append(NodeRecord(name(k), k, "used", sent[k].note, shares.get(k), norm, agreement))
+        measured = measures.get(name(k), ())
+        nodes.append(NodeRecord(name(k), k, "used", sent[k].note, shares.get(k), *measured))
     return {node.name: node for node in sorted(nodes, key=lambda node: node.name)}
 
 

@@ -24,6 +24,8 @@ class NodeRecord:
     """The length of its update."""
     agreement: float | None = None
     """The cosine between the sum of its updates and the model's whole movement, to about 0.06."""
+    trust: float | None = None
+    """Its vote under the rule `trust`, from 0 to 1. A low one is no accusation."""
 
 
 @dataclass(frozen=True)

@@ -62,10 +62,20 @@ class Settings:
         "condition applies to this number",
     )
     attack_start: Count = key(1, "The first round of the attack. Before it, all train honestly")
+    attack_period: Count | None = key(
+        None, "From then on, honest for so many rounds, attacking for as many, and so on"
+    )
+    attack_noise: NotNegative = key(
+        0.0, "Each attacker adds its own noise, of so many honest deviations", le=1_000_000
+    )
+    attack_rename: Count | None = key(None, "The attackers take new ids after so many rounds")
     missing: Annotated[Literal["byzantine", "honest"], AnySpelling] = key(
         "byzantine", "What silence is taken for. `byzantine` uses up f̂"
     )
     validation_size: Count = key(100, "Examples in the server's validation set, if it has one")
+    hold_out: bool = key(
+        False, "Draw them evenly by class and keep them from the clients, whatever the rule"
+    )
     validation_classes: Count | None = key(None, "Draw them only from the first so many classes")
 
     rounds: Count = key(60, "T, the rounds of training", le=1_000_000)
@@ -102,6 +112,16 @@ class Settings:
     def estimate(self) -> int | None:
         """f̂, unless the rule goes by no number."""
         return self.fhat if isinstance(self.fhat, int) else None
+
+    def attacks_in(self, t: int) -> bool:
+        since = t - self.attack_start
+        resting = self.attack_period is not None and since // self.attack_period % 2 == 0
+        return self.attack != NO_ATTACK and since >= 0 and not resting
+
+    def node_id(self, client: int, t: int) -> int:
+        """What the server knows a client by. Modulo n, it is the client's number."""
+        renames = self.attack_rename is not None and client >= self.n - self.f
+        return client + (self.n * ((t - 1) // (self.attack_rename or 1)) if renames else 0)
 
     @property
     def parts(self) -> list[Part]:

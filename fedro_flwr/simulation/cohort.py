@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fedro_flwr import trees
 from fedro_flwr.attacks.contract import Attack, Model, View
+from fedro_flwr.attacks.noise import craft_with_noise
 from fedro_flwr.draws import generator
 from fedro_flwr.errors import UsageError
 from fedro_flwr.flat import flatten, unflatten
@@ -17,11 +19,16 @@ from fedro_flwr.server.model import ServerModel
 from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
 from fedro_flwr.server.state import State
-from fedro_flwr.server.update import Voters
+from fedro_flwr.server.voters import Voters
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.engine import Engine, Order
 from fedro_flwr.simulation.state import SimulationState
+from fedro_flwr.tasks.evaluation import gradient
+from fedro_flwr.tasks.examples import Shard
+from fedro_flwr.tasks.task import Task
 from fedro_flwr.trees import Tree
+
+_LARGE_BATCH = 1000  # examples, on which attackers take the gradient of the loss
 
 
 class Answers(NamedTuple):
@@ -36,13 +43,14 @@ class Cohort:
     """Clients 0 to n - f - 1 are honest. The others are too, until the attack starts."""
 
     def __init__(
-        self, settings: Settings, engine: Engine, attack: Attack | None, server: Config
+        self, settings: Settings, task: Task, engine: Engine, attack: Attack | None, server: Config
     ) -> None:
+        self._task = task
         self._settings, self._engine, self._attack, self._server = settings, engine, attack, server
 
     def answer(self, t: int, sampled: list[int], state: SimulationState) -> Answers:
         s, w = self._settings, state.w
-        attack = self._attack if t >= s.attack_start else None
+        attack = self._attack if s.attacks_in(t) else None
         honest = [k for k in sampled if k < s.n - s.f]
         attackers = sampled[len(honest) :] if attack else []
         training = honest if attack and not attack.trains else sampled
@@ -55,12 +63,22 @@ class Cohort:
 
         if attack and attackers:
             own = [models.pop(k) for k in attackers] if attack.trains else None
-            rule = trial_round(self._server, state.server, honest, attackers)
-            view = View(t, w, seen, attackers, generator(s.seed, "attack", t), s.seed, own, rule)
-            crafted, memory = attack.craft(view, _storable(memory))
+            rule = trial_round(
+                self._server, state.server, honest, [s.node_id(k, t) for k in attackers]
+            )
+            rng, slope = generator(s.seed, "attack", t), partial(self._gradient, t, w)
+            view = View(t, w, seen, attackers, rng, s.seed, own, rule, slope)
+            crafted, memory = craft_with_noise(
+                attack, view, _storable(memory), s.attack_noise, generator(s.seed, "noise", t)
+            )
             models |= {} if crafted is None else dict(zip(attackers, crafted, strict=True))
         loss = sum(trained[k].loss for k in honest) / len(honest) if honest else None
         return Answers(models, seen, loss, state.velocities | moving, _storable(memory))
+
+    def _gradient(self, t: int, w: list[np.ndarray], of_validation: bool) -> np.ndarray:
+        pool, rng = self._task.shards[0].pool, generator(self._settings.seed, "gradient", t)
+        batch = Shard(pool, rng.choice(len(pool), min(len(pool), _LARGE_BATCH), replace=False))
+        return gradient(self._task, w, (of_validation and self._task.validation) or batch)
 
 
 def trial_round(
@@ -85,7 +103,7 @@ def trial_round(
         if record.kept is None:
             return flatten(list(after.model.values())) - w
 
-        voters = Voters(config, state.round + 1, config.fhat or 0, ids, [1.0] * len(ids), sent)
+        voters = Voters.of(config, state, config.fhat or 0, ids, [1.0] * len(ids), sent)
         loss = voters.loss(model, model.arrays, model.medians(sent))
         try:
             return voters.apply(config.rule, model, {}, loss, state.rule)[0].model - w

@@ -40,16 +40,20 @@ def build_task(s: Settings, device: str | None = None) -> Task:
     return kind_of(s).build(s, needs_of(s), resolve_device(device or s.execution.device))
 
 
+def local_sgd(s: Settings, task: Task) -> LocalSGD:
+    mixed = s.precision == "mixed"
+    return LocalSGD(
+        s.local_steps, s.batch_size, s.weight_decay, s.momentum, task.loss, mixed, s.seed
+    )
+
+
 class LocalEngine:
     """Trains in this process: client by client, or stacked where that gives the same faster."""
 
     def __init__(self, settings: Settings, task: Task | None = None) -> None:
         s = self._settings = settings
         task = self._task = task or build_task(s)
-        mixed, self._names = s.precision == "mixed", task.travelling
-        self._sgd = LocalSGD(
-            s.local_steps, s.batch_size, s.weight_decay, s.momentum, task.loss, mixed, s.seed
-        )
+        self._names, self._sgd = task.travelling, local_sgd(s, task)
         self._poisoned: dict[int, Shard] = {}
         if s.f and (attack := attack_of(s)) and attack.trains:
             self._poisoned = poisoned_shards(task, attack, range(s.n - s.f, s.n))

@@ -1,6 +1,7 @@
 """Algorithm 1: clients, checked replies, rule, next model, record."""
 
 import math
+from statistics import fmean
 from time import perf_counter
 from typing import Any
 
@@ -18,19 +19,20 @@ from fedro_flwr.simulation.engine import Engine, LocalEngine, build_task
 from fedro_flwr.simulation.parts import attack_of
 from fedro_flwr.simulation.poison import trial_of
 from fedro_flwr.simulation.server import InProcessServer
+from fedro_flwr.simulation.server_config import server_config
 from fedro_flwr.simulation.spread import HonestSpread
 from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.simulation.step_size import step_at
 from fedro_flwr.store.checkpoint import Checkpoint, Progress, describe
 from fedro_flwr.store.layout import Row
 from fedro_flwr.store.migrations import upgrade_state_1
-from fedro_flwr.tasks.evaluation import validation_loss
 from fedro_flwr.tasks.parameters import get_arrays, set_arrays
 
 _COLUMNS = (
     *("train_loss", "lr", "sampled", "byzantine", "used", "rejected", "missing", "fhat", "kept"),
     *("byzantine_share", "error_ratio", "spread"),
 )
+_VOTES = "honest_vote", "least_honest_vote", "byzantine_vote"  # under a rule that gives them
 _CHECKPOINT_BYTES_PER_SECOND = 2**22  # a few percent of what a slow disk can take
 
 
@@ -45,24 +47,26 @@ class Simulation:
         remote = engine is not None and settings.execution.device != "cpu"
         task = self._task = build_task(settings, "auto" if remote else None)
         self._names, self._trial = task.travelling, self._attack and trial_of(task)
-        self._server = InProcessServer(settings, validation_loss(task))
+        self._config = server_config(settings, task)
+        self._server = InProcessServer(settings, self._config)
 
+        columns = _COLUMNS + _VOTES * self._config.rule.rule.gives_votes
         if checkpoint is None:
             w = get_arrays(task.model, self._names)
             self._state = SimulationState(State({str(i): x for i, x in enumerate(w)}))
-            self._rows: list[Row] = [{"round": 0, **self._evaluate(w), **dict.fromkeys(_COLUMNS)}]
+            self._rows: list[Row] = [{"round": 0, **self._evaluate(w), **dict.fromkeys(columns)}]
             self.seconds = 0.0
         else:
             self._state = self._restore(checkpoint)
             self._rows, self.seconds = list(checkpoint.rows), checkpoint.seconds
-        known = {"round", *_COLUMNS, *(metric.name for metric in task.metrics)}
+        known = {"round", *columns, *(metric.name for metric in task.metrics)}
         added = (
             Metric(name, name.replace("_", " ")) for name in self._rows[0] if name not in known
         )
         self._metrics = (*task.metrics, *added)
 
         engine = engine or LocalEngine(settings, task)
-        self._cohort = Cohort(settings, engine, self._attack, self._server.config)
+        self._cohort = Cohort(settings, task, engine, self._attack, self._config)
         self._reported = 0
         self._checkpoint_due = self.seconds + settings.execution.checkpoint_seconds
 
@@ -106,10 +110,10 @@ class Simulation:
         return True
 
     def _describe(self, record: RoundRecord, sampled: list[int]) -> Row:
-        first_byzantine = self._settings.n - self._settings.f
-        theirs = sum(share for k, share in record.shares.items() if int(k) >= first_byzantine)
+        n, first_byzantine = self._settings.n, self._settings.n - self._settings.f
+        theirs = sum(share for k, share in record.shares.items() if int(k) % n >= first_byzantine)
         total = sum(record.shares.values())
-        return {
+        return self._votes(record) | {
             "sampled": len(sampled),
             "byzantine": sum(k >= first_byzantine for k in sampled),
             "used": len(record.used),
@@ -119,6 +123,16 @@ class Simulation:
             "kept": int(record.kept is not None),
             "byzantine_share": float(theirs / total) if total else None,
         }
+
+    def _votes(self, record: RoundRecord) -> Row:
+        s, honest, byzantine = self._settings, list[float](), list[float]()
+        for node in record.nodes.values():
+            if node.trust is not None:
+                (honest if int(node.name) % s.n < s.n - s.f else byzantine).append(node.trust)
+        row: Row = {"byzantine_vote": fmean(byzantine)} if byzantine else {}
+        return row | (
+            {"honest_vote": fmean(honest), "least_honest_vote": min(honest)} if honest else {}
+        )
 
     def _evaluate(self, w: list[np.ndarray]) -> dict[str, float]:
         set_arrays(self._task.model, w, self._names)
@@ -131,7 +145,7 @@ class Simulation:
         tree = checkpoint.state
         if checkpoint.format == 1:
             travels = [name in self._names for name in self._task.model.state_dict()]
-            steps = len(self._server.config.rule.pre)
+            steps = len(self._config.rule.pre)
             tree = upgrade_state_1(tree, checkpoint.round, steps, travels)
         return SimulationState.from_tree(tree)
 

@@ -29,8 +29,10 @@ def needs_of(s: Settings) -> Needs:
     """
     rule, attack = rule_of(s), attack_of(s)
     classes = bool(attack and attack.needs_classes)
+    if s.hold_out or (rule.needs_server_data and rule.rule.validates_by_class):
+        return Needs("by_class", classes)
     if rule.needs_loss or s.partition == "validation" or (attack and attack.needs_validation):
-        return Needs("held_out", classes)
+        return Needs("uniform", classes)
     return Needs("shared" if rule.rule.may_use_loss else "none", classes)
 
 

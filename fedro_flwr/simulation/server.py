@@ -1,7 +1,6 @@
 """Flower's own `Server` with our strategy, fed in process with a cohort's replies."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NoReturn
 
 from flwr.common import Code, FitIns, FitRes, Parameters, Status
@@ -10,32 +9,26 @@ from flwr.server.client_proxy import ClientProxy
 
 from fedro_flwr.attacks.contract import Model
 from fedro_flwr.draws import generator
-from fedro_flwr.server.config import ValidationLoss
+from fedro_flwr.server.config import Config
 from fedro_flwr.server.npy import encode
 from fedro_flwr.server.state import State
 from fedro_flwr.settings import Settings
-from fedro_flwr.simulation.parts import rule_of
 from fedro_flwr.strategies import FedRo, RoundRecord
 from fedro_flwr.strategies.base import coordinator_of
 
 
 class InProcessServer:
-    def __init__(self, settings: Settings, loss: ValidationLoss | None) -> None:
+    def __init__(self, settings: Settings, config: Config) -> None:
         s, self._records = settings, list[RoundRecord]()
         strategy = FedRo(
-            rule_of(s),
-            s.fhat,
-            missing=s.missing,
+            "mean",
             on_round=self._records.append,
-            validation_loss=loss,
-            seed=s.seed,
             min_fit_clients=s.per_round,
             min_evaluate_clients=s.per_round,
             min_available_clients=s.n,
         )
         self._coordinator = coordinator_of(strategy)
-        # A simulation knows who is honest, and has no use for the ledger.
-        self.config = self._coordinator.config = replace(self._coordinator.config, measure=False)
+        self._coordinator.config = config  # which may hold what no deployment can know
         self._manager = _SeededManager(s)
         self._server = Server(client_manager=self._manager, strategy=strategy)
         self._server.set_max_workers(1)  # the proxies only hand out what is ready
@@ -58,31 +51,30 @@ class _SeededManager(SimpleClientManager):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self._settings, self._drawn = settings, list[int]()
+        self._settings, self._drawn = settings, list[ClientProxy]()
         self.replies: dict[int, Model] = {}
         for k in range(settings.n):
-            self.register(_Proxy(k, self.replies))
+            self.register(_Proxy(k, k, self.replies))
 
     def draw(self, t: int) -> list[int]:
         s = self._settings
-        self._drawn = sorted(
-            generator(s.seed, "sample", t).permutation(s.n)[: s.per_round].tolist()
-        )
-        return self._drawn
+        drawn = sorted(generator(s.seed, "sample", t).permutation(s.n)[: s.per_round].tolist())
+        self._drawn = [_Proxy(k, s.node_id(k, t), self.replies) for k in drawn]
+        return drawn
 
     def sample(self, *args: Any, **kwargs: Any) -> list[ClientProxy]:
-        return [self.clients[str(k)] for k in self._drawn]
+        return self._drawn
 
 
 class _Proxy(ClientProxy):
-    def __init__(self, client: int, replies: dict[int, Model]) -> None:
-        super().__init__(str(client))
-        self.node_id, self._replies = client, replies
+    def __init__(self, client: int, node_id: int, replies: dict[int, Model]) -> None:
+        super().__init__(str(node_id))
+        self.node_id, self._client, self._replies = node_id, client, replies
 
     def fit(self, ins: FitIns, timeout: float | None, group_id: int | None) -> FitRes:
-        if self.node_id not in self._replies:
+        if self._client not in self._replies:
             return FitRes(Status(Code.FIT_NOT_IMPLEMENTED, "no reply"), _serialise([]), 0, {})
-        return FitRes(Status(Code.OK, ""), _serialise(self._replies.pop(self.node_id)), 1, {})
+        return FitRes(Status(Code.OK, ""), _serialise(self._replies.pop(self._client)), 1, {})
 
     def _never(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError("the simulation asks its clients only to fit")

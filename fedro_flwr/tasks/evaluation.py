@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedro_flwr.tasks.examples import Examples
-from fedro_flwr.tasks.parameters import set_arrays
+from fedro_flwr.flat import flatten
+from fedro_flwr.tasks.examples import Examples, Shard
+from fedro_flwr.tasks.parameters import set_arrays, to_array
 from fedro_flwr.tasks.task import Task
 
 
@@ -30,6 +31,20 @@ def validation_loss(task: Task) -> Callable[[Sequence[np.ndarray]], float] | Non
     @torch.no_grad()
     def at(w: Sequence[np.ndarray]) -> float:
         set_arrays(task.model, w, names)
-        return float(task.loss(task.model.eval()(x), y))
+        if task.model.training:  # for a small model, switching takes as long as the forward pass
+            task.model.eval()
+        return float(task.loss(task.model(x), y))
 
     return at
+
+
+def gradient(task: Task, w: Sequence[np.ndarray], shard: Shard) -> np.ndarray:
+    """Of the loss on those examples, flat as `flatten(w)` is. Buffers have zeros."""
+    set_arrays(task.model, w, task.travelling)
+    (x, y), state = shard.examples().batch(slice(None)), task.model.state_dict(keep_vars=True)
+    trained = [name for name in task.travelling if state[name].requires_grad]
+    loss = task.loss(task.model.eval()(x), y)
+    found = torch.autograd.grad(loss, [state[name] for name in trained], materialize_grads=True)
+    arrays = dict(zip(task.travelling, map(np.zeros_like, w), strict=True))
+    arrays |= {name: to_array(each.to_dense()) for name, each in zip(trained, found, strict=True)}
+    return flatten([*arrays.values()])

@@ -37,7 +37,7 @@ def dirichlet(labels: np.ndarray, n: int, alpha: float, rng: np.random.Generator
     while done < len(clients):  # each pass draws until a class runs out
         available = np.flatnonzero(left)
         drawn = available[_draw(log_shares[:, available], clients[done:], tickets[done:])]
-        last_of_class = np.flatnonzero(_occurrence(drawn) == left[drawn] - 1)
+        last_of_class = np.flatnonzero(occurrence(drawn) == left[drawn] - 1)
         drawn = drawn[: last_of_class[0] + 1] if len(last_of_class) else drawn
         classes[done : done + len(drawn)] = drawn
         left -= np.bincount(drawn, minlength=len(left))
@@ -45,7 +45,7 @@ def dirichlet(labels: np.ndarray, n: int, alpha: float, rng: np.random.Generator
 
     shuffled = rng.permutation(len(labels))
     by_class = shuffled[labels[shuffled].argsort(kind="stable")]
-    chosen = by_class[np.searchsorted(labels[by_class], classes) + _occurrence(classes)]
+    chosen = by_class[np.searchsorted(labels[by_class], classes) + occurrence(classes)]
     return chosen.reshape(-1, n).T.copy()
 
 
@@ -59,7 +59,7 @@ def _draw(log_shares: np.ndarray, clients: np.ndarray, tickets: np.ndarray) -> n
     return found.clip(max=columns - 1)
 
 
-def _occurrence(values: np.ndarray) -> np.ndarray:
+def occurrence(values: np.ndarray) -> np.ndarray:
     """For each value, how many equal ones come before it."""
     order = values.argsort(kind="stable")
     counts = np.empty_like(order)

@@ -46,7 +46,7 @@ class Supervised(Task):
         strata = partition.strata(self._y, regression)
         own = _draw_validation(strata, settings, needs)
         self.validation = Shard(train, own) if len(own) else None
-        held_out = own if needs.validation == "held_out" else own[:0]
+        held_out = own if needs.held_out else own[:0]
         self.shards = [Shard(train, each) for each in _split(strata, held_out, settings)]
         self._travelling = changing(self.model, Shard(train, np.arange(len(train))), self.loss)
 
@@ -93,13 +93,15 @@ def _suited_to(model: nn.Module, part: Part, *sets: Examples) -> list[Examples]:
 
 
 def _draw_validation(strata: np.ndarray, settings: Settings, needs: Needs) -> np.ndarray:
-    """The server's examples: a uniform draw from the training pool."""
+    """The server's examples: a draw from the training pool."""
     if needs.validation == "none":
         return np.array([], int)
     candidates = np.flatnonzero(strata < (settings.validation_classes or np.inf))
-    if needs.validation == "held_out" and settings.validation_size > len(candidates):
+    if needs.held_out and settings.validation_size > len(candidates):
         raise UsageError(f"validation_size can be at most {len(candidates)} with this data")
     shuffled = generator(settings.seed, "validation").permutation(candidates)
+    if needs.validation == "by_class":  # the classes take turns
+        shuffled = shuffled[partition.occurrence(strata[shuffled]).argsort(kind="stable")]
     return shuffled[: settings.validation_size]
 
 

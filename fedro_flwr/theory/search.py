@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from fedro_flwr.errors import UsageError, whole
 from fedro_flwr.theory import witnesses
 from fedro_flwr.theory.bounds import minority, most_byzantine, resolve
 from fedro_flwr.theory.measured import empirical_kappa, error_ratio, real_array
+from fedro_flwr.trees import Tree
 
 # Inputs stay on a grid and in a box. Otherwise the search shrinks the honest spread until the
 # rule's rounding error is large beside it, and reports that.
@@ -52,7 +54,8 @@ def audit(
 ) -> Audit:
     """Try the paper's witnesses and then `trials` more (n, d) inputs, each bred from a bad one.
 
-    `rule` is a name, or a function of `(x, fhat)` or of `x` alone, a float64 array. A search can
+    `rule` is a name, or a function of `(x, fhat)` or of `x` alone, a float64 array. A rule that
+    goes by a loss gets a hostile one, and one that gives votes gets hostile histories. A search can
     refute a bound on κ, but never prove one.
 
     >>> audit("cwtm", n=7, f=2, fhat=1).kappa
@@ -132,15 +135,29 @@ def _mutated(trial: _Trial, honest: int, rng: np.random.Generator) -> np.ndarray
 
 def _own(rule: Any, n: int, f: int, fhat: object, seed: int) -> Callable[[np.ndarray], Any]:
     chain, fhat = resolve(rule, fhat, n)
+    if chain.rule.needs_truth or chain.rule.needs_server_update:
+        raise UsageError(f"{chain.name} goes by more than the replies, so it has no κ to audit")
 
     def apply(x: np.ndarray) -> np.ndarray:
         def loss(model: np.ndarray) -> float:
             """The worst validation set there is: it rewards leaving the honest."""
             return -float(np.square(model - x[: n - f].mean(axis=0)).sum())
 
-        context = Context[Any](fhat, generator(seed, "rule"), loss=loss)
-        outcome, _ = chain(Rows.of(array_source(x), explain=False), context)
-        return outcome.model
+        def result(states: list[Tree]) -> np.ndarray:
+            context = Context[Any](fhat, generator(seed, "rule"), loss=loss)
+            return chain(Rows.of(array_source(x), explain=False), context, states)[0].model
+
+        output = result(first := chain.first_states())
+        if not chain.rule.gives_votes:
+            return output
+        # Histories that favour the attackers, a single client, and a random few.
+        outputs, ids = [output], np.arange(n).astype(str)
+        farthest = np.square(x - x[: n - f].mean(axis=0)).sum(axis=1).argmax()
+        chance = generator(seed, "history", crc32(x.tobytes())).random(n) < 0.5
+        for favoured in (np.arange(n) >= n - f, np.arange(n) == farthest, chance):
+            state = chain.rule.worst_state(ids[~favoured].tolist(), ids[favoured].tolist())
+            outputs.append(result([*first[:-1], state]))
+        return min(outputs, key=loss)
 
     return apply
 

@@ -33,8 +33,15 @@ class FedroLauncher(Launcher):
 class FedroSweeper(Sweeper):
     """Takes the options of Hydra's basic sweeper, but composes no cell and writes no file."""
 
-    def __init__(self, max_batch_size: int | None, params: dict[str, str] | None) -> None:
+    def __init__(
+        self,
+        max_batch_size: int | None,
+        params: dict[str, str] | None,
+        cases: list[str] | None = None,
+        beside: list[str] | None = None,
+    ) -> None:
         self._batch_size, self._params = max_batch_size, params or {}
+        self._cases, self._beside = cases or [], beside or []
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
@@ -47,7 +54,7 @@ class FedroSweeper(Sweeper):
     def sweep(self, arguments: list[str]) -> None:
         from fedro_flwr.compose.grid import expand
 
-        grid = expand(self._loader, self._params, arguments)
+        grid = expand(self._loader, self._params, arguments, self._cases, self._beside)
         size = self._batch_size or max(1, len(grid))
         for start in range(0, max(1, len(grid)), size):
             for job in self._launcher.launch(grid[start : start + size], initial_job_idx=start):
@@ -64,6 +71,8 @@ class SweeperConf:
     _target_: str = f"{__name__}.FedroSweeper"
     max_batch_size: int | None = None
     params: dict[str, str] | None = None
+    cases: list[str] | None = None
+    beside: list[str] | None = None
 
 
 ConfigStore.instance().store("fedro", LauncherConf, "hydra/launcher", provider="fedro-flwr")

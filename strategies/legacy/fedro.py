@@ -30,6 +30,8 @@ class FedRo(Adapter, FedAvg):
             for the sizes that clients report, which are capped.
         apart: Arrays, by name, pattern or index, that are each aggregated on their own.
         folder: Where to keep the ledger and the state. The next start goes on from there.
+        server_update: For "fltrust": from the round and a list of arrays, to those arrays after
+            training on the server's data.
         **kwargs: FedAvg's. Minimum client counts are raised to what the rule needs.
 
     >>> FedRo("cwtm_nnm", fhat=5).min_fit_clients

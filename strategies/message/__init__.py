@@ -13,6 +13,7 @@ from fedro_flwr.strategies.message.named import (
     KrumNNM,
     Mean,
     MultiKrum,
+    Trust,
 )
 from fedro_flwr.strategies.message.robust import Robust
 
@@ -31,4 +32,5 @@ __all__ = [
     "NodeRecord",
     "Robust",
     "RoundRecord",
+    "Trust",
 ]

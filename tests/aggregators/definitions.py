@@ -3,6 +3,8 @@
 Lengths go through `hypot`, so that none overflows. Ties go to the earlier row.
 """
 
+from itertools import combinations
+
 import numpy as np
 
 from fedro_flwr.draws import generator
@@ -98,6 +100,23 @@ def caf(x, fhat):
         c = c * (1 - (along / np.abs(along).max()) ** 2)
         x, c = x[c > 1e-12], c[c > 1e-12]
     return best
+
+
+def meamed(x, fhat):
+    x = np.sort(x, axis=0)
+    order = np.abs(x - np.median(x, axis=0)).argsort(axis=0, kind="stable")
+    return np.take_along_axis(x, order[: len(x) - fhat], axis=0).mean(axis=0)
+
+
+def mda(x, fhat):
+    distances = norm(x[:, None] - x)
+    subsets = map(list, combinations(range(len(x)), len(x) - fhat))
+    return x[min(subsets, key=lambda s: float(f"{distances[np.ix_(s, s)].max():.11g}"))].mean(0)
+
+
+def smea(x, fhat):
+    subsets = map(list, combinations(range(len(x)), len(x) - fhat))
+    return x[min(subsets, key=lambda s: np.linalg.norm(x[s] - x[s].mean(axis=0), 2))].mean(axis=0)
 
 
 # Steps.

@@ -12,9 +12,13 @@ from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.draws import generator
 from tests.aggregators import definitions
 
-# A rule that needs a loss has a file of tests to itself. Each chain is a rule,
+# A rule that needs more than the rows has a file of tests to itself. Each chain is a rule,
 # then its steps from the last applied to the first, as in its name.
-PLAIN = [name for name, rule in RULES.items() if not rule.needs_loss]
+PLAIN = [
+    name
+    for name, rule in RULES.items()
+    if not (make_rule(name).needs_server_data or rule.needs_truth)
+]
 CHAINS = [
     *((rule,) for rule in PLAIN),
     *((rule, "nnm") for rule in PLAIN),

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.skipif(not find_spec("byzfl"), reason="pip install --no
         ("krum", lambda b: [b.Krum(4)]),
         ("multi_krum", lambda b: [b.MultiKrum(4)]),
         (make_rule("centered_clipping", tau=2.0), lambda b: [b.CenteredClipping(L=3, tau=2.0)]),
+        ("meamed", lambda b: [b.Meamed(4)]),
         ("krum_nnm", lambda b: [b.NNM(4), b.Krum(4)]),
         ("cwtm_clip", lambda b: [b.Clipping(2.0), b.TrMean(4)]),
         ("cwtm_nnm_arc", lambda b: [b.ARC(4), b.NNM(4), b.TrMean(4)]),
@@ -37,6 +38,16 @@ def test_rules(ours, theirs):
         for stage in theirs(load("byzfl.aggregators")):
             expected = stage(expected)
         assert_allclose(aggregate(x, ours, 4), expected, atol=1e-8)
+
+
+def test_the_rules_that_try_subsets():
+    """ByzFL settles ties by the order of the rows, and only estimates each eigenvalue."""
+    theirs = load("byzfl.aggregators")
+    for seed in range(5):
+        x = np.array(sorted(cloud(10, 30, seed, np.float64), key=np.ndarray.tobytes))
+        assert_allclose(aggregate(x, "mda", 3), theirs.MDA(3)(x), atol=1e-8)
+        x[[1, 4, 8]] += 1000 * cloud(3, 30, seed + 10)
+        assert_allclose(aggregate(x, "smea", 3), theirs.SMEA(3)(x), atol=1e-8)
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_shares_are_fractions_that_both_backends_agree_on(name):
     assert shares.shape == (13,)
     assert np.all((shares >= 0) & (shares <= 1 + 1e-6))
     assert_allclose(outcome(name, TensorSource(torch.from_numpy(x)), 2).shares, shares, atol=1e-6)
-    if TABLE[name][0] not in ("cwtm", "cwmed", "bulyan"):
+    if TABLE[name][0] not in ("cwtm", "cwmed", "bulyan", "meamed"):
         assert_allclose(shares @ x, aggregate(x, name, 2), atol=1e-6)
 
 

@@ -24,6 +24,8 @@ def send(name, honest, f=2):
         f=f,
         w=np.ones(d, honest.dtype),
         t=3,
+        gradient=np.arange(d, dtype=honest.dtype),
+        validation_gradient=np.ones(d, honest.dtype),
         rng=np.random.default_rng(0),
         rule=lambda rows: aggregate(rows, "cwmed"),
         own=np.ones((f, d), honest.dtype),

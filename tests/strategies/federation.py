@@ -24,7 +24,12 @@ import fedro_flwr.strategies.message
 from fedro_flwr.aggregators.registry import RULES, STEPS
 
 OK = Status(Code.OK, "")
-EVERY_RULE = [*RULES, *(f"cwtm_{step}" for step in STEPS), "krum_nnm"]
+# The others are not robust by themselves, and have tests of their own.
+EVERY_RULE = [
+    *(name for name in RULES if name not in ("oracle", "fltrust", "fedgreed")),
+    *(f"cwtm_{step}" for step in STEPS),
+    "krum_nnm",
+]
 
 
 @dataclass
@@ -121,6 +126,8 @@ class Api:
     def strategy(self, rule, fhat=2, **kwargs):
         if rule == "auto":
             return self.ours.FedRo(fhat="auto", validation_loss=distance_to_one, **kwargs)
+        if rule == "trust":
+            return self.ours.Trust(validation_loss=distance_to_one, **kwargs)
         return self.ours.FedRo(rule, fhat, **kwargs)
 
 

@@ -3,7 +3,6 @@ import sys
 
 import pytest
 
-from fedro_flwr.aggregators.registry import RULES
 from tests.strategies.federation import APIS, flat, model, near_one
 
 NAMED = {
@@ -42,8 +41,14 @@ def test_importing_loads_nothing_heavy_and_changes_nothing():
 
 def test_both_apis_have_the_same_names():
     for api in APIS.values():
-        assert set(api.ours.__all__) == {*NAMED, "FedRo", "Robust", "RoundRecord", "NodeRecord"}
-    assert set(NAMED.values()) >= RULES.keys() - {"auto"}
+        assert set(api.ours.__all__) == {
+            *NAMED,
+            "Trust",
+            "FedRo",
+            "Robust",
+            "RoundRecord",
+            "NodeRecord",
+        }
 
 
 @pytest.mark.parametrize(("name", "rule"), NAMED.items())

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedro_flwr.aggregators.contract import Ball, Context, Rule
-from fedro_flwr.aggregators.kernels.small import lengths, matmul
-from fedro_flwr.aggregators.rows import Outcome, Rows, shrinkage
-from fedro_flwr.aggregators.rules.krum import scores
-from fedro_flwr.aggregators.steps.nnm import neighbourhoods
+from fedro_flwr.aggregators.kernels.small import lengths
+from fedro_flwr.aggregators.rows import Outcome, Rows
+from fedro_flwr.aggregators.safe_point import SafePoint
 
+RADIUS = 1  # in σ: of the ball around the safe point
 COPY = 0.1  # in σ: honest rows are hardly ever this close to each other
 FAR = 2.5  # in σ: a row this far from Krum's pick is dropped without asking the loss
 PRICE = 0.015  # of the loss: what each drop that the loss chose must gain, lest it fit noise
@@ -21,12 +21,13 @@ STAGES, TRIALS = 8, 16  # so a round takes at most 8 * 16 + 11 losses, whatever 
 class Auto(Rule):
     """Let a validation loss choose whom to leave out, inside a ball that is safe anyway.
 
-    docs/auto.md has the method and the proof of its bound.
+    docs/trust.md has the method and the proof of its bound.
     """
 
     needs_fhat = False
     needs_loss = True
-    ball = Ball(around="krum_nnm", sigmas=1)
+    validates_by_class = False
+    ball = Ball(around="krum_nnm", sigmas=RADIUS)
 
     def __call__(self, rows: Rows, context: Context) -> Outcome:
         if rows.n < 3:  # all the faulty have been rejected, or there is no majority to go by
@@ -36,27 +37,17 @@ class Auto(Rule):
             value = context.loss(rows.mean(weights).model)
             return value if math.isfinite(value) else math.inf
 
-        most = (rows.n - 1) // 2
-        score = scores(rows.squared_distances, most)
-        sigma = math.sqrt(score.min() / (rows.n - most))
-        mixing = neighbourhoods(rows.unweighted(), most)
-        safe = mixing[scores(rows.mixed(mixing).squared_distances, most).argmin()]
-        if sigma == 0:
-            return rows.mean(safe)
-
-        def pulled(staying: np.ndarray) -> np.ndarray:
-            masses = staying * rows.masses
-            offset = masses[None] / masses.sum() - safe
-            return safe + offset[0] * shrinkage(lengths(matmul(offset, rows.points)), sigma)
+        safe = SafePoint.of(rows)
+        if safe.sigma == 0:
+            return rows.mean(safe.weights)
 
         def priced(weights: np.ndarray, choices: int) -> float:
             value = loss(weights)
             return value + PRICE * choices * abs(value) if choices else value
 
-        sets = _shrinking_sets(
-            rows, most, int(score.argmin()), sigma, lambda s: loss(s * rows.masses)
-        )
-        candidates = [(safe, LAST_RESORT), *((pulled(staying), k) for staying, k in sets)]
+        sets = _shrinking_sets(rows, safe.pick, safe.sigma, lambda kept: loss(kept * rows.masses))
+        pulled = ((safe.pulled(staying * rows.masses, RADIUS), k) for staying, k in sets)
+        candidates = [(safe.weights, LAST_RESORT), *pulled]
         # With no finite loss, the first wins.
         return rows.mean(min(candidates, key=lambda candidate: priced(*candidate))[0])
 
@@ -65,9 +56,10 @@ class Auto(Rule):
 
 
 def _shrinking_sets(
-    rows: Rows, most: int, pick: int, sigma: float, loss: Callable[[np.ndarray], float]
+    rows: Rows, pick: int, sigma: float, loss: Callable[[np.ndarray], float]
 ) -> Iterator[tuple[np.ndarray, int]]:
-    """Masks of fewer and fewer rows, until `most` are left out, and their prices in drops."""
+    """Masks of fewer and fewer rows, until a minority is left out, and their prices in drops."""
+    most = (rows.n - 1) // 2
     staying, choices = (rows.squared_distances <= (COPY * sigma) ** 2).sum(axis=1) == 1, 0
     if not staying.all():
         yield np.ones(rows.n, bool), LAST_RESORT

@@ -29,3 +29,6 @@ class Bucketing(Step):
 
     def min_clients(self, wanted: int) -> int:
         return (wanted - 1) * self.bucket_size + 1
+
+    def handed_on(self, n: int) -> int:
+        return -(-n // self.bucket_size)

@@ -91,6 +91,7 @@ def _sites(history: History, first: list[str]) -> pd.DataFrame:
     by_site = rows.groupby("name")
     statuses = pd.crosstab(rows.name, rows.status).sort_index(axis=1, key=lambda s: s != "used")
     numbers = {"length": by_site["size"].median(), "agreement": by_site.agreement.last()}
+    numbers |= {"vote": by_site.trust.last().round(2)} if rows.trust.notna().any() else {}
     texts = pd.DataFrame(numbers).map("{:z.3g}".format, na_action="ignore")
     order = [*dict.fromkeys([*first, *statuses.index])]
     sites = statuses.astype(str).join(texts.astype(object)).reindex(order).fillna("")

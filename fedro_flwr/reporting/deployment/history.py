@@ -63,7 +63,7 @@ def read_history(folder: Path) -> History:
 
 
 def _frame(entries: list[Entry]) -> pd.DataFrame:
-    numbers = ["norm", "agreement"]
+    numbers = ["norm", "agreement", "trust"]
     columns = ["name", "status", "reason", *numbers]
     rows = [
         (entry.round, *(getattr(node, column) for column in columns))

@@ -15,9 +15,13 @@ if TYPE_CHECKING:
 class Needs(NamedTuple):
     """What the rule and the attack ask of a task."""
 
-    # Whether the server has examples of its own, and whether the clients then go without them.
-    validation: Literal["none", "shared", "held_out"] = "none"
+    validation: Literal["none", "shared", "uniform", "by_class"] = "none"  # the server's examples
     classes: bool = False
+
+    @property
+    def held_out(self) -> bool:
+        """Whether the clients go without the server's examples."""
+        return self.validation in ("uniform", "by_class")
 
 
 class Kind(Protocol):

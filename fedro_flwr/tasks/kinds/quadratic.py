@@ -16,7 +16,7 @@ from fedro_flwr.tasks.task import Task
 
 
 def check(settings: Settings, needs: Needs) -> Settings:
-    if needs.validation == "held_out":
+    if needs.held_out:
         raise UsageError(
             "data=quadratic has no validation set, which this rule, attack or partition needs"
         )

@@ -1,0 +1,2 @@
+# Just past the honest extremes. Option: b.
+name: fang

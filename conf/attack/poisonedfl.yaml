@@ -1,0 +1,2 @@
+# The same random signs in every round. Option: scale.
+name: poisonedfl

@@ -1,0 +1,2 @@
+# The last aggregate, pushed sideways. Options: z, angle, memory, relocation.
+name: rop

@@ -1,0 +1,29 @@
+# @package _global_
+# Any rules against every attack, beside an oracle and the server alone. The rules are told f.
+defaults:
+  - override /data: fashion_mnist
+
+alpha: 0.1
+fhat: ${f}
+hold_out: true
+attack_noise: 0.25
+eval_every: 20
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      strategy: trust,auto,fltrust,fedgreed,cwtm_nnm_arc
+      seed: 0,1,2
+    cases:
+      - attack=none,gaussian,sign_flip,ipm,alie,min_max,min_sum,mimic,label_flip,insider
+      - attack=fang,rop,poisonedfl,ascent,blind_spot,chameleon,opt_ipm,opt_alie
+      - attack=ascent,blind_spot,opt_ipm attack_noise=0
+      - attack=ascent,blind_spot attack_period=10
+      - attack=ascent attack_start=${fedro_last:3,${rounds}}
+      - attack=ascent,blind_spot attack_rename=10
+    beside:
+      # The oracle does the same under every attack, so one stands for all.
+      - strategy=oracle attack=none
+      - strategy=oracle attack=sign_flip attack_noise=0 attack_rename=null
+      - strategy=mean partition=validation n=1 f=0 fhat=0 sample=null

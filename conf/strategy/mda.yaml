@@ -1,0 +1,2 @@
+# The subset of the least diameter.
+name: mda

@@ -1,0 +1,2 @@
+# The mean of the values nearest the median.
+name: meamed

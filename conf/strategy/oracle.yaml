@@ -1,0 +1,2 @@
+# The mean of the honest replies, which only a simulation knows.
+name: oracle

@@ -1,0 +1,2 @@
+# The subset of the least variance along its main axis.
+name: smea

@@ -1,0 +1,2 @@
+# A server that learns whom to believe. It needs no fhat.
+name: trust

@@ -1,0 +1,61 @@
+"""From the clients' votes to their mean, in which saying the same as others adds nothing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedro_flwr.aggregators.kernels.small import lengths
+from fedro_flwr.aggregators.rows import shrinkage
+
+CLIP, FAR = 1.5, 2.5  # in radii: a row is shortened to the first, and left out beyond the second
+CROWDING = 1.5  # k who say the same have k / k^1.5 voices between them
+_REPEATS = 4
+_FAINT = 0.05  # a sum of squared cosines this small says nothing
+
+
+class Ballot(NamedTuple):
+    mean: np.ndarray  # as weights on the rows
+    voices: np.ndarray  # they sum to 1
+    distances: np.ndarray  # of the rows, from the centre that they were counted around
+    radius: float  # the median of those
+
+    @property
+    def far(self) -> np.ndarray:
+        return self.distances > FAR * self.radius
+
+
+def count(
+    points: np.ndarray, start: np.ndarray, votes: np.ndarray, masses: np.ndarray | float = 1.0
+) -> Ballot:
+    """Likeness is seen from a centre, and moves that centre, so this repeats from `start`.
+
+    The sites' `masses` come in only at the end, so that a heavy one cannot set the standard.
+    """
+    centre = start
+    for repeat in range(_REPEATS):
+        offsets = points - centre @ points
+        distances = lengths(offsets)
+        radius = float(np.sort(distances)[len(points) // 2])
+        near = distances <= FAR * radius
+        voices = np.zeros(len(points))
+        own = votes[near] / votes[near].max()
+        voices[near] = own / (1 + likeness(offsets[near], distances[near]) @ own) ** CROWDING
+        voices *= masses if repeat == _REPEATS - 1 else 1
+        voices /= voices.sum()
+        pulls = voices * shrinkage(distances, CLIP * radius)
+        centre = (1 - pulls.sum()) * centre + pulls
+    return Ballot(centre, voices, distances, radius)
+
+
+def likeness(offsets: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """For each two rows, from 0 to 1: whether they point one way, or stand alike to all others.
+
+    The second sees through whatever a client adds in directions that no other client cares about.
+    """
+    directions = offsets / np.where(distances > 0, distances, 1)[:, None]
+    others = 1 - np.eye(len(offsets))
+    cosines = directions @ directions.T * others
+    stances = (cosines - np.median(cosines, axis=0)) * others
+    squares = np.square(stances).sum(axis=1, keepdims=True) - np.square(stances)  # less the pair's
+    alike = stances @ stances.T / np.sqrt((squares + _FAINT) * (squares.T + _FAINT))
+    return np.maximum(cosines.clip(0) ** 2, alike.clip(0, 1) ** 4) * others

@@ -1,0 +1,43 @@
+"""What a simulated server is told, and what it can do with the examples that it holds."""
+
+import numpy as np
+
+from fedro_flwr.server.config import Config, ServerUpdate
+from fedro_flwr.settings import Settings
+from fedro_flwr.simulation.engine import local_sgd
+from fedro_flwr.simulation.parts import rule_of
+from fedro_flwr.simulation.step_size import step_at
+from fedro_flwr.tasks.evaluation import validation_loss
+from fedro_flwr.tasks.task import Task
+from fedro_flwr.tasks.training import train
+
+
+def server_config(s: Settings, task: Task) -> Config:
+    def byzantine(t: int) -> set[str]:
+        return {str(s.node_id(k, t)) for k in range(s.n - s.f, s.n) if s.attacks_in(t)}
+
+    rule = rule_of(s)
+    return Config(
+        rule,
+        s.estimate,
+        s.missing,
+        validation_loss(task),
+        s.seed,
+        server_update=_training_as_a_client(s, task),
+        byzantine=byzantine if rule.rule.needs_truth else None,
+    )
+
+
+def _training_as_a_client(s: Settings, task: Task) -> ServerUpdate | None:
+    if (shard := task.validation) is None:
+        return None
+    sgd, last = local_sgd(s, task), dict[int, list[np.ndarray]]()
+
+    def update(t: int, w: list[np.ndarray]) -> list[np.ndarray]:
+        if t not in last:  # an attacker's search asks many times in one round
+            last.clear()
+            key, names = (t, s.n), task.travelling
+            last[t] = train(task.model, w, shard, sgd, step_at(s, t), key, names=names).arrays
+        return last[t]
+
+    return update
