@@ -1,2 +1,2 @@
-# blind_spot, made to pass the tests of trust. Options: reach, disguise, flattery, yielding.
+# blind_spot, made to pass the tests of trust. Options: reach, disguise, flattery.
 name: chameleon

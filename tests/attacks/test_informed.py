@@ -32,16 +32,15 @@ def test_ascent_and_blind_spot():
     assert_allclose(sent(make_attack("blind_spot"))[0][0], MEAN + RADIUS * level / norm(level))
 
 
-def test_chameleon_is_blind_spot_with_three_tricks():
-    def pushes(state=None, **tricks):
-        options = {"reach": 1, "disguise": 0, "flattery": 0, "yielding": 0} | tricks
-        return sent(make_attack("chameleon", **options), state)[0] - MEAN
+def test_chameleon_is_blind_spot_with_two_tricks():
+    def pushes(**tricks):
+        options = {"reach": 1, "disguise": 0, "flattery": 0} | tricks
+        return sent(make_attack("chameleon", **options))[0] - MEAN
 
     plain = pushes()
     assert_allclose(plain, sent(make_attack("blind_spot"))[0] - MEAN)
     assert_allclose(pushes(disguise=1) - plain, HONEST[:3] - MEAN, atol=1e-12)
     assert pushes(flattery=0.75)[0] @ V / norm(V) == pytest.approx(-0.6 * RADIUS)
-    assert_allclose(pushes(state=G, yielding=2)[0] - plain[0], 2 * G)
 
 
 def test_fang_draws_from_its_four_intervals():

@@ -18,7 +18,7 @@ from fedro_flwr.aggregators.kernels.lanes import (
 
 WIDTH = 256  # of a projection. Cosines between projections are off by about 1/√WIDTH
 PERIOD = 4099  # of the signs: a prime, so that they meet the places in ever new ways
-AHEAD = 32 * LANES
+TILE = 1024  # values of each row in turn, so that w and the signs stay in the nearest cache
 
 
 @kernel
@@ -30,17 +30,20 @@ def sketch(
     The rows' values are those from `start` on. `signs` has their dtype, and LANES more than a
     period. The results are added to `squares` and `out`.
     """
-    sums, w = scratch(WIDTH, signs.dtype), pointer(rows[-1], signs)
-    for i in range(len(rows) - 1):
-        row, square, sign = pointer(rows[i], signs), splat(0.0), start % PERIOD
-        sums[:] = 0
-        for j in range(0, size, LANES):
-            prefetch(row, j + AHEAD)
-            update, place = load(row, j, size - j) - load(w, j, size - j), j & (WIDTH - 1)
-            square = fma(wide(update), wide(update), square)
-            added = fma(update, load(signs, sign, LANES), load(sums, place, LANES))
-            store(sums, place, added, LANES)
-            sign += LANES if sign + LANES < PERIOD else LANES - PERIOD
-        squares[i] += total(square)
+    n = len(rows) - 1
+    sums, w = scratch(n * WIDTH, signs.dtype), pointer(rows[n], signs)
+    sums[:] = 0
+    for first in range(0, size, TILE):
+        for i in range(n):
+            row, square, sign = pointer(rows[i], signs), splat(0.0), (start + first) % PERIOD
+            for j in range(first, min(size, first + TILE), LANES):
+                prefetch(row, j + TILE)
+                update = load(row, j, size - j) - load(w, j, size - j)
+                square, place = fma(wide(update), wide(update), square), i * WIDTH + (j & WIDTH - 1)
+                added = fma(update, load(signs, sign, LANES), load(sums, place, LANES))
+                store(sums, place, added, LANES)
+                sign += LANES if sign + LANES < PERIOD else LANES - PERIOD
+            squares[i] += total(square)
+    for i in range(n):
         for place in range(WIDTH):
-            out[i, (start + place) % WIDTH] += sums[place]
+            out[i, (start + place) % WIDTH] += sums[i * WIDTH + place]

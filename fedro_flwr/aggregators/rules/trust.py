@@ -39,11 +39,16 @@ class Trust(Rule[Memory | None]):
         past = memory.recalled(context.state, rows.ids)
         updates, w = (x.astype(np.float32) for x in rows.projected())
         before = ballot.count(rows.points, safe.weights, votes(past["debts"]))
-        charges = [
-            evidence.harm(before, lambda mean: context.loss(rows.mean(mean).model), context.rng),
-            evidence.stubbornness(before, updates - past["updates"], w - past["models"]),
-        ]
-        debts = (past["debts"] + np.transpose(charges)).clip(LEAST_DEBT, MOST_DEBT)
+        harm = evidence.harm(
+            past["debts"][:, 0],
+            before,
+            lambda mean: context.loss(rows.mean(mean).model),
+            context.rng,
+        )
+        stubbornness = evidence.stubbornness(
+            past["debts"][:, 1], before, updates - past["updates"], w - past["models"]
+        )
+        debts = np.column_stack([harm, stubbornness]).clip(LEAST_DEBT, MOST_DEBT)
 
         after = ballot.count(rows.points, safe.weights, votes(debts), rows.masses)
         outcome = rows.mean(safe.pulled(after.mean, RADIUS))

@@ -7,7 +7,8 @@ import numpy as np
 from fedro_flwr.aggregators.kernels.small import lengths
 from fedro_flwr.aggregators.rows import shrinkage
 
-CLIP, FAR = 1.5, 2.5  # in radii: a row is shortened to the first, and left out beyond the second
+CLIP = 1.2  # in radii: no row pulls harder than this
+FAR = 2.5  # in median distances: a row beyond this is left out
 CROWDING = 1.5  # k who say the same have k / k^1.5 voices between them
 _REPEATS = 4
 _FAINT = 0.05  # a sum of squared cosines this small says nothing
@@ -17,11 +18,8 @@ class Ballot(NamedTuple):
     mean: np.ndarray  # as weights on the rows
     voices: np.ndarray  # they sum to 1
     distances: np.ndarray  # of the rows, from the centre that they were counted around
-    radius: float  # the median of those
-
-    @property
-    def far(self) -> np.ndarray:
-        return self.distances > FAR * self.radius
+    radius: float  # a typical one of those
+    far: np.ndarray  # the rows that were left out
 
 
 def count(
@@ -31,12 +29,13 @@ def count(
 
     The sites' `masses` come in only at the end, so that a heavy one cannot set the standard.
     """
-    centre = start
+    centre, voices = start, np.ones(len(points))
     for repeat in range(_REPEATS):
         offsets = points - centre @ points
         distances = lengths(offsets)
-        radius = float(np.sort(distances)[len(points) // 2])
-        near = distances <= FAR * radius
+        middle = float(np.sort(distances)[len(points) // 2])
+        near = distances <= FAR * middle
+        radius = max(middle, median(distances, voices))  # or a bloc at the centre would shrink it
         voices = np.zeros(len(points))
         own = votes[near] / votes[near].max()
         voices[near] = own / (1 + likeness(offsets[near], distances[near]) @ own) ** CROWDING
@@ -44,7 +43,7 @@ def count(
         voices /= voices.sum()
         pulls = voices * shrinkage(distances, CLIP * radius)
         centre = (1 - pulls.sum()) * centre + pulls
-    return Ballot(centre, voices, distances, radius)
+    return Ballot(centre, voices, distances, radius, ~near)
 
 
 def likeness(offsets: np.ndarray, distances: np.ndarray) -> np.ndarray:
@@ -58,4 +57,10 @@ def likeness(offsets: np.ndarray, distances: np.ndarray) -> np.ndarray:
     stances = (cosines - np.median(cosines, axis=0)) * others
     squares = np.square(stances).sum(axis=1, keepdims=True) - np.square(stances)  # less the pair's
     alike = stances @ stances.T / np.sqrt((squares + _FAINT) * (squares.T + _FAINT))
-    return np.maximum(cosines.clip(0) ** 2, alike.clip(0, 1) ** 4) * others
+    return np.maximum(cosines, alike.clip(0, 1) ** 4) * others
+
+
+def median(values: np.ndarray, weights: np.ndarray) -> float:
+    order = values.argsort(kind="stable")
+    below = weights[order].cumsum()
+    return float(values[order][np.searchsorted(below, below[-1] / 2)])

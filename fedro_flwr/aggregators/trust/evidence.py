@@ -1,15 +1,16 @@
-"""What a round says against each client. Each function gives the changes to one kind of debt."""
+"""What a round says against each client. Each function updates one kind of debt."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from fedro_flwr.aggregators.kernels.small import lengths
-from fedro_flwr.aggregators.trust.ballot import Ballot
+from fedro_flwr.aggregators.trust.ballot import Ballot, median
 
 MOST_EXAMINED = 64  # clients in a round, at two losses each
 STEP = 0.125  # in radii: from the mean, towards a client and away from it
-HARM_RATE, HARM_ALLOWED = 0.5, 0.3
+HARM_ALLOWED, HARM_PRICE = 0.3, 1.6  # in typical deviations, and the debt for each one beyond
+HARM_RATE = 0.25  # of a running average
 STUBBORNNESS_ALLOWED = 0.7
 
 _WORST = 2.0  # what one round can show at most, in typical deviations
@@ -18,9 +19,13 @@ _MAD_TO_DEVIATION = 1.48
 
 
 def harm(
-    ballot: Ballot, loss: Callable[[np.ndarray], float], rng: np.random.Generator
+    debts: np.ndarray, ballot: Ballot, loss: Callable[[np.ndarray], float], rng: np.random.Generator
 ) -> np.ndarray:
-    """How fast the validation loss rises from the mean towards each row, beside the others."""
+    """How fast the validation loss rises from the mean towards each row, beside the others.
+
+    This debt is an average, and no sum. On a small validation set some honest clients always seem
+    to do a little harm, and a sum would silence them.
+    """
     n, near = len(ballot.mean), np.flatnonzero(~ballot.far)
     slopes = np.full(n, np.nan)
     for k in rng.permutation(near)[:MOST_EXAMINED]:
@@ -28,13 +33,15 @@ def harm(
         step = STEP * ballot.radius / max(ballot.distances[k], ballot.radius) * towards
         slopes[k] = loss(ballot.mean + step) - loss(ballot.mean - step)
 
-    scores, known = np.where(ballot.far, _WORST, HARM_ALLOWED), np.isfinite(slopes)
-    if known.any() and (scale := _median(np.abs(slopes[known]), ballot.voices[known])):
+    scores, known = np.where(ballot.far, _WORST, np.nan), np.isfinite(slopes)
+    if known.any() and (scale := median(np.abs(slopes[known]), ballot.voices[known])):
         scores[known] = (slopes[known] / scale / _MAD_TO_DEVIATION).clip(-_WORST, _WORST)
-    return HARM_RATE * (scores - HARM_ALLOWED)
+    return debts + HARM_RATE * np.nan_to_num(HARM_PRICE * (scores - HARM_ALLOWED) - debts)
 
 
-def stubbornness(ballot: Ballot, changes: np.ndarray, moves: np.ndarray) -> np.ndarray:
+def stubbornness(
+    debts: np.ndarray, ballot: Ballot, changes: np.ndarray, moves: np.ndarray
+) -> np.ndarray:
     """Whether a client's update has given way as the model moved, since it last took part.
 
     Whoever descends a loss asks for less of a direction once the model has gone that way, so the
@@ -45,14 +52,8 @@ def stubbornness(ballot: Ballot, changes: np.ndarray, moves: np.ndarray) -> np.n
     scores = np.zeros(len(cosines))
     if (known := np.isfinite(cosines)).any():  # a newcomer has no past, and is not judged
         cosines, voices = cosines[known], ballot.voices[known]
-        typical = _median(cosines, voices)
-        deviation = _MAD_TO_DEVIATION * _median(np.abs(cosines - typical), voices)
+        typical = median(cosines, voices)
+        deviation = _MAD_TO_DEVIATION * median(np.abs(cosines - typical), voices)
         excess = (cosines - typical) / max(-typical, deviation, _NOISE)
         scores[known] = (excess - STUBBORNNESS_ALLOWED).clip(-1, _WORST)
-    return scores
-
-
-def _median(values: np.ndarray, weights: np.ndarray) -> float:
-    order = values.argsort(kind="stable")
-    below = weights[order].cumsum()
-    return float(values[order][np.searchsorted(below, below[-1] / 2)])
+    return debts + scores
