@@ -1,4 +1,4 @@
-"""The two steps of the proof in docs/auto.md, and its conclusion, under hostile losses."""
+"""The two steps of the proof in docs/trust.md, and its conclusion, under hostile losses."""
 
 import math
 
