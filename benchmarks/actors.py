@@ -18,7 +18,7 @@ from fedro_flwr.cores import available_cores
 from fedro_flwr.settings import Execution, Part, Resources, Settings
 from fedro_flwr.store.layout import MODEL
 from fedro_flwr.store.reading import Run
-from fedro_flwr.sweep.folder import claim
+from fedro_flwr.sweep.folder import enrol
 from fedro_flwr.sweep.plan import Cell, Plan
 from fedro_flwr.sweep.runner import run_cells
 from fedro_flwr.tasks.data.catalogue import cifar10
@@ -48,8 +48,8 @@ def timed_sweep(actors: int, cells: int, rounds: int, root: Path) -> tuple[float
     grid = [Settings(seed=i, rounds=rounds, execution=execution, **common) for i in range(cells)]
     with TemporaryDirectory() as out:
         plan, watch, start = Plan.of(Path(out), grid), Stopwatch(), perf_counter()
-        with claim(plan):
-            run_cells(plan, watch, publish=lambda out, runs: None)
+        enrol(plan)
+        run_cells(plan, watch, publish=lambda out, runs: None)
         whole = perf_counter() - start
         if watch.failures:
             raise SystemExit(f"cells failed: {watch.failures}")

@@ -25,7 +25,7 @@ from fedro_flwr.cluster.connection import private_ray
 from fedro_flwr.settings import Settings
 from fedro_flwr.tasks.data.catalogue import DATA
 from fedro_flwr.tasks.models import MODELS
-from fedro_flwr.tasks.partition import dirichlet
+from fedro_flwr.tasks.partition import dirichlet, equal_sizes
 
 
 class Pictures(Dataset):
@@ -46,7 +46,10 @@ class Pictures(Dataset):
 def shards(name: str, root: Path | None, n: int, alpha: float) -> list[Subset]:
     pictures = Pictures(name, root)
     return [
-        Subset(pictures, each) for each in dirichlet(pictures.y, n, alpha, np.random.default_rng(0))
+        Subset(pictures, each)
+        for each in dirichlet(
+            pictures.y, equal_sizes(len(pictures.y), n), alpha, np.random.default_rng(0)
+        )
     ]
 
 

@@ -1,5 +1,6 @@
 """The honest client of Algorithm 1."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,11 +11,12 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from fedro_flwr.clients.rounds import ROUND_KEY, round_key
-from fedro_flwr.errors import UsageError, fraction, positive, whole
+from fedro_flwr.errors import UsageError, fraction, positive, unknown, whole
 from fedro_flwr.schedule import paper_decay
 from fedro_flwr.tasks.evaluation import predict
 from fedro_flwr.tasks.examples import Shard, as_examples
 from fedro_flwr.tasks.objectives import Classification, class_axis
+from fedro_flwr.tasks.optimisers import STEPS
 from fedro_flwr.tasks.parameters import get_arrays, set_arrays
 from fedro_flwr.tasks.training import LocalSGD, Loss, train
 
@@ -22,13 +24,15 @@ from fedro_flwr.tasks.training import LocalSGD, Loss, train
 class HonestClient(NumPyClient):
     """Takes `local_steps` steps of SGD from the server's model, on the device that `model` is on.
 
-    Its parameters are the arrays of `model.state_dict()`, in order.
+    Its parameters are the arrays of `model.state_dict()`, in order. Under Flower's FedProx, it adds
+    the penalty that the server's `proximal_mu` asks for.
 
     Args:
         data: A pair `(x, y)` of arrays or tensors, or a torch `Dataset`, which is read once.
         test_data: The same, for `evaluate`. Without it, `evaluate` uses `data`.
         batch_size: None is full-batch descent.
         momentum: β in v = βv + (1 - β)g. v outlives the round in the attribute `velocity`.
+        optimizer: "adam" starts afresh in each round, and takes no `momentum`.
         schedule: "paper" divides `lr` by 10 at half and again at three quarters of `rounds`.
             The server must then send the round as `config["server-round"]`.
         loss: From outputs and targets to their mean loss.
@@ -53,9 +57,14 @@ class HonestClient(NumPyClient):
         mixed_precision: bool = False,
         seed: int = 0,
         client_id: int = 0,
+        optimizer: Literal["sgd", "adam"] = "sgd",
     ) -> None:
         if schedule not in ("constant", "paper"):
             raise UsageError(f"schedule must be 'constant' or 'paper', not {schedule!r}")
+        if optimizer not in STEPS:
+            raise unknown("optimizer", str(optimizer), STEPS)
+        if optimizer == "adam" and momentum:
+            raise UsageError("optimizer='adam' has its own momentum; leave that argument out")
         self._model, self._lr = model, positive("lr", lr)
         self._decay_over = whole("rounds", rounds, least=1) if schedule == "paper" else None
         self._id = whole("client_id", client_id)
@@ -67,6 +76,7 @@ class HonestClient(NumPyClient):
             loss=loss,
             mixed_precision=mixed_precision,
             seed=whole("seed", seed),
+            optimizer=optimizer,
         )
         self._shard = self._load(data)
         self._test = self._shard if test_data is None else self._load(test_data)
@@ -86,8 +96,10 @@ class HonestClient(NumPyClient):
                     f"on_fit_config_fn=lambda t: {{{ROUND_KEY!r}: t}}"
                 )
             lr *= paper_decay(t, self._decay_over)
+        mu = config.get("proximal_mu", config.get("proximal-mu"))  # each API has its spelling
+        sgd = replace(self._sgd, proximal_mu=positive("proximal_mu", mu)) if mu else self._sgd
         arrays, loss, self.velocity = train(
-            self._model, parameters, self._shard, self._sgd, lr, (t, self._id), self.velocity
+            self._model, parameters, self._shard, sgd, lr, (t, self._id), self.velocity
         )
         return arrays, len(self._shard.indices), {"train_loss": loss}
 

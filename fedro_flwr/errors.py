@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 from numbers import Integral, Real
 
 
@@ -18,9 +19,15 @@ def normalise(name: str) -> str:
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """An error that offers the nearest known name, or else all of them."""
     names = sorted(known)
-    if nearest := get_close_matches(normalise(name), names, n=1):
-        return UsageError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
+    spellings = {normalise(each): each for each in names}
+    if nearest := get_close_matches(normalise(name), spellings, n=1):
+        return UsageError(f"unknown {kind} {name!r}; did you mean {spellings[nearest[0]]!r}?")
     return UsageError(f"unknown {kind} {name!r}; choose from: {', '.join(names) or 'none'}")
+
+
+def require(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise UsageError(f"this needs the extra [{extra}]; in a clone: pip install '.[{extra}]'")
 
 
 def whole(name: str, value: object, least: int = 0, most: int | None = None) -> int:

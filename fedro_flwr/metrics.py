@@ -9,6 +9,7 @@ class Metric:
     label: str  # in tables and figures
     percent: bool = False  # stored as a fraction, and shown in percent
     higher_is_better: bool = False
+    headline: bool = False  # shown beside the task's first metric, without being asked for
 
     @property
     def scale(self) -> int:
@@ -26,3 +27,6 @@ class Metric:
 ACCURACY = Metric("accuracy", "test accuracy", percent=True, higher_is_better=True)
 LOSS = Metric("loss", "test loss")
 TRAIN_LOSS = Metric("train_loss", "training loss")
+BALANCED_ACCURACY = Metric("balanced_accuracy", "balanced accuracy", True, True)
+WORST_ACCURACY = Metric("worst_client_accuracy", "worst honest client's accuracy", True, True)
+WORST_RMSE = Metric("worst_client_rmse", "worst honest client's RMSE")

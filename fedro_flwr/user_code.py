@@ -9,7 +9,7 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-_INSTALLED = {"site-packages", "dist-packages"}
+INSTALLED = {"site-packages", "dist-packages"}
 
 
 def digest(target: str) -> str:
@@ -74,7 +74,7 @@ def _file(module: str) -> Path | None:
 def _is_users(module: str) -> bool:
     top, file = module.partition(".")[0], _file(module)
     known = top in sys.stdlib_module_names or top == __package__
-    return file is not None and not known and _INSTALLED.isdisjoint(file.parts)
+    return file is not None and not known and INSTALLED.isdisjoint(file.parts)
 
 
 def _imports(tree: ast.Module, package: str) -> Iterator[str]:

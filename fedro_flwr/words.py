@@ -1,11 +1,17 @@
 """Numbers and other people's text, made fit to show."""
 
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 
 def count(amount: float, noun: str) -> str:
     return f"{amount:,.10g} {noun}{'' if amount == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    rest = f" and {len(names) - most:,} more" * (len(names) > most)
+    return ", ".join(name[:60] for name in names[:most]) + rest
 
 
 def show(value: Any) -> str:

@@ -8,6 +8,7 @@ import pytest
 from fedro_flwr.commands.help import default_of
 from fedro_flwr.settings import Command, Execution, ReportOptions, Resources, Settings
 from fedro_flwr.settings.keys import keys
+from fedro_flwr.tasks.data.options import TableOptions
 
 ROOT = Path(__file__).parents[1]
 SOURCES = [f for top in ("fedro_flwr", "strategies", "clients") for f in (ROOT / top).rglob("*.py")]
@@ -51,6 +52,7 @@ def table_of(section, prefix=""):
         ("running.md", Settings, ""),
         ("running.md", Command, ""),
         ("running.md", Execution, ""),
+        ("data.md", TableOptions, "data."),
         ("sweeps.md", Resources, "resources."),
         ("reports.md", ReportOptions, ""),
     ],

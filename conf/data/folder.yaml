@@ -1,5 +1,5 @@
 # @package _global_
-# Your images at data.root, one folder per class. Options: size, augment.
+# Your images at data.root, one folder per class. Options: size, augment, splits.
 defaults:
   - override /model: cnn
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from fedro_flwr.metrics import Metric
 from fedro_flwr.trees import Tree
 
 Model: TypeAlias = Sequence[np.ndarray]
@@ -66,6 +67,11 @@ class Attack(Protocol):
     def may_stay_silent(self) -> bool:
         """If not, the key `missing` has no effect."""
         return True
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        """How to show what `measure` returns."""
+        return ()
 
     def poison(self, data: Holdings) -> Holdings:
         """The data to train on. It is asked for once, before the first round."""

@@ -83,4 +83,9 @@ def summary(run: Run) -> str:
         if kept := sum(row.get("kept") or 0 for row in run.rounds):
             lines[0] += f", of which {kept} had no safe result and left the model as it was"
         lines += filter(None, [run.score(": ")])
+        lines += [
+            f"{metric.name}: {metric.show(value)}"
+            for metric in run.metrics
+            if metric.headline and (value := run.measured(metric.name)) is not None
+        ]
     return "\n".join([f"status: {run.status}", *lines, f"folder: {run.path}"])

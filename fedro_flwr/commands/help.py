@@ -12,7 +12,7 @@ _INDENT = " " * 30
 
 def default_of(section: Any, name: str) -> str:
     default = keys(section)[name].default
-    return default.name if isinstance(default, Part) else show(default)
+    return default.name if isinstance(default, Part) else show(default) or "?"
 
 
 def describe_keys(section: Any, prefix: str = "") -> str:

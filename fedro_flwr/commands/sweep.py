@@ -1,15 +1,31 @@
 """The run command with -m: from a grid's requests to the report."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 from fedro_flwr.commands.sweep_view import View
 from fedro_flwr.compose.grid import Invalid
 from fedro_flwr.compose.request import Request
 from fedro_flwr.errors import UsageError
-from fedro_flwr.sweep.folder import claim
+from fedro_flwr.sweep.folder import enrol
 from fedro_flwr.sweep.plan import Plan
 from fedro_flwr.words import count
 
 
+class CellsFailed(RuntimeError):
+    """Some cells of a sweep failed. The others have run."""
+
+
 def sweep(requests: list[Request], invalid: Invalid) -> None:
+    from fedro_flwr.reporting import report
+
+    try:
+        carry_out(requests, invalid, report)
+    except CellsFailed:
+        raise SystemExit(1) from None
+
+
+def carry_out(requests: list[Request], invalid: Invalid, report: Callable[[Path], object]) -> Plan:
     if not requests:
         raise UsageError(f"no cell is valid: {next(iter(invalid), 'the grid is empty')}")
     view, plan = View(), _plan(requests)
@@ -24,23 +40,23 @@ def sweep(requests: list[Request], invalid: Invalid) -> None:
         for line in describe_sweep(plan):
             view.say(line)
     else:
-        _carry_out(plan, view)
+        _run(plan, view, report)
+    return plan
 
 
-def _carry_out(plan: Plan, view: View) -> None:
-    from fedro_flwr.reporting import report
+def _run(plan: Plan, view: View, report: Callable[[Path], object]) -> None:
     from fedro_flwr.reporting.results import write_results
     from fedro_flwr.sweep.runner import run_cells  # loads Ray
 
-    with claim(plan, view.warn):
-        run_cells(plan, view, write_results)
-        failed = sum(map(len, view.failures.values()))
-        if failed < len(plan.cells):
-            report(plan.out)
+    enrol(plan, view.warn)
+    run_cells(plan, view, write_results)
+    failed = sum(map(len, view.failures.values()))
+    if any(cell.done for cell in plan.cells):
+        report(plan.out)
     if failed:
         _list(view, f"{count(failed, 'cell')} failed:", view.failures, "red")
         view.say("A cell's result.json has its traceback. The same command tries them again.")
-        raise SystemExit(1)
+        raise CellsFailed(f"{count(failed, 'cell')} failed: {next(iter(view.failures))}")
 
 
 def _plan(requests: list[Request]) -> Plan:

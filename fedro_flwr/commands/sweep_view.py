@@ -28,10 +28,11 @@ class View:
 
     def __init__(self, console: Console | None = None) -> None:
         self.failures: dict[str, list[str]] = {}
-        self._console = console or Console(highlight=False)
+        self._console = console or Console(highlight=False, force_jupyter=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._tally = Tally((), ())
         self._bars: dict[Path, tuple[Cell, Standing]] = {}
+        self._noted: set[str] = set()
         self._spoke = self._drew = monotonic()
 
     def say(self, line: str, style: str = "") -> None:
@@ -59,6 +60,10 @@ class View:
         self._bars[cell.path] = cell, Standing(round_)
 
     def advanced(self, cell: Cell, progress: Progress) -> None:
+        for note in progress.notes:
+            if note not in self._noted:
+                self._noted.add(note)
+                self.say(note)
         _, standing = self._bars[cell.path]
         standing.update(progress)
         self._tally.advanced(cell, standing.round)
@@ -78,6 +83,9 @@ class View:
     def failed(self, cell: Cell, cause: str) -> None:
         self.failures.setdefault(_first_line(cause), []).append(cell.label)
         self._close(cell, f"failed: {_first_line(cause)}", failed=True)
+
+    def left(self, cell: Cell) -> None:
+        self._tally.left(cell)
 
     def tick(self) -> None:
         if not self._console.is_interactive:

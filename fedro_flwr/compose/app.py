@@ -4,18 +4,23 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import cache
 from tempfile import TemporaryDirectory
 
 import hydra
 import yaml
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from fedro_flwr.compose.arguments import translate
+from fedro_flwr.compose.experiment import Lives
+from fedro_flwr.compose.grid import Invalid, expand, read_grid
 from fedro_flwr.compose.groups import PACKAGE
 from fedro_flwr.compose.own_yaml import yaml_error
 from fedro_flwr.compose.request import Request, read_request
@@ -56,8 +61,39 @@ def launch(job: Callable[[Request], None]) -> None:
 
 def compose(overrides: Sequence[str] = ()) -> Settings:
     """The settings of a single run with these `key=value`s."""
-    with _one_line_errors(), hydra.initialize_config_module(PACKAGE, version_base="1.3"):
-        return read_request(hydra.compose("config", translate(overrides)), in_sweep=False).settings
+    return request_of(overrides, {}).settings
+
+
+def request_of(words: Sequence[str], lives: Lives) -> Request:
+    with _composed(words, RunMode.RUN) as (_, config):
+        if config.hydra.mode == RunMode.MULTIRUN:
+            raise UsageError("this experiment is a sweep, and not a single run")
+        with open_dict(config):
+            del config["hydra"]
+        return read_request(config, False, lives)
+
+
+def requests_of(words: Sequence[str], lives: Lives) -> tuple[list[Request], Invalid]:
+    """The cells of a sweep, as with -m."""
+    with _composed(words, RunMode.MULTIRUN) as (loader, config):
+        sweeper, typed = config.hydra.sweeper, [*config.hydra.overrides.task]
+        lines = (sweeper.get(key) or [] for key in ("cases", "beside"))
+        return read_grid(expand(loader, sweeper.params or {}, typed, *lines), loader, config, lives)
+
+
+@contextmanager
+def _composed(words: Sequence[str], mode: RunMode) -> Iterator[tuple[ConfigLoader, DictConfig]]:
+    """It leaves Hydra as it was, for a program that uses Hydra itself."""
+    before = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
+    GlobalHydra.instance().clear()
+    try:
+        with _one_line_errors(), hydra.initialize_config_module(PACKAGE, version_base="1.3"):
+            loader = GlobalHydra.instance().config_loader()
+            config = loader.load_configuration("config", translate(words), mode, from_shell=False)
+            HydraConfig.instance().set_config(deepcopy(config))
+            yield loader, config
+    finally:
+        GlobalHydra.instance().hydra, HydraConfig.instance().cfg = before
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from fedro_flwr.errors import normalise, unknown
 
 _SETTING = re.compile(r"([A-Za-z_][\w-]*)(\.[\w.-]+)?=(.*)", re.DOTALL)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_TEXT_KEYS = ("out", "data.root", "report.note")
+_TEXT_KEYS = ("out", "data.root", "data.label", "data.client", "report.note")
 _FLAGS = {"-cd": "--config-dir", "-cp": "--config-path", "-cn": "--config-name"}
 
 
@@ -43,13 +43,16 @@ def tidy(word: str, own: OwnFiles) -> str:
         return word
     if head not in KEYS:
         raise unknown("key", match[1], KEYS)
+    if head == "partition" and option:  # a plain key can have no options of its own
+        head = "partition_options"
     is_null = value == "null" and (option or head not in GROUPS)  # a group has no such choice
     if not is_null and not re.fullmatch(rf"({_QUOTED})(,({_QUOTED}))*", value):
-        if head + option in _TEXT_KEYS or (option and _is_prose(value)):
-            value = _quoted(value)
+        names_only = head + option == "data.drop" and not set(value) & set("'\"")
+        if names_only or head + option in _TEXT_KEYS or (option and _is_prose(value)):
+            value = quoted(value)
         elif head in GROUPS and not option and not re.match(r"\w+\(|\$\{|\[", value):
             names = (_choice(head, name.strip("'\" "), own) for name in value.split(","))
-            value = ",".join(map(_quoted, names))  # or Hydra would take nan for a number
+            value = ",".join(map(quoted, names))  # or Hydra would take nan for a number
     # A part's options are checked later, against what it takes, so they need no "+".
     return f"{'++' * bool(option)}{head}{option}={value}"
 
@@ -80,6 +83,6 @@ def _is_prose(value: str) -> bool:
     return False
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     unclosed = re.sub(r"\$\{(?!.*\})", r"\\${", text)  # so it cannot be an interpolation
     return QuotedString(unclosed, Quote.single).with_quotes()

@@ -13,7 +13,8 @@ from fedro_flwr.aggregators.registry import AUTO, choose_rule, make_rule, requir
 from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.compose.groups import ONLY_FOR, PARTS
 from fedro_flwr.compose.origins import ORIGINS
-from fedro_flwr.errors import UsageError
+from fedro_flwr.errors import UsageError, require
+from fedro_flwr.live import Live
 from fedro_flwr.settings import NO_ATTACK, Execution, Part, Resources, Settings
 from fedro_flwr.settings.experiment import MOST_PER_ROUND
 from fedro_flwr.settings.keys import keys, read
@@ -26,20 +27,32 @@ from fedro_flwr.words import show
 _OF_AN_ATTACK = "attack_start", "attack_period", "attack_noise", "attack_rename"
 
 
-def read_settings(tree: Mapping[str, Any]) -> tuple[Settings, list[str]]:
+Lives = Mapping[str, Live]
+"""What Python has handed over, by the names of the parts that stand for it."""
+
+
+def read_settings(tree: Mapping[str, Any], lives: Lives) -> tuple[Settings, list[str]]:
     """The settings, and what their user should be warned of."""
-    typed = _typed(tree)
+    typed = _typed(tree, lives)
     s = _with_attack(_with_rule(typed))
-    _check_counts(s)
     s = kind_of(s).check(s, needs_of(s))
+    try:
+        _check_counts(s)
+    except UsageError as error:
+        raise UsageError(f"{error}{f' (the data name {s.n} clients)' * (s.n != typed.n)}") from None
+    if s.optimizer == "adam" and s.momentum:
+        raise UsageError("optimizer=adam has its own momentum; leave out momentum=")
+    if s.execution.log:
+        require("tensorboard", extra="tensorboard")
     s = _without_idle_keys(s)
     initial_step(s)  # Theorem 5 has none for some rules
     code = {target: _digest(target) for part in s.parts for target in part.targets()}
+    code |= {part.name: part.live.digest for part in s.parts if part.live and part.custom}
     s = replace(s, code=code)
     return s, _warnings(typed, s)
 
 
-def _typed(tree: Mapping[str, Any]) -> Settings:
+def _typed(tree: Mapping[str, Any], lives: Lives) -> Settings:
     """Each key in its own type and range."""
     nodes = {group: _node(group, tree[group]) for group in PARTS}
     resources = read(Resources, tree["resources"], "resources.")
@@ -52,7 +65,8 @@ def _typed(tree: Mapping[str, Any]) -> Settings:
 
     pre = tree["pre"] if isinstance(tree["pre"], list) else filter(None, [tree["pre"]])
     given = {name: tree[name] for name in keys(Settings)} | {"pre": tuple(map(str, pre))}
-    given |= {group: _part(group, node) for group, node in nodes.items()}
+    parts = {group: _part(group, node) for group, node in nodes.items()}
+    given |= {group: replace(part, live=lives.get(part.name)) for group, part in parts.items()}
     return read(Settings, given, execution=execution)
 
 
@@ -126,6 +140,8 @@ def _without_idle_keys(s: Settings) -> Settings:
         "missing": attack is not None and attack.may_stay_silent,
         "validation_size": validates,
         "validation_classes": validates,
+        "server_lr": s.server != "avg",
+        "server_momentum": s.server != "avg",
         "lr": not theorem,
         "smoothness": theorem,
         "beta": s.schedule == "theorem5_pl",
@@ -147,6 +163,10 @@ def _warnings(typed: Settings, s: Settings) -> list[str]:
         warnings.append("fhat=auto takes the place of the rule, so strategy and pre are ignored")
     if s.estimate is not None and s.estimate < min(s.f, s.per_round):
         warnings.append("fhat is below f: the rule guarantees nothing, and training may diverge")
+    if typed.n != s.n and ORIGINS.given("n"):
+        warnings.append(f"n={typed.n} has no effect: the data name {s.n} clients")
+    if s.weights == "size" and not rule_of(s).rule.sees_weights:
+        warnings.append(f"{s.strategy.name} takes no context, so it cannot use the weights")
     if typed.alpha != s.alpha:  # a folder's name and a report's columns still show it
         warnings.append(
             f"alpha has no effect on this partition, and is recorded as {show(s.alpha)}"

@@ -13,6 +13,7 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from fedro_flwr.compose.arguments import tidy
+from fedro_flwr.compose.experiment import Lives
 from fedro_flwr.compose.own_yaml import OwnFiles
 from fedro_flwr.compose.request import Request, read_request
 from fedro_flwr.errors import UsageError
@@ -50,13 +51,13 @@ def expand(
 
 
 def read_grid(
-    grid: Grid, loader: ConfigLoader, master: DictConfig
+    grid: Grid, loader: ConfigLoader, master: DictConfig, lives: Lives | None = None
 ) -> tuple[list[Request], Invalid]:
     compose, requests, invalid = _Composer(loader, master), [], Invalid()
     shared = set(grid[0]).intersection(*grid) if grid else set()
     for overrides in grid:
         try:
-            requests.append(read_request(compose(overrides), in_sweep=True))
+            requests.append(read_request(compose(overrides), True, lives))
         except UsageError as error:
             label = " ".join(each.lstrip("+") for each in overrides if each not in shared)
             invalid.setdefault(str(error), []).append(label.replace("'", ""))

@@ -214,7 +214,9 @@ def _is_default(group: yaml.Node, name: yaml.Node) -> bool:
 
 def _spelling(key: str) -> str:
     head, dot, option = key.partition(".")
-    return normalise(head) + dot + option.replace("-", "_")
+    return (
+        normalise(head) + "_options" * (head + dot == "partition.") + dot + option.replace("-", "_")
+    )
 
 
 def _replay(saved: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from fedro_flwr.compose.experiment import read_settings
+from fedro_flwr.compose.experiment import Lives, read_settings
 from fedro_flwr.compose.groups import KEYS, PARTS, defaults
 from fedro_flwr.compose.own_yaml import original_name
 from fedro_flwr.errors import UsageError, unknown
@@ -28,7 +28,7 @@ class Request:
     warnings: list[str]
 
 
-def read_request(config: DictConfig, in_sweep: bool) -> Request:
+def read_request(config: DictConfig, in_sweep: bool, lives: Lives | None = None) -> Request:
     given: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     tree = defaults() | given  # a user's whole config may be older than some keys
     for key in sorted(tree.keys() - set(KEYS)):
@@ -43,7 +43,7 @@ def read_request(config: DictConfig, in_sweep: bool) -> Request:
             if not isinstance(option, str):
                 raise UsageError(f"an option of {key} must have a name, not {option!r}")
 
-    settings, warnings = read_settings(tree)
+    settings, warnings = read_settings(tree, lives or {})
     command = read(Command, {name: tree[name] for name in keys(Command)})
     chosen = (
         HydraConfig.get().runtime.choices.get("experiment") if HydraConfig.initialized() else None

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,12 @@ import pandas as pd
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.files import remove
 from fedro_flwr.metrics import ACCURACY, LOSS, Metric
-from fedro_flwr.reporting import figures, gauntlet, style, theorems
+from fedro_flwr.reporting import clients, figures, gauntlet, style, theorems
 from fedro_flwr.reporting.documents import Document, Picture
 from fedro_flwr.reporting.figures.facets import Chart
-from fedro_flwr.reporting.frame import cells_frame, runs_frame
+from fedro_flwr.reporting.frame import Keys, cells_frame, runs_frame
 from fedro_flwr.reporting.labels import UNSET
-from fedro_flwr.reporting.layout import arrange, choose_axes
+from fedro_flwr.reporting.layout import Grid, arrange, choose_axes
 from fedro_flwr.reporting.output import publish
 from fedro_flwr.reporting.pooling import doubts, without_idle_keys
 from fedro_flwr.reporting.results import to_csv, write_results
@@ -116,10 +117,22 @@ def _fill(document: Document, runs: Sequence[Run], options: ReportOptions) -> It
         with_paper = options.paper and metric == ACCURACY
         scores = Scores(grids, metric, with_paper)
         document.tables += scores.tables
+        document.tables += [] if options.metric else _beside(grids, group, options.axes)
+        document.tables += clients.tables(grids)
         document.notes += scores.notes()
         charts.append(figures.charts(grids, metric, with_paper, suffix=f"-task{k + 1}" * (k > 0)))
     document.notes = [*dict.fromkeys(filter(None, [*document.notes, options.note]))]
     return chain(*charts)
+
+
+def _beside(grids: Sequence[Grid], runs: Sequence[Run], axes: Keys) -> Iterator[Table]:
+    """The same tables for the other metrics that a task or an attack wants seen."""
+    for metric in dict.fromkeys(each for run in runs for each in run.metrics if each.headline):
+        cells = cells_frame(
+            runs_frame([r for r in runs if metric in r.metrics], axes), metric, axes
+        )
+        for table in Scores(arrange(cells, grids[0].rows, grids[0].columns), metric).tables:
+            yield replace(table, sheet=table.sheet.assign(metric=metric.name))
 
 
 def _by_metric(runs: Sequence[Run], chosen: str | None) -> dict[Metric, list[Run]]:

@@ -20,6 +20,10 @@ _FORMULA = re.compile(r"""(?:^|(?<=;))(?=[ "]*[=+\-@])""")
 
 
 def write_results(folder: Path, runs: Sequence[Run]) -> Path:
+    return publish(folder, RESULTS, to_csv(results_frame(runs)))
+
+
+def results_frame(runs: Sequence[Run]) -> pd.DataFrame:
     def line(run: Run) -> dict[str, Any]:
         measures = {key: run.measured(key) for key in ("accuracy", "loss", "train_loss", "seconds")}
         about = {"rounds_done": run.measured("rounds"), "cell": run.path.resolve().name}
@@ -28,7 +32,7 @@ def write_results(folder: Path, runs: Sequence[Run]) -> Path:
         return first | {"error": run.measured("error")} | run.settings | metrics
 
     ordered = sorted(runs, key=lambda run: [rank(run.settings[key]) for key in _SETTINGS])
-    return publish(folder, RESULTS, to_csv(pd.DataFrame(map(line, ordered), dtype=object)))
+    return pd.DataFrame(map(line, ordered), dtype=object)
 
 
 def to_csv(frame: pd.DataFrame) -> str:

@@ -51,5 +51,8 @@ class Execution:
     checkpoint_seconds: NotNegative = key(
         1.0, "Work between checkpoints, for each 4 MB of them. 0 is every round"
     )
+    log: Annotated[Literal["tensorboard"], AnySpelling] | None = key(
+        None, "Also write each round's numbers for TensorBoard, into the run's folder"
+    )
     data_root: Path | None = None  # typed as data.root
     resources: Resources = Field(default_factory=Resources)

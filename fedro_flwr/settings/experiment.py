@@ -25,6 +25,10 @@ NO_ATTACK = Part("none")
 MOST_PER_ROUND = 10_000  # the rules that go by distance hold several n × n matrices
 
 _A_PART = "a name or an import path"
+_Partition = (
+    Annotated[Literal["dirichlet", "iid", "sorted", "natural", "auto", "validation"], AnySpelling]
+    | Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
+)
 _TINY, _HUGE = 1e-30, 1e30  # float32 ends at 3e38
 
 
@@ -53,8 +57,20 @@ class Settings:
 
     data: Part = key(Part("digits"), "The data, and with them the task", values=_A_PART)
     model: Part = key(Part("mlp"), "What the clients train", values=_A_PART)
-    partition: Annotated[Literal["dirichlet", "iid", "validation"], AnySpelling] = key(
-        "dirichlet", "With `validation`, every client holds the server's validation set"
+    partition: _Partition = key(
+        "dirichlet",
+        "How the clients share the data. `auto` is `natural` where the data name their clients, "
+        "and else `dirichlet`",
+        values="dirichlet, iid, sorted, natural, auto, validation or an import path",
+    )
+    partition_options: dict[str, Any] = key(
+        {}, "For a partitioner's import path, typed as `partition.NAME=`", values="a dict"
+    )
+    sizes: Annotated[Literal["equal", "lognormal"], AnySpelling] = key(
+        "equal", "Of the clients' data, where we split them"
+    )
+    weights: Annotated[Literal["equal", "size"], AnySpelling] = key(
+        "equal", "With `size`, the server weighs each client by its examples"
     )
     sample: Count | None = key(
         None,
@@ -93,6 +109,17 @@ class Settings:
     momentum: NotNegative = key(
         0.0, "β in each client's v = βv + (1 − β)g, which lasts from round to round", lt=1
     )
+    optimizer: Annotated[Literal["sgd", "adam"], AnySpelling] = key(
+        "sgd", "Each client's. Adam starts afresh in each round"
+    )
+    proximal_mu: NotNegative = key(0.0, "μ in FedProx's penalty, μ‖w − w_server‖²/2", le=_HUGE)
+    server: Annotated[Literal["avg", "avgm", "adam", "yogi"], AnySpelling] = key(
+        "avg", "Flower's FedAvgM, FedAdam or FedYogi, behind the rule"
+    )
+    server_lr: Positive | None = key(
+        None, "Its step size. null is 1 for `avgm`, and 0.01 for `adam` and `yogi`", le=_HUGE
+    )
+    server_momentum: NotNegative = key(0.9, "Its momentum, or β₁", lt=1)
     precision: Annotated[Literal["full", "mixed"], AnySpelling] = key(
         "full", "`mixed` runs forward passes in bfloat16"
     )
@@ -124,8 +151,12 @@ class Settings:
         return client + (self.n * ((t - 1) // (self.attack_rename or 1)) if renames else 0)
 
     @property
+    def partitioner(self) -> Part:
+        return Part(self.partition, self.partition_options)
+
+    @property
     def parts(self) -> list[Part]:
-        return [self.strategy, self.attack, self.data, self.model]
+        return [self.strategy, self.attack, self.data, self.model, self.partitioner]
 
     def ignoring(self, *names: str, **values: Any) -> "Settings":
         """Mark keys as having no effect, and reset them, so that one experiment has one name."""

@@ -1,11 +1,13 @@
 """A key that names a piece of code, with that code's options."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any
 
 from fedro_flwr.errors import UsageError, unknown
+from fedro_flwr.live import Live
 from fedro_flwr.signatures import named_parameters, takes_any_keyword
 
 TARGET = "_target_"
@@ -17,13 +19,16 @@ class Part:
 
     name: str
     options: Mapping[str, Any] = field(default_factory=dict)  # those that are not the default
+    live: Live | None = None  # the object or the data, where Python handed them over
 
     @property
     def custom(self) -> bool:
         return "." in self.name
 
     def resolve(self) -> Any:
-        """The user's object, or else our name."""
+        """The user's object, or else our name. A live one is copied, since a run may change it."""
+        if self.live and self.custom:
+            return deepcopy(self.live.value)
         try:
             return resolve_name(self.name) if self.custom else self.name
         except Exception as error:  # importing runs the user's module, which may raise anything
@@ -44,7 +49,7 @@ class Part:
 
     def targets(self) -> list[str]:
         """The import paths of all the user's code that this part names."""
-        return [*[self.name] * self.custom, *_targets(self.options)]
+        return [*[self.name] * (self.custom and not self.live), *_targets(self.options)]
 
     def checked(self, group: str, builder: Any, supplied: tuple[str, ...] = ()) -> "Part":
         """Refuse options that `builder` does not take. We pass it those in `supplied` ourselves."""
@@ -61,7 +66,7 @@ class Part:
             return self
         changed = {k: v for k, v in self.options.items() if v != defaults.get(k, ...)}
         whole = {k: int(v) for k, v in changed.items() if isinstance(v, float) and v.is_integer()}
-        return Part(self.name, changed | whole)
+        return replace(self, options=changed | whole)
 
 
 def _instantiate(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """A round's replies, computed once: the honest clients first, then the attackers who saw them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from fedro_flwr.server.state import State
 from fedro_flwr.server.voters import Voters
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.engine import Engine, Order
+from fedro_flwr.simulation.server_config import weights_of
 from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.tasks.evaluation import gradient
 from fedro_flwr.tasks.examples import Shard
@@ -45,7 +46,7 @@ class Cohort:
     def __init__(
         self, settings: Settings, task: Task, engine: Engine, attack: Attack | None, server: Config
     ) -> None:
-        self._task = task
+        self._task, self._weights = task, weights_of(settings, task)
         self._settings, self._engine, self._attack, self._server = settings, engine, attack, server
 
     def answer(self, t: int, sampled: list[int], state: SimulationState) -> Answers:
@@ -63,9 +64,9 @@ class Cohort:
 
         if attack and attackers:
             own = [models.pop(k) for k in attackers] if attack.trains else None
-            rule = trial_round(
-                self._server, state.server, honest, [s.node_id(k, t) for k in attackers]
-            )
+            nodes = [s.node_id(k, t) for k in attackers]
+            weights = {str(s.node_id(k, t)): self._weights[k] for k in sampled}
+            rule = trial_round(self._server, state.server, honest, nodes, weights)
             rng, slope = generator(s.seed, "attack", t), partial(self._gradient, t, w)
             view = View(t, w, seen, attackers, rng, s.seed, own, rule, slope)
             crafted, memory = craft_with_noise(
@@ -82,7 +83,11 @@ class Cohort:
 
 
 def trial_round(
-    config: Config, state: State, honest: Sequence[int], attackers: Sequence[int]
+    config: Config,
+    state: State,
+    honest: Sequence[int],
+    attackers: Sequence[int],
+    weights: Mapping[str, float] | None = None,
 ) -> Callable[[np.ndarray], np.ndarray]:
     """What the server would make of some updates. It is the real round, and leaves no trace.
 
@@ -99,11 +104,13 @@ def trial_round(
         nodes = [*[*honest, *(f"extra-{k}" for k in range(others))][:others], *attackers]
         ids = [*map(str, nodes[: len(updates)])]
         sent = [dict(zip(state.model, unflatten(w + u, arrays), strict=True)) for u in updates]
-        after, record = step(config, state, Replies([*map(Reply, ids, sent)]))
+        masses = [(weights or {}).get(node, 1.0) for node in ids]
+        replies = [Reply(k, x, weight=m) for k, x, m in zip(ids, sent, masses, strict=True)]
+        after, record = step(config, state, Replies(replies))
         if record.kept is None:
             return flatten(list(after.model.values())) - w
 
-        voters = Voters.of(config, state, config.fhat or 0, ids, [1.0] * len(ids), sent)
+        voters = Voters.of(config, state, config.fhat or 0, ids, masses, sent)
         loss = voters.loss(model, model.arrays, model.medians(sent))
         try:
             return voters.apply(config.rule, model, {}, loss, state.rule)[0].model - w

@@ -1,5 +1,6 @@
 """Where a round's local training happens."""
 
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -42,9 +43,10 @@ def build_task(s: Settings, device: str | None = None) -> Task:
 
 def local_sgd(s: Settings, task: Task) -> LocalSGD:
     mixed = s.precision == "mixed"
-    return LocalSGD(
+    sgd = LocalSGD(
         s.local_steps, s.batch_size, s.weight_decay, s.momentum, task.loss, mixed, s.seed
     )
+    return replace(sgd, optimizer=s.optimizer, proximal_mu=s.proximal_mu)
 
 
 class LocalEngine:
@@ -59,7 +61,7 @@ class LocalEngine:
             self._poisoned = poisoned_shards(task, attack, range(s.n - s.f, s.n))
 
         shard, stack = task.shards[0], s.execution.stack
-        device, batch = shard.pool.y.device, self._sgd.batch_of(shard)
+        device, batch = shard.pool.y.device, max(map(self._sgd.batch_of, task.shards))
         all_travel = self._names == list(task.model.state_dict())
         stackable = all_travel and can_stack(task.model, shard, self._sgd)
         self._stack_size = 1

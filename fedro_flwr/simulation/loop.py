@@ -1,6 +1,7 @@
 """Algorithm 1: clients, checked replies, rule, next model, record."""
 
 import math
+from dataclasses import replace
 from statistics import fmean
 from time import perf_counter
 from typing import Any
@@ -19,7 +20,7 @@ from fedro_flwr.simulation.engine import Engine, LocalEngine, build_task
 from fedro_flwr.simulation.parts import attack_of
 from fedro_flwr.simulation.poison import trial_of
 from fedro_flwr.simulation.server import InProcessServer
-from fedro_flwr.simulation.server_config import server_config
+from fedro_flwr.simulation.server_config import server_config, weights_of
 from fedro_flwr.simulation.spread import HonestSpread
 from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.simulation.step_size import step_at
@@ -48,7 +49,6 @@ class Simulation:
         task = self._task = build_task(settings, "auto" if remote else None)
         self._names, self._trial = task.travelling, self._attack and trial_of(task)
         self._config = server_config(settings, task)
-        self._server = InProcessServer(settings, self._config)
 
         columns = _COLUMNS + _VOTES * self._config.rule.rule.gives_votes
         if checkpoint is None:
@@ -59,11 +59,15 @@ class Simulation:
         else:
             self._state = self._restore(checkpoint)
             self._rows, self.seconds = list(checkpoint.rows), checkpoint.seconds
-        known = {"round", *columns, *(metric.name for metric in task.metrics)}
+        self._server = InProcessServer(
+            settings, self._config, weights_of(settings, task), self._state
+        )
+        declared = (*task.metrics, *(self._attack.metrics if self._attack else ()))
+        known = {"round", *columns, *(metric.name for metric in declared)}
         added = (
             Metric(name, name.replace("_", " ")) for name in self._rows[0] if name not in known
         )
-        self._metrics = (*task.metrics, *added)
+        self._metrics, self.notes = (*declared, *added), task.notes
 
         engine = engine or LocalEngine(settings, task)
         self._cohort = Cohort(settings, task, engine, self._attack, self._config)
@@ -81,9 +85,9 @@ class Simulation:
 
         new, self._reported = rows[self._reported :], len(rows)
         if diverged or len(rows) > self._settings.rounds:
-            return self._finish(new or rows, diverged)
+            return replace(self._finish(new or rows, diverged), notes=self.notes)
         due = self.seconds >= self._checkpoint_due
-        return Progress(new, self._metrics, self._checkpoint() if due else None)
+        return Progress(new, self._metrics, self._checkpoint() if due else None, notes=self.notes)
 
     def _play(self, t: int) -> bool:
         """Play round t, unless it makes an honest client overflow."""
@@ -99,11 +103,14 @@ class Simulation:
             state.random_iterate = state.w
         state.server, record = self._server.fit_round(state.server, answers.models)
         state.velocities, state.attack = answers.velocities, answers.attack
+        state.count_shares(record.shares, s.n)
 
         row: Row = dict.fromkeys(self._rows[0]) | {"round": t} | self._describe(record, sampled)
         row |= {"train_loss": answers.train_loss, "lr": step_at(s, t)}
         if honest:
-            row |= {"error_ratio": honest.error_ratio(state.w), "spread": honest.spread}
+            plain = s.server == "avg" and s.weights == "equal"  # the rounds that κ speaks of
+            row["error_ratio"] = honest.error_ratio(state.w) if plain else None
+            row["spread"] = honest.spread
         if t % s.execution.eval_every == 0:
             row |= self._evaluate(state.w)
         self._rows.append(row)
@@ -150,6 +157,7 @@ class Simulation:
         return SimulationState.from_tree(tree)
 
     def _checkpoint(self, last_row: Row | None = None, result: Any = None) -> bytes:
+        self._state.optimiser = self._server.optimiser_memory()
         about, state = describe(self._settings, self._metrics), self._state.to_tree()
         data = Checkpoint(self._rows, self.seconds, state, about, last_row, result).to_bytes()
         pause = self._settings.execution.checkpoint_seconds
@@ -175,6 +183,7 @@ class Simulation:
             "versions": hardware.versions(),
             "hardware": hardware.describe(task.shards[0].pool.y.device),
             **task.summary(),
+            **({"client_influence": influence} if (influence := state.influence()) else {}),
         }
         # The model holds the weights that were just tested, and those that never travel.
         model = save(dict(zip(task.model.state_dict(), get_arrays(task.model), strict=True)))

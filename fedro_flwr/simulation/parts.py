@@ -45,5 +45,6 @@ def forget_earlier_runs(s: Settings) -> None:
 def check_unedited(s: Settings) -> None:
     """A cell imports the user's code long after the command took its digest."""
     for target, digest in s.code.items():
-        if user_code.digest(target) != digest:
+        imported = any(target in part.targets() for part in s.parts)
+        if imported and user_code.digest(target) != digest:
             raise UsageError(f"the code of {target} was edited while the command ran")

@@ -1,11 +1,12 @@
 """Flower's own `Server` with our strategy, fed in process with a cohort's replies."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from flwr.common import Code, FitIns, FitRes, Parameters, Status
 from flwr.server import Server, SimpleClientManager
 from flwr.server.client_proxy import ClientProxy
+from flwr.server.strategy import FedAdam, FedAvgM, FedYogi, Strategy
 
 from fedro_flwr.attacks.contract import Model
 from fedro_flwr.draws import generator
@@ -13,20 +14,33 @@ from fedro_flwr.server.config import Config
 from fedro_flwr.server.npy import encode
 from fedro_flwr.server.state import State
 from fedro_flwr.settings import Settings
-from fedro_flwr.strategies import FedRo, RoundRecord
+from fedro_flwr.simulation.state import SimulationState
+from fedro_flwr.strategies import FedRo, Robust, RoundRecord, inner
 from fedro_flwr.strategies.base import coordinator_of
+from fedro_flwr.strategies.legacy.wire import to_parameters
+from fedro_flwr.trees import Tree
 
 
 class InProcessServer:
-    def __init__(self, settings: Settings, config: Config) -> None:
+    def __init__(
+        self, settings: Settings, config: Config, weights: Sequence[float], start: SimulationState
+    ) -> None:
         s, self._records = settings, list[RoundRecord]()
-        strategy = FedRo(
-            "mean",
-            on_round=self._records.append,
-            min_fit_clients=s.per_round,
-            min_evaluate_clients=s.per_round,
-            min_available_clients=s.n,
-        )
+        ours: dict[str, Any] = {"on_round": self._records.append}
+        if s.weights != "equal":
+            ours["weights"] = lambda node: weights[int(node) % s.n]
+        counts: dict[str, Any] = {
+            "min_fit_clients": s.per_round,
+            "min_evaluate_clients": s.per_round,
+            "min_available_clients": s.n,
+        }
+        self._optimiser = _optimiser(s, _serialise(start.w), counts)
+        if self._optimiser is None:
+            strategy: FedRo | Robust = FedRo("mean", **ours, **counts)
+        else:
+            strategy = Robust(self._optimiser, "mean", **ours)
+            if start.optimiser:
+                inner.recall(self._optimiser, start.optimiser, to_parameters)
         self._coordinator = coordinator_of(strategy)
         self._coordinator.config = config  # which may hold what no deployment can know
         self._manager = _SeededManager(s)
@@ -44,6 +58,20 @@ class InProcessServer:
         self._manager.replies.update(replies)
         self._server.fit_round(server_round=state.round + 1, timeout=None)
         return self._coordinator.state, self._records.pop()
+
+    def optimiser_memory(self) -> Tree:
+        return self._optimiser and inner.memory(self._optimiser)
+
+
+def _optimiser(s: Settings, w: Parameters, counts: dict[str, int]) -> Strategy | None:
+    if s.server == "avg":
+        return None
+    common: dict[str, Any] = {"initial_parameters": w, **counts}
+    if s.server == "avgm":
+        rate = s.server_lr or 1.0
+        return FedAvgM(server_learning_rate=rate, server_momentum=s.server_momentum, **common)
+    kind = FedAdam if s.server == "adam" else FedYogi
+    return kind(eta=s.server_lr or 0.01, beta_1=s.server_momentum, tau=1e-3, **common)
 
 
 class _SeededManager(SimpleClientManager):

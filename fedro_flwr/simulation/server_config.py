@@ -23,9 +23,15 @@ def server_config(s: Settings, task: Task) -> Config:
         s.missing,
         validation_loss(task),
         s.seed,
+        weights="given" if s.weights == "size" else "equal",
         server_update=_training_as_a_client(s, task),
         byzantine=byzantine if rule.rule.needs_truth else None,
     )
+
+
+def weights_of(s: Settings, task: Task) -> list[float]:
+    """Each client's. The server knows the true sizes, so no attacker can lie about its own."""
+    return [float(len(shard.indices)) if s.weights == "size" else 1.0 for shard in task.shards]
 
 
 def _training_as_a_client(s: Settings, task: Task) -> ServerUpdate | None:

@@ -1,5 +1,6 @@
 """What changes from round to round, to and from a checkpoint's tree."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,10 +15,23 @@ class SimulationState:
     velocities: dict[str, np.ndarray] = field(default_factory=dict)  # by client
     attack: Tree = None
     random_iterate: list[np.ndarray] = field(default_factory=list)  # for output=random
+    optimiser: Tree = None  # the server's, as of the last checkpoint
+    shares: np.ndarray | None = None  # for each client, the sum of its shares and of equal ones
 
     @property
     def w(self) -> list[np.ndarray]:
         return list(self.server.model.values())
+
+    def count_shares(self, shares: Mapping[str, float], n: int) -> None:
+        if total := sum(shares.values()):
+            self.shares = np.zeros((n, 2)) if self.shares is None else self.shares
+            clients = [int(node) % n for node in shares]
+            self.shares[clients] += [[share / total, 1 / len(shares)] for share in shares.values()]
+
+    def influence(self) -> list[float | None]:
+        """Each client's share of the results that it took part in. An equal share is 1."""
+        sums = [] if self.shares is None else self.shares.tolist()
+        return [round(own / equal, 4) if equal else None for own, equal in sums]
 
     def to_tree(self) -> Tree:
         return vars(self) | {"server": vars(self.server)}

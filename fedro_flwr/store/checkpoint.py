@@ -53,6 +53,7 @@ class Progress:
     checkpoint: bytes | None = None
     model: bytes | None = None  # these two come at the end
     result: dict[str, Any] | None = None
+    notes: tuple[str, ...] = ()  # on the data
 
 
 def describe(settings: Settings, metrics: tuple[Metric, ...]) -> dict[str, Any]:

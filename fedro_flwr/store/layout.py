@@ -22,7 +22,8 @@ PAGE, RESULTS, FIGURES = "report.html", "results.csv", "figures"
 TABLE_CSV, TABLE_MARKDOWN, TABLE_LATEX = "table.csv", "table.md", "table.tex"
 _REPORT = PAGE, RESULTS, TABLE_CSV, TABLE_MARKDOWN, TABLE_LATEX
 _FIGURE = re.compile(
-    r"(tradeoff|heatmap|attacks|curves|error_ratio|spread|classes|votes|theorem\d)"
+    r"(tradeoff|heatmap|attacks|curves|error_ratio|spread|classes|votes|influence|clients"
+    r"|theorem\d)"
     r"(-page\d+)?(-task\d+)?\.(png|pdf)"
 )
 

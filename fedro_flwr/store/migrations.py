@@ -20,6 +20,8 @@ def upgrade_config_1(config: Mapping[str, Any]) -> dict[str, Any]:
     fields = "name", "label", "percent", "higher_is_better"
     upgraded = {**config, "metrics": [dict(zip(fields, each, strict=False)) for each in metrics]}
     s = config["settings"]
+    if "." in str(s.get("data")) and (root := (config["execution"] or {}).get("data_root")):
+        upgraded["settings"] = s | {"data.root": root}  # it tells a user's data sets apart
     if str(s.get("schedule")).startswith("theorem5") and s.get("sample") not in (None, s.get("n")):
         upgraded["corrections"] = [
             "its step size was set for all n clients, not for those sampled; add overwrite=true "

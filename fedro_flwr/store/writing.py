@@ -14,6 +14,7 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.files import StorageError, remove, write_atomically
 from fedro_flwr.metrics import Metric
 from fedro_flwr.settings import Settings
+from fedro_flwr.store import tensorboard
 from fedro_flwr.store.checkpoint import Checkpoint, Progress, describe
 from fedro_flwr.store.files import begins_as_ours
 from fedro_flwr.store.identity import cell_name, differences, extends
@@ -44,6 +45,7 @@ class RunFolder:
         self._columns: list[str] = []
         self._metrics: tuple[Metric, ...] = ()
         self._replacing = False  # a run that is still on disk
+        self._events: tensorboard.Events | None = None
 
     @classmethod
     @contextmanager
@@ -60,7 +62,11 @@ class RunFolder:
                 folder._replacing = folder._holds_a_run()
             if not folder._replacing:
                 folder._check()
-            yield folder
+            try:
+                yield folder
+            finally:
+                if folder._events:
+                    folder._events.close()
 
     @cached_property
     def stored(self) -> Run | None:
@@ -130,6 +136,9 @@ class RunFolder:
                     file.write(self._lines(progress.rows))
             except OSError as error:
                 raise StorageError(self.path / ROUNDS, error) from error
+        if self._settings.execution.log:
+            self._events = self._events or tensorboard.Events(self.path)
+            self._events.add(progress.rows)
         for name, content in ((CHECKPOINT, progress.checkpoint), (MODEL, progress.model)):
             if content is not None:
                 write_atomically(self.path / name, content)
@@ -148,6 +157,7 @@ class RunFolder:
         """Delete the run that `overwrite` is to replace, and its report."""
         if self._replacing:
             remove(self.path, (*report_files(self.path), *_FILES))
+            tensorboard.discard(self.path)
             self._replacing = False
 
     def _open(self) -> Run | None:

@@ -1,8 +1,7 @@
-"""A sweep's folder as its one writer sees it."""
+"""A sweep's folder as a command sees it. Several may share it, since each cell has its own lock."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 from fedro_flwr.errors import UsageError
@@ -13,11 +12,13 @@ from fedro_flwr.store.lock import locked
 from fedro_flwr.store.writing import RunFolder
 from fedro_flwr.sweep.plan import Plan
 
+_PATIENCE = 600  # seconds, for the commands of a job array, which all start at once
 
-@contextmanager
-def claim(plan: Plan, warn: Callable[[str], object] = print) -> Iterator[None]:
-    """Lock the sweep's folder, and add the plan to what earlier commands asked for."""
-    with locked(plan.out):
+
+def enrol(plan: Plan, warn: Callable[[str], object] = print) -> None:
+    """Add the plan to what other commands have asked for."""
+    refuse_single_run(plan.out)
+    with locked(plan.out, _PATIENCE):
         refuse_single_run(plan.out)
         earlier = read_plan(plan.out, lambda damage: warn(f"{damage}; it is written anew"))
         for folder in () if plan.overwrite else (cell.folder for cell in plan.cells):
@@ -32,7 +33,6 @@ def claim(plan: Plan, warn: Callable[[str], object] = print) -> Iterator[None]:
             "cells": list(dict.fromkeys(names)),
         }
         write_atomically(plan.out / SWEEP, json.dumps(content, indent=2) + "\n")
-        yield
 
 
 def discard(plan: Plan) -> None:

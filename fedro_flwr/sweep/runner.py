@@ -1,4 +1,4 @@
-"""Carries out cells on Ray actors. The driver alone reads and writes their folders."""
+"""Carries out cells on Ray actors. Only the driver reads and writes their folders."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +12,7 @@ from fedro_flwr.cluster.pool import ActorDied, ActorPool, CallResult
 from fedro_flwr.errors import UsageError
 from fedro_flwr.files import StorageError
 from fedro_flwr.store.checkpoint import Progress
+from fedro_flwr.store.lock import Busy
 from fedro_flwr.store.reading import Run, find_runs
 from fedro_flwr.store.writing import RunFolder
 from fedro_flwr.sweep.folder import discard
@@ -24,7 +25,7 @@ PUBLISH_SECONDS = 2.0
 
 
 def run_cells(plan: Plan, watcher: Watcher, publish: Publish) -> None:
-    """Run the cells that have no result yet. Hold the folder with `folder.claim` meanwhile.
+    """Run the cells that have no result yet. Those that another command holds are left to it.
 
     `publish` gets the folder's runs as cells end, and once more however the sweep ends.
     """
@@ -101,7 +102,13 @@ class _Runner:
         with ExitStack() as stack:
             try:
                 folder = stack.enter_context(RunFolder.claim(cell.path, cell.settings))
+                if folder.done:  # by another command, since this one began
+                    self._watcher.left(cell)
+                    return
                 checkpoint = folder.checkpoint(() if self._afresh else self._results.runs.values())
+            except Busy:
+                self._watcher.left(cell)
+                return
             except StorageError:
                 raise  # no other cell could be stored either
             except UsageError as error:  # the folder is not ours to write to

@@ -14,6 +14,7 @@ class Tally:
         self, cells: Sequence[Cell], todo: Sequence[Cell], clock: Callable[[], float] = monotonic
     ) -> None:
         self.total, self.done, self.failed = len(cells), len(cells) - len(todo), 0
+        self.elsewhere = 0
         self._all = sum(_steps_after(cell, 0) for cell in cells)
         self._left = {cell.path: _steps_after(cell, 0) for cell in todo}
         self._running: set[Path] = set()
@@ -41,6 +42,11 @@ class Tally:
         self.failed += failed
         self.done += not failed
 
+    def left(self, cell: Cell) -> None:
+        self._all -= self._left.pop(cell.path)
+        self.total -= 1
+        self.elsewhere += 1
+
     @property
     def fraction(self) -> float:
         return 1 - sum(self._left.values()) / max(self._all, 1)
@@ -52,6 +58,7 @@ class Tally:
 
     def __str__(self) -> str:
         others = {"running": len(self._running), "failed": self.failed}
+        others["more left to other commands"] = self.elsewhere
         rest = "".join(f", {count} {state}" for state, count in others.items() if count)
         return f"{self.done} of {self.total} done{rest}"
 

@@ -22,5 +22,8 @@ class Watcher(Protocol):
     def ended(self, cell: Cell, run: Run) -> None: ...
     def failed(self, cell: Cell, cause: str) -> None: ...
 
+    def left(self, cell: Cell) -> None:
+        """Another command has taken it."""
+
     def tick(self) -> None:
         """Called at least twice a second."""

@@ -1,6 +1,7 @@
 """Examples that stay on one device, and batches made from them without per-image Python."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,9 @@ class Examples:
             )
         return replace(self, x=self.x.to(dtype)) if self.x.is_floating_point() else self
 
+    def take(self, index: Tensor | slice) -> "Examples":
+        return replace(self, x=self.x[index], y=self.y[index])
+
     def relabelled(self, labels: np.ndarray) -> "Examples":
         return replace(self, y=torch.as_tensor(labels).to(self.y))
 
@@ -72,8 +76,7 @@ class Shard(NamedTuple):
     indices: np.ndarray
 
     def examples(self) -> Examples:
-        at = torch.as_tensor(self.indices, device=self.pool.y.device)
-        return replace(self.pool, x=self.pool.x[at], y=self.pool.y[at])
+        return self.pool.take(torch.as_tensor(self.indices, device=self.pool.y.device))
 
 
 def crop_and_flip(images: Tensor, jitter: Tensor) -> Tensor:
@@ -90,17 +93,33 @@ def crop_and_flip(images: Tensor, jitter: Tensor) -> Tensor:
     return crops[flip, torch.arange(count, device=images.device), top, left].view(images.shape)
 
 
-def as_examples(data: Any, dtype: torch.dtype = torch.float32) -> Examples:
-    """Take a pair (x, y) of arrays or tensors, or read a torch Dataset of such pairs once."""
-    if isinstance(data, Examples):
-        return data
+def as_pair(data: Any) -> tuple[Any, Any]:
+    """Take a pair (x, y) as it is, or read a torch Dataset of such pairs once."""
     if isinstance(data, Dataset):
         batches = list(DataLoader(data, batch_size=1024, generator=torch.Generator()))
-        data = [torch.cat(column) for column in zip(*batches, strict=True)]
+        data = [
+            torch.cat(column) if isinstance(column[0], Tensor) else [*chain(*column)]
+            for column in zip(*batches, strict=True)
+        ]
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise UsageError("data must be a pair (x, y) of arrays or tensors, or a Dataset of pairs")
-    x, y = (v if isinstance(v, Tensor) else torch.from_numpy(np.array(v)) for v in data)
+    return data[0], data[1]
+
+
+def as_examples(data: Any, dtype: torch.dtype = torch.float32) -> Examples:
+    if isinstance(data, Examples):
+        return data
+    x, y = map(_as_tensor, as_pair(data), ("inputs", "targets"))
     if len(x) != len(y) or not len(y):
         raise UsageError(f"data must have as many inputs as targets, not {len(x)} and {len(y)}")
     x = x.to(dtype) if x.is_floating_point() else x
     return Examples(x, y.to(dtype) if y.is_floating_point() else y.long())
+
+
+def _as_tensor(values: Any, what: str) -> Tensor:
+    try:
+        return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"the data's {what} must be numbers, all of one shape; data=table takes text and gaps"
+        ) from error

@@ -26,7 +26,11 @@ class Classification:
         return cross_entropy(_widened(scores), y)
 
     def accuracy(self, outputs: Tensor, y: Tensor) -> float:
-        return int((outputs.argmax(self.axis) == y).sum()) / max(1, int((y >= 0).sum()))
+        return int(self.each(outputs, y).sum()) / max(1, int((y >= 0).sum()))
+
+    def each(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """Whether each label was predicted."""
+        return outputs.argmax(self.axis) == y
 
     def measure(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
         return {"loss": float(self.loss(outputs, y)), "accuracy": self.accuracy(outputs, y)}
@@ -36,15 +40,22 @@ class Classification:
 class Regression:
     """One output for each target value."""
 
+    unit: float = 1.0  # how much of the label one of a target is
+
     metrics = (Metric("r2", "test R²", higher_is_better=True), LOSS, Metric("rmse", "test RMSE"))
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         outputs = _widened(outputs)
         return mse_loss(outputs.reshape(y.shape), y.to(outputs.dtype))
 
+    def each(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """Each target's squared error, in the label's units."""
+        return (self.unit * (outputs.reshape(y.shape).cpu().double() - y.cpu())).square()
+
     def measure(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
         loss, variance = float(self.loss(outputs, y)), float(y.double().var(0, False).mean())
-        return {"loss": loss, "rmse": math.sqrt(loss), "r2": 1 - loss / variance if variance else 0}
+        r2 = 1 - loss / variance if variance else 0
+        return {"loss": loss, "rmse": self.unit * math.sqrt(loss), "r2": r2}
 
 
 def class_axes(outputs: Tensor, y: Tensor) -> list[int]:

@@ -10,6 +10,8 @@ from fedro_flwr.errors import UsageError
 
 Names = Sequence[str] | None
 
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
     """A C-ordered copy on the host. NumPy has no bfloat16, so that travels as float32."""
@@ -28,21 +30,19 @@ def trainable_and_buffers(model: nn.Module) -> list[str]:
     return [k for k, v in state.items() if v.requires_grad or not isinstance(v, nn.Parameter)]
 
 
-def copy_frozen(model: nn.Module, names: Sequence[str]) -> dict[str, torch.Tensor]:
-    """The parameters that are not among `names`, for `changed_since`."""
+def frozen_sums(model: nn.Module, names: Sequence[str]) -> dict[str, int]:
+    """A checksum of each frozen parameter that is not among `names`.
+
+    torch does not count writes to `.data`, and a copy would double a large model's memory.
+    """
+
+    def checksum(x: torch.Tensor) -> int:
+        whole = _INTEGERS[min(x.element_size(), 8)]
+        return int(x.detach().view(whole).sum(dtype=whole))
+
     state = model.state_dict(keep_vars=True)
     frozen = (k for k, v in state.items() if isinstance(v, nn.Parameter) and not v.requires_grad)
-    return {k: state[k].detach().clone() for k in frozen if k not in names}
-
-
-def changed_since(model: nn.Module, copies: dict[str, torch.Tensor]) -> list[str]:
-    """It goes by the values, since torch does not count writes to `.data`."""
-
-    def same(a: torch.Tensor, b: torch.Tensor) -> bool:
-        return torch.equal(a, b) or torch.equal(a.nan_to_num(), b.nan_to_num())
-
-    state = model.state_dict() if copies else {}
-    return [name for name, copy in copies.items() if not same(state[name], copy)]
+    return {name: checksum(state[name]) for name in frozen if name not in names}
 
 
 def get_arrays(model: nn.Module, names: Names = None) -> list[np.ndarray]:

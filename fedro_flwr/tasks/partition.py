@@ -1,4 +1,4 @@
-"""Equal-sized shards of a data set. What does not divide evenly is left over."""
+"""Ways to deal a data set's examples to clients, in shards of given sizes."""
 
 import numpy as np
 
@@ -15,22 +15,46 @@ def strata(y: np.ndarray, quantities: bool) -> np.ndarray:
     return np.array([np.bincount(row[row >= 0], minlength=1).argmax() for row in rows])
 
 
-def iid(count: int, n: int, rng: np.random.Generator) -> np.ndarray:
-    """(n, count // n) indices, drawn uniformly."""
-    return rng.permutation(count)[: count // n * n].reshape(n, -1)
+def equal_sizes(count: int, n: int) -> np.ndarray:
+    """What does not divide evenly is left over."""
+    return np.full(n, count // n)
 
 
-def dirichlet(labels: np.ndarray, n: int, alpha: float, rng: np.random.Generator) -> np.ndarray:
-    """(n, len(labels) // n) indices, with class shares drawn from Dirichlet(α).
+def lognormal_sizes(count: int, n: int, rng: np.random.Generator) -> np.ndarray:
+    """With σ = 1, so that one client in six has over 7 times the examples of another one in six."""
+    shares = rng.lognormal(size=n)
+    return 1 + (shares / shares.sum() * (count - n)).astype(int)
 
-    The clients take turns to draw one example each, without replacement. When a class runs out,
-    their shares are renormalised over the rest.
+
+def iid(count: int, sizes: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    return _cut(rng.permutation(count), sizes)
+
+
+def by_label(labels: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Consecutive stretches of the examples sorted by label, in a random order."""
+    used, turns = rng.permutation(len(labels))[: sizes.sum()], rng.permutation(len(sizes))
+    stretches = _cut(used[labels[used].argsort(kind="stable")], sizes[turns])
+    return [stretches[k] for k in turns.argsort()]
+
+
+def by_owner(owners: np.ndarray, n: int) -> list[np.ndarray]:
+    return _cut(owners.argsort(kind="stable"), np.bincount(owners, minlength=n))
+
+
+def dirichlet(
+    labels: np.ndarray, sizes: np.ndarray, alpha: float, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """With each client's shares of the classes drawn from Dirichlet(α).
+
+    The clients take turns to draw one example each, without replacement, and large ones more
+    often. When a class runs out, their shares are renormalised over the rest.
     """
-    left = np.bincount(labels)
+    left, n = np.bincount(labels), len(sizes)
     # Gamma(α) = Gamma(α + 1) U^(1/α). As logarithms, the shares survive α = 0.001.
     shape = n, len(left)
     log_shares = np.log(rng.gamma(alpha + 1, size=shape)) - rng.exponential(size=shape) / alpha
-    clients = np.arange(len(labels) // n * n) % n
+    clients = np.repeat(np.arange(n), sizes)
+    clients = clients[((occurrence(clients) + 0.5) / sizes[clients]).argsort(kind="stable")]
     tickets, classes = rng.random(len(clients)), np.empty_like(clients)
 
     done = 0
@@ -46,7 +70,11 @@ def dirichlet(labels: np.ndarray, n: int, alpha: float, rng: np.random.Generator
     shuffled = rng.permutation(len(labels))
     by_class = shuffled[labels[shuffled].argsort(kind="stable")]
     chosen = by_class[np.searchsorted(labels[by_class], classes) + occurrence(classes)]
-    return chosen.reshape(-1, n).T.copy()
+    return [chosen[turns] for turns in by_owner(clients, n)]
+
+
+def _cut(indices: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
+    return np.split(indices, sizes.cumsum())[:-1]
 
 
 def _draw(log_shares: np.ndarray, clients: np.ndarray, tickets: np.ndarray) -> np.ndarray:

@@ -18,7 +18,10 @@ class Targets:
     def __init__(self, data: Data, source: str, task: str | None) -> None:
         self._y = y = torch.cat([data.train.y, data.test.y])
         self._names, self._source, self._task = data.classes, source, task
-        if task is None and y.is_floating_point() and (y != y.round()).any():
+        self._unit = data.unit
+        if not (finite := y.isfinite()).all():
+            raise UsageError(f"{int((~finite).sum()):,} targets of {source} are NaN or infinite")
+        if data.unit or (task is None and y.is_floating_point() and (y != y.round()).any()):
             self._task = "regression"
 
     def outputs(self) -> int:
@@ -46,7 +49,7 @@ class Targets:
         # Two values and one output may as well be labels and a logit.
         implied = one_each and not self._task and not self._names and len(self._y.unique()) > 2
         if self._task == "regression" or implied:
-            return Regression()
+            return Regression(self._unit or 1.0)
 
         classes = len(self.classes())
         if y.ndim == 1 and outputs.ndim == 2 and outputs.size(1) >= classes:

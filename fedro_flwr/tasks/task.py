@@ -18,6 +18,7 @@ class Task(Protocol):
     validation: Shard | None = None  # the server's
     test: Examples | None = None  # which an attack may measure its success on
     classes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # what the user should know of the data, as the run begins
 
     def loss(self, outputs: Tensor, y: Tensor, /) -> Tensor:
         """The mean over a batch."""
@@ -31,5 +32,5 @@ class Task(Protocol):
         return trainable_and_buffers(self.model)
 
     def summary(self) -> dict[str, Any]:
-        """What result.json should say about the data."""
+        """What result.json should say about the data, and about the latest evaluation."""
         return {}

@@ -10,15 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
-from torch.optim.sgd import sgd as sgd_step
 
 from fedro_flwr.draws import generator
 from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.examples import PADDING, Shard
+from fedro_flwr.tasks.optimisers import STEPS
 from fedro_flwr.tasks.parameters import (
     Names,
-    changed_since,
-    copy_frozen,
+    frozen_sums,
     get_arrays,
     set_arrays,
     to_array,
@@ -40,6 +39,8 @@ class LocalSGD:
     loss: Loss = cross_entropy
     mixed_precision: bool = False
     seed: int = 0
+    optimizer: str = "sgd"
+    proximal_mu: float = 0.0
 
     def batch_of(self, shard: Shard) -> int:
         """How many examples a step takes. A small shard may have fewer than `batch_size`."""
@@ -67,7 +68,7 @@ def train(
     `key` is the round and the client, which fix every random draw.
     """
     set_arrays(model, w, names)
-    frozen = {} if names is None else copy_frozen(model, names)
+    frozen = {} if names is None else frozen_sums(model, names)
     model.train()
     device = shard.pool.y.device
     parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
@@ -75,7 +76,8 @@ def train(
     batches = draw_batches([shard], sgd, [key])
     with seeded_torch(generator(sgd.seed, "dropout", *key), device):
         loss = descend(parameters, momenta, lambda x, y: sgd.loss(model(x), y), batches, sgd, lr)
-    if changed := changed_since(model, frozen):  # the next client would start from this one's
+    # The next client would start from what this one has made of a frozen parameter.
+    if changed := frozen and _changed(model, frozen, names or ()):
         raise UsageError(
             f"the model changed its frozen parameter {changed[0]}, which does not travel; "
             "make it a buffer, with register_buffer"
@@ -86,16 +88,25 @@ def train(
 def changing(model: nn.Module, shard: Shard, loss: Loss) -> list[str]:
     """The names of the arrays that training changes.
 
-    A few steps on a copy show which frozen parameters are among them, as a moving average is.
+    A few steps on a copy show which frozen parameters are among them, as a moving average is. The
+    copy shares those with `model`, so if any is among the names, build `model` anew.
     """
     names = trainable_and_buffers(model)
-    if not (frozen := copy_frozen(model, names)):
+    if not (frozen := frozen_sums(model, names)):
         return names
     with suppress(Exception):  # if the model is at fault, training it in earnest will say how
-        trial = deepcopy(model)
-        train(trial, get_arrays(trial), shard, LocalSGD(3, 8, loss=loss), 0.01, (0, 0))
-        names += changed_since(trial, frozen)
+        shared = {id(p): p for p in model.parameters() if not p.requires_grad}
+        trial, steps = deepcopy(model, shared).train(), LocalSGD(3, 8)
+        parameters: list[Tensor] = [p for p in trial.parameters() if p.requires_grad]
+        batches = draw_batches([shard], steps, [(0, 0)])
+        with seeded_torch(generator(0, "dropout"), shard.pool.y.device):
+            descend(parameters, [], lambda x, y: loss(trial(x), y), batches, steps, 0.01)
+        names += _changed(trial, frozen, names)
     return [name for name in model.state_dict() if name in names]
+
+
+def _changed(model: nn.Module, sums: dict[str, int], names: Sequence[str]) -> list[str]:
+    return [name for name, now in frozen_sums(model, names).items() if now != sums.get(name, now)]
 
 
 def descend(
@@ -107,7 +118,8 @@ def descend(
     lr: float,
 ) -> Tensor:
     """One step per batch, in place, with no wait for the device. Returns the mean loss."""
-    losses = []
+    losses, step = [], STEPS[sgd.optimizer](parameters, momenta, lr, sgd.weight_decay, sgd.momentum)
+    anchors = [p.detach().clone() for p in parameters] if sgd.proximal_mu else []
     for x, y in batches:
         if sgd.mixed_precision:
             with torch.autocast(y.device.type, torch.bfloat16):
@@ -116,20 +128,9 @@ def descend(
             loss = loss_on(x, y)
         gradients = list(torch.autograd.grad(loss.sum(), parameters, materialize_grads=True))
         with torch.no_grad():
-            # torch.optim's function, since building its class takes seconds the first time.
-            sgd_step(
-                parameters,
-                gradients,
-                [*momenta] or [None] * len(parameters),
-                has_sparse_grad=any(gradient.is_sparse for gradient in gradients),
-                foreach=True,
-                lr=lr,
-                weight_decay=sgd.weight_decay,
-                momentum=sgd.momentum,
-                dampening=sgd.momentum,
-                nesterov=False,
-                maximize=False,
-            )
+            for k, anchor in enumerate(anchors):
+                gradients[k] = (parameters[k] - anchor).mul_(sgd.proximal_mu).add_(gradients[k])
+            step(gradients)
         losses.append(loss.detach())
     return torch.stack(losses).mean(0)
 

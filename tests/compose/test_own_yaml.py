@@ -79,7 +79,7 @@ def test_a_file_may_build_on_one_of_our_experiments(ask, line):
 
 def test_a_file_may_sweep(command, monkeypatch):
     plans = []
-    monkeypatch.setattr(sweep, "_carry_out", lambda plan, view: plans.append(plan))
+    monkeypatch.setattr(sweep, "_run", lambda plan, *rest: plans.append(plan))
     swept = "{strategy: 'gm_arc,krum', fhat: '4,5', attack.variance: '1,2'}"
     write("mine.yaml", f"hydra:\n  mode: MULTIRUN\n  sweeper:\n    params: {swept}\n")
     command("experiment=mine fhat=6 attack.variance=3")

@@ -9,7 +9,7 @@ from fedro_flwr.commands.sweep_view import View
 from fedro_flwr.settings import Execution, Part, Resources, Settings
 from fedro_flwr.store.layout import MODEL
 from fedro_flwr.store.reading import Run
-from fedro_flwr.sweep.folder import claim
+from fedro_flwr.sweep.folder import enrol
 from fedro_flwr.sweep.runner import run_cells
 
 TARGET = "tests.sweep.models.Model"
@@ -55,8 +55,8 @@ class Watcher(View):
 
 def sweep(plan, view=None, publish=lambda out, runs: None):
     view = view or Watcher()
-    with claim(plan, view.warn):
-        run_cells(plan, view, publish)
+    enrol(plan, view.warn)
+    run_cells(plan, view, publish)
     return view
 
 

@@ -28,7 +28,7 @@ def run(monkeypatch, tmp_path, capsys):
 
 def test_cells_are_what_single_runs_would_be(run, monkeypatch):
     plans = []
-    monkeypatch.setattr(sweeps, "_carry_out", lambda plan, view: plans.append(plan))
+    monkeypatch.setattr(sweeps, "_run", lambda plan, *rest: plans.append(plan))
     run("experiment=paper", "strategy=cwtm,gm", "alpha=0.1,1", "local_steps=3", "attack.variance=2")
     HydraConfig.instance().cfg = None
     shared = ["experiment=paper", "local_steps=3", "attack.variance=2"]
@@ -41,7 +41,7 @@ def test_cells_are_what_single_runs_would_be(run, monkeypatch):
 
 def test_our_parts_and_a_users_stand_side_by_side(run, monkeypatch):
     plans = []
-    monkeypatch.setattr(sweeps, "_carry_out", lambda plan, view: plans.append(plan))
+    monkeypatch.setattr(sweeps, "_run", lambda plan, *rest: plans.append(plan))
     run("attack=alie,tests.release.own.drift", "strategy=Krum-NNM,tests.release.own.midrange")
     assert [(c.settings.attack.name, c.settings.strategy.name) for c in plans[0].cells] == [
         (attack, rule)

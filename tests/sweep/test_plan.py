@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Execution, Settings
 from fedro_flwr.store.writing import RunFolder
-from fedro_flwr.sweep.folder import claim
+from fedro_flwr.sweep.folder import enrol
 from fedro_flwr.sweep.plan import Plan
 
 
@@ -26,22 +27,21 @@ def test_the_folder_remembers_every_command(tmp_path):
     first = Plan.of(tmp_path, [Settings(), Settings(seed=1)], experiment="a", report={"rows": "f"})
     second = Plan.of(tmp_path, [Settings(seed=1), Settings(seed=2)])
     for plan in (first, second):
-        with claim(plan):
-            pass
+        enrol(plan)
     names = [cell.path.name for cell in (*first.cells, second.cells[1])]
     expected = {"format": 2, "experiment": "a", "report": {"rows": "f"}, "cells": names}
     assert json.loads((tmp_path / "sweep.json").read_text()) == expected
 
 
-def test_one_command_at_a_time(tmp_path):
-    plan = Plan.of(tmp_path, [Settings()])
-    with claim(plan), pytest.raises(UsageError, match="in use"), claim(plan):
-        pass
+def test_commands_that_start_together_take_turns_at_the_plan(tmp_path):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(enrol, (Plan.of(tmp_path, [Settings(seed=k)]) for k in range(8))))
+    assert len(json.loads((tmp_path / "sweep.json").read_text())["cells"]) == 8
 
 
 def test_a_single_run_s_folder_is_refused(tmp_path):
     with RunFolder.claim(tmp_path, Settings()) as folder:
         folder.fail("anything")
-    with pytest.raises(UsageError, match="single run"), claim(Plan.of(tmp_path, [Settings()])):
-        pass
+    with pytest.raises(UsageError, match="single run"):
+        enrol(Plan.of(tmp_path, [Settings()]))
     assert not (tmp_path / "sweep.json").exists()

@@ -65,7 +65,7 @@ def test_failing_cells_keep_their_causes_and_stop_no_other(rough):
     assert "in forward" in raises["traceback"]
     assert "process died" in crashes["error"]
     assert rough.cells.last.done
-    assert "3 of 7 done, 4 failed" in rough.view.text
+    assert "3 of 6 done, 3 failed, 1 more left to other commands" in rough.view.text
 
 
 def test_only_what_could_be_an_accident_is_retried(rough):
@@ -73,9 +73,9 @@ def test_only_what_could_be_an_accident_is_retried(rough):
     assert len(beginnings(rough.view, rough.cells.misused)) == 1
 
 
-def test_a_folder_in_use_is_left_alone(rough):
+def test_a_cell_that_another_command_holds_is_left_to_it(rough):
     assert not (rough.cells.taken.path / CONFIG).exists()
-    assert any("in use" in cause for cause in rough.view.failures)
+    assert not any("in use" in cause for cause in rough.view.failures)
 
 
 def test_results_are_published_along_the_way_and_at_the_end(rough):

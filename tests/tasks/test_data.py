@@ -213,3 +213,62 @@ def test_four_cells_on_an_empty_cache_decode_once_and_a_damaged_entry_is_made_ag
         assert (list(pool.map(cell, range(4))), len(calls)) == ([1433] * 4, 1)
     next(cache_folder().glob("*.safetensors")).write_bytes(b"junk")
     assert (len(cached("key", decode).train_y), len(calls)) == (1433, 2)
+
+
+def two_splits(train, test):
+    return [f"{top}/{c}/{k}.png" for top in (train, test) for c in ("cat", "dog") for k in (1, 2)]
+
+
+@pytest.mark.parametrize("tops", [("training_set", "test_set"), ("seg_train", "Seg_Val")])
+def test_splits_are_found_from_the_trees_shape(tmp_path, tops):
+    images = catalogue.folder(write_images(tmp_path, two_splits(*tops)))
+    assert images.classes == ("cat", "dog")
+    assert np.array_equal(images.test_x, COLOUR[4:8])
+
+
+def test_folders_that_may_be_splits_or_classes_get_a_question(tmp_path):
+    with pytest.raises(UsageError, match=r"are a, b classes.*data\.splits"):
+        catalogue.folder(write_images(tmp_path, two_splits("a", "b")))
+    assert catalogue.folder(tmp_path, splits=[]).classes == ("a", "b")
+    assert np.array_equal(catalogue.folder(tmp_path, splits=["b", "a"]).test_x, COLOUR[:4])
+
+
+def test_a_train_may_be_a_class(tmp_path):
+    names = [f"{c}/{k}.png" for c in ("bus", "train") for k in (1, 2)]
+    assert catalogue.folder(write_images(tmp_path, names)).classes == ("bus", "train")
+
+
+STROKES = RNG.random((4, 32, 32)) < 0.2
+ALPHA = STROKES[..., None] * np.array([0, 0, 0, 255], "u1")
+
+
+@pytest.mark.parametrize(
+    ("pixels", "suffix"),
+    [
+        (ALPHA, "png"),
+        (ALPHA | np.array([255, 255, 255, 0], "u1"), "png"),
+        (STROKES.astype("f4"), "tif"),
+        (STROKES * np.uint16(255), "png"),
+        (STROKES * np.uint16(4095), "png"),
+        (STROKES * np.int32(3000) - 1000, "tif"),
+    ],
+    ids=["black ink", "white ink", "floats", "8 of 16 bits", "12 of 16 bits", "signed"],
+)
+def test_the_picture_survives(tmp_path, pixels, suffix):
+    write_images(tmp_path, [f"{t}/{c}/1.{suffix}" for t in ("train", "test") for c in "ab"], pixels)
+    x = catalogue.folder(tmp_path).train_x[..., 0].astype(int)
+    assert np.ptp(x[STROKES[:2]]) == np.ptp(x[~STROKES[:2]]) == 0
+    assert np.ptp(x) > 180
+
+
+def test_whatever_pillow_reads_counts_and_the_rest_is_counted_aloud(tmp_path):
+    write_images(tmp_path, ["a/1.jfif", "a/2.jfif", "b/1.tga", "b/2.pcx", "cover.png"])
+    (tmp_path / "b/3.heic").write_bytes(b"junk")
+    images = catalogue.folder(tmp_path)
+    assert (images.classes, len(images.train_y)) == (("a", "b"), 2)
+    assert images.notes[1] == "Skipped files: 1 .heic, 1 image outside the classes' folders."
+
+
+def test_images_without_variation_are_refused(tmp_path):
+    with pytest.raises(UsageError, match="look the same"):
+        catalogue.folder(write_images(tmp_path, two_splits("train", "test"), 0 * COLOUR))

@@ -3,9 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedro_flwr.tasks.partition import dirichlet, iid
+from fedro_flwr.tasks import partition
 
 LABELS = np.arange(50_000) % 10
+
+
+def dirichlet(labels, n, alpha, rng):
+    return np.array(partition.dirichlet(labels, partition.equal_sizes(len(labels), n), alpha, rng))
 
 
 def counts(shards, labels=LABELS):
@@ -38,6 +42,6 @@ def test_shares_have_the_dirichlet_second_moment_until_a_class_runs_out(alpha):
 
 
 def test_iid_shards_look_like_the_whole():
-    shards = iid(50_000, 16, np.random.default_rng(0))
+    shards = partition.iid(50_000, np.full(16, 3125), np.random.default_rng(0))
     assert len(np.unique(shards)) == 50_000
     assert np.abs(counts(shards) / 3125 - 0.1).max() < 0.025

@@ -6,7 +6,7 @@ from itertools import chain
 import pandas as pd
 
 from fedro_flwr.metrics import Metric
-from fedro_flwr.reporting.figures import heat, learning, ratios, tradeoff, votes
+from fedro_flwr.reporting.figures import clients, heat, learning, ratios, tradeoff, votes
 from fedro_flwr.reporting.figures.facets import Chart
 from fedro_flwr.reporting.layout import Grid
 
@@ -26,6 +26,7 @@ def charts(grids: Sequence[Grid], metric: Metric, with_paper: bool, suffix: str)
         heat.fhat_against_f(numbered, metric),
         heat.rules_against_attacks(grids, metric),
         by_round,
+        clients.against_unusualness(grids),
         votes.by_round(grids),
         heat.class_shares(cells),
     ):

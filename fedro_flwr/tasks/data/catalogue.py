@@ -6,6 +6,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
+from zlib import crc32
 
 import numpy as np
 
@@ -44,12 +45,22 @@ def mnist(root: Path | None, augment: bool = False) -> Images:
     return _Published("MNIST", read_idx, 28, ("MNIST", "mnist")).load(root, _DIGITS)
 
 
-def folder(root: Path | None, augment: bool = False, size: int = 32, contents: str = "") -> Images:
+def folder(
+    root: Path | None,
+    augment: bool = False,
+    size: int = 32,
+    splits: list[str] | None = None,
+    contents: str = "",
+) -> Images:
     """A user's images. `contents` is filled in for them, so that other images are another run."""
     if root is None:
         raise UsageError("data=folder needs data.root=, with one folder of images per class")
-    key = f"folder-{whole('data.size', size, 1, most=1024)}-{tree.fingerprint(root, times=True)}"
-    return cached(key, lambda: read_folders(tree.read_tree(root), size))
+    if splits is not None and (not isinstance(splits, list) or len(splits) > 2):
+        raise UsageError("data.splits must be [TRAIN,TEST], [TRAIN] or [], with folders' names")
+    names = splits and [*map(str, splits)]
+    key = f"folder-{whole('data.size', size, 1, most=1024)}-{crc32(repr(names).encode()):x}"
+    key += f"-{tree.fingerprint(root, times=True)}"
+    return cached(key, lambda: read_folders(tree.read_tree(root), size, names))
 
 
 DATA: dict[str, Callable[..., Images]] = {

@@ -1,41 +1,52 @@
 """Images in one folder per class, with or without train and test folders above those."""
 
-from io import BytesIO
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import PurePath
 
 import numpy as np
-from PIL import Image, ImageOps
 
-from fedro_flwr.errors import UsageError
+from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.tasks.data.images import Images, with_test_split
+from fedro_flwr.tasks.data.pictures import decode_all, suffixes
 from fedro_flwr.tasks.data.tree import Tree
+from fedro_flwr.words import count, listed
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-_TRAIN = ("train", "training")
-_TEST = ("test", "testing", "val", "valid", "validation")  # the first that exists is used
+_TRAIN = ["train(ing)?"]
+_TEST = ["test(ing)?", "val", "valid", "validation", "eval(uation)?"]  # the first found is used
 
 
-def read_folders(tree: Tree, size: int) -> Images:
-    """Every image is scaled and cropped to `size`. They are all grey, or else all colour."""
-    tree = {parts: read for parts, read in tree.items() if parts[-1].lower().endswith(SUFFIXES)}
-    tree = _unwrap(tree)
-    train, test = _below(tree, _TRAIN), _below(tree, _TEST)
-    if not train:
-        train, test = tree, {}
+def read_folders(tree: Tree, size: int, splits: Sequence[str] | None = None) -> Images:
+    """Every image is scaled and cropped to `size`. `splits` name the training and test folder."""
+    pictures = _unwrap({p: read for p, read in tree.items() if p[-1].lower().endswith(suffixes())})
+    inside: dict[str, set[str]] = {parts[0]: set() for parts in pictures}
+    for parts in pictures:
+        inside[parts[0]] |= {*parts[1:-1][:1]}
+    splits = _splits(inside) if splits is None else splits
+    for name in sorted({*splits} - inside.keys()):
+        raise unknown("folder", name, inside)
+    train, test = (_below(pictures, splits[k : k + 1]) for k in (0, 1))
+    train = train if splits else pictures
+
     classes = tuple(sorted({parts[0] for parts in train}))
     if len(classes) < 2:
-        raise UsageError("data.root must hold images in one folder per class, for two or more")
+        raise UsageError(
+            "data.root must hold images in one folder per class, for two or more; a table is for "
+            "data=table"
+        )
     if strangers := sorted({parts[0] for parts in test} - set(classes)):
         raise UsageError(f"the test folder has classes that the training folder lacks: {strangers}")
-
     files = [*train.items(), *test.items()]
-    x = np.stack([_decode(read(), "/".join(parts), size) for parts, read in files])
-    if all((image == image[..., :1]).all() for image in x):
-        x = x[..., :1].copy()
+    x = decode_all((("/".join(parts), read) for parts, read in files), size)
     labels = {name: label for label, name in enumerate(classes)}
-    y = np.array([labels[parts[0]] for parts, _ in files])
-    if not test:
-        return with_test_split(x, y, classes)
-    return Images(x[: len(train)], y[: len(train)], x[len(train) :], y[len(train) :], classes)
+    y, cut = np.array([labels[parts[0]] for parts, _ in files]), len(train)
+    images = (
+        Images(x[:cut], y[:cut], x[cut:], y[cut:], classes)
+        if test
+        else with_test_split(x, y, classes)
+    )
+    return images._replace(notes=_notes(tree, images))
 
 
 def _unwrap(tree: Tree) -> Tree:
@@ -46,19 +57,39 @@ def _unwrap(tree: Tree) -> Tree:
     return tree
 
 
-def _below(tree: Tree, names: tuple[str, ...]) -> Tree:
-    for name in names:
-        if found := {p[1:]: r for p, r in tree.items() if len(p) > 2 and p[0].lower() == name}:
-            return found
-    return {}
+def _splits(inside: dict[str, set[str]]) -> list[str]:
+    """Folders that hold the same subfolders may be splits or classes. Names must say which."""
+
+    def named(patterns: list[str]) -> list[str]:
+        for pattern in patterns:
+            word = re.compile(f"(?<![a-z]){pattern}(set|data|images)?(?![a-z])")
+            if found := [name for name in inside if inside[name] and word.search(name.lower())]:
+                return found
+        return []
+
+    train, test = named(_TRAIN), named(_TEST)
+    alike = any(len(inside[a] & inside[b]) > 1 for a in inside for b in inside if a < b)
+    exact = [name for name in train if re.fullmatch(_TRAIN[0], name.lower())]
+    if len(train) == 1 and len(test) <= 1 and (exact or (alike and test)):
+        return [*train, *test]
+    if alike or exact:
+        raise UsageError(
+            f"are {listed([*inside])} classes, or parts of the data set? Name the parts with "
+            "'data.splits=[TRAIN,TEST]', or say 'data.splits=[]' if they are classes"
+        )
+    return []
 
 
-def _decode(data: bytes, name: str, size: int) -> np.ndarray:
-    try:
-        image = ImageOps.exif_transpose(Image.open(BytesIO(data)))
-        if image.mode.startswith("I"):  # 16 bits, which Pillow would clip, not scale
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        image = image.convert("RGBA" if image.mode == "P" else image.mode).convert("RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UsageError(f"{name} is not a readable image; repair or remove it") from error
-    return np.asarray(image if image.size == (size, size) else ImageOps.fit(image, (size, size)))
+def _below(tree: Tree, names: Sequence[str]) -> Tree:
+    return {parts[1:]: read for parts, read in tree.items() if len(parts) > 2 and parts[0] in names}
+
+
+def _notes(tree: Tree, images: Images) -> tuple[str, ...]:
+    train, test = len(images.train_y), len(images.test_y)
+    kinds = Counter(PurePath(parts[-1]).suffix.lower() or "without a suffix" for parts in tree)
+    others = {kind: number for kind, number in kinds.items() if kind not in suffixes()}
+    skipped = [f"{number:,} {kind}" for kind, number in others.items()]
+    if unused := len(tree) - sum(others.values()) - train - test:
+        skipped.append(f"{count(unused, 'image')} outside the classes' folders")
+    read = f"Read {train:,} images to train on and {test:,} to test on: {listed(images.classes)}."
+    return (read, *[f"Skipped files: {listed(skipped)}."] * bool(skipped))

@@ -13,6 +13,7 @@ class Images(NamedTuple):
     test_x: np.ndarray
     test_y: np.ndarray
     classes: tuple[str, ...]
+    notes: tuple[str, ...] = ()  # what was read, in words
 
 
 def with_test_split(x: np.ndarray, y: np.ndarray, classes: tuple[str, ...]) -> Images:

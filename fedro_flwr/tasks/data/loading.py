@@ -4,48 +4,76 @@ import json
 from functools import lru_cache
 from inspect import signature
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from fedro_flwr.errors import UsageError
+from fedro_flwr.live import Live
 from fedro_flwr.settings import Part
+from fedro_flwr.tasks.data import own
 from fedro_flwr.tasks.data.catalogue import DATA
-from fedro_flwr.tasks.examples import Examples, Pixels, as_examples
+from fedro_flwr.tasks.data.images import Images
+from fedro_flwr.tasks.examples import Examples, Pixels, as_examples, as_pair
 from fedro_flwr.tasks.parameters import to_tensor
+
+
+class Owners(NamedTuple):
+    """Whose the examples are, where the data say so."""
+
+    names: tuple[str, ...]
+    train: np.ndarray  # each example's place among the names
+    test: np.ndarray
 
 
 class Data(NamedTuple):
     train: Examples
     test: Examples
     classes: tuple[str, ...]  # their names, if the data give any
+    notes: tuple[str, ...] = ()  # what was read, in words
+    unit: float | None = None  # of targets that are known to be quantities
+    owners: Owners | None = None
 
 
 def load_data(part: Part, root: Path | None, device: torch.device) -> Data:
     """The process keeps the last two, so that an actor's cells load theirs once."""
-    return _load(part.name, json.dumps(dict(part.options)), root, device)
+    return _load(part.name, json.dumps(dict(part.options)), part.live, root, device)
+
+
+def forget_data() -> None:
+    """A process that goes on to other work may find the files, or the user's function, changed."""
+    _load.cache_clear()
 
 
 @lru_cache(maxsize=2)
-def _load(name: str, options: str, root: Path | None, device: torch.device) -> Data:
-    part = Part(name, json.loads(options))
-    train, test, classes = _users(part, root) if part.custom else _ours(part, root)
-    if not len(test):
+def _load(
+    name: str, options: str, live: Live | None, root: Path | None, device: torch.device
+) -> Data:
+    part = Part(name, json.loads(options), live)
+    data = (_users if part.custom else _records if name in own.OPTIONS else _ours)(part, root)
+    if not len(data.test):
         raise UsageError(f"data={name} has too few examples to leave any for testing")
-    return Data(train.to(device), test.to(device), classes)
+    return data._replace(train=data.train.to(device), test=data.test.to(device))
 
 
 def _ours(part: Part, root: Path | None) -> Data:
     read = DATA[part.name]
-    images = read(root, **part.options)
     augment = part.options.get("augment", signature(read).parameters["augment"].default)
+    return _of_images(read(root, **part.options), augment)
+
+
+def _of_images(images: Images, augment: bool) -> Data:
     pixels = Pixels(*_standardise(images.train_x), augment)
     train, test = (
-        Examples(to_tensor(x).contiguous(), to_tensor(y).long(), pixels)
+        Examples(to_tensor(x).contiguous(), to_tensor(y).to(_dtype(y)), pixels)
         for x, y in ((images.train_x, images.train_y), (images.test_x, images.test_y))
     )
-    return Data(train, test, images.classes)
+    return Data(train, test, images.classes, images.notes)
+
+
+def _dtype(y: np.ndarray) -> torch.dtype:
+    return torch.float32 if y.dtype.kind == "f" else torch.int64
 
 
 def _standardise(x: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
@@ -58,9 +86,32 @@ def _standardise(x: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
     return (1 / deviation).float(), (-mean / deviation).float()
 
 
+def _records(part: Part, root: Path | None) -> Data:
+    r = own.records_of(part, root)
+    train, test = ((r.x[rows], r.y[rows]) for rows in (~r.test, r.test))
+    if r.x.dtype == np.uint8:
+        data = _of_images(Images(*train, *test, r.classes), augment=False)
+    else:
+        data = Data(as_examples(train), as_examples(test), r.classes)
+    owners = Owners(r.clients, r.owners[~r.test], r.owners[r.test]) if r.clients else None
+    return data._replace(notes=r.notes, unit=None if r.classes else r.unit, owners=owners)
+
+
 def _users(part: Part, root: Path | None) -> Data:
-    splits = part.resolve()(**part.arguments(), **({"root": root} if root else {}))
+    splits = part.resolve()
+    if callable(splits):
+        splits = splits(**part.arguments() | ({"root": root} if root else {}))
     if not isinstance(splits, tuple | list) or len(splits) != 2:
         raise UsageError(f"{part.name} must return (train, test), each (x, y) or a torch Dataset")
-    train, test = map(as_examples, splits)
-    return Data(train, test, classes=())
+    if any(isinstance(each, Examples) for each in splits):
+        return Data(as_examples(splits[0]), as_examples(splits[1]), classes=())
+    (train_x, train_y), (test_x, test_y) = map(as_pair, splits)
+    classes: tuple[str, ...] = ()
+    if _is_text(train_y):
+        names, codes = np.unique(np.array([*train_y, *test_y], str), return_inverse=True)
+        classes, (train_y, test_y) = tuple(names.tolist()), np.split(codes, [len(train_y)])
+    return Data(as_examples((train_x, train_y)), as_examples((test_x, test_y)), classes)
+
+
+def _is_text(y: Any) -> bool:
+    return isinstance(next(iter(y), None), str | bytes)

@@ -23,7 +23,7 @@ def check(settings: Settings, needs: Needs) -> Settings:
     if needs.classes:
         raise UsageError(f"data=quadratic has no labels, which attack={settings.attack.name} needs")
     data = settings.data.checked("data", Quadratic, ("n", "f", "fhat"))
-    idle = "model", "partition", "alpha", "precision"
+    idle = "model", "partition", "partition_options", "sizes", "weights", "alpha", "precision"
     return replace(settings, data=data).ignoring(*idle, batch_size=None)
 
 

@@ -6,11 +6,12 @@ Checking loads no torch, which would keep a sweep's driver waiting for seconds.
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from fedro_flwr.errors import UsageError, unknown
+from fedro_flwr.errors import UsageError, require, unknown
 from fedro_flwr.settings import Part, Settings
 from fedro_flwr.signatures import named_parameters, takes_any_keyword
+from fedro_flwr.tasks.data import own
 from fedro_flwr.tasks.data.catalogue import DATA
-from fedro_flwr.tasks.data.folders import SUFFIXES
+from fedro_flwr.tasks.data.pictures import suffixes
 from fedro_flwr.tasks.data.tree import fingerprint
 from fedro_flwr.tasks.kinds import Needs
 
@@ -25,7 +26,30 @@ _TASKS = ("classification", "regression")
 
 def check(settings: Settings, needs: Needs) -> Settings:
     settings = replace(settings, data=_data(settings), model=_model(settings.model))
-    return settings if settings.partition == "dirichlet" else settings.ignoring("alpha")
+    s = _with_clients(settings)
+    if s.partitioner.custom:
+        require("flwr_datasets", extra="partitioners")
+        s.partitioner.checked("partition", s.partitioner.builder("partition", {}))
+    elif s.partition_options:
+        raise UsageError(f"partition={s.partition} takes no options")
+    if s.partition not in ("dirichlet", "iid", "sorted") and s.sizes != "equal":
+        if s.partition != "validation":
+            raise UsageError(f"partition={s.partition} sets the clients' sizes; leave out sizes=")
+        s = s.ignoring("sizes")
+    return s if s.partition == "dirichlet" else s.ignoring("alpha")
+
+
+def _with_clients(s: Settings) -> Settings:
+    """Natural clients set n."""
+    named = s.data.name in own.OPTIONS and own.records_of(s.data, s.execution.data_root).clients
+    if named and s.partition in ("natural", "auto"):
+        return replace(s, partition="natural", n=len(named))
+    if s.partition == "natural":
+        raise UsageError(
+            "partition=natural needs data that name their clients: data.client= for a table, or "
+            "an array named client"
+        )
+    return replace(s, partition="dirichlet") if s.partition == "auto" else s
 
 
 def build(settings: Settings, needs: Needs, device: "torch.device") -> "Task":
@@ -45,10 +69,14 @@ def _model(part: Part) -> Part:
 
 def _data(settings: Settings) -> Part:
     part, root = settings.data, settings.execution.data_root
-    builder = part.builder("data", DATA)
     if part.custom:
-        _without_task(part)[0].checked("data", builder)
-        return part
+        if not part.live or callable(part.live.value):
+            _without_task(part)[0].checked("data", part.builder("data", DATA))
+        return replace(part, options={**part.options, "root": str(root)}) if root else part
+    own.check_reader(part.name, root)
+    if part.name in own.OPTIONS:
+        return own.checked(part, root)
+    builder = part.builder("data", DATA)
     if root and part.name == "digits":
         raise UsageError(
             "data=digits takes no data.root; choose the data set too, as in data=mnist"
@@ -60,16 +88,17 @@ def _data(settings: Settings) -> Part:
         return part
     if root is None:
         raise UsageError("data=folder needs data.root=, with one folder of images per class")
-    return Part(part.name, {**part.options, "contents": fingerprint(root, suffixes=SUFFIXES)})
+    return Part(part.name, {**part.options, "contents": fingerprint(root, suffixes=suffixes())})
 
 
 def _without_task(part: Part) -> tuple[Part, str | None]:
     """`data.task` is addressed to us, unless the user's function takes it."""
     if not part.custom or "task" not in part.options:
         return part, None
-    if takes_any_keyword(function := part.resolve()) or "task" in named_parameters(function):
+    function = part.live.value if part.live else part.resolve()
+    if callable(function) and (takes_any_keyword(function) or "task" in named_parameters(function)):
         return part, None
     options = dict(part.options)
     if (task := options.pop("task")) not in _TASKS:
         raise unknown("data.task", str(task), _TASKS)
-    return Part(part.name, options), task
+    return replace(part, options=options), task

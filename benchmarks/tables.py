@@ -1,0 +1,75 @@
+"""Tables under one attacker against a central linear model, and how reading grows with the rows.
+
+    python -m benchmarks.tables FOLDER
+
+FOLDER holds the files that are named below.
+"""
+
+import sys
+import tracemalloc
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+from time import process_time
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from fedro_flwr import lab
+from fedro_flwr.tasks.data.options import TableOptions
+from fedro_flwr.tasks.data.table import read_table
+
+HOUSING = {"label": "median_house_value"}
+TABLES = [
+    ("heart_disease_uci.csv", {"label": "num", "client": "dataset", "drop": ["id"]}),
+    ("processed.cleveland.data", {"label": "14", "header": False}),
+    ("winequality-red.csv", {"label": "quality"}),
+    ("penguins.csv", {"label": "species"}),
+    ("housing.csv", HOUSING),
+    ("housing.csv", HOUSING | {"client": "ocean_proximity"}),
+]
+
+
+def compare(file: Path, options: dict) -> str:
+    r = read_table(file, TableOptions(**options))
+
+    def linear(without: str | None) -> float:
+        rows = ~r.test & (r.owners != (r.clients.index(without) if without else -1))
+        model = LogisticRegression(max_iter=2000) if r.classes else Ridge()
+        return model.fit(r.x[rows], r.y[rows]).score(r.x[r.test], r.y[r.test])
+
+    keys = {f"data.{name}": value for name, value in (options | {"root": file}).items()}
+    with redirect_stdout(StringIO()):
+        runs = [lab.run(data="table", f=1, fhat=1, seed=seed, **keys).metrics for seed in range(3)]
+    ours = [run["accuracy" if r.classes else "r2"] for run in runs]
+    honest = fmean(linear(run["clients"][-1]) for run in runs) if r.clients else np.nan
+    return (
+        f"{file.name}, {len(runs[0]['clients'])} clients, {r.test.sum()} test rows: "
+        f"ours {fmean(ours):.3f} ± {np.std(ours, ddof=1):.3f}, linear {linear(None):.3f}, "
+        f"linear without the attacker's rows {honest:.3f}"
+    )
+
+
+def cost(file: Path) -> tuple[float, int]:
+    start = process_time()
+    read_table(file, TableOptions(**HOUSING))
+    seconds = process_time() - start
+    tracemalloc.start()
+    read_table(file, TableOptions(**HOUSING))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return seconds, peak
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    for name, options in TABLES:
+        print(compare(folder / name, options), flush=True)
+    with TemporaryDirectory() as scratch:
+        header, _, rows = (folder / "housing.csv").read_text().partition("\n")
+        (larger := Path(scratch, "housing.csv")).write_text("\n".join([header, *[rows] * 10]))
+        (t, m), (t10, m10) = cost(folder / "housing.csv"), cost(larger)
+    print(f"Reading housing: {t:.2f} s and {m / 1e6:.0f} MB; ten times the rows: ", end="")
+    print(f"{t10 / t:.1f} times the time and {m10 / m:.1f} times the memory")

@@ -1,0 +1,2 @@
+# A trigger that makes the model answer one class. Options: target, share, boost.
+name: backdoor

@@ -1,0 +1,7 @@
+# @package _global_
+# An .npz file at data.root, of x, y and perhaps client. Options: task, test.
+data:
+  name: arrays
+partition: auto
+rounds: 100
+eval_every: 5

@@ -1,0 +1,13 @@
+data: lora_text.data
+model: lora_text.Classifier
+n: 8
+f: 2
+fhat: 2
+attack: ipm
+attack.factor: 3
+optimizer: adam
+lr: 0.003
+rounds: 20
+local_steps: 3
+batch_size: 16
+eval_every: 20

@@ -1,0 +1,139 @@
+"""The commands from Python, for notebooks. docs/notebooks.md is the manual."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from fedro_flwr.commands import display, single
+from fedro_flwr.commands import sweep as sweeps
+from fedro_flwr.compose.app import request_of, requests_of
+from fedro_flwr.compose.keywords import as_words
+from fedro_flwr.errors import UsageError
+from fedro_flwr.reporting.results import results_frame
+from fedro_flwr.settings import Settings
+from fedro_flwr.store.layout import MODEL
+from fedro_flwr.store.reading import Run, find_runs
+
+if TYPE_CHECKING:
+    from torch import nn
+
+__all__ = ["Result", "load", "run", "sweep"]
+
+
+class Result:
+    """What a run gave.
+
+    Attributes:
+        status: "finished" or "diverged".
+        accuracy: Of the final model on the test set, from 0 to 1. None for regression.
+        metrics: All that result.json holds.
+        rounds: rounds.csv, with the round as its index.
+    """
+
+    def __init__(self, settings: Settings, stored: Run) -> None:
+        self.status, self.metrics = stored.status, dict(stored.result or {})
+        self.accuracy: float | None = stored.measured("accuracy")
+        self.rounds = _numeric(pd.DataFrame(stored.rounds)).set_index("round")
+        self._settings, self._score = settings, stored.score()
+        self._weights = (stored.path / MODEL).read_bytes()
+
+    @cached_property
+    def model(self) -> "nn.Module":
+        """The final model, on the CPU. It takes its inputs as the task prepares them."""
+        from safetensors.torch import load
+
+        from fedro_flwr.simulation.engine import build_task
+
+        model = build_task(self._settings, "cpu").model
+        model.load_state_dict(load(self._weights))
+        return model.eval()
+
+    def __repr__(self) -> str:
+        return f"<{display.heading(self._settings)}: {self.status}, {self._score}>"
+
+
+def run(*words: str, **keys: Any) -> Result:
+    """One experiment. It takes the command's keys, as words or as keywords.
+
+    `strategy`, `attack`, `model` and `data` may also be your own functions and classes, a torch
+    module, a DataFrame, or arrays. Nothing is kept on disk unless you give `out`.
+
+    >>> import numpy as np
+    >>> def median(updates, fhat):
+    ...     return np.median(updates, axis=0)
+    >>> result = run("attack=ipm", strategy=median, rounds=2)  # doctest: +ELLIPSIS
+    notebook.median with fhat=4 on digits...
+    >>> list(result.rounds.index)
+    [0, 1, 2]
+    """
+    typed, lives = as_words(keys, sweep=False)
+    request = request_of([*words, *typed], lives)
+    if request.dry_run:
+        raise UsageError("dry_run gives no result; lab.sweep and the command take it")
+    for warning in request.warnings:
+        display.warn(warning)
+    with _quiet_flower(), ExitStack() as stack:
+        if request.is_parent:
+            request = replace(request, out=Path(stack.enter_context(TemporaryDirectory())))
+        stored, error = single.carry_out(request, prepare=_forget_data)
+        if error:
+            raise error
+        return Result(request.settings, stored)
+
+
+def sweep(*words: str, **keys: Any) -> pd.DataFrame:
+    """Every combination of the keys that are given lists, on Ray. Returns a row for each cell.
+
+    It takes what `run` takes. The cells are stored in `out`, and the same call goes on from them.
+    `fedro_flwr.reporting.report(out)` makes the tables and figures.
+    """
+    typed, lives = as_words(keys, sweep=True)
+    plan = sweeps.carry_out(*requests_of([*words, *typed], lives), report=lambda out: None)
+    return _frame([run for cell in plan.cells if (run := cell.folder.stored)])
+
+
+def load(folder: str | os.PathLike[str]) -> pd.DataFrame:
+    """A row for each run of a stored sweep, or for a single run, as in results.csv."""
+    problems: list[str] = []
+    if not (runs := find_runs(Path(folder).expanduser(), problems)):
+        raise UsageError(problems[0] if problems else f"{folder} holds no runs")
+    for problem in (*problems, *(each for run in runs for each in run.damage)):
+        display.warn(problem)
+    return _frame(runs)
+
+
+def _frame(runs: list[Run]) -> pd.DataFrame:
+    return _numeric(results_frame(runs))
+
+
+def _numeric(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.where(frame.notna(), float("nan")).infer_objects()
+
+
+def _forget_data() -> None:
+    from fedro_flwr.tasks.data.loading import forget_data
+
+    forget_data()
+
+
+@contextmanager
+def _quiet_flower() -> Iterator[None]:
+    """What it would say of each round is in the result."""
+    os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
+    import flwr  # noqa: F401 (sets up the logger)
+
+    logger = logging.getLogger("flwr")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

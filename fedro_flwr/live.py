@@ -1,0 +1,95 @@
+"""Objects that are handed over from Python, as in a notebook, where they have no import path."""
+
+import sys
+from dataclasses import dataclass, field
+from functools import partial
+from hashlib import sha256
+from inspect import ismethod, ismodule
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+from fedro_flwr.trees import as_array
+from fedro_flwr.user_code import INSTALLED
+
+_PLAIN = str | bytes | int | float | complex | Path | range | None
+
+
+@dataclass(frozen=True)
+class Live:
+    """Two are equal if their digests are."""
+
+    value: Any = field(compare=False, repr=False)
+    digest: str
+
+    @staticmethod
+    def of(value: Any) -> "Live":
+        """The digest is the same in every process. It changes with the value's data, and with the
+        user's code and globals that it may reach.
+        """
+        return Live(value, sha256(repr(_essence(value, {})).encode()).hexdigest()[:16])
+
+
+def _essence(value: Any, seen: dict[int, Any]) -> Any:
+    """Nested lists of plain values. `seen` keeps what it has met alive, so that ids stay apart."""
+    if isinstance(value, _PLAIN):
+        return value
+    if ismodule(value):
+        return value.__name__
+    if isinstance(value, FunctionType | type) and not _is_users(value):
+        return [value.__module__, value.__qualname__]
+    if hasattr(value, "__array__") and not isinstance(value, type):
+        return _of_data(value)
+    if isinstance(value, set | frozenset):
+        return sorted(repr(_essence(each, seen)) for each in value)
+    if isinstance(value, tuple):  # Python shares equal ones as it likes
+        return [_essence(each, seen) for each in value]
+    if id(value) in seen:
+        return "again"
+    seen[id(value)] = value
+    return [_essence(each, seen) for each in _contents(value)]
+
+
+def _contents(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    if isinstance(value, dict):
+        return [*value.items()]
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, value.co_varnames, value.co_consts]
+    if isinstance(value, FunctionType):
+        used = {k: value.__globals__[k] for k in _names(value.__code__) if k in value.__globals__}
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
+    if isinstance(value, type):
+        members = vars(value).items()
+        return [value.__bases__, *((k, v) for k, v in members if callable(v) or k[:2] != "__")]
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, staticmethod | classmethod) or ismethod(value):
+        return [value.__func__, getattr(value, "__self__", None)]
+    return [type(value), getattr(value, "__name__", None), getattr(value, "__dict__", None)]
+
+
+def _of_data(value: Any) -> Any:
+    if hasattr(value, "to_csv"):  # of pandas
+        return sha256(value.to_csv().encode() + str(value.dtypes).encode()).hexdigest()
+    array = as_array(value)
+    data = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+    return [str(array.dtype), array.shape, sha256(data).hexdigest()]
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names(each))]
+
+
+def _is_users(definition: FunctionType | type) -> bool:
+    top = str(definition.__module__).partition(".")[0]
+    if top == "__main__":
+        return True
+    file = getattr(sys.modules.get(top), "__file__", None) or ""
+    known = top in sys.stdlib_module_names or top == __package__
+    return not known and INSTALLED.isdisjoint(Path(file).parts)

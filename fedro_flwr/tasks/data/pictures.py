@@ -1,0 +1,63 @@
+"""From image files to bytes of one size, whatever their depth and transparency."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from io import BytesIO
+
+import numpy as np
+from PIL import Image, ImageOps, ImageStat
+
+from fedro_flwr.errors import UsageError
+
+_NO_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}  # Pillow only knows of them
+
+
+@cache
+def suffixes() -> tuple[str, ...]:
+    """Of the files that Pillow reads."""
+    known = Image.registered_extensions().items()
+    return tuple(suffix for suffix, kind in known if kind in Image.OPEN.keys() - _NO_PICTURES)
+
+
+def decode_all(files: Iterable[tuple[str, Callable[[], bytes]]], size: int) -> np.ndarray:
+    """(N, size, size, C) bytes. They are all grey, or else all colour."""
+    images = [_decode(read(), name, size) for name, read in files]
+    for kind in "if":  # one scale for all deep images, so that they stay comparable
+        if deep := [k for k, image in enumerate(images) if image.dtype.kind == kind]:
+            low = min(0, *(float(images[k].min()) for k in deep))
+            span = max(float(images[k].max()) for k in deep) - low
+            scale = 256 / 2 ** int(span).bit_length() if kind == "i" else 255 / (span or 1)
+            for k in deep:
+                images[k] = ((images[k] - low) * scale).astype(np.uint8)[..., None].repeat(3, -1)
+    x = np.stack(images)
+    if all(np.array_equal(image, x[0]) for image in x):
+        raise UsageError(f"all {len(x):,} images look the same, so there is nothing to learn")
+    return x[..., :1].copy() if all((image == image[..., :1]).all() for image in x) else x
+
+
+def _decode(data: bytes, name: str, size: int) -> np.ndarray:
+    """RGB bytes, or one channel of a deep image's own numbers."""
+    try:
+        image = ImageOps.exif_transpose(Image.open(BytesIO(data)))
+        if image.mode[0] in "IF":  # which Pillow would clip, not scale
+            dtype = np.int64 if image.mode[0] == "I" else np.float32
+            if not np.isfinite(values := np.asarray(image, np.float32)).all():
+                raise ValueError("NaN")
+            small = np.asarray(_fit(Image.fromarray(values), size))
+            return small.clip(values.min(), values.max()).astype(dtype)
+        opaque = _on_contrast(image) if image.has_transparency_data else image
+        return np.asarray(_fit(opaque.convert("RGB"), size))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UsageError(f"{name} is not a readable image; repair or remove it") from error
+
+
+def _on_contrast(image: Image.Image) -> Image.Image:
+    """Over white, or over black if what can be seen is nearly white itself."""
+    image = image.convert("RGBA")
+    seen = ImageStat.Stat(image.convert("L"), image.getchannel("A"))
+    ground = "black" if seen.count[0] and seen.mean[0] > 220 else "white"
+    return Image.alpha_composite(Image.new("RGBA", image.size, ground), image)
+
+
+def _fit(image: Image.Image, size: int) -> Image.Image:
+    return image if image.size == (size, size) else ImageOps.fit(image, (size, size))

@@ -1,0 +1,75 @@
+"""Who holds which training examples: the server a few, and the clients the rest."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedro_flwr.draws import generator
+from fedro_flwr.errors import UsageError
+from fedro_flwr.settings import Settings
+from fedro_flwr.tasks import partition, partitioners
+from fedro_flwr.tasks.data.loading import Owners
+from fedro_flwr.tasks.kinds import Needs
+
+
+class Federation(NamedTuple):
+    validation: np.ndarray  # the server's rows
+    shards: list[np.ndarray]  # each client's, the Byzantine last
+    names: list[str]
+    test_owners: np.ndarray | None = None  # for natural clients, whose each test example is
+
+
+def deal(strata: np.ndarray, owners: Owners | None, s: Settings, needs: Needs) -> Federation:
+    natural = owners if s.partition == "natural" else None
+    validation = _draw_validation(strata, natural, s, needs)
+    held_out = validation if needs.held_out else validation[:0]
+    pool, names = np.delete(np.arange(len(strata)), held_out), [*map(str, range(s.n))]
+    if s.partition == "validation":
+        return Federation(validation, [held_out] * s.n, names)
+    if natural:
+        order = _byzantine_last(s)
+        places = order.argsort()
+        shards = partition.by_owner(places[natural.train[pool]], s.n)
+        names = [natural.names[k] for k in order]
+        return Federation(validation, [pool[each] for each in shards], names, places[natural.test])
+    if len(pool) < s.n:
+        raise UsageError(f"n={s.n} clients cannot share {len(pool)} training examples")
+    if s.partitioner.custom:
+        columns = {"label": strata[pool]} | ({"client": owners.train[pool]} if owners else {})
+        shards = partitioners.split(columns, s)
+    else:
+        shards = _split(strata[pool], s)
+    return Federation(validation, [pool[each] for each in shards], names)
+
+
+def _byzantine_last(s: Settings) -> np.ndarray:
+    """A larger f adds to those of a smaller one. The honest stay in the data's order."""
+    drawn = generator(s.seed, "byzantine").permutation(s.n)
+    return np.append(np.sort(drawn[: s.n - s.f]), drawn[s.n - s.f :])
+
+
+def _draw_validation(
+    strata: np.ndarray, natural: Owners | None, s: Settings, needs: Needs
+) -> np.ndarray:
+    if needs.validation == "none":
+        return np.array([], int)
+    allowed = strata < (s.validation_classes or np.inf)
+    if natural:  # each client keeps an example
+        allowed &= partition.occurrence(natural.train) > 0
+    if needs.held_out and s.validation_size > allowed.sum():
+        raise UsageError(f"validation_size can be at most {allowed.sum()} with this data")
+    shuffled = generator(s.seed, "validation").permutation(np.flatnonzero(allowed))
+    if needs.validation == "by_class":  # the classes take turns
+        shuffled = shuffled[partition.occurrence(strata[shuffled]).argsort(kind="stable")]
+    return shuffled[: s.validation_size]
+
+
+def _split(strata: np.ndarray, s: Settings) -> list[np.ndarray]:
+    sizes, rng = partition.equal_sizes(len(strata), s.n), generator(s.seed, "partition")
+    if s.sizes == "lognormal":
+        sizes = partition.lognormal_sizes(len(strata), s.n, generator(s.seed, "sizes"))
+    if s.partition == "iid":
+        return partition.iid(len(strata), sizes, rng)
+    if s.partition == "sorted":
+        return partition.by_label(strata, sizes, rng)
+    return partition.dirichlet(strata, sizes, s.alpha, rng)

@@ -1,0 +1,213 @@
+import csv
+import re
+from io import StringIO
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from fedro_flwr.errors import UsageError
+from fedro_flwr.settings import Part
+from fedro_flwr.tasks.data import limits, own
+from fedro_flwr.tasks.data.arrays import read_arrays
+from fedro_flwr.tasks.data.columns import read_column
+from fedro_flwr.tasks.data.options import ArrayOptions
+from tests.tasks.tables import SIZES, as_csv, patients, read
+
+FRAME = patients()
+CLEAN = FRAME.to_csv(index=False)
+HEADER, *ROWS = csv.reader(StringIO(CLEAN))
+EUROPEAN = FRAME.to_csv(index=False, sep=";", decimal=",", date_format="%d.%m.%Y")
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": EUROPEAN,
+    "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
+    "windows": EUROPEAN.replace("\n", "\r\n").encode("cp1252"),
+    "byte order mark": CLEAN.encode("utf-8-sig"),
+    "unicode text": FRAME.to_csv(index=False, sep="\t").encode("utf-16"),
+    "old mac lines": CLEAN.replace("\n", "\r"),
+    "a title": "Patients, by outcome\nOutcome\n\n" + CLEAN,
+    "a padded title": "Patients;;;;;;\n;;;;;;\n" + EUROPEAN,
+    "a separator hint": "sep=;\n" + EUROPEAN,
+    "empty rows": as_csv([HEADER, [], *ROWS[:9], [""] * 7, *ROWS[9:], [""] * 7]),
+    "margins": as_csv(["", *row, "", ""] for row in [HEADER, *ROWS]),
+    "a saved index": FRAME.to_csv(),
+    "the header again": as_csv([HEADER, *ROWS[:50], HEADER, *ROWS[50:]]),
+    "capitals and spaces": as_csv([[f" {name.upper()} " for name in HEADER], *ROWS]),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "all quoted": as_csv([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
+    "question marks": FRAME.to_csv(index=False, na_rep="?"),
+    "money": FRAME.assign(Cost=FRAME.Cost.map("${:,.2f}".format)).to_csv(index=False),
+    "american dates": FRAME.to_csv(index=False, date_format="%m/%d/%Y"),
+    "loose categories": CLEAN.replace("yes", "Yes ", 30).replace("Graz", "GRAZ", 9),
+}
+
+
+@pytest.mark.parametrize("form", [*SAVED, "parquet"])
+def test_a_table_means_the_same_however_it_is_saved(form, tmp_path):
+    FRAME.to_parquet(parquet := tmp_path / "t.parquet")
+    found, wanted = (
+        read(each, tmp_path, client="site") for each in (SAVED.get(form, parquet), FRAME)
+    )
+    assert_allclose(found.x, wanted.x, atol=1e-6)
+    assert found.classes == ("ill", "well")
+    for field in ("y", "test", "owners"):
+        assert np.array_equal(getattr(found, field), getattr(wanted, field))
+
+
+def test_the_inputs_are_fitted_on_the_training_rows_alone():
+    records = read(FRAME, client="Site")
+    train, dose = ~records.test, FRAME.Dose.fillna(FRAME.Dose[~records.test].median())
+    assert_allclose(
+        records.x[:, 1], (dose - dose[train].mean()) / dose[train].std(ddof=0), atol=1e-6
+    )
+    assert np.array_equal(
+        records.x[:, 4:], np.c_[FRAME.Dose.isna(), FRAME.Smoker == "no", FRAME.Smoker == "yes"]
+    )
+    changed = FRAME.assign(Age=FRAME.Age.where(train, 1e9), Smoker=FRAME.Smoker.where(train, "x"))
+    assert np.array_equal(read(changed, client="Site").x[train], records.x[train])
+
+
+def test_each_client_gives_a_part_and_the_notes_say_what_was_read():
+    frame = FRAME.assign(Id=range(240), Name=[f"p{k}" for k in range(240)], Unit="mg")
+    records = read(frame, client="Site", drop=["cost"])
+    tested = dict(zip(records.clients, np.bincount(records.owners[records.test]), strict=True))
+    assert tested == {name: max(1, round(size / 5)) for name, size in SIZES.items()}
+    assert records.notes == (
+        "Read 240 rows: 192 to train on, and 48 to test on.",
+        "Numbers: Age, Dose, Id.",
+        "Dates: Seen.",
+        "Categories: Smoker.",
+        "Dropped: Cost (as asked), Name (text that differs in most rows), Unit (constant).",
+        "warning: 'Id' counts the rows, and may give answers away; see data.drop",
+        "Task: classification of 'Outcome' into ill, well.",
+        "5 clients, with training rows: Graz 48, Malmö 32, Oslo 13, Tromsø 3, Zürich 96.",
+    )
+
+
+def test_the_task_is_inferred_and_can_be_overridden():
+    frame = FRAME.assign(Grade=FRAME.Age // 10)
+    assert read(frame, label="Grade").classes == tuple("2345678")
+    assert not read(frame, label="Grade", task="regression").classes
+    assert len(read(frame, label="Age", task="classification").classes) == FRAME.Age.nunique()
+    ages = read(frame, label="Age")
+    assert_allclose(np.diff(ages.y) * ages.unit, np.diff(FRAME.Age), atol=1e-4)
+
+
+def test_none_is_a_class_and_a_gap_in_the_label_is_counted(tmp_path):
+    records = read(CLEAN.replace("well", "None").replace(",ill", ",NA", 3), tmp_path)
+    assert (records.classes, len(records.y)) == (("ill", "None"), 237)
+    assert records.notes[-1] == "Left out 3 rows without a label."
+
+
+def test_no_header_and_a_second_table_for_testing(tmp_path):
+    (test := tmp_path / "test.csv").write_text(as_csv(ROWS[200:]), "utf-8")
+    records = read(as_csv(ROWS[:200]), tmp_path, label=7, header=False, test=str(test))
+    assert records.test.tolist() == [False] * 200 + [True] * 40
+    assert np.array_equal(records.y, FRAME.Outcome == "well")
+
+
+def with_cell(row, column, text):
+    rows = [list(each) for each in ROWS]
+    rows[row][HEADER.index(column)] = text
+    return as_csv([HEADER, *rows])
+
+
+FAULTS = [
+    (with_cell(3, "Age", "4O"), {}, "line 5: '4O' in column 'Age' is no number"),
+    (with_cell(3, "Dose", "1,5"), {}, "line 5: '1,5' in column 'Dose' is no number"),
+    (with_cell(3, "Dose", "inf"), {}, "line 5: 'inf'"),
+    (with_cell(3, "Dose", "1e999"), {}, "line 5: '1e999' in column 'Dose' is too large"),
+    (with_cell(3, "Seen", "2020-02-31"), {}, "line 5: '2020-02-31' in column 'Seen' is no date"),
+    (with_cell(3, "Site", " "), {"client": "Site"}, "line 5: '' in column 'Site' names no client"),
+    (CLEAN + "1,2\n", {}, "line 242 has 2 cells"),
+    (CLEAN + "1,2,3,4,5,6,7,8\n", {}, "line 242 has 8 cells"),
+    (CLEAN + '1,"2,3\n', {}, "line 242: unexpected end of data"),
+    (CLEAN, {"label": "outcom"}, "did you mean 'Outcome'"),
+    (CLEAN, {"drop": ["Ages"]}, "did you mean 'Age'"),
+    (CLEAN, {"client": "outcome"}, "both 'Outcome'"),
+    (CLEAN, {"task": "regression"}, "in column 'Outcome' is no number"),
+    (CLEAN, {"label": "Cost", "task": "classification"}, "too many for classes"),
+    (CLEAN, {"drop": HEADER[:-1]}, "no column is left"),
+    (CLEAN.replace("well", "ill"), {}, "only one value"),
+    (CLEAN.replace("Dose", "age"), {}, "2 columns are named 'age'"),
+    (CLEAN.replace("Dose", ""), {}, "column 2 holds values but has no name"),
+    (as_csv(ROWS), {}, "data.header=false"),
+    (as_csv([HEADER]), {}, "no row has a value"),
+    ("", {}, "has no columns"),
+    (bytes(range(256)) * 9, {}, "t.csv"),
+    ("a;Outcome\n1.250;x\n2.500;y\n3;x\n", {}, "1.250 could have decimals or thousands"),
+    (
+        "a,Outcome\n01/02/2024,x\n03/04/2024,y\n",
+        {},
+        "line 2: '01/02/2024' in column 'a' has its day",
+    ),
+]
+
+
+@pytest.mark.parametrize(("text", "options", "words"), FAULTS, ids=[each[2] for each in FAULTS])
+def test_what_cannot_be_settled_is_named(text, options, words, tmp_path):
+    with pytest.raises(UsageError, match=re.escape(words)):
+        read(text, tmp_path, **options)
+
+
+@given(st.lists(st.floats(-1e9, 1e9), min_size=1), st.sampled_from(["{}", "{:,.3f}", "{:.4E}"]))
+def test_numbers_come_back_in_both_notations(numbers, form):
+    text = pd.Series([form.format(x) for x in numbers])
+    wanted = [float(each.replace(",", "")) for each in text]
+    assert read_column(text, "point").values.tolist() == wanted
+    swapped = text.str.translate(str.maketrans(".,", ",."))
+    assert read_column(swapped, "comma").values.tolist() == wanted
+
+
+def test_a_file_past_the_limit_is_refused_unread_and_other_contents_are_another_run(tmp_path):
+    part, file = Part("table", {"label": "Outcome"}), tmp_path / "t.csv"
+    file.write_text(CLEAN, "utf-8")
+    before = own.checked(part, file)
+    file.write_text(EUROPEAN + "\n", "utf-8")
+    assert own.checked(part, file) != before
+    with pytest.raises(UsageError, match="was changed while the command ran"):
+        own.records_of(before, file)
+    with file.open("wb") as sparse:
+        sparse.truncate(limits.MOST_TABLE_BYTES + 1)
+    with pytest.raises(UsageError, match="can hold at most"):
+        own.checked(part, file)
+
+
+IMAGES = np.random.default_rng(0).integers(256, size=(20, 6, 5, 3), dtype="u1")
+LABELS = np.array(["cat", "dog"] * 10)
+
+
+def test_arrays_of_images_may_have_their_channels_first_or_last(tmp_path):
+    np.savez(file := tmp_path / "a.npz", X=IMAGES, y=LABELS, client=np.arange(20) // 2 + 5)
+    first = read_arrays({"x": IMAGES.transpose(0, 3, 1, 2), "y": LABELS}, ArrayOptions())
+    last = read_arrays(file, ArrayOptions())
+    assert np.array_equal(first.x, IMAGES)
+    assert np.array_equal(last.x, IMAGES)
+    assert (last.classes, last.clients) == (("cat", "dog"), tuple(map(str, range(5, 15))))
+    assert read_arrays({"x": IMAGES[..., 0] / 9, "y": LABELS}, ArrayOptions()).x.shape[1:] == (
+        1,
+        6,
+        5,
+    )
+
+
+@pytest.mark.parametrize(
+    ("arrays", "words"),
+    [
+        ({"x": IMAGES, "labels": LABELS}, "must be named x, y"),
+        ({"x": IMAGES, "y": np.eye(20)}, "one-hot"),
+        ({"x": IMAGES, "y": LABELS.astype(object)}, "Python objects"),
+        ({"x": IMAGES * 0, "y": LABELS}, "are the same"),
+        ({"x": np.where(IMAGES == 7, np.nan, 1), "y": LABELS}, "holds nan"),
+        ({"x": IMAGES, "y": np.r_[np.nan, 1:20]}, "row 1: 'nan' in column 'y' is no label"),
+    ],
+)
+def test_faults_in_arrays_are_named(arrays, words, tmp_path):
+    np.savez(file := tmp_path / "a.npz", **arrays)
+    with pytest.raises(UsageError, match=words):
+        read_arrays(file, ArrayOptions())
