@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -36,28 +35,18 @@ class Result:
         accuracy: Of the final model on the test set, from 0 to 1. None for regression.
         metrics: All that result.json holds.
         rounds: rounds.csv, with the round as its index.
+        model: The final model, on the CPU. It takes its inputs as the task prepares them.
     """
 
     def __init__(self, settings: Settings, stored: Run) -> None:
         self.status, self.metrics = stored.status, dict(stored.result or {})
         self.accuracy: float | None = stored.measured("accuracy")
         self.rounds = _numeric(pd.DataFrame(stored.rounds)).set_index("round")
-        self._settings, self._score = settings, stored.score()
-        self._weights = (stored.path / MODEL).read_bytes()
-
-    @cached_property
-    def model(self) -> "nn.Module":
-        """The final model, on the CPU. It takes its inputs as the task prepares them."""
-        from safetensors.torch import load
-
-        from fedro_flwr.simulation.engine import build_task
-
-        model = build_task(self._settings, "cpu").model
-        model.load_state_dict(load(self._weights))
-        return model.eval()
+        self.model = _final_model(settings, stored)
+        self._summary = f"{display.heading(settings)}: {self.status}, {stored.score()}"
 
     def __repr__(self) -> str:
-        return f"<{display.heading(self._settings)}: {self.status}, {self._score}>"
+        return f"<{self._summary}>"
 
 
 def run(*words: str, **keys: Any) -> Result:
@@ -108,6 +97,16 @@ def load(folder: str | os.PathLike[str]) -> pd.DataFrame:
     for problem in (*problems, *(each for run in runs for each in run.damage)):
         display.warn(problem)
     return _frame(runs)
+
+
+def _final_model(settings: Settings, stored: Run) -> "nn.Module":
+    from safetensors.torch import load_file
+
+    from fedro_flwr.simulation.engine import build_task
+
+    model = build_task(settings, "cpu").model
+    model.load_state_dict(load_file(stored.path / MODEL))
+    return model.eval()
 
 
 def _frame(runs: list[Run]) -> pd.DataFrame:

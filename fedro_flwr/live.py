@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, field
+from dis import get_instructions
 from functools import partial
 from hashlib import sha256
 from inspect import ismethod, ismodule
@@ -70,20 +71,27 @@ def _contents(value: Any) -> list[Any]:
         return [value.fget]
     if isinstance(value, staticmethod | classmethod) or ismethod(value):
         return [value.__func__, getattr(value, "__self__", None)]
-    return [type(value), getattr(value, "__name__", None), getattr(value, "__dict__", None)]
+    slots = [
+        getattr(value, name, None) for name in getattr(value, "__slots__", ()) if name[0] != "_"
+    ]
+    return [type(value), getattr(value, "__name__", None), getattr(value, "__dict__", None), slots]
 
 
 def _of_data(value: Any) -> Any:
     if hasattr(value, "to_csv"):  # of pandas
         return sha256(value.to_csv().encode() + str(value.dtypes).encode()).hexdigest()
+    if type(value).__name__.startswith("Uninitialized"):  # a lazy layer's
+        return None
     array = as_array(value)
     data = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
-    return [str(array.dtype), array.shape, sha256(data).hexdigest()]
+    trains = getattr(value, "requires_grad", None)
+    return [str(array.dtype), array.shape, trains, sha256(data).hexdigest()]
 
 
 def _names(code: CodeType) -> list[str]:
     inner = (each for each in code.co_consts if isinstance(each, CodeType))
-    return [*code.co_names, *(name for each in inner for name in _names(each))]
+    loads = (each for each in get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    return [*(each.argval for each in loads), *(name for each in inner for name in _names(each))]
 
 
 def _is_users(definition: FunctionType | type) -> bool:

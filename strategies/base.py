@@ -154,14 +154,11 @@ class RobustStrategy(Hooked):
         one.
         """
         coordinator, needed = self._coordinator, self._coordinator.config.min_clients
-        coordinator.bans.refresh()
-        banned = [node for node in connected if coordinator.is_banned(node)]
-        for site in coordinator.bans.sites - {*banned, *map(coordinator.sites.name, banned)}:
-            coordinator.warnings.once(f"{site!r} is banned, but no connected node has that name")
+        here, away = coordinator.count_banned(connected)
         lost = max(coordinator.recently_missing)
         spare = min(needed, lost + (lost > 0 or self._sample_was_raised))
-        wanted = min(needed + spare, len(connected) - len(banned)) if training else 0
-        with sampling.adjusted(self, coordinator.config, len(banned), wanted):
+        wanted = min(needed + spare, len(connected) - here) if training else 0
+        with sampling.adjusted(self, coordinator.config, here + away, wanted):
             yield
 
     def _check_callers(self) -> None:
@@ -177,6 +174,11 @@ class RobustStrategy(Hooked):
                     "ignored; give the strategy to ServerApp(server_fn=...) instead"
                 )
             if module.startswith("flwr.") and ".strategy.dp" in module:
+                if self._coordinator.journal.folder:
+                    raise UsageError(
+                        "folder= would save the model before the privacy wrapper around it adds "
+                        "its noise; put the wrapper inside Robust"
+                    )
                 self._coordinator.warnings.once(
                     "a privacy wrapper outside the robust strategy reads replies before they are "
                     "checked, so one malformed reply ends the run; put it inside Robust"

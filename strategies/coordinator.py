@@ -32,6 +32,7 @@ from fedro_flwr.trees import Tree
 
 OnRound: TypeAlias = Callable[[RoundRecord], object]
 
+_A_DAY = 86400  # how long Flower itself waits for clients
 _REMEMBERED_ROUNDS = 50  # for the number of spare nodes
 _DROPPED = (
     f"its metrics were dropped: over {MOST_KEYS:,} keys, or {MOST_VALUES:,} values or letters"
@@ -56,7 +57,7 @@ class Coordinator:
             raise UsageError(f"on_round must be a function, not {on_round!r}")
         self.config, self.sites, self.journal, self._on_round = config, sites, journal, on_round
         self.state, self.warnings = journal.restored_state(config), Warnings()
-        self.bans = Bans(journal.folder, journal.saved_bans)
+        self.bans = Bans(journal.folder, journal.saved_bans, sites)
         self.asked_to_train: Sequence[str] = ()
         self.asked_to_evaluate: Sequence[str] = ()
         self.recently_missing = deque([0], _REMEMBERED_ROUNDS)
@@ -75,17 +76,43 @@ class Coordinator:
         banned = self.bans.sites
         return bool(banned) and (node in banned or self.sites.name(node) in banned)
 
+    def count_banned(self, connected: Sequence[str]) -> tuple[int, int]:
+        """The banned nodes among these, and the banned sites that we know to be away."""
+        self.bans.refresh()  # a server that waits must see a readmission
+        banned = [node for node in connected if self.is_banned(node)]
+        away = self.bans.sites - {*banned, *map(self.sites.name, banned)}
+        for site in away - self.sites.listed:
+            self.warnings.once(f"{site!r} is banned, but no connected node has that name")
+        return len(banned), len(away & self.sites.listed)
+
+    def wait_for_nodes(self, least: int, connected: Callable[[], Sequence[str]]) -> int:
+        """Wait here, and say so: FedAvg waits in silence, and only after it has sized its sample.
+
+        Returns how many were needed, which is `least` less those that are banned.
+        """
+        for waited in range(_A_DAY):
+            here, away = self.count_banned(nodes := connected())
+            needed, there = max(self.config.min_clients, least - here - away), len(nodes) - here
+            if there >= needed:
+                break
+            if not waited:
+                log.info("%s: waiting for %d clients, %d connected", self.config, needed, there)
+            time.sleep(1)
+        return needed
+
     def aggregate(self, t: int, replies: Replies, accept_failures: bool = True) -> Aggregated:
         """Play round t. `conclude` must follow."""
         replies = self._identified(replies, self.asked_to_train)
         # A caller who aggregates without having configured a round has shown us no model.
         model = self.state.model or consensus(self.config, replies)
         self._check_assigned_state(model)
-        loss = self.config.validation_loss and _ForgivingLoss(self.config.validation_loss)
+        loss = _ForgivingLoss(own) if (own := self.config.validation_loss) else None
         config = replace(self.config, validation_loss=loss, accept_failures=accept_failures)
 
         state, record = step(config, replace(self.state, model=model, round=t - 1), replies)
 
+        if loss and loss.only_failed:
+            self.warnings.once("validation_loss gave no finite number, so it told the rule nothing")
         sent = replies.by_node
         used = [sent[node] for node in record.used]
         self._watch_distances(ServerModel(model), used)
@@ -98,7 +125,7 @@ class Coordinator:
     ) -> RoundRecord:
         """Make `model` the server's, and store, log and announce the round."""
         record, state = replace(aggregated.record, time=time.time()), aggregated.state
-        if not model and not record.kept:
+        if inner_failed := not model and not record.kept:
             why = "the inner strategy returned no model"
             record = replace(record, used=(), fhat=None, degraded=False, kept=why, shares={})
             state = replace(self.state, round=record.round)
@@ -107,7 +134,8 @@ class Coordinator:
         known, self.state = self.state.model, replace(state, model=arrays)
         self.recently_missing.append(record.missing)
         self.journal.note("train", record)
-        self.save(inner)
+        if not inner_failed:  # or its memory may be spoilt, and the last round's is sound
+            self.save(inner)
         if not known:
             self.state = replace(self.state, model={})
         log_round(self.config.rule.name, record)
@@ -145,7 +173,7 @@ class Coordinator:
             [failure for failure in replies.failures if failure.node in allowed],
             [node for node in asked if node in allowed],
             names,
-            [self.sites.name(site) if site.isdecimal() else site for site in self.bans.sites],
+            [*map(self.sites.resolve, self.bans.sites)],
         )
 
     def _watch_distances(self, model: ServerModel, used: Sequence[Reply]) -> None:
@@ -195,11 +223,16 @@ class _ForgivingLoss:
     """One round's validation loss. An exception counts as infinity, and the first is logged."""
 
     def __init__(self, loss: ValidationLoss) -> None:
-        self._loss, self._logged = loss, False
+        self._loss, self._logged, self._finite = loss, False, set[bool]()
+
+    @property
+    def only_failed(self) -> bool:
+        return self._finite == {False}
 
     def __call__(self, arrays: list[np.ndarray]) -> float:
         try:
-            return float(self._loss(arrays))
+            self._finite.add(math.isfinite(value := float(self._loss(arrays))))
+            return value
         except Exception as error:
             if not self._logged:
                 log_error("validation_loss", error)

@@ -8,7 +8,7 @@ import numpy as np
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server import special
 from fedro_flwr.server.model import Arrays, ServerModel, Tensors, decode_model, encode_model
-from fedro_flwr.server.npy import MalformedError, decode, encode
+from fedro_flwr.server.npy import decode, encode
 from fedro_flwr.strategies.log import log
 from fedro_flwr.trees import Tree
 
@@ -66,11 +66,11 @@ def aggregate_for(strategy: Any, before: Arrays, aggregate: Tensors) -> Tensors:
     return encode_model(floats)
 
 
-def result_of(strategy: Any, before: Arrays, aggregate: Tensors, output: Tensors) -> Tensors:
+def result_of(strategy: Any, before: Arrays, aggregate: Tensors, output: Tensors) -> Tensors | None:
     """The strategy's output in the model's dtypes, less its changes to what is no weight.
 
     Counters, running statistics and masks go back to the aggregate. Where that would take away
-    noise that is there for privacy, only counters do.
+    noise that is there for privacy, only counters do. None if the output is not finite.
     """
     model, private = ServerModel(before), any(map(_is_private, layers(strategy)))
     statistics = special.statistics(model)
@@ -81,10 +81,12 @@ def result_of(strategy: Any, before: Arrays, aggregate: Tensors, output: Tensors
             *(name for name in model.floats if not np.isfinite(before[name]).all()),
         }
     merged = {name: aggregate[name] if name in fixed else data for name, data in output.items()}
-    try:
-        arrays = model.read(merged)
-    except MalformedError:
+    arrays = decode_model(merged)
+    if {k: x.shape for k, x in arrays.items()} != {k: w.shape for k, w in before.items()}:
         return output  # that strategy has made a different model, which is its business
+    if (broken := model.not_finite(arrays)) is not None:
+        log.error("%s made array %r NaN or infinite", type(strategy).__name__, broken)
+        return None
     for name in statistics if private else ():
         if before[name].min() > 0:  # a variance, which the noise must not make negative
             arrays[name] = np.abs(arrays[name])

@@ -35,6 +35,8 @@ class Journal:
         if (rule := self._saved["rule"]) != config.rule.name:
             log.warning("%s was run with %s, whose memory is dropped", self.folder.path, rule)
             saved |= {"rule": None, "apart": {}}
+        if None not in (fhat := self._saved.get("fhat"), config.fhat) and fhat != config.fhat:
+            log.warning("%s was last run with fhat=%s, not %s", self.folder.path, fhat, config.fhat)
         return State(**saved)
 
     def take_inner(self) -> Tree:
@@ -64,7 +66,8 @@ class Journal:
 
     def save(self, config: Config, state: State, banned: Iterable[str], inner: Tree) -> None:
         if self.folder and state.model:
-            about = {"rule": config.rule.name, "banned": sorted(banned), "inner": inner}
+            about: Tree = {"rule": config.rule.name, "banned": sorted(banned), "inner": inner}
+            about["fhat"] = config.fhat
             try:
                 self.folder.save({"server": vars(state), **about})
             except StorageError as error:

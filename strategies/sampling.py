@@ -23,6 +23,10 @@ def raise_minimums(strategy: Any, config: Config) -> bool:
     return raised
 
 
+def least_available(strategy: Any) -> int:
+    return max(getattr(layer, name, 0) for layer in layers(strategy) for name in _AVAILABLE)
+
+
 @contextmanager
 def adjusted(strategy: Any, config: Config, banned: int, wanted: int) -> Iterator[None]:
     """For one round: wait for no banned nodes, and ask at least `wanted` nodes to train."""

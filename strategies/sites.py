@@ -35,6 +35,15 @@ class Sites:
         self._warnings = Warnings()
 
     @property
+    def listed(self) -> frozenset[str]:
+        """The sites that the operator has named in advance."""
+        return frozenset(self._names.values() if isinstance(self._names, Mapping) else ())
+
+    def resolve(self, site: str) -> str:
+        """From a name or a node's id to the site's name."""
+        return self.name(site) if site.isdecimal() and site not in self.listed else site
+
+    @property
     def weighting(self) -> Literal["equal", "given", "declared"]:
         if self._weights is None:
             return "equal"
@@ -43,9 +52,10 @@ class Sites:
     def name(self, node: str) -> str:
         """A node without a name goes by its id."""
         if isinstance(self._names, Mapping):
-            return (
-                self._names.get(node) or (node.isdecimal() and self._names.get(int(node))) or node
-            )
+            found = self._names.get(node) or (node.isdecimal() and self._names.get(int(node)))
+            if not found:
+                self._warnings.once(f"node {escape(node)} is not in names, and goes by its id")
+            return found or node
         try:
             name = self._names and self._names(self._id_type(node))
             return node if name is None else checked_name(name)
@@ -82,8 +92,9 @@ class Sites:
 class Bans:
     """The banned sites, by name or id. With a folder, the operator may edit them at any time."""
 
-    def __init__(self, folder: DeploymentFolder | None, saved: list[str]) -> None:
+    def __init__(self, folder: DeploymentFolder | None, saved: list[str], known: Sites) -> None:
         self.sites, self._folder, self._warnings = frozenset(saved), folder, Warnings()
+        self._resolve = known.resolve
         self._listed = self.sites  # in the file, as far as we know
         self.refresh(strict=True)
 
@@ -103,12 +114,15 @@ class Bans:
     def set(self, site: str | int, banned: bool) -> None:
         self.refresh()
         name = {checked_name(str(site))}
-        if not banned and not name <= self.sites:
+        if not banned and self._resolve(*name) not in map(self._resolve, self.sites):
             log.warning("%s is not banned; those are: %s", *name, ", ".join(self.sites) or "none")
         self._change(*((name, frozenset()) if banned else (frozenset(), name)))
         self._store()
 
     def _change(self, added: Any, removed: Any) -> None:
+        """A ban holds for the site, whichever of its nodes was named."""
+        added, gone = {*map(self._resolve, added)}, {*map(self._resolve, removed)}
+        removed = {site for site in self.sites if self._resolve(site) in gone - added}
         for site in sorted(added - self.sites):
             log.warning("%s is banned", escape(site))
         for site in sorted(removed & self.sites):

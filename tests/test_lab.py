@@ -116,6 +116,10 @@ def test_a_digest_is_the_same_in_another_process_and_follows_globals():
         [sys.executable, "-c", program.format(1) + "print(digest)"], text=True
     )
     assert other.strip() == digest("\n\n" + program.format(1)) != digest(program.format(2))
+    module = nn.Sequential(nn.Linear(2, 2), nn.LazyLinear(2))
+    before = Live.of(module)
+    module[0].requires_grad_(False)
+    assert Live.of(module) != before
     assert Live.of(FRAME) == Live.of(FRAME.copy()) != Live.of(FRAME.assign(Age=1))
 
 

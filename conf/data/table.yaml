@@ -1,5 +1,5 @@
 # @package _global_
-# A CSV, TSV or Parquet file at data.root. Options: label, client, drop, task, test, header, decimal.
+# A CSV, TSV or Parquet file at data.root. --help lists the options.
 data:
   name: table
 partition: auto

@@ -61,12 +61,13 @@ def launch(job: Callable[[Request], None]) -> None:
 
 def compose(overrides: Sequence[str] = ()) -> Settings:
     """The settings of a single run with these `key=value`s."""
-    return request_of(overrides, {}).settings
+    return request_of(overrides, {}, of_a_sweep=True).settings
 
 
-def request_of(words: Sequence[str], lives: Lives) -> Request:
+def request_of(words: Sequence[str], lives: Lives, of_a_sweep: bool = False) -> Request:
+    """`of_a_sweep` lets an experiment that is a sweep stand for one cell, with no key swept."""
     with _composed(words, RunMode.RUN) as (_, config):
-        if config.hydra.mode == RunMode.MULTIRUN:
+        if config.hydra.mode == RunMode.MULTIRUN and not of_a_sweep:
             raise UsageError("this experiment is a sweep, and not a single run")
         with open_dict(config):
             del config["hydra"]

@@ -15,7 +15,8 @@ from fedro_flwr.errors import normalise, unknown
 
 _SETTING = re.compile(r"([A-Za-z_][\w-]*)(\.[\w.-]+)?=(.*)", re.DOTALL)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_TEXT_KEYS = ("out", "data.root", "data.label", "data.client", "report.note")
+_TEXT_KEYS = ("out", "data.root", "report.note")
+_COLUMN_KEYS = ("data.label", "data.client", "data.drop")  # in a name, price(usd) is no call
 _FLAGS = {"-cd": "--config-dir", "-cp": "--config-path", "-cn": "--config-name"}
 
 
@@ -47,8 +48,7 @@ def tidy(word: str, own: OwnFiles) -> str:
         head = "partition_options"
     is_null = value == "null" and (option or head not in GROUPS)  # a group has no such choice
     if not is_null and not re.fullmatch(rf"({_QUOTED})(,({_QUOTED}))*", value):
-        names_only = head + option == "data.drop" and not set(value) & set("'\"")
-        if names_only or head + option in _TEXT_KEYS or (option and _is_prose(value)):
+        if head + option in _TEXT_KEYS or (option and _is_prose(value, head + option)):
             value = quoted(value)
         elif head in GROUPS and not option and not re.match(r"\w+\(|\$\{|\[", value):
             names = (_choice(head, name.strip("'\" "), own) for name in value.split(","))
@@ -74,12 +74,12 @@ def _config_flags(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     return flags, others
 
 
-def _is_prose(value: str) -> bool:
+def _is_prose(value: str, key: str) -> bool:
     """Whether Hydra's grammar has no place for it, though it is no list or call with a slip."""
     try:
         OverridesParser.create().parse_override(f"key={value}")
     except HydraException:
-        return not re.match(r"\w+\(|[\[{]", value)
+        return key in _COLUMN_KEYS or not re.match(r"\w+\(|[\[{]", value)
     return False
 
 

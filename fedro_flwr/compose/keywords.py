@@ -58,11 +58,13 @@ def _choice(group: str, value: Any, lives: dict[str, Live]) -> str:
 
 def _data(value: Any) -> tuple[str, Any]:
     """The reader that suits it, and what that reader takes."""
-    if hasattr(value, "to_csv"):
+    if hasattr(value, "columns"):
         return "table", value
     if isinstance(value, Mapping):
         return "arrays", dict(value)
     if isinstance(value, tuple | list) and len(value) in (2, 3):
+        if all(getattr(each, "ndim", 0) == 2 and hasattr(each, "columns") for each in value):
+            raise UsageError("data takes one DataFrame, whose column to predict is data.label")
         if hasattr(value[0], "shape"):
             return "arrays", dict(zip(("x", "y", "client"), value, strict=False))
         return "notebook.data", value
@@ -73,7 +75,7 @@ def _data(value: Any) -> tuple[str, Any]:
 
 
 def _literal(key: str, value: Any) -> str:
-    value = value.item() if isinstance(value, np.generic) else value
+    value = value.tolist() if hasattr(value, "tolist") else value  # of NumPy or pandas
     if isinstance(value, str | PathLike):
         return quoted(str(fspath(value)))
     if isinstance(value, _MANY):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from fedro_flwr.server.model import Arrays, Sent, ServerModel
@@ -73,9 +74,11 @@ def screen(model: ServerModel, replies: Replies) -> tuple[list[Usable], dict[str
     """Give each site one vote. Return the well-formed replies, and why the rest were rejected."""
     first: dict[str, Reply] = {}
     usable, rejected = [], {}
-    for reply in replies.received if model.arrays else ():
+    for reply in sorted(replies.received, key=attrgetter("node")) if model.arrays else ():
         earlier = first.setdefault(replies.name(reply.node), reply)
-        if earlier.arrays is not reply.arrays and earlier.arrays != reply.arrays:
+        # Two nodes of an honest site differ too, and that must not use up f̂.
+        again = earlier.node == reply.node and earlier.arrays is not reply.arrays
+        if again and earlier.arrays != reply.arrays:
             rejected[earlier.node] = "sent replies that differ"
     for name, reply in sorted(first.items()):
         try:

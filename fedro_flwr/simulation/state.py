@@ -24,7 +24,7 @@ class SimulationState:
 
     def count_shares(self, shares: Mapping[str, float], n: int) -> None:
         if total := sum(shares.values()):
-            self.shares = np.zeros((n, 2)) if self.shares is None else self.shares
+            self.shares = np.zeros((n, 2)) if self.shares is None else self.shares.copy()
             clients = [int(node) % n for node in shares]
             self.shares[clients] += [[share / total, 1 / len(shares)] for share in shares.values()]
 

@@ -2,11 +2,11 @@
 
 import json
 import os
-import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary, finalize
 
 from fedro_flwr import trees
 from fedro_flwr.errors import UsageError
@@ -21,7 +21,31 @@ LEDGER = "ledger.jsonl"
 BANNED = "banned.txt"
 
 _MOST_BANNED_BYTES = 2**24
-_BANNED_HEADER = "# One site a line, by name or id. The server reads this file before each round.\n"
+_BANNED_HEADER = "# One site a line, by name or id. The server reads this file before each round."
+
+
+class _Lock:
+    """This kind of lock is the process's, and closing any descriptor of its file frees it. So a
+    program that builds its strategy again shares the one that it has.
+    """
+
+    held: ClassVar["WeakValueDictionary[tuple[int, int, int], _Lock]"] = WeakValueDictionary()
+
+    def __init__(self, file: Path) -> None:
+        descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o666)
+        finalize(self, os.close, descriptor)
+        try:
+            if hasattr(os, "lockf"):
+                os.lockf(descriptor, os.F_TLOCK, 0)
+        except (BlockingIOError, PermissionError):
+            raise UsageError(f"{file.parent} is in use by another server") from None
+
+    @classmethod
+    def on(cls, file: Path) -> "_Lock":
+        if not file.exists():
+            file.touch()
+        key = os.getpid(), file.stat().st_dev, file.stat().st_ino
+        return cls.held.get(key) or cls.held.setdefault(key, cls(file))
 
 
 class DeploymentFolder:
@@ -33,16 +57,10 @@ class DeploymentFolder:
             raise UsageError(f"{path} holds a run or a sweep; give the strategy another folder")
         try:
             path.mkdir(parents=True, exist_ok=True)
-            lock = os.open(path / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+            self._lock = _Lock.on(path / LOCK)
         except OSError as error:
             raise UsageError(f"cannot use folder={path}: {error.strerror}") from error
-        weakref.finalize(self, os.close, lock)
-        try:
-            # This kind of lock is the process's, so a program may build its strategy again.
-            if hasattr(os, "lockf"):
-                os.lockf(lock, os.F_TLOCK, 0)
-        except (BlockingIOError, PermissionError):
-            raise UsageError(f"{path} is in use by another server") from None
+        self._comments = [_BANNED_HEADER]
 
     def load(self) -> dict[str, Tree] | None:
         """What `save` was last given. A state that cannot be read must never pass for none."""
@@ -75,16 +93,17 @@ class DeploymentFolder:
         try:
             if file.stat().st_size > _MOST_BANNED_BYTES:
                 raise UsageError(f"{file} is larger than {_MOST_BANNED_BYTES:,} bytes")
-            lines = map(str.strip, file.read_text("utf-8-sig").splitlines())
+            lines = [*map(str.strip, file.read_text("utf-8-sig").splitlines())]
         except FileNotFoundError:
             return None
         except (OSError, UnicodeError) as error:
             raise UsageError(f"cannot read {file} as UTF-8: {error}") from error
-        return {line for line in lines if line and not line.startswith("# ")}
+        self._comments = [line for line in lines if line.startswith("# ")]
+        return {*lines} - {"", *self._comments}
 
     def write_bans(self, sites: Iterable[str]) -> None:
-        lines = (f"{site}\n" for site in sorted(sites))
-        write_atomically(self.path / BANNED, _BANNED_HEADER + "".join(lines))
+        lines = (f"{line}\n" for line in (*self._comments, *sorted(sites)))
+        write_atomically(self.path / BANNED, "".join(lines))
 
 
 def is_deployment(folder: Path) -> bool:

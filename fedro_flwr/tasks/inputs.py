@@ -18,6 +18,8 @@ def suited_to(model: nn.Module, s: Settings, *sets: Examples) -> list[Examples]:
     if not (sets[0].pixels or sets[0].x.is_floating_point() or _takes(model, sets[0])):
         top = 255 if sets[0].x.dtype == torch.uint8 else 1
         suited = [replace(examples, x=examples.x.to(dtype) / top) for examples in sets]
+    if s.data.name == "arrays" and isinstance(next(model.children(), None), nn.Embedding):
+        raise UsageError("data=arrays standardises x; give tokens as a pair (train, test)")
     for name, examples in zip(("training", "test"), suited, strict=True):
         _check_finite(model, examples, f"the {name} inputs of {s.data.name}")
     if s.model.custom or all(p.ndim < 4 for p in model.parameters()):

@@ -16,11 +16,10 @@ from fedro_flwr.server.model import encode_model
 from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.start import consensus
 from fedro_flwr.strategies.coordinator import Coordinator
-from fedro_flwr.strategies.inner import layers
 from fedro_flwr.strategies.legacy.wire import to_parameters, to_tensors
 from fedro_flwr.strategies.log import log
+from fedro_flwr.strategies.sampling import least_available
 
-_A_DAY = 86400  # how long Flower itself waits for clients
 START_CLIENTS = 25  # asked for a starting model, unless the rule needs more
 START_GRACE, START_DEADLINE = 10.0, 300.0  # seconds for stragglers, and for enough answers
 
@@ -35,22 +34,7 @@ def allowed(coordinator: Coordinator, manager: ClientManager) -> Any:
 
 
 def wait_for(strategy: Any, coordinator: Coordinator, manager: ClientManager) -> int:
-    """Wait here, and say so: FedAvg waits in silence, and only after it has sized its sample."""
-    config, own = (
-        coordinator.config,
-        [getattr(x, "min_available_clients", 0) for x in layers(strategy)],
-    )
-    for waited in range(_A_DAY):
-        coordinator.bans.refresh()  # a server that waits must see a readmission
-        total = manager.num_available()
-        there = allowed(coordinator, manager).num_available()
-        needed = max(config.min_clients, max(own) - (total - there))
-        if there >= needed:
-            break
-        if not waited:
-            log.info("%s: waiting for %d clients, %d connected", config, needed, there)
-        manager.wait_for(total + needed - there, 1)
-    return needed
+    return coordinator.wait_for_nodes(least_available(strategy), lambda: connected(manager))
 
 
 def starting_model(strategy: Any, coordinator: Coordinator, manager: ClientManager) -> Parameters:

@@ -16,6 +16,7 @@ from fedro_flwr.strategies.coordinator import Aggregated, Coordinator
 from fedro_flwr.strategies.inner import layers
 from fedro_flwr.strategies.log import log
 from fedro_flwr.strategies.message import wire
+from fedro_flwr.strategies.sampling import least_available
 
 # The strategy that samples and configures comes after this class among a subclass's bases.
 # mypy: disable-error-code="safe-super"
@@ -108,6 +109,7 @@ class Adapter(RobustStrategy, Strategy):
         self, call: Call, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
         self._begin_round(server_round, wire.to_tensors(arrays))
+        self._coordinator.wait_for_nodes(least_available(self), lambda: _connected(grid))
         messages = self._configure(call, server_round, arrays, config, grid, training=True)
         self._coordinator.asked_to_train = [*map(wire.addressee, messages)]
         return messages
@@ -136,7 +138,7 @@ class Adapter(RobustStrategy, Strategy):
         training: bool,
     ) -> list[Message]:
         coordinator = self._coordinator
-        with self._sampling([*map(str, grid.get_node_ids())], training):
+        with self._sampling(_connected(grid), training):
             allowed = _WithoutBanned(grid, coordinator) if coordinator.bans.sites else grid
             messages = list(call(t + self._offset, arrays, config, allowed))
         return [each for each in messages if not coordinator.is_banned(wire.addressee(each))]
@@ -145,6 +147,10 @@ class Adapter(RobustStrategy, Strategy):
         *_, core = layers(self)
         arrays_key = getattr(core, "arrayrecord_key", "arrays")
         return wire.Inbox([*messages], arrays_key, getattr(core, "weighted_by_key", "num-examples"))
+
+
+def _connected(grid: Grid) -> list[str]:
+    return [*map(str, grid.get_node_ids())]
 
 
 class _WithoutBanned:

@@ -77,7 +77,7 @@ class Inbox:
     def _contents(self, metrics: Iterable[Metrics], weights: Iterable[float]) -> list[RecordDict]:
         """Replies with these weights, and their metrics under the name that most clients use."""
         names = {_node(m): m.content.metric_records.keys() for m in self._answers}
-        votes = Counter(name for own in names.values() for name in own)
+        votes = Counter(name for own in names.values() for name in own if name != self.arrays_key)
         name = next((name for name, count in votes.items() if 2 * count > len(names)), "metrics")
         pairs = zip(metrics, weights, strict=True)
         return [RecordDict({name: MetricRecord(own | {self.weight_key: k})}) for own, k in pairs]

@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import yaml
 
@@ -63,8 +64,9 @@ def test_a_sweep_is_reused_and_reported_as_it_was(command):
     assert (status, "done already" in out, "Ray" in out, "Stored" in out) == (0, True, False, True)
     assert sorted(Path("sweep").glob("*/result.json")) == cells
     assert all(json.loads(cell.read_text())["format"] == 1 for cell in cells)
-    for name in ("results.csv", "table.csv"):
-        assert Path("sweep", name).read_text() == Path("reported", name).read_text()
+    assert Path("sweep/table.csv").read_text() == Path("reported/table.csv").read_text()
+    now, then = (pd.read_csv(f"{each}/results.csv", dtype=str) for each in ("sweep", "reported"))
+    assert now[then.columns].equals(then)  # a new key is one more column
 
 
 def test_a_rule_goes_on_with_its_memory(command):

@@ -50,7 +50,13 @@ every_chain = pytest.mark.parametrize("chain", CHAINS, ids=lambda chain: chain.n
 
 
 def config(chain):
-    return Config.of(chain, 2, validation_loss=lambda arrays: float(arrays[0][0]))
+    return Config(
+        chain,
+        2,
+        validation_loss=lambda arrays: float(arrays[0][0]),
+        server_update=lambda t, arrays: [arrays[0] + 1, arrays[1]],
+        byzantine=lambda t: {"n0"},
+    )
 
 
 @every_chain

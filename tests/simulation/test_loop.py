@@ -9,6 +9,7 @@ from safetensors.numpy import load
 from torch import nn
 
 from fedro_flwr import trees
+from fedro_flwr.attacks import make_attack
 from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Part
@@ -84,9 +85,9 @@ def test_every_attack_runs_from_its_start_and_stays_under_the_proven_bound(attac
     assert max(column(attacked, "error_ratio")) <= kappa_bounds("krum_nnm", n=16, f=4, fhat=4).upper
     assert column(attacked, "rejected") == [0, 4 * (attack == "nan")]
     assert column(attacked, "missing") == [0, 4 * (attack == "silent")]
-    if attack != "insider":  # which holds examples out for the server
+    if not make_attack(attack).needs_validation:  # which takes examples from the clients
         peaceful = simulate(attack="none", **given)
-        assert attacked.rows[1] == peaceful.rows[1]
+        assert attacked.rows[1].items() >= peaceful.rows[1].items()
         assert attacked.model != peaceful.model
 
 

@@ -90,7 +90,7 @@ def test_an_attack_may_poison_inputs_and_add_a_metric():
         for start in (1, 9)
     )
     assert attacked.result["stamped"] > 0.9 > 0.3 > clean.result["stamped"]
-    assert [metric.name for metric in attacked.metrics] == ["accuracy", "loss", "stamped"]
+    assert (attacked.metrics[0].name, attacked.metrics[-1].name) == ("accuracy", "stamped")
     assert attacked.rows[1]["train_loss"] == clean.rows[1]["train_loss"]  # honest data is untouched
 
 

@@ -148,7 +148,9 @@ def test_both_apis_give_the_same_bits(rule):
     assert legacy[1] == message[1]
 
 
-@pytest.mark.parametrize("rule", [r for r in EVERY_RULE if r not in ("auto", "cwtm_bucketing")])
+@pytest.mark.parametrize(
+    "rule", [r for r in EVERY_RULE if r not in ("auto", "trust", "cwtm_bucketing")]
+)
 def test_the_server_update_is_w_plus_the_aggregate(api, rule):
     rng = np.random.default_rng(1)
     w, *models = ([rng.normal(size=(4, 3)), rng.normal(size=5)] for _ in range(12))

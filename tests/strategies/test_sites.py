@@ -1,6 +1,10 @@
 """Sites as the operator sees them: their errors, outages, weights and what they cost to keep."""
 
+import gc
 import random
+import subprocess
+import sys
+import time
 import tracemalloc
 
 import numpy as np
@@ -13,11 +17,13 @@ from tests.strategies.federation import (
     APIS,
     FAILS,
     STALLS,
+    Grid,
     Sent,
     always,
     flat,
     model,
     near_one,
+    record,
 )
 
 NAMES = dict(enumerate("abcdefghijk"))
@@ -133,3 +139,61 @@ def test_memory_is_flat_over_rounds_at_ten_thousand_nodes():
     tracemalloc.stop()
     assert len(coordinator_of(strategy).state.ledger["sites"]) == 10_000
     assert held[-1] < min(1.02 * held[1], 10_000 * 1500)
+
+
+def test_two_nodes_of_an_honest_site_do_not_use_up_fhat(api):
+    strategy = api.ours.CWTM(1, names={0: "Oslo", 1: "Oslo", 2: "Graz", 3: "Lyon"})
+    new, metrics = api.train(strategy, model(), [*near_one(3), Sent(model(1e6))])
+    assert (metrics["fedro_used"], metrics["fedro_fhat"]) == (3, 1)
+    assert flat(new) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(("banned", "used"), [(None, 8), (0, 7), (8, 8)])
+def test_nodes_that_connect_late_are_all_sampled_and_no_ban_is_waited_for(
+    banned, used, monkeypatch
+):
+    grid, records = Grid([*map(always, near_one(8))]), []
+    late, grid.nodes = grid.nodes, {}
+    monkeypatch.setattr(time, "sleep", lambda seconds: grid.nodes.update([late.popitem()]))
+    strategy = APIS["message"].strategy(
+        "trust", names=NAMES, on_round=records.append, min_available_nodes=8 + (banned == 8)
+    )
+    if banned is not None:
+        strategy.ban(banned)
+    strategy.start(grid, record(model()), 1)
+    assert len(records[0].used) == used
+
+
+def test_a_ban_by_id_holds_for_the_site_and_keeps_the_files_comments(api, tmp_path):
+    (tmp_path / "banned.txt").write_text("# ask Ann first\n")
+    strategy = api.ours.CWTM(1, names=NAMES | {4: "a"}, folder=tmp_path)
+    strategy.ban(0)
+    assert (tmp_path / "banned.txt").read_text() == "# ask Ann first\na\n"
+    assert api.train(strategy, model(), near_one(5))[1]["fedro_used"] == 3
+    strategy.readmit(4)
+    assert api.train(strategy, model(), near_one(5), t=2)[1]["fedro_used"] == 4
+
+
+def test_a_strategy_that_is_built_again_keeps_the_folders_lock(tmp_path):
+    strategies = [APIS["legacy"].ours.CWTM(1, folder=tmp_path) for _ in range(2)]
+    del strategies[0]
+    gc.collect()
+    probe = f"import os; os.lockf(os.open({str(tmp_path / '.lock')!r}, os.O_RDWR), os.F_TLOCK, 0)"
+    assert subprocess.run([sys.executable, "-S", "-c", probe], capture_output=True).returncode
+
+
+def test_a_restart_with_another_fhat_and_a_useless_loss_are_warned_of(api, tmp_path, lines):
+    api.train(api.ours.CWTM(2, folder=tmp_path), model(), near_one(5))
+    api.ours.CWTM(1, folder=tmp_path)
+    assert "last run with fhat=2, not 1" in lines()[-1]
+    api.train(api.ours.Trust(validation_loss=lambda w: np.nan), model(), near_one(5))
+    assert any("no finite number" in line for line in lines())
+
+
+def test_an_inner_strategy_that_overflows_spoils_neither_model_nor_folder(api, tmp_path):
+    inner = api.inner(api.flower.FedAdam, model(), eta=1e300)
+    new, metrics = api.train(
+        api.ours.Robust(inner, "cwtm", 1, folder=tmp_path), model(), near_one(3)
+    )
+    assert (new, metrics["fedro_kept"]) == (None, 1)
+    assert not (tmp_path / "state.safetensors").exists()

@@ -219,7 +219,9 @@ def two_splits(train, test):
     return [f"{top}/{c}/{k}.png" for top in (train, test) for c in ("cat", "dog") for k in (1, 2)]
 
 
-@pytest.mark.parametrize("tops", [("training_set", "test_set"), ("seg_train", "Seg_Val")])
+@pytest.mark.parametrize(
+    "tops", [("training_set", "test_set"), ("seg_train/seg_train", "Seg_Val/Seg_Val")]
+)
 def test_splits_are_found_from_the_trees_shape(tmp_path, tops):
     images = catalogue.folder(write_images(tmp_path, two_splits(*tops)))
     assert images.classes == ("cat", "dog")
@@ -267,6 +269,15 @@ def test_whatever_pillow_reads_counts_and_the_rest_is_counted_aloud(tmp_path):
     images = catalogue.folder(tmp_path)
     assert (images.classes, len(images.train_y)) == (("a", "b"), 2)
     assert images.notes[1] == "Skipped files: 1 .heic, 1 image outside the classes' folders."
+
+
+def test_one_extreme_pixel_does_not_blank_the_rest_in_silence(tmp_path):
+    pixels = STROKES * np.uint16(255)
+    pixels[2, 0, 0] = 65535
+    with pytest.raises(UsageError, match=r"b/1\.png has values so far"):
+        catalogue.folder(
+            write_images(tmp_path, ["a/1.png", "a/2.png", "b/1.png", "b/2.png"], pixels)
+        )
 
 
 def test_images_without_variation_are_refused(tmp_path):

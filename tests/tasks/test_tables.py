@@ -43,7 +43,15 @@ SAVED = {
     "question marks": FRAME.to_csv(index=False, na_rep="?"),
     "money": FRAME.assign(Cost=FRAME.Cost.map("${:,.2f}".format)).to_csv(index=False),
     "american dates": FRAME.to_csv(index=False, date_format="%m/%d/%Y"),
-    "loose categories": CLEAN.replace("yes", "Yes ", 30).replace("Graz", "GRAZ", 9),
+    "loose categories": CLEAN.replace("yes", "yes ", 30),
+    "short years": FRAME.to_csv(index=False, date_format="%d-%b-%y"),
+    "euros in windows": FRAME.assign(Cost=FRAME.Cost.map("{} €".format))
+    .to_csv(index=False)
+    .encode("cp1252"),
+    "pounds in windows": FRAME.assign(Cost=FRAME.Cost.map("£{}".format))
+    .to_csv(index=False)
+    .encode("cp1252"),
+    "a title that names the label": "Label:,Outcome\n" + CLEAN,
 }
 
 
@@ -54,7 +62,7 @@ def test_a_table_means_the_same_however_it_is_saved(form, tmp_path):
         read(each, tmp_path, client="site") for each in (SAVED.get(form, parquet), FRAME)
     )
     assert_allclose(found.x, wanted.x, atol=1e-6)
-    assert found.classes == ("ill", "well")
+    assert (found.classes, found.clients) == (("ill", "well"), tuple(sorted(SIZES)))
     for field in ("y", "test", "owners"):
         assert np.array_equal(getattr(found, field), getattr(wanted, field))
 
@@ -101,7 +109,7 @@ def test_the_task_is_inferred_and_can_be_overridden():
 def test_none_is_a_class_and_a_gap_in_the_label_is_counted(tmp_path):
     records = read(CLEAN.replace("well", "None").replace(",ill", ",NA", 3), tmp_path)
     assert (records.classes, len(records.y)) == (("ill", "None"), 237)
-    assert records.notes[-1] == "Left out 3 rows without a label."
+    assert records.notes[-1] == "Left out 3 rows whose label is 'NA'."
 
 
 def test_no_header_and_a_second_table_for_testing(tmp_path):
@@ -109,6 +117,25 @@ def test_no_header_and_a_second_table_for_testing(tmp_path):
     records = read(as_csv(ROWS[:200]), tmp_path, label=7, header=False, test=str(test))
     assert records.test.tolist() == [False] * 200 + [True] * 40
     assert np.array_equal(records.y, FRAME.Outcome == "well")
+
+
+def test_letter_case_and_the_encoding_can_be_stated(tmp_path):
+    text = CLEAN.replace("Graz", "GRAZ", 9)
+    assert [
+        len(read(text, tmp_path, client="Site", match_case=m).clients) for m in (False, True)
+    ] == [5, 6]
+    russian = CLEAN.replace("ill", "болен").encode("cp1251", "replace")
+    assert read(russian, tmp_path, encoding="cp1251").classes == ("well", "болен")
+
+
+def test_a_date_that_stands_for_never(tmp_path):
+    assert read(with_cell(3, "Seen", "9999-12-31"), tmp_path).x[3, 3] == 6
+
+
+def test_a_second_table_with_other_labels_is_refused(tmp_path):
+    (test := tmp_path / "test.csv").write_text(CLEAN.replace("ill", "ill."), "utf-8")
+    with pytest.raises(UsageError, match=r"lack: 'ill\.'"):
+        read(CLEAN, tmp_path, test=str(test))
 
 
 def with_cell(row, column, text):
@@ -124,6 +151,9 @@ FAULTS = [
     (with_cell(3, "Dose", "1e999"), {}, "line 5: '1e999' in column 'Dose' is too large"),
     (with_cell(3, "Seen", "2020-02-31"), {}, "line 5: '2020-02-31' in column 'Seen' is no date"),
     (with_cell(3, "Site", " "), {"client": "Site"}, "line 5: '' in column 'Site' names no client"),
+    (with_cell(9, "Smoker", "YES"), {}, "line 11: 'YES' in column 'Smoker' differs from 'yes'"),
+    (with_cell(0, "Seen", "unknown"), {}, "line 2: 'unknown' in column 'Seen' is no date"),
+    ('a,Outcome\n"4,512",x\n"1,250",y\n', {}, "1,250 could have decimals or thousands"),
     (CLEAN + "1,2\n", {}, "line 242 has 2 cells"),
     (CLEAN + "1,2,3,4,5,6,7,8\n", {}, "line 242 has 8 cells"),
     (CLEAN + '1,"2,3\n', {}, "line 242: unexpected end of data"),

@@ -96,7 +96,7 @@ def test_the_lower_bound_does_not_bind_a_rule_that_is_not_robust():
 
 
 @pytest.mark.parametrize(
-    "rule", [*sorted(RULES.keys() - {"mean", "auto", *ROBUST}), "cwtm_arc", "krum_nnm_arc"]
+    "rule", [*sorted(RULES.keys() - {"mean", "auto", "trust", *ROBUST}), "cwtm_arc", "krum_nnm_arc"]
 )
 def test_rules_outside_the_paper_are_unknown(rule):
     bounds = kappa_bounds(rule, n=16, f=2, fhat=2)

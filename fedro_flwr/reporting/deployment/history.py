@@ -56,6 +56,7 @@ def read_history(folder: Path) -> History:
     if shortened:
         problems.append(f"rounds before {rounds[0].round:,} are left out: the ledger is too long")
     training = _frame(rounds)
+    training["norm"] = training.norm.clip(upper=1e100)  # so that ratios stay finite
     norms = training.groupby("round").norm
     typical = norms.transform("median").where(norms.transform("count") >= 3)
     evaluation = _frame([entry for entry in entries if entry.kind == "evaluate"])

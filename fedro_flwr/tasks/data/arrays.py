@@ -1,6 +1,7 @@
 """`data=arrays`: `x`, `y` and perhaps `client`, each with an entry for each example."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,9 @@ def read_arrays(source: Path | Mapping[str, Any], options: ArrayOptions) -> Reco
         raise UsageError(
             f"the arrays must be named x, y and perhaps client, not {listed([*given])}"
         )
-    x = arrays.pop("x")
+    if (x := arrays.pop("x")).dtype.hasobject:  # as from a DataFrame of numbers and truth values
+        with suppress(TypeError, ValueError):
+            x = x.astype(float)
     if x.ndim == 0 or not x.size or x.dtype.kind not in "biuf":
         raise UsageError(f"x must hold numbers, not {x.dtype} of shape {x.shape}; see data=table")
     for name, array in arrays.items():
@@ -65,7 +68,9 @@ def _load(file: Path) -> dict[str, np.ndarray]:
 
 
 def _values(array: np.ndarray) -> np.ndarray:
-    return array.ravel().astype(str) if array.dtype.kind == "S" else array.ravel()
+    if array.dtype.kind == "S":
+        return np.char.decode(array.ravel(), errors="replace")
+    return array.ravel().astype(array.dtype.newbyteorder("="))
 
 
 def _inputs(x: np.ndarray, train: np.ndarray) -> tuple[np.ndarray, list[str]]:

@@ -25,8 +25,11 @@ _NUMBER = {
     for decimal, (mark, group) in _MARKS.items()
 }
 _DRESS = str.maketrans("−", "-", "$€£¥%")
+# Formats of dates that pandas does not guess.
+_OF_SPREADSHEETS = ["%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y", "%m/%d/%Y %I:%M %p"]
 _FEW = 12  # values. Where some of so few are words, as in 1, 2, 3+, all are categories
 _SAMPLE = 1000
+_A_DAY = np.timedelta64(1, "D")
 
 
 class Column(NamedTuple):
@@ -39,8 +42,9 @@ def decimal_mark(frame: pd.DataFrame, separator: str) -> Decimal:
     columns = (column for _, column in frame.items() if _is_text(column))
     cells = [_undressed(plain(cell)) for each in columns for cell in _distinct(each)[:_SAMPLE]]
     point, comma = ({c for c in cells if _NUMBER[each].fullmatch(c)} for each in _MARKS)
-    doubtful = sorted(cell for cell in point & comma if "." in cell or "," in cell)
-    if len(point) == len(comma) and doubtful and separator not in (",", ""):
+    unusual = {","} if separator in (",", "") else {",", "."}
+    doubtful = sorted(cell for cell in point & comma if unusual & {*cell})
+    if len(point) == len(comma) and doubtful:
         raise UsageError(
             f"{doubtful[0]} could have decimals or thousands; add data.decimal=point or "
             "data.decimal=comma, for the mark that stands before decimals"
@@ -51,6 +55,8 @@ def decimal_mark(frame: pd.DataFrame, separator: str) -> Decimal:
 def read_column(column: pd.Series, decimal: Decimal) -> Column:
     if types.is_datetime64_any_dtype(column):
         return Column("date", _days(pd.to_datetime(column, utc=True)))
+    if types.is_timedelta64_dtype(column):
+        return Column("number", column / _A_DAY)
     if not _is_text(column):
         return _finite(column.astype(float), column)
     text = as_text(column)
@@ -64,27 +70,39 @@ def read_column(column: pd.Series, decimal: Decimal) -> Column:
             return Column("date", days)
         other: Decimal = "comma" if decimal == "point" else "point"
         strays = [cell for cell in words if _number(filled[cell], other) is None]
-        if len(filled) > _FEW and 2 * len(strays) < len(filled):
+        if (len(filled) > _FEW or not strays) and 2 * len(strays) < len(filled):
             raise fault(column, text == (strays or words)[0], "is no number like the others")
     return Column("category", text.mask(text.map(cells).isin(_GAPS)))
 
 
 def as_text(column: pd.Series) -> pd.Series:
-    """Each cell without its outer spaces. 3.0 is "3", and a gap is ""."""
+    """Each cell without spare spaces. 3.0 is "3", and a gap is ""."""
     if not types.is_string_dtype(column) and not types.is_numeric_dtype(column):
         column = column.astype(object).map(str, na_action="ignore")  # lists have no hash
     spelt = {cell: _spelling(cell) for cell in _distinct(column)}
     return column.astype(object).map(spelt).fillna("").astype(object)
 
 
+def one_spelling(column: Column, match_case: bool | None) -> Column:
+    """Values that differ only in letter case may be slips, or be A and a."""
+    if column.kind != "category" or match_case:
+        return column
+    text, first = column.values, dict[str, str]()
+    same = {cell: first.setdefault(plain(cell), cell) for cell in _distinct(text)}
+    for cell in (cell for cell in same if same[cell] != cell and match_case is None):
+        remedy = "add data.match_case=false if they are one value, and true if they are two"
+        raise fault(text, text == cell, f"differs from {same[cell]!r} only in case", remedy)
+    return Column("category", text.map(same))
+
+
 def categories(text: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each cell's number, -1 for a gap, and the names. Those are sorted, digits by their value."""
-    spellings = {cell: plain(cell) for cell in _distinct(text)}
-    names = {key: cell for cell, key in reversed(spellings.items())}
-    order = sorted(names, key=lambda key: re.sub(r"\d+", lambda m: m[0].zfill(20), key) + key)
-    numbers = {key: k for k, key in enumerate(order)}
-    codes = text.map({cell: numbers[key] for cell, key in spellings.items()})
-    return codes.fillna(-1).to_numpy(int), tuple(names[key] for key in order)
+    names = sorted(
+        _distinct(text),
+        key=lambda name: (re.sub(r"\d+", lambda m: m[0].zfill(20), plain(name)), name),
+    )
+    codes = text.map({name: k for k, name in enumerate(names)})
+    return codes.fillna(-1).to_numpy(int), tuple(names)
 
 
 def fault(column: pd.Series, where: pd.Series, problem: str, remedy: str = "") -> UsageError:
@@ -108,7 +126,7 @@ def _distinct(column: pd.Series) -> list[Any]:
 
 
 def _spelling(cell: object) -> str:
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else " ".join(str(cell).split())
 
 
 def _undressed(cell: str) -> str:
@@ -129,16 +147,27 @@ def _finite(numbers: pd.Series, column: pd.Series) -> Column:
 
 
 def _dates(text: pd.Series, cells: list[str]) -> pd.Series | None:
-    """In days, or None if the first cell is no date."""
+    """In days, or None if these are no dates."""
+    first = pd.Series(cells[:5])
     with catch_warnings(action="ignore"):
-        guesses = [guess_datetime_format(cells[0], dayfirst=first) for first in (False, True)]
-    if not (formats := [each for each in dict.fromkeys(guesses) if each and "%Y" in each]):
+        guesses = [
+            guess_datetime_format(cell, dayfirst=day) for cell in first for day in (False, True)
+        ]
+    known = [
+        "ISO8601" if g.startswith("%Y-") else g
+        for g in guesses
+        if g and "%Y" in g and not re.match("%Y.%d", g)
+    ]
+    formats = [
+        each
+        for each in dict.fromkeys([*known, *_OF_SPREADSHEETS])
+        if pd.to_datetime(first, format=each, errors="coerce", utc=True).notna().any()
+    ]
+    if not formats:
         return None
-    if formats[0].startswith("%Y-%m"):
-        formats = ["ISO8601"]
     readings = [
         _days(pd.to_datetime(pd.Series(cells, cells), format=each, errors="coerce", utc=True))
-        for each in (formats[:1] if formats[0].startswith("%Y") else formats)
+        for each in formats
     ]
     best = max(readings, key=pd.Series.count)
     remedy = "write the dates like 2024-01-31, or add the column to data.drop"
@@ -153,4 +182,4 @@ def _dates(text: pd.Series, cells: list[str]) -> pd.Series | None:
 
 
 def _days(times: pd.Series) -> pd.Series:
-    return (times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    return (times - pd.Timestamp(0, tz="UTC").as_unit("s")) / _A_DAY

@@ -20,6 +20,8 @@ _TEST = ["test(ing)?", "val", "valid", "validation", "eval(uation)?"]  # the fir
 def read_folders(tree: Tree, size: int, splits: Sequence[str] | None = None) -> Images:
     """Every image is scaled and cropped to `size`. `splits` name the training and test folder."""
     pictures = _unwrap({p: read for p, read in tree.items() if p[-1].lower().endswith(suffixes())})
+    # Unpacking an archive into a folder of its name gives train/train/cat.
+    pictures = {p[p[0] == p[1] and len(p) > 3 :]: read for p, read in pictures.items()}
     inside: dict[str, set[str]] = {parts[0]: set() for parts in pictures}
     for parts in pictures:
         inside[parts[0]] |= {*parts[1:-1][:1]}
@@ -72,7 +74,7 @@ def _splits(inside: dict[str, set[str]]) -> list[str]:
     exact = [name for name in train if re.fullmatch(_TRAIN[0], name.lower())]
     if len(train) == 1 and len(test) <= 1 and (exact or (alike and test)):
         return [*train, *test]
-    if alike or exact:
+    if alike or train:
         raise UsageError(
             f"are {listed([*inside])} classes, or parts of the data set? Name the parts with "
             "'data.splits=[TRAIN,TEST]', or say 'data.splits=[]' if they are classes"

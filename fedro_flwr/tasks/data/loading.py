@@ -107,11 +107,17 @@ def _users(part: Part, root: Path | None) -> Data:
         return Data(as_examples(splits[0]), as_examples(splits[1]), classes=())
     (train_x, train_y), (test_x, test_y) = map(as_pair, splits)
     classes: tuple[str, ...] = ()
-    if _is_text(train_y):
-        names, codes = np.unique(np.array([*train_y, *test_y], str), return_inverse=True)
+    if not isinstance(train_y, torch.Tensor) and any(map(_is_text, _flat(train_y)[:100])):
+        if not all(map(_is_text, labels := np.concatenate([_flat(train_y), _flat(test_y)]))):
+            raise UsageError(f"some labels of {part.name} are text, and some are missing or not")
+        names, codes = np.unique(labels.astype(str), return_inverse=True)
         classes, (train_y, test_y) = tuple(names.tolist()), np.split(codes, [len(train_y)])
     return Data(as_examples((train_x, train_y)), as_examples((test_x, test_y)), classes)
 
 
-def _is_text(y: Any) -> bool:
-    return isinstance(next(iter(y), None), str | bytes)
+def _flat(y: Any) -> np.ndarray:
+    return np.asarray(y, object).ravel()
+
+
+def _is_text(label: Any) -> bool:
+    return isinstance(label, str | bytes)

@@ -32,6 +32,10 @@ class TableOptions:
         0.2, "The share of each client's rows to test on, or a second table that holds them"
     )
     header: bool = key(True, "Without one, the columns are named 1, 2 and so on")
+    encoding: _Name | None = key(None, "null is UTF-8, UTF-16 or Windows-1252, whichever fits")
+    match_case: bool | None = key(
+        None, "Whether `Graz` and `GRAZ` are two values. null asks, if it comes to that"
+    )
     decimal: Annotated[Literal["point", "comma"], AnySpelling] | None = key(
         None, "The mark before decimals. null is the one that more cells agree with"
     )

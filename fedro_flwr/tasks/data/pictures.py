@@ -21,18 +21,28 @@ def suffixes() -> tuple[str, ...]:
 
 def decode_all(files: Iterable[tuple[str, Callable[[], bytes]]], size: int) -> np.ndarray:
     """(N, size, size, C) bytes. They are all grey, or else all colour."""
-    images = [_decode(read(), name, size) for name, read in files]
+    decoded = {name: _decode(read(), name, size) for name, read in files}
     for kind in "if":  # one scale for all deep images, so that they stay comparable
-        if deep := [k for k, image in enumerate(images) if image.dtype.kind == kind]:
-            low = min(0, *(float(images[k].min()) for k in deep))
-            span = max(float(images[k].max()) for k in deep) - low
-            scale = 256 / 2 ** int(span).bit_length() if kind == "i" else 255 / (span or 1)
-            for k in deep:
-                images[k] = ((images[k] - low) * scale).astype(np.uint8)[..., None].repeat(3, -1)
-    x = np.stack(images)
+        if deep := {name: image for name, image in decoded.items() if image.dtype.kind == kind}:
+            decoded |= _as_bytes(deep, whole=kind == "i")
+    x = np.stack([*decoded.values()])
     if all(np.array_equal(image, x[0]) for image in x):
         raise UsageError(f"all {len(x):,} images look the same, so there is nothing to learn")
     return x[..., :1].copy() if all((image == image[..., :1]).all() for image in x) else x
+
+
+def _as_bytes(images: dict[str, np.ndarray], whole: bool) -> dict[str, np.ndarray]:
+    low = min(0, *(float(image.min()) for image in images.values()))
+    span = max(float(image.max()) for image in images.values()) - low
+    scale = 256 / 2 ** int(span).bit_length() if whole else 255 / (span or 1)
+    if 0 < scale * np.median([np.ptp(image) for image in images.values()]) < 4:
+        name = max(images, key=lambda name: abs(images[name]).max())
+        raise UsageError(
+            f"{name} has values so far from the rest that most images would be blank on one scale "
+            "with it; mend its extreme pixels, or remove it"
+        )
+    grey = {name: ((image - low) * scale).astype(np.uint8) for name, image in images.items()}
+    return {name: image[..., None].repeat(3, -1) for name, image in grey.items()}
 
 
 def _decode(data: bytes, name: str, size: int) -> np.ndarray:

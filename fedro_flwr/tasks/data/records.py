@@ -39,7 +39,11 @@ def assemble(
     """`label` has no gaps. `test` is a mask, or the share of each client's rows to set aside."""
     owners, clients = _clients(client, len(label.values))
     y, classes = _targets(label, task)
-    test = _split(y, owners, test) if isinstance(test, float) else test
+    if isinstance(test, float):
+        test = _split(y, owners, test)
+    elif classes and len(unseen := np.setdiff1d(y[test], y[~test])):
+        names = listed([repr(classes[k]) for k in unseen])
+        raise UsageError(f"data.test has labels that the training rows lack: {names}")
     if not test.any() or test.all():
         raise UsageError(f"{count(len(y), 'row')} are too few to leave some for testing")
     if len(np.unique(y[~test])) < 2:
@@ -76,8 +80,9 @@ def _clients(client: pd.Series | None, rows: int) -> tuple[np.ndarray, tuple[str
 def _targets(label: Column, task: str | None) -> tuple[np.ndarray, tuple[str, ...]]:
     values = label.values
     if label.kind == "category" and task == "regression":
-        words = pd.to_numeric(values, errors="coerce").isna()
-        raise fault(values, words, "is no number", "mend that cell, or leave out data.task")
+        if (words := (numbers := pd.to_numeric(values, errors="coerce")).isna()).any():
+            raise fault(values, words, "is no number", "mend that cell, or leave out data.task")
+        return numbers.to_numpy(float), ()
     if label.kind != "category":
         countable = (values % 1 == 0).all() and values.nunique() <= _FEW_VALUES
         if task == "regression" or (task is None and not countable):

@@ -7,13 +7,14 @@ from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
-import charset_normalizer
 import clevercsv
 import pandas as pd
+from charset_normalizer import from_bytes
 from pyarrow import ArrowException, parquet
 
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.tasks.data.limits import check_cells
+from fedro_flwr.tasks.data.options import TableOptions
 from fedro_flwr.words import count
 
 _SAMPLE = 20_000  # characters, from which the separator is found
@@ -24,25 +25,31 @@ Line = tuple[int, list[str]]
 
 
 def plain(name: object) -> str:
-    """What is compared of a name or a category: not its letter case, nor its spacing."""
+    """Without what people vary at will: letter case and spacing."""
     return " ".join(normalize("NFKC", str(name)).casefold().split())
 
 
-def read_sheet(file: Path, label: str, header: bool) -> tuple[pd.DataFrame, str]:
-    """The cells, and what separated them. The header is the first line that names `label`."""
+def read_sheet(file: Path, options: TableOptions) -> tuple[pd.DataFrame, str]:
+    """The cells, and what separated them. The header is the first line that names the label."""
     if file.suffix.lower() in (".parquet", ".pq"):
         return _read_parquet(file), ""
     if file.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UsageError(f"{file.name} is a workbook; {_SAVE_AS}")
-    if (decoded := charset_normalizer.from_bytes(file.read_bytes()).best()) is None:
-        raise UsageError(f"{file.name} is not text; {_SAVE_AS}")
+    # Among all encodings, a few accents or currency signs are too little to go by.
+    encodings = [options.encoding] if options.encoding else ["utf_8", "utf_16", "cp1252"]
+    if (
+        decoded := from_bytes(file.read_bytes(), threshold=9, cp_isolation=encodings).best()
+    ) is None:
+        raise UsageError(
+            f"{file.name} is no text in {', '.join(encodings)}; set data.encoding=, or {_SAVE_AS}"
+        )
     text = str(decoded)
     dialect = clevercsv.Sniffer().detect(text[:_SAMPLE], delimiters=[*",;\t|"])
     if dialect is None or not dialect.delimiter:
         raise UsageError(f"{file.name} has no columns set apart by commas, semicolons or tabs")
     lines = [*_lines(text, dialect.delimiter, file.name)]
-    if header:
-        at = _find_header(lines, label, file.name)
+    if options.header:
+        at = _find_header(lines, options.label, f"{file.name}, read as {decoded.encoding}")
         names, lines = lines[at][1], [each for each in lines[at:] if each[1] != lines[at][1]]
     else:
         names = [str(k + 1) for k in range(len(lines[0][1]) if lines else 0)]
@@ -82,7 +89,7 @@ def _find_header(lines: list[Line], label: str, name: str) -> int:
     """Only titles may stand above it, and those fill few cells."""
     width = max((_filled(cells) for _, cells in lines[:_MOST_TITLE_LINES]), default=0)
     for at, (_, cells) in enumerate(islice(lines, _MOST_TITLE_LINES)):
-        if _filled(cells) > 1 and plain(label) in map(plain, cells):
+        if _filled(cells) > max(1, width / 2) and plain(label) in map(plain, cells):
             return at
         if _filled(cells) > max(1, 0.75 * width):
             error = unknown("column", label, filter(None, map(str.strip, cells[:40])))

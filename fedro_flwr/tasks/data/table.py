@@ -1,6 +1,7 @@
 """`data=table`: a file or a DataFrame, with a row for each example."""
 
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.tasks.data import features, limits
-from fedro_flwr.tasks.data.columns import Column, as_text, decimal_mark, read_column
+from fedro_flwr.tasks.data.columns import Column, as_text, decimal_mark, one_spelling, read_column
 from fedro_flwr.tasks.data.options import TableOptions
 from fedro_flwr.tasks.data.records import Records, assemble
 from fedro_flwr.tasks.data.sheet import numbered, plain, read_sheet
@@ -36,31 +37,36 @@ def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:
     labelled = label.values.notna().to_numpy()
     if not labelled.any():
         raise UsageError(f"no row has a value for the label {label_name!r}")
+    gaps = as_text(frame[label_name][~labelled]).value_counts(sort=False).items()
+    lost = [f"Left out {count(rows, 'row')} whose label is {gap!r}." for gap, rows in gaps]
     frame, label = frame[labelled], Column(label.kind, label.values[labelled])
+    if not isinstance(test, float) and not (test := test[labelled]).any():
+        raise UsageError(f"data.test has no row with a value for the label {label_name!r}")
+    spelt = partial(one_spelling, match_case=options.match_case)
     columns = {name: read_column(frame[name], decimal) for name in used}
     records = assemble(
-        label,
-        frame[client_name] if client_name else None,
-        partial(_inputs, columns, dropped),
+        spelt(label),
+        spelt(Column("category", as_text(frame[client_name]))).values if client_name else None,
+        partial(_inputs, columns, dropped, spelt),
         options.task,
-        test if isinstance(test, float) else test[labelled],
+        test,
     )
-    lost = [f"Left out {count((~labelled).sum(), 'row')} without a label."] * (not labelled.all())
     return records._replace(notes=(*records.notes, *lost))
 
 
 def _cells(source: Path | pd.DataFrame, options: TableOptions) -> tuple[pd.DataFrame, str]:
     """With tidy names. A column that has none is a spreadsheet's margin, or a saved index."""
     if isinstance(source, Path):
-        frame, separator = read_sheet(source, options.label, options.header)
+        frame, separator = read_sheet(source, options)
     else:
         frame, separator = numbered(source), ""
     names = [" ".join(str(name).split()) for name in frame]
     for name, times in Counter(map(plain, filter(None, names))).items():
         if times > 1:
             raise UsageError(f"{times} columns are named {name!r}; rename all but one")
-    for k in range(1, len(names)):
-        if not names[k] and (as_text(frame.iloc[:, k]) != "").any():
+    for k in (k for k, name in enumerate(names) if not name):
+        cells = as_text(frame.iloc[:, k])
+        if (cells != "").any() and (k or not cells.is_unique):
             raise UsageError(f"column {k + 1} holds values but has no name; give it one")
     return frame.set_axis(names, axis=1).drop(columns="", errors="ignore"), separator
 
@@ -80,7 +86,10 @@ def _with_test_rows(train: pd.DataFrame, test: pd.DataFrame) -> tuple[pd.DataFra
 
 
 def _inputs(
-    columns: dict[str, Column], dropped: dict[str, str], train: np.ndarray
+    columns: dict[str, Column],
+    dropped: dict[str, str],
+    spelt: Callable[[Column], Column],
+    train: np.ndarray,
 ) -> tuple[np.ndarray, list[str]]:
     """The numbers and dates, then their gaps, then the categories."""
     reasons = {name: features.why_useless(column, train) for name, column in columns.items()}
@@ -88,7 +97,7 @@ def _inputs(
     if not (used := {name: column for name, column in columns.items() if name not in dropped}):
         raise UsageError(f"no column is left to learn from. Dropped: {_explained(dropped)}")
     numbers = [each.values for each in used.values() if each.kind != "category"]
-    texts = [each for each in used.values() if each.kind == "category"]
+    texts = [spelt(each) for each in used.values() if each.kind == "category"]
     width = sum(min(each.values.nunique() + 1, features.MOST_CATEGORIES) for each in texts)
     limits.check_cells(len(train), width + 2 * len(numbers), limits.MOST_INPUTS)
 
