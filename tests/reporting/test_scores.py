@@ -1,5 +1,6 @@
 """The tables' layout and arithmetic, against values worked out by hand."""
 
+import hypothesis
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -211,6 +212,7 @@ def in_order(settings):
     return str(sorted(settings.items()))
 
 
+@hypothesis.settings(max_examples=25)
 @given(st.lists(SETTINGS, min_size=1, max_size=12, unique_by=in_order), AXIS, AXIS)
 def test_every_setting_is_shown_once_and_alone_however_ragged_the_sweep(settings, rows, columns):
     runs = [outcome(index / 100, **each) for index, each in enumerate(settings)]

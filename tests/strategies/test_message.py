@@ -58,12 +58,12 @@ def test_repeated_errors_use_up_one_place_in_the_budget(make):
 def test_the_server_waits_for_enough_nodes_and_says_so(make, caplog, monkeypatch):
     grid = Grid([None] * 2)
     monkeypatch.setattr(
-        "flwr.serverapp.strategy.strategy_utils.sleep",
+        "time.sleep",
         lambda seconds: grid.nodes.update(dict.fromkeys(range(11))),
     )
     caplog.set_level("INFO", "flwr")
     assert len(make(5).configure_train(1, arrays(a=0), ConfigRecord(), grid)) == 11
-    assert "2 connected (minimum required: 11)" in caplog.text
+    assert "waiting for 11 clients, 2 connected" in caplog.text
 
 
 def test_skipped_evaluation_is_silent(make, lines):

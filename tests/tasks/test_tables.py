@@ -44,6 +44,7 @@ SAVED = {
     "money": FRAME.assign(Cost=FRAME.Cost.map("${:,.2f}".format)).to_csv(index=False),
     "american dates": FRAME.to_csv(index=False, date_format="%m/%d/%Y"),
     "loose categories": CLEAN.replace("yes", "yes ", 30),
+    "accents typed in two ways": CLEAN.replace("ü", "u\u0308", 9),
     "short years": FRAME.to_csv(index=False, date_format="%d-%b-%y"),
     "euros in windows": FRAME.assign(Cost=FRAME.Cost.map("{} €".format))
     .to_csv(index=False)
@@ -154,6 +155,7 @@ FAULTS = [
     (with_cell(9, "Smoker", "YES"), {}, "line 11: 'YES' in column 'Smoker' differs from 'yes'"),
     (with_cell(0, "Seen", "unknown"), {}, "line 2: 'unknown' in column 'Seen' is no date"),
     ('a,Outcome\n"4,512",x\n"1,250",y\n', {}, "1,250 could have decimals or thousands"),
+    (CLEAN.replace("yes", "y\0"), {}, "holds NUL bytes"),
     (CLEAN + "1,2\n", {}, "line 242 has 2 cells"),
     (CLEAN + "1,2,3,4,5,6,7,8\n", {}, "line 242 has 8 cells"),
     (CLEAN + '1,"2,3\n', {}, "line 242: unexpected end of data"),

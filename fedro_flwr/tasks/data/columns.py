@@ -2,6 +2,7 @@
 
 import re
 from typing import Any, Literal, NamedTuple
+from unicodedata import normalize
 from warnings import catch_warnings
 
 import numpy as np
@@ -126,7 +127,8 @@ def _distinct(column: pd.Series) -> list[Any]:
 
 
 def _spelling(cell: object) -> str:
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else " ".join(str(cell).split())
+    text = str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+    return " ".join(normalize("NFC", text).split())
 
 
 def _undressed(cell: str) -> str:

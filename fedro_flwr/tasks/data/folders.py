@@ -39,8 +39,9 @@ def read_folders(tree: Tree, size: int, splits: Sequence[str] | None = None) -> 
         )
     if strangers := sorted({parts[0] for parts in test} - set(classes)):
         raise UsageError(f"the test folder has classes that the training folder lacks: {strangers}")
-    files = [*train.items(), *test.items()]
-    x = decode_all((("/".join(parts), read) for parts, read in files), size)
+    files, tops = [*train.items(), *test.items()], [*splits, "", ""]
+    paths = (PurePath(tops[k >= len(train)], *parts) for k, (parts, _) in enumerate(files))
+    x = decode_all({str(p): read for p, (_, read) in zip(paths, files, strict=True)}, size)
     labels = {name: label for label, name in enumerate(classes)}
     y, cut = np.array([labels[parts[0]] for parts, _ in files]), len(train)
     images = (

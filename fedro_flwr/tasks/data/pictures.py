@@ -1,6 +1,6 @@
 """From image files to bytes of one size, whatever their depth and transparency."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from functools import cache
 from io import BytesIO
 
@@ -19,9 +19,9 @@ def suffixes() -> tuple[str, ...]:
     return tuple(suffix for suffix, kind in known if kind in Image.OPEN.keys() - _NO_PICTURES)
 
 
-def decode_all(files: Iterable[tuple[str, Callable[[], bytes]]], size: int) -> np.ndarray:
+def decode_all(files: Mapping[str, Callable[[], bytes]], size: int) -> np.ndarray:
     """(N, size, size, C) bytes. They are all grey, or else all colour."""
-    decoded = {name: _decode(read(), name, size) for name, read in files}
+    decoded = {name: _decode(read(), name, size) for name, read in files.items()}
     for kind in "if":  # one scale for all deep images, so that they stay comparable
         if deep := {name: image for name, image in decoded.items() if image.dtype.kind == kind}:
             decoded |= _as_bytes(deep, whole=kind == "i")

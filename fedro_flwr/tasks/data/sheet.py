@@ -43,7 +43,8 @@ def read_sheet(file: Path, options: TableOptions) -> tuple[pd.DataFrame, str]:
         raise UsageError(
             f"{file.name} is no text in {', '.join(encodings)}; set data.encoding=, or {_SAVE_AS}"
         )
-    text = str(decoded)
+    if "\0" in (text := str(decoded)):
+        raise UsageError(f"{file.name} holds NUL bytes, so it is damaged or no text; {_SAVE_AS}")
     dialect = clevercsv.Sniffer().detect(text[:_SAMPLE], delimiters=[*",;\t|"])
     if dialect is None or not dialect.delimiter:
         raise UsageError(f"{file.name} has no columns set apart by commas, semicolons or tabs")
