@@ -24,6 +24,6 @@ hydra:
       - attack=ascent,blind_spot attack_rename=10
     beside:
       # The oracle does the same under every attack, so one stands for all.
-      - strategy=oracle attack=none
-      - strategy=oracle attack=sign_flip attack_noise=0 attack_rename=null
+      - strategy=oracle fhat=0 attack=none
+      - strategy=oracle fhat=0 attack=sign_flip attack_noise=0 attack_rename=null
       - strategy=mean partition=validation n=1 f=0 fhat=0 sample=null
