@@ -16,7 +16,7 @@ from fedro_flwr.schedule import paper_decay
 from fedro_flwr.tasks.evaluation import predict
 from fedro_flwr.tasks.examples import Shard, as_examples
 from fedro_flwr.tasks.objectives import Classification, class_axis
-from fedro_flwr.tasks.optimisers import STEPS
+from fedro_flwr.tasks.optimisers import OPTIMISERS
 from fedro_flwr.tasks.parameters import get_arrays, set_arrays
 from fedro_flwr.tasks.training import LocalSGD, Loss, train
 
@@ -61,8 +61,8 @@ class HonestClient(NumPyClient):
     ) -> None:
         if schedule not in ("constant", "paper"):
             raise UsageError(f"schedule must be 'constant' or 'paper', not {schedule!r}")
-        if optimizer not in STEPS:
-            raise unknown("optimizer", str(optimizer), STEPS)
+        if optimizer not in OPTIMISERS:
+            raise unknown("optimizer", str(optimizer), OPTIMISERS)
         if optimizer == "adam" and momentum:
             raise UsageError("optimizer='adam' has its own momentum; leave that argument out")
         self._model, self._lr = model, positive("lr", lr)

@@ -40,15 +40,17 @@ def resnet20(input_shape: tuple[int, ...], classes: int) -> nn.Module:
     return nn.Sequential(
         _normed_convolution(_image(input_shape)[0], 16),
         nn.ReLU(inplace=True),
-        *map(_Residual, widths, widths[1:]),
+        *map(Residual, widths, widths[1:]),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
         nn.Linear(64, classes),
     )
 
 
-class _Residual(nn.Module):
+class Residual(nn.Module):
     """Where it widens, it halves the image, and its shortcut pads the channels with zeros."""
+
+    clients = 1  # whose channels lie side by side, in a grouped network
 
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
@@ -59,7 +61,8 @@ class _Residual(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y = self.second(self.first(x).relu_())
         if self.extra:
-            x = pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.extra // 2, self.extra // 2))
+            each = x[:, :, ::2, ::2].movedim(1, -1).unflatten(-1, (self.clients, -1))
+            x = pad(each, (self.extra // 2,) * 2).flatten(-2).movedim(-1, 1)
         return y.add_(x).relu_()
 
 

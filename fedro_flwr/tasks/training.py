@@ -1,7 +1,7 @@
 """Local training: the H steps of equation 2, for one client."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,8 +13,8 @@ from torch.nn.functional import cross_entropy
 
 from fedro_flwr.draws import generator
 from fedro_flwr.errors import UsageError
-from fedro_flwr.tasks.examples import PADDING, Shard
-from fedro_flwr.tasks.optimisers import STEPS
+from fedro_flwr.tasks.examples import PADDING, Examples, Shard
+from fedro_flwr.tasks.optimisers import OPTIMISERS
 from fedro_flwr.tasks.parameters import (
     Names,
     frozen_sums,
@@ -45,6 +45,12 @@ class LocalSGD:
     def batch_of(self, shard: Shard) -> int:
         """How many examples a step takes. A small shard may have fewer than `batch_size`."""
         return min(self.batch_size or len(shard.indices), len(shard.indices))
+
+    def precision(self, device: torch.device) -> AbstractContextManager[object]:
+        """For the forward pass."""
+        return (
+            torch.autocast(device.type, torch.bfloat16) if self.mixed_precision else nullcontext()
+        )
 
 
 class Trained(NamedTuple):
@@ -118,30 +124,53 @@ def descend(
     lr: float,
 ) -> Tensor:
     """One step per batch, in place, with no wait for the device. Returns the mean loss."""
-    losses, step = [], STEPS[sgd.optimizer](parameters, momenta, lr, sgd.weight_decay, sgd.momentum)
-    anchors = [p.detach().clone() for p in parameters] if sgd.proximal_mu else []
+    losses, descent = [], Descent(parameters, momenta, sgd)
     for x, y in batches:
-        if sgd.mixed_precision:
-            with torch.autocast(y.device.type, torch.bfloat16):
-                loss = loss_on(x, y)
-        else:
+        with sgd.precision(y.device):
             loss = loss_on(x, y)
-        gradients = list(torch.autograd.grad(loss.sum(), parameters, materialize_grads=True))
-        with torch.no_grad():
-            for k, anchor in enumerate(anchors):
-                gradients[k] = (parameters[k] - anchor).mul_(sgd.proximal_mu).add_(gradients[k])
-            step(gradients)
+        descent.step(torch.autograd.grad(loss.sum(), parameters, materialize_grads=True), lr)
         losses.append(loss.detach())
     return torch.stack(losses).mean(0)
+
+
+class Descent:
+    """From gradients to the parameters' next values, with FedProx's pull towards their first."""
+
+    def __init__(self, parameters: list[Tensor], momenta: list[Tensor], sgd: LocalSGD) -> None:
+        self._parameters, self._mu = parameters, sgd.proximal_mu
+        self._anchors = [p.detach().clone() for p in parameters] if sgd.proximal_mu else []
+        kind = OPTIMISERS[sgd.optimizer]
+        self._optimiser = kind(parameters, momenta, sgd.weight_decay, sgd.momentum)
+
+    @torch.no_grad()
+    def restart(self) -> None:
+        """Begin another round, in the same memory."""
+        self._optimiser.restart()
+        for k, anchor in enumerate(self._anchors):
+            anchor.copy_(self._parameters[k])
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], lr: float | Tensor) -> None:
+        pulled = [*gradients]
+        for k, anchor in enumerate(self._anchors):
+            pulled[k] = (self._parameters[k] - anchor).mul_(self._mu).add_(gradients[k])
+        self._optimiser.step(pulled, lr)
 
 
 def draw_batches(
     shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, int]]
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """For each step, the batches of clients who share a pool, one after another in one tensor.
+    """For each step, the batches of clients who share a pool, one after another in one tensor."""
+    return (batch_at(shards[0].pool, draws) for draws in draw_plan(shards, sgd, keys))
 
-    The round's draws are made on the host, so they are the same on every device, and sent at once.
-    """
+
+def batch_at(pool: Examples, draws: Tensor) -> tuple[Tensor, Tensor]:
+    augment = pool.pixels is not None and pool.pixels.augment
+    return pool.batch(draws[:, 0], draws[:, 1:] if augment else None)
+
+
+def draw_plan(shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, int]]) -> Tensor:
+    """The round's draws are made on the host, so they are the same on every device."""
     pool, size = shards[0].pool, sgd.batch_of(shards[0])
     if any(shard.pool is not pool or sgd.batch_of(shard) != size for shard in shards):
         raise ValueError("clients that train together must share a pool and a batch size")
@@ -151,9 +180,7 @@ def draw_batches(
             f"{sgd.steps:,} times {size:,}"
         )
     plans = [_plan(s.indices, size, sgd, key) for s, key in zip(shards, keys, strict=True)]
-    plan = torch.from_numpy(np.concatenate(plans, axis=1)).to(pool.y.device)
-    augment = pool.pixels is not None and pool.pixels.augment
-    return (pool.batch(step[:, 0], step[:, 1:] if augment else None) for step in plan)
+    return torch.from_numpy(np.concatenate(plans, axis=1)).to(pool.y.device)
 
 
 def _plan(indices: np.ndarray, size: int, sgd: LocalSGD, key: tuple[int, int]) -> np.ndarray:

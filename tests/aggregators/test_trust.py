@@ -138,3 +138,16 @@ def test_the_longest_absent_are_forgotten_first(monkeypatch):
     for ids in ("abc", "da", "e"):
         state = memory.merged(memory.recalled(state, [*ids]), state)
     assert state["ids"] == [*"edab"]
+
+
+def test_a_byzantine_half_that_has_lost_its_votes_does_not_set_the_scale():
+    x, ids = np.random.default_rng(0).normal(size=(16, 300)), [*map(str, range(16))]
+    x[:8] *= 1e4
+    outcome, _ = trust(x, lambda w: 0.0, make_rule("trust").rule.worst_state(ids[:8], ids[8:]))
+    assert np.linalg.norm(outcome.model - x[8:].mean(axis=0)) < np.linalg.norm(x[-1])
+
+
+def test_a_minority_at_the_centre_cannot_shut_out_the_rest_whatever_its_votes():
+    x = np.random.default_rng(0).normal(size=(16, 300))
+    x[:7] = x[7:].mean(axis=0)
+    assert not ballot.count(x, np.full(16, 1 / 16), np.repeat([1, 0.001], [7, 9])).far.any()

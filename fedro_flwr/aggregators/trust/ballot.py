@@ -10,6 +10,7 @@ from fedro_flwr.aggregators.rows import shrinkage
 CLIP = 1.2  # in radii: no row pulls harder than this
 FAR = 2.5  # in median distances: a row beyond this is left out
 CROWDING = 1.5  # k who say the same have k / k^1.5 voices between them
+_BULK = 0.8  # of the votes
 _REPEATS = 4
 _FAINT = 0.05  # a sum of squared cosines this small says nothing
 
@@ -33,7 +34,7 @@ def count(
     for repeat in range(_REPEATS):
         offsets = points - centre @ points
         distances = lengths(offsets)
-        middle = float(np.sort(distances)[len(points) // 2])
+        middle = _middle(distances, votes)
         near = distances <= FAR * middle
         radius = max(middle, median(distances, voices))  # or a bloc at the centre would shrink it
         voices = np.zeros(len(points))
@@ -44,6 +45,16 @@ def count(
         pulls = voices * shrinkage(distances, CLIP * radius)
         centre = (1 - pulls.sum()) * centre + pulls
     return Ballot(centre, voices, distances, radius, ~near)
+
+
+def _middle(distances: np.ndarray, votes: np.ndarray) -> float:
+    """A median, so that no minority sets the scale, whatever its votes.
+
+    A sample may be half Byzantine. So of two medians, the nearer is taken if the votes say so.
+    """
+    n = len(distances)
+    low, high = np.sort(distances)[[(n - 1) // 2, n // 2]].tolist()
+    return low if low and votes[distances <= low].sum() > _BULK * votes.sum() else high
 
 
 def likeness(offsets: np.ndarray, distances: np.ndarray) -> np.ndarray:
