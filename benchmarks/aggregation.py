@@ -1,4 +1,4 @@
-"""Time the rules beside ByzFL, ByzPy and Flower, and against one read of their input.
+"""Time the rules beside ByzFL, ByzPy, qora-fl and Flower, and against one read of their input.
 
 All in float32 with f̂ = n/4, on all cores. A time is the best of repeated calls, after compiling.
 """
@@ -131,7 +131,7 @@ def save_chart(races: Sequence[Race], path: Path) -> None:
         panel.set(xticks=[], xlim=(0, 1.55 * max(r.speed_up for r in races)))
         panel.tick_params(left=False)
         panel.spines[["top", "right", "bottom"]].set_visible(False)
-    title = "Speed-up over the fastest of ByzFL, ByzPy and Flower"
+    title = "Speed-up over the fastest of ByzFL, ByzPy, qora-fl and Flower"
     figure.suptitle(title, x=0.01, ha="left", fontweight="bold")
     figure.supxlabel(f"float32, {hardware()}", x=0.01, ha="left", fontsize=8, color="#555555")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -162,9 +162,9 @@ def main() -> None:
     args = parser.parse_args()
     packages = ["numpy", "numba", "torch"]
     if args.only != "growth":
-        if not (find_spec("byzfl") and find_spec("byzpy")):
-            parser.error("first: pip install --no-deps byzfl==0.0.11 byzpy==0.1.4")
-        packages += ["byzfl", "byzpy", "flwr"]
+        if not all(map(find_spec, ["byzfl", "byzpy", "qora"])):
+            parser.error("first: pip install --no-deps byzfl==0.0.11 byzpy==0.1.4 qora-fl==0.4.0")
+        packages += ["byzfl", "byzpy", "qora-fl", "flwr"]
     print(f"{hardware()}; {', '.join(f'{name} {version(name)}' for name in packages)}")
 
     chosen = args.shape and [tuple(args.shape)]

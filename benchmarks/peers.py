@@ -1,6 +1,6 @@
 """Other libraries' versions of the rules, each called the way it is fastest.
 
-pip install --no-deps byzfl==0.0.11 byzpy==0.1.4
+pip install --no-deps byzfl==0.0.11 byzpy==0.1.4 qora-fl==0.4.0
 """
 
 import os
@@ -35,6 +35,7 @@ def contenders(rule: str, x: np.ndarray, fhat: int, steps: int = 0) -> dict[str,
         "ByzFL (torch)": _byzfl(rule, tensor, fhat, steps),
         "ByzPy": _byzpy(rule, list(tensor), fhat, steps),
         "Flower": _flower(rule, x, fhat),
+        "qora-fl": _qora(rule, x, fhat),
     }
     return {name: call for name, call in calls.items() if call}
 
@@ -72,3 +73,13 @@ def _flower(rule: str, x: np.ndarray, fhat: int) -> Call | None:
         "cwmed": lambda: flower.aggregate_median(results),
         "krum": lambda: flower.aggregate_krum(results, fhat, 0),
     }.get(rule)
+
+
+def _qora(rule: str, x: np.ndarray, fhat: int) -> Call | None:
+    if not (
+        method := {"cwtm": "trimmed_mean", "cwmed": "median", "krum": f"krum:{fhat}"}.get(rule)
+    ):
+        return None
+    fraction = (fhat - 0.5) / len(x)  # which it multiplies by n, and rounds up
+    aggregator, rows = import_module("qora").ByzantineAggregator(method, fraction), list(x[:, None])
+    return lambda: aggregator.aggregate(rows)[0]

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from functools import cache
+from functools import cache, reduce
 from hashlib import shake_128
 from itertools import accumulate
+from operator import iadd
 from typing import TypeVar
 
 import numpy as np
 
 from fedro_flwr.aggregators.jobs import LONGEST_SPAN, Span, plan
 from fedro_flwr.aggregators.kernels.blocks import SIDE
-from fedro_flwr.aggregators.kernels.gram import gram
+from fedro_flwr.aggregators.kernels.gram import gram, mirrored
 from fedro_flwr.aggregators.kernels.lanes import LANES
 from fedro_flwr.aggregators.kernels.mix import mix, mix_many
 from fedro_flwr.aggregators.kernels.sketch import PERIOD, WIDTH, sketch
@@ -81,10 +82,7 @@ class ArraySource(Source):
             return part
 
         with np.errstate(all="ignore"):
-            lower = sum(self._run(work, order), np.zeros(shape))[:n, :n]
-        products, others = np.zeros((n + 1, n + 1)), order[:n]  # the centre's own are zero
-        products[others[:, None], others] = np.where(others[:, None] > others, lower, lower.T)
-        return products
+            return mirrored(reduce(iadd, self._run(work, order), np.zeros(shape)), n, centre)
 
     def mix(self, weights: np.ndarray) -> np.ndarray:
         out = np.empty((len(weights), self.d), self._dtype)

@@ -1,25 +1,43 @@
-"""A small faithful copy of the rows: n + 1 points, in at most n dimensions, with their distances.
+"""A small faithful copy of the rows: their distances, and n + 1 points that have those distances.
 
-One pass over the models gives their inner products, and a factorisation of those gives the points.
-Every rule that looks only at distances then runs on the points, whatever d is.
+One pass over the models gives their inner products. Every rule that looks only at distances then
+runs on what follows from those, whatever d is.
 
 Inner products lose precision with the distance from the point they are measured from. So that point
 is one of the majority's rows, which keeps a common offset and far outliers from costing anything.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from fedro_flwr.aggregators.kernels.small import directions, squared_distances
+from fedro_flwr.aggregators.cached import Cached
+from fedro_flwr.aggregators.kernels.small import directions, distances_from
 from fedro_flwr.aggregators.source import NotFiniteError, Source
 
 _OFF_CENTRE = 16.0**2  # how much worse than the best centre is still good enough, squared
 
 
-class Geometry(NamedTuple):
-    points: np.ndarray  # the rows, then w
-    unit: float  # the true length of 1 among the points: a power of two near their spread
+@dataclass(frozen=True)
+class Geometry:
+    """Of the rows, then w."""
+
+    unit: float  # the true length of 1 here: a power of two near the rows' spread
+    _products: np.ndarray  # of the rows, each divided by 2 to the power of its exponent
+    _exponents: np.ndarray
+
+    @Cached
+    def squared_distances(self) -> np.ndarray:
+        scales = np.ldexp(np.sign(self._products.diagonal()), self._exponents)
+        return distances_from(self._products, scales)
+
+    @Cached
+    def points(self) -> np.ndarray:
+        """In at most n dimensions. Unlike the distances, these take time that is cubic in n."""
+        lengths = np.sqrt(self._products.diagonal())
+        divisors = np.where(lengths > 0, lengths, 1)
+        along = directions(self._products / (divisors[:, None] * divisors))
+        return along * np.ldexp(lengths, self._exponents)[:, None]
 
 
 def embed(source: Source) -> Geometry:
@@ -28,7 +46,7 @@ def embed(source: Source) -> Geometry:
     while True:
         geometry = _seen_from(source, centre)
         tried.add(centre)
-        reach = np.sort(squared_distances(geometry.points[:n]))[:, n // 2]
+        reach = np.partition(geometry.squared_distances[:n, :n], n // 2)[:, n // 2]
         best = int(reach.argmin())
         if reach[centre] / _OFF_CENTRE <= reach[best] or best in tried:
             return geometry
@@ -52,10 +70,8 @@ def _seen_from(source: Source, centre: int) -> Geometry:
         raise NotFiniteError
 
     lengths = np.sqrt(products.diagonal())
-    divisors = np.where(lengths > 0, lengths, 1)
     unit = _unit(sorted((exponents + np.frexp(lengths)[1])[lengths > 0].tolist()))
-    along = directions(products / (divisors[:, None] * divisors))
-    return Geometry(along * np.ldexp(lengths, exponents - unit)[:, None], 2.0**unit)
+    return Geometry(2.0**unit, products, exponents - unit)
 
 
 def _moderate(squares: np.ndarray) -> bool:

@@ -94,14 +94,15 @@ class TensorSource(Source):
 
     def _mixed(self, weights: np.ndarray) -> Iterator[torch.Tensor]:
         """`weights @ rows` by chunks, summed around each heaviest row as the CPU kernel does."""
-        heaviest = weights.argmax(1)
+        weights, places = np.unique(weights, axis=0, return_inverse=True)  # so equals stay equal
+        heaviest, places = weights.argmax(1), self._upload(places.ravel())
         groups = [(row, np.flatnonzero(heaviest == row)) for row in np.unique(heaviest)]
         plan = [(int(row), self._upload(at), self._upload(weights[at])) for row, at in groups]
         for x in self._chunks():
             y = x.new_empty(len(weights), x.shape[1])
             for row, at, shares in plan:
                 y[at] = 2 * (x[row] / 2 + shares @ (x / 2 - x[row] / 2))
-            yield y
+            yield y[places]
 
     def _upload(self, array: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(array, device=self._like.device)

@@ -1,34 +1,15 @@
 """The clients' updates x_k - w, as rules see them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from fedro_flwr.aggregators.cached import Cached
 from fedro_flwr.aggregators.geometry import Geometry, embed
 from fedro_flwr.aggregators.kernels.small import lengths, matmul, squared_distances
 from fedro_flwr.aggregators.ordering import canonical_groups
 from fedro_flwr.aggregators.source import Source, Vector
-
-Value = TypeVar("Value")
-
-
-class _Cached(Generic[Value]):
-    """`functools.cached_property` without its lock.
-
-    In Python 3.11 all instances share that lock, so threads would take turns to aggregate, and a
-    child that was forked in the meantime would wait for ever.
-    """
-
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute = compute
-
-    def __get__(self, instance: object, owner: type) -> Value:
-        if instance is None:
-            raise AttributeError(f"only an instance has {self._compute.__name__}")
-        value = vars(instance)[self._compute.__name__] = self._compute(instance)
-        return value
 
 
 @dataclass(frozen=True)
@@ -49,7 +30,7 @@ class _Clients:
     weights: np.ndarray
     explain: bool
 
-    @_Cached
+    @Cached
     def geometry(self) -> Geometry:
         return embed(self.source)
 
@@ -106,7 +87,7 @@ class Rows:
         """The weights, scaled so that equal ones are exactly 1."""
         return self.weights / self.weights.max()
 
-    @_Cached
+    @Cached
     def w(self) -> Vector:
         source = self._clients.source
         return source.mix(np.eye(1, source.n + 1, source.n))[0]
@@ -117,14 +98,16 @@ class Rows:
     def unit(self) -> float:
         return self._clients.geometry.unit
 
-    @_Cached
+    @Cached
     def points(self) -> np.ndarray:
         """n points in at most n dimensions, as far from each other as the rows are."""
         points = self._clients.geometry.points
         return points[:-1] if self._mixing is None else matmul(self._mixing, points)
 
-    @_Cached
+    @Cached
     def squared_distances(self) -> np.ndarray:
+        if self._mixing is None:
+            return denoise(self._clients.geometry.squared_distances[:-1, :-1])
         return denoise(squared_distances(self.points))
 
     @property

@@ -1,6 +1,5 @@
 """The run command. It takes a run to `single`, and Hydra's launcher takes a sweep to `sweep`."""
 
-import os
 import sys
 from textwrap import fill
 
@@ -13,7 +12,7 @@ from fedro_flwr.compose.groups import GROUPS, built_in
 from fedro_flwr.compose.request import Request
 from fedro_flwr.cores import default_threads
 from fedro_flwr.settings import Command, Execution, ReportOptions, Resources, Settings
-from fedro_flwr.simulation.process import tune_process
+from fedro_flwr.simulation.process import set_switches, tune_process
 from fedro_flwr.tasks.data.options import TableOptions
 
 _USAGE = """\
@@ -24,7 +23,7 @@ Show the keys' values, and stop:  python -m fedro_flwr.run data=cifar10 --cfg jo
 
 
 def main() -> int:
-    os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+    set_switches()
     if {"-h", "--help"} & set(sys.argv[1:]):
         return exit_status(lambda: print(_help()))
     but = ", without overwrite," * any("overwrite=" in word for word in sys.argv)

@@ -51,12 +51,12 @@ def _simulate(
                 engine = stack.enter_context(ray_engine(settings, display.warn))
             simulation = Simulation(settings, checkpoint, engine)
             check_unedited(settings)
-            for note in simulation.notes:
-                print(printable(note))
+            said = _say(simulation.notes, ())
             show = stack.enter_context(display.progress_bar(settings, checkpoint))
             while True:
                 progress = simulation.advance()
                 folder.record(progress)
+                said = _say(progress.notes, said)
                 show(progress)
                 if progress.result:
                     return None
@@ -65,3 +65,9 @@ def _simulate(
     except Exception as error:
         folder.fail(f"{type(error).__name__}: {error}", traceback.format_exc())
         return error
+
+
+def _say(notes: tuple[str, ...], said: tuple[str, ...]) -> tuple[str, ...]:
+    for note in notes[len(said) :]:
+        print(printable(note))
+    return notes

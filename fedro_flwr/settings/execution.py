@@ -42,10 +42,10 @@ class Execution:
     device: _Device = key(
         "auto", "`auto` takes a CUDA GPU if there is one", values="auto, cpu, cuda or cuda:N"
     )
-    stack: Annotated[Literal["auto"] | bool, AnySpelling] = key(
+    stack: Annotated[Literal["auto", "compiled"] | bool, AnySpelling] = key(
         "auto",
         "Train many clients as one computation. `auto` does so on a GPU, and on a CPU for small "
-        "models without convolutions",
+        "models without convolutions. `compiled` compiles the step of a built-in model",
     )
     eval_every: Count = key(1, "Rounds between tests. The last round is always tested")
     checkpoint_seconds: NotNegative = key(

@@ -1,6 +1,8 @@
 """Where a round's local training happens."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,16 +11,17 @@ from torch import nn
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
-from fedro_flwr.simulation.hardware import resolve_device
+from fedro_flwr.simulation.hardware import arithmetic, resolve_device
 from fedro_flwr.simulation.parts import attack_of, needs_of
 from fedro_flwr.simulation.poison import poisoned_shards
+from fedro_flwr.simulation.stacking import Stacking
 from fedro_flwr.simulation.step_size import step_at
 from fedro_flwr.simulation.threads import ModelThreads
 from fedro_flwr.tasks.examples import Shard
 from fedro_flwr.tasks.kinds import kind_of
-from fedro_flwr.tasks.stacked import can_stack, stack_size, train_stacked
+from fedro_flwr.tasks.stacked import train_stacked
 from fedro_flwr.tasks.task import Task
-from fedro_flwr.tasks.training import MOST_DRAWS, LocalSGD, Trained, train
+from fedro_flwr.tasks.training import LocalSGD, Trained, train
 
 
 class Order(NamedTuple):
@@ -30,6 +33,10 @@ class Order(NamedTuple):
 
 
 class Engine(Protocol):
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know of how the clients train. It may grow as they do."""
+
     def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]: ...
 
 
@@ -60,58 +67,65 @@ class LocalEngine:
         if s.f and (attack := attack_of(s)) and attack.trains:
             self._poisoned = poisoned_shards(task, attack, range(s.n - s.f, s.n))
 
-        shard, stack = task.shards[0], s.execution.stack
-        device, batch = shard.pool.y.device, max(map(self._sgd.batch_of, task.shards))
-        all_travel = self._names == list(task.model.state_dict())
-        stackable = all_travel and can_stack(task.model, shard, self._sgd)
-        self._stack_size = 1
-        if stack and stackable:
-            fitting = stack_size(task.model, device, s.batch_size or batch, forced=stack is True)
-            self._stack_size = max(1, min(fitting, MOST_DRAWS // (s.local_steps * batch)))
-        stacks = -(-max(1, s.per_round - s.f) // self._stack_size)
-        threads = min(torch.get_num_threads(), stacks) if stackable and device.type == "cpu" else 1
+        self._stacking = Stacking(s, task, self._sgd)
+        stacks = -(-max(1, s.per_round - s.f) // self._stacking.size)
+        on_cpu = self._stacking.possible and task.shards[0].pool.y.device.type == "cpu"
+        threads = min(torch.get_num_threads(), stacks) if on_cpu else 1
         self._threads = ModelThreads(task.model, threads) if threads > 1 else None
 
-    def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:
-        def work(model: nn.Module, stack: list[Order]) -> list[Trained]:
-            try:
-                return self._train(model, t, w, stack)
-            except UsageError:
-                raise
-            except Exception as error:
-                who = f"client {stack[0].client}"
-                if self._stack_size > 1:
-                    who = f"the stack that begins with {who} (stack=false trains each alone)"
-                cause = f"{type(error).__name__}: {error}"
-                raise ClientError(f"{who} raised in round {t}: {cause}") from error
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self._stacking.notes
 
-        stacks = self._stacks(orders)
-        if self._threads:
-            results = self._threads.map(work, stacks)
-        else:
-            results = [work(self._task.model, stack) for stack in stacks]
-        clients = (order.client for stack in stacks for order in stack)
-        trained = dict(zip(clients, (each for result in results for each in result), strict=True))
+    def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:
+        size, trained, stacks = self._stacking.size, dict[int, Trained](), list[list[Order]]()
+        with arithmetic(self._settings):
+            for group in self._alike(orders):
+                shards, lr, keys, velocities = self._arguments(t, group)
+                if results := self._stacking.train_compiled(w, shards, lr, keys, velocities):
+                    trained |= zip((order.client for order in group), results, strict=True)
+                else:
+                    stacks += [group[at : at + size] for at in range(0, len(group), size)]
+
+            work = partial(self._train, t, w)
+            if self._threads:
+                rest = self._threads.map(work, stacks)
+            else:
+                rest = [work(self._task.model, stack) for stack in stacks]
+        trained |= zip((order.client for order in chain(*stacks)), chain(*rest), strict=True)
         return [trained[order.client] for order in orders]
 
-    def _stacks(self, orders: list[Order]) -> list[list[Order]]:
+    def _alike(self, orders: list[Order]) -> list[list[Order]]:
         """Clients can train together only if their batches come from one pool, and in one size."""
         alike: dict[tuple[bool, int], list[Order]] = {}
         for order in orders:
             batch = self._sgd.batch_of(self._shard(order))
             alike.setdefault((order.poisoned, batch), []).append(order)
-        size = self._stack_size
-        return [g[at : at + size] for g in alike.values() for at in range(0, len(g), size)]
+        return [*alike.values()]
 
     def _train(
-        self, model: nn.Module, t: int, w: list[np.ndarray], stack: list[Order]
+        self, t: int, w: list[np.ndarray], model: nn.Module, stack: list[Order]
     ) -> list[Trained]:
-        sgd, lr = self._sgd, step_at(self._settings, t)
-        shards, keys = [self._shard(o) for o in stack], [(t, o.client) for o in stack]
-        velocities = [order.velocity for order in stack]
-        if self._stack_size > 1:
-            return train_stacked(model, w, shards, sgd, lr, keys, velocities)
-        return [train(model, w, shards[0], sgd, lr, keys[0], velocities[0], self._names)]
+        shards, lr, keys, velocities = self._arguments(t, stack)
+        who = f"client {stack[0].client}"
+        try:
+            if self._stacking.size == 1:
+                return [
+                    train(model, w, shards[0], self._sgd, lr, keys[0], velocities[0], self._names)
+                ]
+            who = f"the stack that begins with {who} (stack=false trains each alone)"
+            return train_stacked(model, w, shards, self._sgd, lr, keys, velocities)
+        except UsageError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise ClientError(f"{who} raised in round {t}: {cause}") from error
+
+    def _arguments(
+        self, t: int, orders: list[Order]
+    ) -> tuple[list[Shard], float, list[tuple[int, int]], list[np.ndarray | None]]:
+        shards, keys = [*map(self._shard, orders)], [(t, order.client) for order in orders]
+        return shards, step_at(self._settings, t), keys, [order.velocity for order in orders]
 
     def _shard(self, order: Order) -> Shard:
         return (self._poisoned if order.poisoned else self._task.shards)[order.client]

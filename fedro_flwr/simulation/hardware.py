@@ -1,7 +1,8 @@
 """The device to train on, and a record of what a result was computed with."""
 
 import platform
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 
 from fedro_flwr.errors import UsageError
+from fedro_flwr.settings import Settings
 
 
 def gpu_count() -> int:
@@ -28,6 +30,19 @@ def resolve_device(name: str) -> torch.device:
         found = ", ".join(["cpu", *(f"cuda:{k}" for k in range(gpus))])
         raise UsageError(f"device={name} was asked for, but this machine has only: {found}")
     return device
+
+
+@contextmanager
+def arithmetic(s: Settings) -> Iterator[None]:
+    """cuDNN rounds to TF32 unless it is told not to. Its search for kernels pays if shapes last."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.allow_tf32, cudnn.benchmark
+    cudnn.allow_tf32 = s.precision == "mixed"
+    cudnn.benchmark = cudnn.benchmark or s.execution.stack == "compiled"
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32, cudnn.benchmark = before
 
 
 def describe(device: torch.device) -> dict[str, Any]:

@@ -67,12 +67,16 @@ class Simulation:
         added = (
             Metric(name, name.replace("_", " ")) for name in self._rows[0] if name not in known
         )
-        self._metrics, self.notes = (*declared, *added), task.notes
+        self._metrics = (*declared, *added)
 
-        engine = engine or LocalEngine(settings, task)
-        self._cohort = Cohort(settings, task, engine, self._attack, self._config)
+        self._engine = engine or LocalEngine(settings, task)
+        self._cohort = Cohort(settings, task, self._engine, self._attack, self._config)
         self._reported = 0
         self._checkpoint_due = self.seconds + settings.execution.checkpoint_seconds
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self._task.notes + self._engine.notes
 
     def advance(self, seconds: float = 0.0) -> Progress:
         """Play at least one round, and go on until `seconds` have passed or the run ends."""
@@ -143,7 +147,8 @@ class Simulation:
 
     def _evaluate(self, w: list[np.ndarray]) -> dict[str, float]:
         set_arrays(self._task.model, w, self._names)
-        measured = self._task.evaluate()
+        with hardware.arithmetic(self._settings):
+            measured = self._task.evaluate()
         if self._attack and self._trial:
             measured |= self._attack.measure(self._trial)
         return {name: float(value) for name, value in measured.items()}

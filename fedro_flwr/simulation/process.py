@@ -1,6 +1,8 @@
 """Settings for a process that does nothing but simulate. Importing the library applies none."""
 
+import atexit
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -8,11 +10,22 @@ import platform
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
-def tune_process(threads: int) -> None:
+def set_switches() -> None:
+    """These are read when Flower and torch are first imported, which a user's code may do."""
     os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+    # OpenMP's idle threads would spin for milliseconds, on cores that another run may need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+def tune_process(threads: int) -> None:
+    set_switches()
+    gc.disable()  # searching these modules for garbage takes a fifth of the time to load them
     import flwr  # noqa: F401 (sets up the logger that is quietened below)
     import torch
 
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)  # and as long again when the process ends
     torch.set_num_threads(threads)
     os.environ["OMP_NUM_THREADS"] = str(threads)  # for the rules' kernels
     logging.getLogger("flwr").setLevel(logging.ERROR)  # what it would say is in rounds.csv

@@ -25,6 +25,7 @@ class RayEngine:
 
     def __init__(self, settings: Settings, pool: ActorPool[int]) -> None:
         self._settings, self._pool = settings, pool
+        self.notes: tuple[str, ...] = ()
 
     def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:
         pool, model = self._pool, self._pool.share(w)
@@ -50,7 +51,8 @@ class RayEngine:
                 reply.error.add_note(f"In a Ray actor:\n{reply.traceback}")
                 raise reply.error
             else:
-                trained[reply.job] = reply.value
+                trained[reply.job], notes = reply.value
+                self.notes = (*dict.fromkeys(self.notes + notes),)
         return [client for i in range(len(shares)) for client in trained[i]]
 
 
@@ -64,9 +66,9 @@ class Trainer:
 
     def train(
         self, settings: Settings, t: int, w: list[np.ndarray], orders: list[Order]
-    ) -> list[Trained]:
+    ) -> tuple[list[Trained], tuple[str, ...]]:
         self._engine = self._engine or LocalEngine(settings)
-        return self._engine.train(t, w, orders)
+        return self._engine.train(t, w, orders), self._engine.notes
 
 
 def _cut(orders: list[Order], parts: int) -> list[list[Order]]:

@@ -51,20 +51,21 @@ class GroupTrainer:
     def __init__(
         self, model: nn.Module, pool: Examples, clients: int, batch: int, sgd: LocalSGD
     ) -> None:
-        self._network, self._pool, self._sgd = Grouped(model, clients), pool, sgd
+        self.clients = clients
+        self._network, self._pool, self._sgd = Grouped(model, clients).to(pool.y.device), pool, sgd
         self._network.requires_grad_(False).start_from([*map(to_array, model.parameters())])
         self._parameters: list[Tensor] = [*self._network.parameters()]
         self._momenta = unpack_velocities([None] * clients, self._parameters, sgd)
         self._descent = Descent(self._parameters, self._momenta, sgd)
         self._draws = pool.y.new_zeros((clients * batch, 4), dtype=torch.int64)
         self._lr, self._losses = (self._parameters[0].new_zeros(size) for size in ((), clients))
-        self._step: Step = self.step
+        self.take_step: Step = self.step
 
-    def speed_up(self, compiler: Callable[[Step], Step] = compiled, capture: bool = True) -> None:
+    def speed_up(self, compiler: Callable[[Step], Step] = compiled) -> None:
         """Whatever torch cannot compile or capture raises here, and not in a round."""
         step, device = compiler(self.step), self._draws.device
         step()
-        self._step = captured(step, device) if capture and device.type == "cuda" else step
+        self.take_step = captured(step, device) if device.type == "cuda" else step
 
     def step(self) -> None:
         network, (x, y) = self._network, batch_at(self._pool, self._draws)
@@ -87,7 +88,7 @@ class GroupTrainer:
         velocities: Sequence[np.ndarray | None],
     ) -> list[Trained]:
         """What `train` gives for each client, within rounding."""
-        count, clients = len(shards), self._network.clients
+        count, clients = len(shards), self.clients
         seats = [min(k, count - 1) for k in range(clients)]  # spare ones repeat the last client
         self._network.start_from(w)
         given = unpack_velocities([velocities[k] for k in seats], self._parameters, self._sgd)
@@ -98,7 +99,7 @@ class GroupTrainer:
         self._losses.zero_()
         for draws in draw_plan([shards[k] for k in seats], self._sgd, [keys[k] for k in seats]):
             self._draws.copy_(draws)
-            self._step()
+            self.take_step()
         losses = (self._losses / self._sgd.steps).tolist()
         results = map(
             Trained, self._network.arrays(), losses, pack_velocities(self._momenta, clients)

@@ -22,6 +22,8 @@ class Classification:
     metrics = (ACCURACY, LOSS)
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        if y.ndim == 1:  # under vmap, cross_entropy is slow and first imports SymPy
+            return -_widened(outputs).log_softmax(1).gather(1, y[:, None]).mean()
         scores = outputs if self.axis == 1 else outputs.movedim(self.axis, 1)
         return cross_entropy(_widened(scores), y)
 

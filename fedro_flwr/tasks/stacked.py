@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.func import functional_call, vmap
 
 from fedro_flwr.tasks.examples import Shard
@@ -18,6 +19,7 @@ from fedro_flwr.tasks.training import (
     descend,
     draw_batches,
     pack_velocities,
+    train,
     unpack_velocities,
 )
 
@@ -72,31 +74,47 @@ def descend_stacked(
     return descend(list(stacks.values()), momenta, losses, draw_batches(shards, sgd, keys), sgd, lr)
 
 
-def can_stack(model: nn.Module, shard: Shard, sgd: LocalSGD) -> bool:
-    """Not with buffers, frozen or shared weights, dropout, or branches that depend on the data."""
-    if [n for n, p in model.named_parameters() if p.requires_grad] != list(model.state_dict()):
-        return False
-    trial = replace(sgd, steps=1, batch_size=2)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", "There is a performance drop")  # vmap would loop
-            pair = [shard] * 2, trial, 0.0, [(0, 0)] * 2, [None] * 2
-            train_stacked(deepcopy(model), get_arrays(model), *pair)
-    except Exception:  # if the model itself is at fault, training it alone will say how
-        return False
-    return True
+def is_plain(model: nn.Module) -> bool:
+    """Without buffers, and frozen or shared weights."""
+    return [n for n, p in model.named_parameters() if p.requires_grad] == list(model.state_dict())
 
 
-def stack_size(model: nn.Module, device: torch.device, batch: int, forced: bool) -> int:
-    """How many clients to train at once.
+def try_stacking(model: nn.Module, shard: Shard, sgd: LocalSGD) -> None:
+    """Raises for dropout, for branches that depend on the data, and for what else vmap lacks."""
+    trial, model = replace(sgd, steps=1, batch_size=2), deepcopy(model)
+    w, dtypes = get_arrays(model), list[object]()
+    for layer in model.modules():
+        layer.register_forward_hook(lambda _, __, out: dtypes.append(getattr(out, "dtype", None)))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "There is a performance drop")  # vmap would loop
+        train_stacked(model, w, [shard] * 2, trial, 0.0, [(0, 0)] * 2, [None] * 2)
+    if sgd.mixed_precision:
+        train(model, w, shard, trial, 0.0, (0, 0))
+        if dtypes[: len(dtypes) // 2] != dtypes[len(dtypes) // 2 :]:
+            raise NotImplementedError("vmap would ignore precision=mixed in some of its layers")
 
-    A GPU needs the work. A CPU gains only where the model is so small that Python's overhead
-    dominates, and only while the stack fits in its cache; it runs grouped convolutions slowly.
+
+def stack_size_on_cpu(model: nn.Module, forced: bool) -> int:
+    """A CPU gains only where the model is so small that Python's overhead dominates, and only
+    while the stack fits in its cache. It runs grouped convolutions slowly.
     """
-    size = sum(p.numel() for p in model.parameters())
-    if device.type != "cpu":
-        return max(1, min(32, 2**26 // size, 4096 // batch))  # bounds weights and activations
+    fitting = min(64, 2**20 // sum(p.numel() for p in model.parameters()))
     if forced:
-        return max(2, min(64, 2**20 // size))
-    convolutional = any(p.ndim > 2 for p in model.parameters())
-    return 1 if convolutional else max(1, min(64, 2**20 // size))
+        return max(2, fitting)
+    return 1 if any(p.ndim > 2 for p in model.parameters()) else max(1, fitting)
+
+
+def stack_size_within(memory: float, model: nn.Module, shard: Shard, batch: int) -> int:
+    """How many clients fit in so many bytes, going by what one example keeps for its gradient."""
+    weights, kept = {p.data_ptr(): p.nbytes for p in model.parameters()}, dict[int, int]()
+
+    def keep(x: Tensor) -> Tensor:
+        if (storage := x.untyped_storage()).data_ptr() not in weights:
+            kept[storage.data_ptr()] = storage.nbytes()
+        return x
+
+    with torch.enable_grad(), saved_tensors_hooks(keep, lambda x: x):
+        model(shard.pool.batch(shard.pool.y.new_zeros(1, dtype=torch.int64))[0])
+    # Beside the weights lie gradients and moments, and beside the activations transposed copies.
+    each = 5 * sum(weights.values()) + 2 * batch * sum(kept.values())
+    return max(1, min(32, int(memory // each)))

@@ -24,6 +24,7 @@ from fedro_flwr.aggregators.kernels.gram import gram
 from fedro_flwr.aggregators.kernels.mix import mix, mix_many
 from fedro_flwr.aggregators.kernels.trim import trim
 from fedro_flwr.aggregators.rows import Rows
+from fedro_flwr.aggregators.spectrum import top_direction
 from fedro_flwr.aggregators.threads import spread
 from tests.aggregators import definitions
 from tests.aggregators.table import assert_defined, cloud, outcome
@@ -194,3 +195,35 @@ def test_a_sketch_has_exact_lengths_and_fair_angles_however_the_pass_is_cut(d, d
     assert_allclose(sketched(x[:2], [d // 3])[1], projections[:2], atol=1e-3)
     ours, true = (y / definitions.norm(y)[:, None] for y in (projections, updates))
     assert_allclose(ours @ ours.T, true @ true.T, atol=1e-5 if d < 256 else 0.2)
+
+
+def test_distances_alone_need_no_factorisation(monkeypatch):
+    """It is cubic in n."""
+    monkeypatch.setattr("fedro_flwr.aggregators.geometry.directions", None)
+    for name in ("krum", "multi_krum", "bulyan"):
+        assert_defined(name, cloud(70, 90), 15)
+
+
+@pytest.mark.parametrize("rank", [1, 3, 150])
+def test_the_top_direction_of_many(rank):
+    x = cloud(150, rank, dtype=float) @ cloud(rank, 140, seed=1, dtype=float)
+    value, vector = top_direction(x)
+    _, singular, axes = np.linalg.svd(x)
+    assert_allclose([value, abs(vector @ axes[0])], [singular[0] ** 2, 1], rtol=1e-9)
+
+
+def test_caf_on_many_clients():
+    assert_defined("caf", cloud(100, 120), 20)
+
+
+def test_narrower_registers_give_the_same_results():
+    code = (
+        "import numpy as np; from fedro_flwr import aggregate\n"
+        "from fedro_flwr.aggregators.kernels.lanes import LANES\n"
+        "x = np.random.default_rng(0).normal(size=(19, 1003)).astype('float32')\n"
+        "print(LANES, *aggregate(x, 'cwtm_nnm', 4))"
+    )
+    lanes, *update = map(float, python(code, NUMBA_CPU_NAME="generic").split())
+    x = np.random.default_rng(0).normal(size=(19, 1003)).astype("float32")
+    assert lanes == 8
+    assert_allclose(update, aggregate(x, "cwtm_nnm", 4), atol=1e-6)

@@ -7,10 +7,18 @@ import torch
 from torch import nn
 
 from fedro_flwr.schedule import paper_decay
+from fedro_flwr.tasks.compiled import GroupTrainer
 from fedro_flwr.tasks.examples import Examples, Pixels, Shard
 from fedro_flwr.tasks.models import MODELS
 from fedro_flwr.tasks.parameters import get_arrays
-from fedro_flwr.tasks.stacked import can_stack, descend_stacked, stack_parameters, train_stacked
+from fedro_flwr.tasks.stacked import (
+    descend_stacked,
+    is_plain,
+    stack_parameters,
+    stack_size_within,
+    train_stacked,
+    try_stacking,
+)
 from fedro_flwr.tasks.training import LocalSGD, descend, draw_batches, train, unpack_velocities
 
 SGD = LocalSGD(steps=3, batch_size=4, weight_decay=0.01, momentum=0.5)
@@ -64,15 +72,74 @@ def test_stacked_training_equals_training_alone(name, device):
     model, clients = MODELS[name]((3, 8, 8), 4).double().to(device), shards(device, torch.float64)
     w = get_arrays(model)
     velocities = [None, *np.random.default_rng(0).normal(0, 0.01, (2, sum(a.size for a in w)))]
-    assert can_stack(model, clients[0], SGD)
+    try_stacking(model, clients[0], SGD)
     together = train_stacked(model, w, clients, SGD, 0.05, KEYS, velocities)
+    assert_as_alone(together, model, w, clients, SGD, velocities)
+
+
+def assert_as_alone(together, model, w, clients, sgd, velocities):
     for ours, shard, key, velocity in zip(together, clients, KEYS, velocities, strict=True):
-        alone = train(model, w, shard, SGD, 0.05, key, velocity)
+        alone = train(model, w, shard, sgd, 0.05, key, velocity)
         assert ours.loss == pytest.approx(alone.loss)
-        for a, b in zip(
-            [*ours.arrays, ours.velocity], [*alone.arrays, alone.velocity], strict=True
-        ):
-            np.testing.assert_allclose(a, b, atol=1e-9)
+        for a, b in zip(ours.arrays, alone.arrays, strict=True):
+            np.testing.assert_allclose(a, b, atol=1e-6 if sgd.optimizer == "adam" else 1e-9)
+        if sgd.momentum:
+            np.testing.assert_allclose(ours.velocity, alone.velocity, atol=1e-9)
+
+
+def without_graph_breaks(step):
+    torch.compiler.reset()
+    return torch.compile(step, fullgraph=True, dynamic=False, backend="aot_eager")
+
+
+ADAM = replace(SGD, optimizer="adam", momentum=0, proximal_mu=0.1)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])
+@pytest.mark.parametrize(("name", "sgd"), [("mlp", ADAM), ("cnn", SGD), ("resnet20", SGD)])
+def test_the_grouped_step_compiles_whole_and_equals_training_alone(name, sgd, device):
+    """With a seat to spare, and in a second round, which must not remember the first."""
+    model, clients = MODELS[name]((3, 8, 8), 4).double().to(device), shards(device, torch.float64)
+    w = get_arrays(model)
+    velocities = [None, *np.random.default_rng(0).normal(0, 0.01, (2, sum(a.size for a in w)))]
+    trainer = GroupTrainer(model, clients[0].pool, 4, 4, sgd)
+    trainer.speed_up(*[without_graph_breaks] * (device == "cpu"))
+    trainer.train([2 * a for a in w], clients[:1], 0.3, KEYS[:1], velocities[2:])
+    together = trainer.train(w, clients, 0.05, KEYS, velocities)
+    assert_as_alone(together, model, w, clients, sgd, velocities)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_grouped_step_is_in_bfloat16_and_channels_last(name):
+    model, mixed, seen = MODELS[name]((3, 8, 8), 4), replace(SGD, mixed_precision=True), []
+
+    def look(layer, _, output):
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            seen.append((output.dtype, output.movedim(1, -1).is_contiguous()))
+
+    with nn.modules.module.register_module_forward_hook(look):
+        GroupTrainer(model, shards()[0].pool, 3, 4, mixed).step()
+    assert set(seen) == {(torch.bfloat16, True)}
+
+
+@pytest.mark.parametrize("sgd", [SGD, ADAM])
+def test_the_compiled_step_never_reads_from_the_device(sgd):
+    trainer = GroupTrainer(MODELS["cnn"]((3, 8, 8), 4), shards("meta")[0].pool, 3, 4, sgd)
+    with pytest.raises(RuntimeError, match="meta"):  # which is how a read shows
+        float(trainer._lr)
+    trainer.speed_up(without_graph_breaks)
+
+
+def test_a_stack_is_sized_by_what_an_example_takes():
+    def size(side, batch):
+        pool = Examples(torch.zeros(9, 3, side, side), torch.zeros(9))
+        return stack_size_within(
+            8e9, MODELS["resnet20"]((3, side, side), 4), Shard(pool, None), batch
+        )
+
+    assert size(32, 16) == 32
+    assert size(224, 64) == 1
+    assert 1 < size(64, 64) == size(128, 16) < 32
 
 
 class Branches(nn.Module):
@@ -85,7 +152,9 @@ class Branches(nn.Module):
 )
 def test_models_that_cannot_be_stacked_still_train(layer):
     model, shard = nn.Sequential(nn.Flatten(), nn.Linear(192, 4), layer), shards()[0]
-    assert not can_stack(model, shard, SGD)
+    if is_plain(model):
+        with pytest.raises(RuntimeError, match="vmap"):
+            try_stacking(model, shard, SGD)
     w, state = get_arrays(model), torch.get_rng_state()
     first, again = (train(model, w, shard, SGD, 0.1, KEYS[0]).arrays[0] for _ in range(2))
     assert not np.array_equal(first, w[0])

@@ -11,8 +11,9 @@ from numba.extending import intrinsic
 
 from fedro_flwr.aggregators.kernels.lanes import LANES, call_llvm, lanes_at
 
-SIDE = 4  # of a block of inner products: 16 running sums, and 8 loads to feed them
-_WIDTH = 8  # doubles in each
+SIDE = 4  # of a block of inner products
+_WIDTH = LANES // 2  # doubles in a register
+_AT_ONCE = LANES // 4  # of the block's rows, so that their running sums fill half the registers
 
 
 def network(pairs: Sequence[tuple[int, int]], block: int) -> Callable[..., None]:
@@ -63,24 +64,23 @@ def products(stride: int) -> Callable[..., None]:
                 offset = builder.add(builder.mul(builder.add(row, index(plus)), length), column)
                 return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
 
-            sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(SIDE**2)]
-            with cgutils.for_range_slice(builder, index(0), size, index(_WIDTH)) as (k, _):
-                left, right = (
-                    [
-                        builder.load(at(values, vector, first, r, index(stride), k), align=8)
-                        for r in range(SIDE)
-                    ]
-                    for first in (i, j)
-                )
-                name = f"llvm.fmuladd.v{_WIDTH}f64"
-                for s, (a, b) in zip(sums, product(left, right), strict=True):
-                    builder.store(call_llvm(builder, name, vector, a, b, builder.load(s)), s)
+            def rows_at(first: Any, rows: range, k: Any) -> list[Any]:
+                places = (at(values, vector, first, r, index(stride), k) for r in rows)
+                return [builder.load(place, align=8) for place in places]
 
-            length = builder.extract_value(matrix.shape, 1)
-            for r in range(SIDE):
-                row = _totals(builder, [builder.load(s) for s in sums[r * SIDE :][:SIDE]])
-                place = at(matrix.data, row.type, i, r, length, j)
-                builder.store(builder.fadd(builder.load(place, align=8), row), place, align=8)
+            name, length = f"llvm.fmuladd.v{_WIDTH}f64", builder.extract_value(matrix.shape, 1)
+            for top in range(0, SIDE, _AT_ONCE):
+                rows = range(top, top + _AT_ONCE)
+                cells = product(rows, range(SIDE))
+                sums = {cell: cgutils.alloca_once_value(builder, vector(None)) for cell in cells}
+                with cgutils.for_range_slice(builder, index(0), size, index(_WIDTH)) as (k, _):
+                    pairs = product(rows_at(i, rows, k), rows_at(j, range(SIDE), k))
+                    for s, (a, b) in zip(sums.values(), pairs, strict=True):
+                        builder.store(call_llvm(builder, name, vector, a, b, builder.load(s)), s)
+                for r in rows:
+                    row = _totals(builder, [builder.load(sums[r, c]) for c in range(SIDE)])
+                    place = at(matrix.data, row.type, i, r, length, j)
+                    builder.store(builder.fadd(builder.load(place, align=8), row), place, align=8)
 
         return types.void(tile, types.intp, types.intp, types.intp, out), build
 
@@ -97,4 +97,4 @@ def _totals(builder: Any, vectors: list[Any]) -> Any:
 
     while len(vectors) > 1:
         vectors = [fold(a, b, _WIDTH) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
-    return fold(vectors[0], vectors[0], SIDE)
+    return vectors[0] if _WIDTH == SIDE else fold(vectors[0], vectors[0], SIDE)

@@ -53,3 +53,14 @@ def gram(
             for j in range(0, end, SIDE):
                 for i in range(max(j, panel), end, SIDE):
                     _add_products(tile, i, j, width, out)
+
+
+@kernel
+def mirrored(lower: np.ndarray, n: int, centre: int) -> np.ndarray:
+    """All the products, from what `gram` gave for n rows, with zeros put in for the centre."""
+    out = np.zeros((n + 1, n + 1))
+    for i in range(n):
+        for j in range(i + 1):
+            a, b = i + (i >= centre), j + (j >= centre)
+            out[a, b] = out[b, a] = lower[i, j]
+    return out

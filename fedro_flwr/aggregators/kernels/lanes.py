@@ -1,7 +1,7 @@
-"""A SIMD value for Numba: 16 neighbouring coordinates of one row, handled as one number.
+"""A SIMD value for Numba: neighbouring coordinates of one row, handled as one number.
 
-LLVM maps it onto whatever registers the CPU has. Spelling the vectors out keeps the kernels' speed
-independent of the auto-vectoriser, and their order of summation independent of the machine.
+Spelling the vectors out keeps the kernels' speed independent of the auto-vectoriser. There are as
+many lanes as a register holds floats, since wider values would spill to memory.
 
 Numba's cache does not notice edits to this file, `blocks` or `sums`: delete `__pycache__`
 beside them after one.
@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
-LANES = 16
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES else 8
 _I32 = ir.IntType(32)
 
 

@@ -18,7 +18,7 @@ from fedro_flwr.aggregators.kernels.lanes import (
 )
 from fedro_flwr.aggregators.kernels.sums import mean, term
 
-AHEAD = 8 * LANES
+AHEAD = 128
 
 
 @kernel

@@ -36,6 +36,21 @@ def squared_distances(points: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def distances_from(products: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """The squared distances between vectors that have these products, each times a power of two."""
+    out = np.zeros(products.shape)
+    for i in range(len(out)):
+        for j in range(len(out)):
+            larger = max(scales[i], scales[j])  # left out until last, where it may overflow
+            if larger > 0:
+                a, b = scales[i] / larger, scales[j] / larger
+                apart = a * a * products[i, i] + b * b * products[j, j]
+                square = apart - 2 * a * b * products[i, j]
+                out[i, j] = square * larger * larger if square > _NOISE * apart / 2 else 0
+    return out
+
+
+@kernel
 def lengths(vectors: np.ndarray) -> np.ndarray:
     """Euclidean norms of the rows, also where their squares would overflow or vanish."""
     out = np.zeros(len(vectors))

@@ -24,7 +24,7 @@ from fedro_flwr.aggregators.kernels.lanes import (
 from fedro_flwr.aggregators.kernels.sums import mean, term
 
 BLOCK = 8  # two blocks fit in the registers
-AHEAD = 8 * LANES  # the hardware's prefetcher cannot follow dozens of rows
+AHEAD = 128  # the hardware's prefetcher cannot follow dozens of rows
 
 
 def batcher(n: int, run: int = 1) -> Iterator[tuple[int, int]]:

@@ -3,8 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedro_flwr.aggregators.contract import Context, Rule
-from fedro_flwr.aggregators.rows import Outcome, Rows
-from fedro_flwr.aggregators.rules.krum import scores
+from fedro_flwr.aggregators.rows import Outcome, Rows, denoise
 
 
 @dataclass(frozen=True)
@@ -14,12 +13,20 @@ class Bulyan(Rule):
     """
 
     def __call__(self, rows: Rows, context: Context) -> Outcome:
-        fhat, left, picked = context.fhat, list(range(rows.n)), []
-        while len(left) > 2 * fhat:
-            winner = scores(rows.squared_distances[np.ix_(left, left)], fhat).argmin()
-            picked.append(left.pop(winner))
-        chosen = rows.pooled([[k] for k in picked])
-        return chosen.trimmed_mean(keep=rows.n - 4 * fhat, near_median=True)
+        chosen = rows.pooled([[k] for k in _picks(rows.squared_distances, context.fhat)])
+        return chosen.trimmed_mean(keep=rows.n - 4 * context.fhat, near_median=True)
 
     def min_clients(self, fhat: int) -> int:
         return 4 * fhat + 3
+
+
+def _picks(distances: np.ndarray, fhat: int) -> list[int]:
+    """With each pick, every score loses one term: that of the pick, or else its largest."""
+    n, terms = len(distances), distances.copy()
+    np.put_along_axis(terms, distances.argsort()[:, n - fhat :], 0, axis=1)
+    left, picks = list(range(n)), []
+    while len(left) > 2 * fhat:
+        picks.append(pick := left.pop(denoise(terms.sum(axis=1)[left]).argmin()))
+        beyond = np.flatnonzero(terms[:, pick] < distances[:, pick])
+        terms[beyond, terms[beyond].argmax(axis=1)] = terms[:, pick] = 0
+    return picks

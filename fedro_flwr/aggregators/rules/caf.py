@@ -4,6 +4,7 @@ import numpy as np
 
 from fedro_flwr.aggregators.contract import Context, Rule
 from fedro_flwr.aggregators.rows import Outcome, Rows
+from fedro_flwr.aggregators.spectrum import top_direction
 
 
 @dataclass(frozen=True)
@@ -39,5 +40,5 @@ def _main_axis(points: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarr
     if (peak := np.abs(centred).max()) == 0:
         return 0.0, centred[:, 0]
     centred /= peak
-    variances, axes = np.linalg.eigh(centred.T * weights @ centred)
-    return peak * np.sqrt(variances[-1]), centred @ axes[:, -1]
+    variance, axis = top_direction(centred * np.sqrt(weights)[:, None])
+    return peak * np.sqrt(variance), centred @ axis

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from io import StringIO
 from pathlib import Path
 from zlib import crc32
@@ -22,10 +23,12 @@ _DIGITS = tuple("0123456789")
 
 def digits(root: Path | None, augment: bool = False) -> Images:
     """scikit-learn's 1,797 handwritten digits of 8 × 8 pixels."""
-    from sklearn.datasets import load_digits
-
-    bunch = load_digits()
-    return with_test_split(bunch.images.astype(np.uint8)[..., None], bunch.target, _DIGITS)
+    # Importing scikit-learn would take longer than a whole run.
+    file = Path(
+        str(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz"))
+    )
+    table = np.loadtxt(file, np.uint8, delimiter=",")
+    return with_test_split(table[:, :-1].reshape(-1, 8, 8, 1), table[:, -1].astype(int), _DIGITS)
 
 
 def cifar10(root: Path | None, augment: bool = True) -> Images:

@@ -1,0 +1,32 @@
+"""The largest eigenvalue, without the cubic cost of finding all of them."""
+
+import numpy as np
+
+_SMALL = 64  # dimensions, up to which it is quicker to find all
+_TOLERANCE = 1e-10
+
+
+def top_direction(x: np.ndarray) -> tuple[float, np.ndarray]:
+    """The largest eigenvalue of xᵀx, and its unit vector, by Lanczos's iteration."""
+    size = x.shape[1]
+    if size <= _SMALL:
+        values, vectors = np.linalg.eigh(x.T @ x)
+        return values[-1], vectors[:, -1]
+
+    # The start depends on every value, so that no client can hide a direction from it.
+    v = np.random.default_rng(int(x.sum().view(np.uint64))).normal(size=size)
+    basis, small = np.empty((size, size)), np.zeros((size, size))
+    length = np.linalg.norm(v)
+    for k in range(1, size + 1):
+        basis[k - 1] = v / length
+        v = x @ basis[k - 1] @ x
+        for _ in range(2):  # once leaves rounding errors, which would grow
+            along = basis[:k] @ v
+            small[k - 1, :k] += along
+            v -= along @ basis[:k]
+        length = np.linalg.norm(v)
+        if k % 8 == 0 or k == size or length <= _TOLERANCE * small[0, 0]:
+            values, vectors = np.linalg.eigh(small[:k, :k])
+            if length * abs(vectors[-1, -1]) <= _TOLERANCE * values[-1]:
+                break
+    return values[-1], vectors[:, -1] @ basis[:k]

@@ -1,0 +1,91 @@
+"""How many clients an engine trains as one computation, and by which means."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from fedro_flwr.settings import Settings
+from fedro_flwr.tasks import stacked
+from fedro_flwr.tasks.compiled import GroupTrainer
+from fedro_flwr.tasks.examples import Shard
+from fedro_flwr.tasks.task import Task
+from fedro_flwr.tasks.training import MOST_DRAWS, LocalSGD, Trained
+
+_SHARE_OF_A_GPU = 1 / 3  # of its memory, which the data and the allocator's slack also need
+
+
+class Stacking:
+    """`size` clients go through vmap at once. Under stack=compiled, most take a grouped network."""
+
+    def __init__(self, s: Settings, task: Task, sgd: LocalSGD) -> None:
+        self._settings, self._task, self._sgd = s, task, sgd
+        self._batch = max(map(sgd.batch_of, task.shards))
+        self._trainers: dict[int, GroupTrainer] = {}  # by the id of their pool
+        self.notes: tuple[str, ...] = ()
+        self.possible = self._is_possible()
+        self.size = self._fitting(s.execution.stack is True) if self.possible else 1
+        self.size = self.size if s.execution.stack else 1
+        self._compiles = s.execution.stack == "compiled"
+        if self._compiles and s.model.custom:
+            self._give_up("only the built-in models have a grouped form")
+
+    def train_compiled(
+        self,
+        w: Sequence[np.ndarray],
+        shards: Sequence[Shard],
+        lr: float,
+        keys: Sequence[tuple[int, int]],
+        velocities: Sequence[np.ndarray | None],
+    ) -> list[Trained] | None:
+        """None for clients that must take the general path. They share a pool and a batch size."""
+        # Each other batch size, which only clients with few examples have, would compile anew.
+        if self._sgd.batch_of(shards[0]) < self._batch or not (trainer := self._trainer(shards)):
+            return None
+        parts = (slice(at, at + trainer.clients) for at in range(0, len(shards), trainer.clients))
+        return [r for p in parts for r in trainer.train(w, shards[p], lr, keys[p], velocities[p])]
+
+    def _trainer(self, shards: Sequence[Shard]) -> GroupTrainer | None:
+        pool = shards[0].pool
+        if self._compiles and id(pool) not in self._trainers:
+            if not self._trainers:
+                torch.compiler.reset()  # or an actor's cells would add up to torch's limit
+            stacks = -(-len(shards) // self._fitting(forced=True))
+            try:
+                clients = -(-len(shards) // stacks)
+                trainer = GroupTrainer(self._task.model, pool, clients, self._batch, self._sgd)
+                trainer.speed_up()
+                self._trainers[id(pool)] = trainer
+            except Exception as error:
+                self._give_up(_cause(error))
+        return self._trainers.get(id(pool))
+
+    def _give_up(self, cause: str) -> None:
+        self._compiles, self._trainers = False, {}
+        self.notes += (f"Going on as with stack=auto, since stack=compiled failed: {cause}",)
+
+    def _is_possible(self) -> bool:
+        model = self._task.model
+        if self._task.travelling != list(model.state_dict()) or not stacked.is_plain(model):
+            return False
+        try:
+            stacked.try_stacking(model, self._task.shards[0], self._sgd)
+        except Exception as error:
+            if self._settings.execution.stack:
+                self.notes += (f"The clients cannot be stacked, and train alone: {_cause(error)}",)
+            return False
+        return True
+
+    def _fitting(self, forced: bool) -> int:
+        s, model, shard = self._settings, self._task.model, self._task.shards[0]
+        if (device := shard.pool.y.device).type == "cpu":
+            size = stacked.stack_size_on_cpu(model, forced)
+        else:
+            ours = min(1, s.execution.resources.gpus or 1) * _SHARE_OF_A_GPU
+            memory = ours * torch.cuda.get_device_properties(device).total_memory
+            size = stacked.stack_size_within(memory, model, shard, self._batch)
+        return max(1, min(size, MOST_DRAWS // (s.local_steps * self._batch)))
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".strip().splitlines()[0][:300]
