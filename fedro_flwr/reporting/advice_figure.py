@@ -7,6 +7,8 @@ from matplotlib.ticker import MaxNLocator
 
 from fedro_flwr.aggregators.registry import make_rule
 from fedro_flwr.errors import UsageError
+from fedro_flwr.reporting import style
+from fedro_flwr.reporting.names import displayed
 from fedro_flwr.theory.advice import Advice
 
 
@@ -16,20 +18,26 @@ def advice_figure(advice: Advice) -> Figure:
     kappas, floors = figure.subplots(1, 2, sharex=True)
     fhats, (fewest, most) = advice.some_fhats(200), (advice.f[0], advice.f[-1])
 
-    for rule in advice.rules:
+    for k, rule in enumerate(advice.rules):
         bounds = {fhat: advice.bounds(rule, fhat) for fhat in fhats}
         if proven := {fhat: b.upper for fhat, b in bounds.items() if b.safe and b.upper}:
-            style = ".-" if make_rule(rule).needs_fhat else "--"
-            kappas.plot(list(proven), list(proven.values()), style, markersize=3, label=rule)
+            look = style.line(k) | {"marker": "." * make_rule(rule).needs_fhat}
+            kappas.plot(list(proven), list(proven.values()), label=displayed(rule), **look)
     if safe := [fhat for fhat in fhats if fhat >= max(most, 1)]:
         kappas.plot(safe, [advice.floor(k) for k in safe], "k.-", markersize=3, label="lower bound")
         kappas.set_yscale("log")
-        kappas.legend(fontsize="small", loc="upper left")
+        kappas.legend(fontsize="small", loc="upper left", handlelength=3.5)
     kappas.set(title=f"Upper bounds on κ: n = {advice.n}, f = {most}", ylabel="κ")
 
-    for f in sorted({fewest, (fewest + most) // 2, most}):
+    for line, f in enumerate(sorted({fewest, (fewest + most) // 2, most})):
         safe = [fhat for fhat in fhats if fhat >= f]
-        floors.plot(safe, [advice.floor(k, f) for k in safe], ".-", markersize=3, label=f"f = {f}")
+        floors.plot(
+            safe,
+            [advice.floor(k, f) for k in safe],
+            marker=".",
+            label=f"f = {f}",
+            **style.line(line),
+        )
     floors.set(title="Worst-case floor (Theorem 4)", ylabel="squared gradient / G²")
     floors.set_ylim(bottom=0)
 

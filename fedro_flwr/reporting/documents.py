@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from fedro_flwr.reporting.names import displayed
 from fedro_flwr.reporting.table import Table
 from fedro_flwr.words import printable
 
 # An underscore inside a word, and a bracket that opens no link, mean nothing to Markdown.
 _MARKUP = re.compile(r"[\\`*<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|:(?=//)|^[-+]")
-_SIGNS = "< > | − ± ≤ ≥ → × · ∞ ∇ ‖ † ² α β γ κ μ"
-_COMMANDS = r"< > | - \pm \leq \geq \to \times \cdot \infty \nabla \| ^\dagger ^2"
+_SIGNS = "< > | − ± ≤ ≥ → × · ∞ ∇ ‖ † ² ∘ α β γ κ μ"
+_COMMANDS = r"< > | - \pm \leq \geq \to \times \cdot \infty \nabla \| ^\dagger ^2 \circ"
 _COMMANDS += r" \alpha \beta \gamma \kappa \mu"
 _MATHS = dict(zip(_SIGNS.split(), _COMMANDS.split(), strict=True))
 _LATEX = {
@@ -64,7 +65,16 @@ class Document:
             variable_start_string="<<",  # LaTeX has its own use for braces
             variable_end_string=">>",
         )
+        environment.filters |= {"displayed": _displayed, "slug": _slug}
         return environment.get_template(template).render(vars(self) | more)
+
+
+def _displayed(text: str, table: Table) -> str:
+    return displayed(text) if table.names_parts else text
+
+
+def _slug(text: str) -> str:
+    return "-".join(re.findall("[a-z0-9]+", text.lower()))
 
 
 def _html(text: str) -> str:

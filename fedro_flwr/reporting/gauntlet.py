@@ -11,7 +11,7 @@ from fedro_flwr.metrics import Metric
 from fedro_flwr.reporting.frame import cells_frame, runs_frame, settings_of
 from fedro_flwr.reporting.labels import describe
 from fedro_flwr.reporting.layout import Grid, arrange
-from fedro_flwr.reporting.table import Table
+from fedro_flwr.reporting.table import Entry, Table, with_best
 from fedro_flwr.settings import NO_ATTACK
 from fedro_flwr.store.identity import differences
 from fedro_flwr.store.reading import Run
@@ -75,8 +75,16 @@ def summary(grid: Grid, runs: Sequence[Run], metric: Metric) -> Table:
     sheet = pd.DataFrame(lines, columns=columns)
     text = sheet.map(lambda x: "" if pd.isna(x) else x if isinstance(x, str) else f"{x:z{number}}")
     title = "The gauntlet" + (f" at {describe(grid.fixed)}" if grid.fixed else "")
-    note = '"Most behind" is measured from the oracle with the same seeds and rounds of attack.'
-    return replace(Table.of_text(title, text), sheet=sheet.round(4), notes=[note])
+    note = "Each gap is measured from the oracle with the same seeds and rounds of attack."
+    table = Table.of_text(title, text)
+    for column, better in {"no attack": sign, "worst case": sign, "most behind": -1}.items():
+        merits = (better * sheet[column]).where(sheet.rule != "oracle")
+        rated = (
+            Entry(x, merit=None if pd.isna(m) else m)
+            for x, m in zip(text[column], merits, strict=True)
+        )
+        table.entries[column] = with_best(pd.Series(rated))
+    return replace(table, sheet=sheet.round(4), notes=[note], names_parts=True)
 
 
 def _name(line: Mapping[str, str], usual: pd.DataFrame) -> str:

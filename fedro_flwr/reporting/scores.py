@@ -11,7 +11,7 @@ from fedro_flwr.reporting import paper
 from fedro_flwr.reporting.frame import Keys, follows, groups, values, varying
 from fedro_flwr.reporting.labels import FHAT, describe, label, symbol
 from fedro_flwr.reporting.layout import Grid
-from fedro_flwr.reporting.table import Entry, Table
+from fedro_flwr.reporting.table import Entry, Table, with_best
 from fedro_flwr.words import show
 
 DIVERGED, PARTIAL = "†", "*"
@@ -50,14 +50,16 @@ class Scores:
             columns.append(((*[""] * (len(columns[0][0]) - 1), "worst case"), "worst", worst))
 
         title = self._metric.heading[0].upper() + self._metric.heading[1:]
+        shown = pd.DataFrame({x: column[2] for x, column in enumerate(columns)})
         return Table(
             title + (f" at {describe(grid.fixed)}" if grid.fixed else ""),
             tuple(map(symbol, grid.rows)),
             grid.down,
             [heading for heading, _, _ in columns],
-            pd.DataFrame({x: column[2] for x, column in enumerate(columns)}),
+            shown.apply(with_best, axis=int("attack" in grid.rows)),  # attacks do not compete
             _sheet(grid, columns),
             [*_followers(grid)],
+            names_parts=True,
         )
 
     def _entry(self, cell: dict[str, Any]) -> Entry:
@@ -81,6 +83,7 @@ class Scores:
             cell["bold"],
             {name: round(x, 4) if self._metric.percent else x for name, x in numbers.items()}
             | {"lr": cell["best_lr"], "status": status or None},
+            cell["mean"] * (1 if self._metric.higher_is_better else -1),
         )
 
     def _worst(self, line: pd.DataFrame, grid: Grid) -> Entry:
@@ -92,7 +95,7 @@ class Scores:
         entry = self._entry(worst | {"partial": partial})
         where = ", ".join(label(key, worst[key]) for key in grid.columns)
         fields = {"": entry.fields[""], "at": where, "status": "partial" if partial else None}
-        return Entry(entry.text, where, fields=fields)
+        return Entry(entry.text, where, fields=fields, merit=entry.merit)
 
     def notes(self) -> Iterator[str]:
         cells = self._cells
@@ -146,7 +149,7 @@ def _with_paper(grid: Grid, place: Keys, ours: Column) -> tuple[Column, Column]:
                 _signed(paper.change(settings), ".2f"),
                 settings["fhat"] == settings["f"],
             )
-            theirs.append(Entry(f"{value:.2f}", change, exact, {"": value}))
+            theirs.append(Entry(f"{value:.2f}", change, exact, {"": value}, value))
     return ((*heading, "ours"), name, entries), ((*heading, "paper"), f"{name} paper", theirs)
 
 

@@ -20,7 +20,8 @@ from fedro_flwr.words import printable
 
 # Okabe and Ito's palette, without its yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
-DASHES = ("-", "--", ":", "-.")
+DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (8, 2), (4, 1, 1, 1, 1, 1), (2, 2.5), (1, 3))
+MARKERS = "os^DvPX"
 WIDTH = 7.0  # inches: both columns of a page
 
 
@@ -44,15 +45,21 @@ def panels(count: int, per_row: int, height: float, **sharing: Any) -> tuple[Fig
 
 
 def line(index: int) -> dict[str, Any]:
-    """For lines that are in no order. Dashes take over when the colours run out."""
-    lap, colour = divmod(index, len(COLOURS))
-    return {"color": COLOURS[colour], "linestyle": DASHES[lap % len(DASHES)]}
+    """For lines that are in no order. They differ in print without colour too."""
+    lap, dashes = divmod(index, len(DASHES))
+    marked = {"marker": MARKERS[lap % len(MARKERS)], "markevery": 0.15} if lap else {}
+    return {"color": COLOURS[index % len(COLOURS)], "dashes": DASHES[dashes], **marked}
 
 
 def ramp(index: int, count: int) -> dict[str, Any]:
-    """For lines in order, from dark to light. Neighbours differ in their dashes too."""
-    colour = colormaps["viridis"](0.88 * index / max(count - 1, 1))
-    return {"color": colour, "linestyle": DASHES[index % 2]}
+    """For lines in order, from dark to light."""
+    return line(index) | {"color": colormaps["viridis"](0.88 * index / max(count - 1, 1))}
+
+
+def points(index: int) -> dict[str, Any]:
+    """For lines through a few measured points."""
+    lap, k = divmod(index, len(COLOURS))
+    return {"color": COLOURS[k], "marker": MARKERS[k], "linestyle": ("-", "--", "-.")[lap % 3]}
 
 
 def legend(figure: Figure, order: Sequence[str] = ()) -> None:
@@ -61,7 +68,7 @@ def legend(figure: Figure, order: Sequence[str] = ()) -> None:
     found = {name: handle for each in pairs for handle, name in each}
     if names := [name for name in dict.fromkeys([*order, *found]) if name in found]:
         longest = max(len(re.sub(r"\$.*?\$", "x", name)) for name in names)
-        fitting = max(1, int(figure.get_figwidth() / (0.45 + 0.06 * longest)))
+        fitting = max(1, int(figure.get_figwidth() / (0.6 + 0.06 * longest)))
         columns = ceil(len(names) / ceil(len(names) / fitting))
         figure.legend([found[n] for n in names], names, loc="outside lower center", ncols=columns)
 

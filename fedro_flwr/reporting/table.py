@@ -1,10 +1,12 @@
 """A table before it takes any format. All text here is raw: each format escapes it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 import pandas as pd
+
+from fedro_flwr.reporting.labels import FHAT
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,8 @@ class Entry:
     detail: str = ""  # follows the text, with less emphasis
     bold: bool = False
     fields: dict[str, Any] = field(default_factory=dict)  # for CSV, by the suffix of its column
+    merit: float | None = None  # the higher the better. None for what does not compete
+    best: bool = False
 
     def __str__(self) -> str:
         return f"{self.text} {self.detail}".strip()
@@ -27,6 +31,7 @@ class Table:
     entries: pd.DataFrame
     sheet: pd.DataFrame  # the same for CSV, with every number in a field of its own
     notes: list[str] = field(default_factory=list)
+    names_parts: bool = False  # whether a word such as "mean" is a rule or an attack in it
 
     @staticmethod
     def of_text(title: str, text: pd.DataFrame) -> "Table":
@@ -43,6 +48,22 @@ class Table:
         return [[(path[-1], len([*same])) for path, same in groupby(level)] for level in tops]
 
     @property
+    def legend(self) -> list[str]:
+        """What LaTeX's emphasis means."""
+        entries = self.entries.to_numpy().ravel()
+        best = ["The best value is in bold."] * any(entry.best for entry in entries)
+        return best + [f"Underlined: {FHAT} = f."] * any(entry.bold for entry in entries)
+
+    @property
     def wide(self) -> bool:
         """Whether a page has too little room to set each entry's details beside it."""
         return bool(self.entries.map(lambda entry: len(str(entry)) + 2).max().sum() > 150)
+
+
+def with_best(entries: pd.Series) -> pd.Series:
+    """Mark the best of several entries, and all that read the same."""
+    rivals = [entry for entry in entries if entry.merit is not None]
+    if len({entry.text for entry in rivals}) < 2:
+        return entries
+    top = max(rivals, key=lambda entry: entry.merit).text
+    return entries.map(lambda e: replace(e, best=e.merit is not None and e.text == top))

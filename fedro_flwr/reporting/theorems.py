@@ -103,7 +103,11 @@ def _theorem5(runs: pd.DataFrame) -> Iterator[Chart]:
         for _, line in groups(panel, [key for key in varying(panel) if key != "rounds"]):
             T, claims = [q.T for q in line.q], [q.claims[0] for q in line.q]
             look = looks[line.index[0]]
-            ax.plot(T, [claim.measured for claim in claims], marker="o", **look)
+            ax.plot(
+                T,
+                [claim.measured for claim in claims],
+                **look | {"marker": look.get("marker", "o")},
+            )
             ax.plot(T, [c.predicted for c in claims], color=look["color"], marker="_", **_PREDICTED)
             ax.set(xscale="log", ylabel=claims[0].quantity)
         style.logarithmic(ax)

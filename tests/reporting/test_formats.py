@@ -3,6 +3,8 @@
 import csv
 import io
 import re
+import shutil
+import subprocess
 import sys
 from html.parser import HTMLParser
 
@@ -59,11 +61,31 @@ def test_markdown_escapes_markup_but_leaves_names_readable():
 def test_latex():
     text = latex(DOCUMENT)
     assert text.isascii()
-    assert r"\caption{Accuracy (\%). Mean $\pm$ spread.}" in text
+    assert r"\caption{Accuracy (\%). Underlined: $\hat{f}$ = f. Mean $\pm$ spread.}" in text
+    assert r"\label{tab:sweep-1}" in text
     assert r" & \multicolumn{2}{c}{f = 0} & \multicolumn{2}{c}{f = 4} \\" in text
     assert r"\cmidrule(lr){2-3}\cmidrule(lr){4-5}" in text
     assert r"$\hat{f}$ & $\alpha$ = 1 & " in text
-    assert r"4 & 65.25 {\footnotesize ($-$4.75)} & failed & \textbf{70.00} & 9.00$^" in text
+    assert r"4 & 65.25 {\footnotesize ($-$4.75)} & failed & \underline{70.00} & 9.00$^" in text
+
+
+def test_latex_spells_names_as_a_paper_does_and_sets_the_best_in_bold():
+    scores = {("krum_nnm", "alie"): 0.7, ("krum_nnm", "opt_ipm"): 0.4}
+    scores |= {("cwtm", "alie"): 0.6, ("cwtm", "opt_ipm"): 0.5}
+    runs = [outcome(x, strategy=rule, attack=attack) for (rule, attack), x in scores.items()]
+    text = latex(Document("", [], [], tabulate(runs).tables))
+    assert r"rule & ALIE & Opt IPM & worst case \\" in text
+    assert r"Krum$\circ$NNM & \textbf{70.00} & 40.00 & 40.00 {\footnotesize Opt IPM}" in text
+    assert r"CWTM & 60.00 & \textbf{50.00} & \textbf{50.00} {" in text
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_latex_compiles(tmp_path):
+    tables = latex(DOCUMENT) + latex(saying("\\input{x} ^^5c a_b & 5% [1] * <|> Zürich"))
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "paper.tex").write_text(f"{start}\n{tables}\\end{{document}}", "utf-8")
+    subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, check=True, input=b"")
+    assert (tmp_path / "paper.pdf").exists()
 
 
 def test_latex_runs_no_command():

@@ -42,5 +42,5 @@ def against_unusualness(grids: Sequence[Grid]) -> Iterator[Chart]:
 def _draw(labels: list[str], key: str, scale: int, ax: Axes, rows: dict[str, pd.DataFrame]) -> None:
     for row, clients in rows.items():
         points = clients.groupby(pd.RangeIndex(len(clients)) * _MOST_POINTS // len(clients)).mean()
-        look = style.line(labels.index(name := style.text(row)))
-        ax.plot(points.unusual, scale * points[key], label=name, marker="o", **look)
+        look = style.points(labels.index(name := style.text(row)))
+        ax.plot(points.unusual, scale * points[key], label=name, **look)

@@ -12,6 +12,7 @@ from fedro_flwr.reporting import style
 from fedro_flwr.reporting.frame import Keys, groups
 from fedro_flwr.reporting.labels import label
 from fedro_flwr.reporting.layout import Grid
+from fedro_flwr.reporting.names import displayed
 from fedro_flwr.store.reading import Run
 
 Item = TypeVar("Item")
@@ -80,12 +81,12 @@ def measured(runs: Sequence[Run], key: str) -> bool:
 
 
 def naming(settings: Mapping[str, str]) -> list[str]:
-    return [style.text(label(key, value), 32) for key, value in settings.items()]
+    return [style.text(displayed(label(key, value)), 32) for key, value in settings.items()]
 
 
 def ticks(axis: Axis, values: Sequence[Keys]) -> None:
     """One tick for each row or column of a table. Names under a panel are slanted to fit."""
-    names = [style.text(", ".join(each), 30) for each in values]
+    names = [style.text(", ".join(map(displayed, each)), 30) for each in values]
     slanted = isinstance(axis, XAxis) and max(map(len, names)) > 4
     look: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     axis.set_ticks(range(len(names)), names, **(look if slanted else {}))

@@ -1,7 +1,6 @@
 """A metric against f̂: what underestimating and overestimating f each cost."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +13,6 @@ from fedro_flwr.reporting.figures.facets import Chart, facets, naming
 from fedro_flwr.reporting.frame import follows, groups, varying
 from fedro_flwr.reporting.labels import FHAT
 from fedro_flwr.reporting.layout import arrange
-
-_MARKERS = "os^DvPX"
 
 
 def against_fhat(cells: pd.DataFrame, metric: Metric, with_paper: bool) -> Iterator[Chart]:
@@ -33,7 +30,7 @@ def against_fhat(cells: pd.DataFrame, metric: Metric, with_paper: bool) -> Itera
                 points["mean"],
                 points["std"].fillna(0),
             )
-            look: dict[str, Any] = style.line(k) | {"marker": _MARKERS[k % len(_MARKERS)]}
+            look = style.points(k)
             ax.plot(fhat, mean, label=name, **look)
             ax.vlines(fhat, mean - std, mean + std, color=look["color"], linewidth=0.9)
             theirs = [paper.accuracy(run.settings) for run in points.run]

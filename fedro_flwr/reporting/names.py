@@ -1,0 +1,28 @@
+"""Rules and attacks as a paper spells them. A name that is not known here stays as it is typed."""
+
+import re
+
+_STEPS = {"nnm": "NNM", "arc": "ARC", "clip": "Clip", "bucketing": "Bucketing"}
+_CAPITALS = "alie caf cwtm gm ipm mda rop smea"
+_NAMES = {name: name.upper() for name in _CAPITALS.split()} | {
+    name.lower().replace(" ", "_").replace("-", "_"): name
+    for name in (
+        *("Auto", "Bulyan", "Centered clipping", "CWMed", "FedGreed", "FLTrust", "Krum", "Mean"),
+        *("MeaMed", "Multi-Krum", "Oracle", "Trust"),
+        *("Ascent", "Backdoor", "Blind spot", "Chameleon", "Fang", "Gaussian", "Insider"),
+        *("Label flip", "Mimic", "Min-Max", "Min-Sum", "NaN", "Noisy opt IPM", "None", "Opt ALIE"),
+        *("Opt IPM", "PoisonedFL", "Runaway", "Sign flip", "Silent"),
+    )
+}
+_NAMED = re.compile(rf"({'|'.join(_NAMES)})((?:_(?:{'|'.join(_STEPS)}))*)(, .*)?")
+
+
+def displayed(text: str) -> str:
+    """
+    >>> displayed("krum_nnm"), displayed("opt_ipm, noise 0"), displayed("mine.krum")
+    ('Krum∘NNM', 'Opt IPM, noise 0', 'mine.krum')
+    """
+    if not (match := _NAMED.fullmatch(text)):
+        return text
+    name, steps, rest = match.groups("")
+    return "∘".join([_NAMES[name], *(_STEPS[step] for step in steps.split("_")[1:])]) + rest
