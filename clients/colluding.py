@@ -17,6 +17,11 @@ class Coalition:
     """One attack, by name or as a function, and what it has its members send this round.
 
     Whoever drives the round calls `observe` between the honest clients' turn and the members'.
+
+    >>> coalition, w = Coalition("sign_flip"), [np.zeros(1)]
+    >>> coalition.observe(1, w, honest=[[np.array([1.0])], [np.array([3.0])]], members=[2])
+    >>> ColludingClient(coalition, client_id=2).fit(w, {})[0]
+    [array([-2.])]
     """
 
     def __init__(self, attack: str | Callable[..., Any], *, seed: int = 0, **options: Any) -> None:
@@ -51,7 +56,12 @@ class Coalition:
 
 
 class ColludingClient(NumPyClient):
-    """Sends what its coalition planned for it. Where that is nothing, `fit` raises TimeoutError."""
+    """Sends what its coalition planned for it. Where that is nothing, `fit` raises TimeoutError.
+
+    >>> ColludingClient(Coalition("silent"), client_id=2).fit([], {})
+    Traceback (most recent call last):
+    TimeoutError: client 2 stays silent
+    """
 
     def __init__(self, coalition: Coalition, client_id: int) -> None:
         self._coalition, self._id = coalition, client_id

@@ -9,7 +9,13 @@ from fedro_flwr.errors import positive, whole
 
 
 class GaussianClient(NumPyClient):
-    """Uploads a model whose every weight is drawn from N(0, `variance`). It needs no data."""
+    """Uploads a model whose every weight is drawn from N(0, `variance`). It needs no data.
+
+    >>> import numpy as np
+    >>> (noise,), _, _ = GaussianClient(variance=4).fit([np.zeros(10_000)], {})
+    >>> round(float(noise.std()))
+    2
+    """
 
     def __init__(self, variance: float = 5.0, *, seed: int = 0, client_id: int = 0) -> None:
         self._variance = positive("variance", variance)

@@ -38,6 +38,12 @@ class HonestClient(NumPyClient):
         loss: From outputs and targets to their mean loss.
         mixed_precision: Run the forward pass in bfloat16 where torch considers that safe.
         seed, client_id: With the round, these fix every random draw.
+
+    >>> data = torch.eye(2), torch.tensor([0, 1])
+    >>> client = HonestClient(nn.Linear(2, 2), data, local_steps=50, lr=1)
+    >>> trained, examples, metrics = client.fit(client.get_parameters({}), {})
+    >>> client.evaluate(trained, {})[2]
+    {'accuracy': 1.0}
     """
 
     def __init__(

@@ -83,6 +83,11 @@ def sweep(*words: str, **keys: Any) -> pd.DataFrame:
 
     It takes what `run` takes. The cells are stored in `out`, and the same call goes on from them.
     `fedro_flwr.reporting.report(out)` makes the tables and figures.
+
+    >>> table = sweep(fhat=[4, 5], rounds=2, device="cpu", out="two")  # doctest: +ELLIPSIS
+    2 cells...
+    >>> table.fhat.tolist()
+    [4, 5]
     """
     typed, lives = as_words(keys, sweep=True)
     plan = sweeps.carry_out(*requests_of([*words, *typed], lives), report=lambda out: None)
@@ -90,7 +95,13 @@ def sweep(*words: str, **keys: Any) -> pd.DataFrame:
 
 
 def load(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """A row for each run of a stored sweep, or for a single run, as in results.csv."""
+    """A row for each run of a stored sweep, or for a single run, as in results.csv.
+
+    >>> _ = run(rounds=2, out="one")  # doctest: +ELLIPSIS
+    cwtm...
+    >>> load("one").status.tolist()
+    ['finished']
+    """
     problems: list[str] = []
     if not (runs := find_runs(Path(folder).expanduser(), problems)):
         raise UsageError(problems[0] if problems else f"{folder} holds no runs")

@@ -241,7 +241,11 @@ class Named(RobustStrategy):
         if rule is not None:
             cls._rule, chain = rule, make_rule(rule)
             parts = "\n\n".join(str(getdoc(type(each))) for each in (*chain.pre, chain.rule))
-            cls.__doc__ = f'`FedRo("{rule}", fhat, ...)`, with the same keywords.\n\n{parts}'
+            given = "validation_loss=lambda arrays: 0.0" if chain.needs_loss else "fhat=2"
+            cls.__doc__ = (
+                f'`FedRo("{rule}", fhat, ...)`, with the same keywords.\n\n{parts}\n\n'
+                f">>> strategy = {cls.__name__}({given})"
+            )
 
     def __init__(self, fhat: Fhat = None, **kwargs: Any) -> None:
         super().__init__(self._rule, fhat, **kwargs)

@@ -15,6 +15,14 @@ def report(folder: Path | str, **options: Any) -> Path:
     The options are `rows` and `columns` (lists of keys), `metric`, `paper` and `note`; those left
     out come from the sweep. A strategy's `folder=` gets a report on its sites, and takes none.
     Works while the sweep or the server is still running. Returns report.html's path.
+
+    >>> from fedro_flwr import lab
+    >>> _ = lab.run(rounds=1, out="first")  # doctest: +ELLIPSIS
+    cwtm...
+    >>> report("first", metric="loss").name  # doctest: +ELLIPSIS
+    <BLANKLINE>
+    first...
+    'report.html'
     """
     # The imports are here because pandas and matplotlib are slow to load.
     if is_deployment(Path(folder)):

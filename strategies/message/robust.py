@@ -41,7 +41,12 @@ class _Forwarding(Strategy):
 
 
 class Robust(Wrapper, Adapter, _Forwarding):
-    """`fedro_flwr.strategies.Robust` for the Message API."""
+    """`fedro_flwr.strategies.Robust` for the Message API.
+
+    >>> from flwr.serverapp.strategy import FedAdam
+    >>> Robust(FedAdam(), "cwtm", fhat=5).strategy.min_train_nodes
+    11
+    """
 
     def _check_inner(self, inner: Any) -> None:
         if not isinstance(inner, Strategy):

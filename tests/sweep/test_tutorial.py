@@ -1,0 +1,35 @@
+"""What the manual shows of sweeps, run on the Ray that these tests share."""
+
+import doctest
+import re
+from pathlib import Path
+
+import pytest
+
+from fedro_flwr import lab
+
+TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
+
+
+def test_the_tutorial_runs_as_one_script_and_says_what_happens(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("fedro_flwr.simulation.hardware.gpu_count", lambda: 0)
+    script = "\n".join(re.findall(r"```python\n(.*?)```", TUTORIAL.read_text("utf-8"), re.DOTALL))
+    script, claims = re.subn(r"print\((.*)\)  # about (.*)", r"claim(\1, \2)", script)
+    script = script.replace("lab.sweep(", 'lab.sweep("device=cpu", "resources.max_cpus=1", ')
+
+    def claim(found, stated):
+        assert found == pytest.approx(stated, abs=0.06)
+
+    exec(script, names := {"claim": claim, "__name__": "__main__"})
+    accuracy = names["table"].pivot_table("accuracy", "fhat", "alpha")
+    assert claims == 5
+    assert accuracy.loc[2].max() < 0.2
+    assert (accuracy.loc[4] - accuracy.loc[7]).tolist() == pytest.approx([0.09, 0], abs=0.03)
+    assert (tmp_path / "sweeps/guess/report.html").exists()
+    assert min(names["mine"].accuracy, names["again"].accuracy) > 0.85
+
+
+def test_the_examples_in_the_docstrings_of_lab_run(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert doctest.testmod(lab).failed == 0
