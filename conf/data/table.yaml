@@ -4,3 +4,4 @@ data:
   name: table
 partition: auto
 rounds: 100
+lr: 0.015
