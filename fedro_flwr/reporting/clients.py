@@ -65,5 +65,5 @@ def tables(grids: Sequence[Grid]) -> Iterator[Table]:
 
 
 def _entry(score: float, influence: float) -> str:
-    shown = "–" if np.isnan(score) else f"{score:,.0f}" if score >= 1000 else f"{score:.3g}"
+    shown = "–" if np.isnan(score) else f"{score:,.0f}" if score >= 99.95 else f"{score:#.3g}"
     return shown + ("" if np.isnan(influence) else f" ({influence:.2f})")

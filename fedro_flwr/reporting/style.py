@@ -70,6 +70,7 @@ def legend(figure: Figure, order: Sequence[str] = ()) -> None:
         longest = max(len(re.sub(r"\$.*?\$", "x", name)) for name in names)
         fitting = max(1, int(figure.get_figwidth() / (0.6 + 0.06 * longest)))
         columns = ceil(len(names) / ceil(len(names) / fitting))
+        figure.set_figheight(figure.get_figheight() + 0.15 * (ceil(len(names) / columns) - 1))
         figure.legend([found[n] for n in names], names, loc="outside lower center", ncols=columns)
 
 

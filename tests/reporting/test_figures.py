@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from functools import partial
 
 import matplotlib
@@ -130,3 +131,17 @@ def test_pdfs_embed_real_fonts_carry_no_date_and_leave_matplotlib_as_it_was():
     assert b"/Type3" not in pdf
     assert b"CreationDate" not in pdf
     assert matplotlib.rcParams["pdf.fonttype"] == before
+
+
+def test_no_label_is_clipped_and_lines_differ_without_colour(tmp_path):
+    rules = [f"mine.a_rule_with_a_long_name_{k}" for k in range(18)]
+    metric = replace(ACCURACY, label="worst honest client's test accuracy")
+    small = gather([outcome(**c) for c in grid(fhat=[0, 1], f=[0, 1])])
+    many = grids_of([write_run(tmp_path, strategy=rule) for rule in rules])
+    with style.applied(), warnings.catch_warnings(action="error"):
+        for chart in (*heat.fhat_against_f(small, metric), *learning.curves(many, metric)):
+            style.render(figure := chart.figure, "png", dpi=30)
+            drawn, page = figure.get_tightbbox(), figure.bbox_inches
+            assert min(*drawn.min, *(page.max - drawn.max)) > -0.01
+    looks = {(look["dashes"], look.get("marker")) for look in map(style.line, range(len(rules)))}
+    assert len(looks) == len(rules)

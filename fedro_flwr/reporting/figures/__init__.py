@@ -1,6 +1,7 @@
 """A report's figures. Each is drawn only if the runs have something to show in it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import pandas as pd
@@ -18,8 +19,9 @@ def charts(grids: Sequence[Grid], metric: Metric, with_paper: bool, suffix: str)
     if len(runs) == 1:
         by_round = chain(learning.of_run(runs[0]), ratios.of_run(runs[0]))
     else:
+        lines = [_turned(grid) if grid.rows == ("attack",) else grid for grid in grids]
         by_round = chain(
-            learning.curves(grids, metric), ratios.of_cells(grids), learning.spread(grids)
+            learning.curves(lines, metric), ratios.of_cells(grids), learning.spread(lines)
         )
     for chart in chain(
         tradeoff.against_fhat(numbered, metric, with_paper),
@@ -31,3 +33,8 @@ def charts(grids: Sequence[Grid], metric: Metric, with_paper: bool, suffix: str)
         heat.class_shares(cells),
     ):
         yield chart._replace(name=chart.name + suffix)
+
+
+def _turned(grid: Grid) -> Grid:
+    """So that the rules share a panel, and each attack has its own."""
+    return replace(grid, rows=grid.columns, columns=grid.rows) if grid.columns else grid

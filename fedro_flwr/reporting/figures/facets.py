@@ -1,6 +1,7 @@
 """The one way that figures are made: a panel for each item, over as many pages as it takes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from textwrap import wrap
 from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
@@ -52,16 +53,23 @@ def facets(
         words = [[title] if isinstance(title, str) else naming(title) for title in titles]
         crowded = max(len(", ".join(each)) for each in words) * across > _TITLE_ROOM
         for k, (ax, item) in enumerate(zip(axes, items, strict=True)):
-            ax.set_xlabel(style.text(x) * (k + across >= len(axes)))
-            ax.set_ylabel(style.text(y) * (k % across == 0))
+            lowest = k + across >= len(axes)
+            ax.set_xlabel(style.text(x) * lowest)
+            ax.set_ylabel(_upright(y, tall) * (k % across == 0))
+            ax.tick_params(labelbottom=lowest or not sharing.get("sharex"))
             ax.set_title(("\n" if crowded else ", ").join(words[k]), size=7.5 if crowded else 9)
             draw(ax, item)
         if colours:
             bar = figure.colorbar(axes[0].collections[0], ax=axes, aspect=30, pad=0.02)
-            bar.set_label(style.text(colours))
+            bar.set_label(_upright(colours, tall))
             bar.ax.spines[:].set_visible(False)
         style.legend(figure, legend)
         yield Chart(name + f"-page{page}" * (page > 1), caption, figure)
+
+
+def _upright(words: str, inches: float) -> str:
+    """Broken into lines that are no longer than a panel is tall."""
+    return "\n".join(map(style.text, wrap(words[:80], int(13 * inches))))
 
 
 def by_column(grids: Sequence[Grid], measure: str) -> list[tuple[Title, pd.DataFrame]]:
@@ -84,9 +92,9 @@ def naming(settings: Mapping[str, str]) -> list[str]:
     return [style.text(displayed(label(key, value)), 32) for key, value in settings.items()]
 
 
-def ticks(axis: Axis, values: Sequence[Keys]) -> None:
+def ticks(axis: Axis, values: Sequence[Keys], spelt: Callable[[str], str] = displayed) -> None:
     """One tick for each row or column of a table. Names under a panel are slanted to fit."""
-    names = [style.text(", ".join(map(displayed, each)), 30) for each in values]
+    names = [style.text(", ".join(map(spelt, each)), 30) for each in values]
     slanted = isinstance(axis, XAxis) and max(map(len, names)) > 4
     look: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     axis.set_ticks(range(len(names)), names, **(look if slanted else {}))

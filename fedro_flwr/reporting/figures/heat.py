@@ -41,7 +41,9 @@ def class_shares(cells: pd.DataFrame) -> Iterator[Chart]:
         shares = 100 * counts / counts.sum(1, keepdims=True).clip(1)
         _tiles(ax, shares.T, cmap="Blues", norm=PowerNorm(0.6, 0, 100), rasterized=n > 50)
         if classes <= _MOST_NAMES and (names := run.measured("classes")):
-            ticks(ax.yaxis, [(str(name),) for name in names[:classes]])
+            ticks(ax.yaxis, [(str(name),) for name in names[:classes]], str)
+        if n <= _MOST_NAMES and run.settings["partition"] == "natural":
+            ticks(ax.xaxis, [(str(name),) for name in run.measured("clients") or range(n)], str)
         if f := run.settings["f"]:
             ax.axvline(n - f - 0.5, color=style.COLOURS[1], linestyle="--")
 
@@ -91,7 +93,7 @@ def _heat_maps(
     if cells["mean"].count() < sum(len(grid.down) * len(grid.across) for grid in grids):
         caption += " A blank tile has no result."
     x, y = (", ".join(map(symbol, keys)) for keys in (grids[0].columns, grids[0].rows))
-    size: dict[str, Any] = {"height": 0.24 * down + (0.8 if named else 0.5)}
+    size: dict[str, Any] = {"height": 0.24 * max(down, 4) + (0.8 if named else 0.5)}
     size["most_across"] = 1 if named else min(4, max(1, 12 // across))
     panels = [(grid.fixed, grid) for grid in grids]
     for chart in facets(name, caption, panels, draw, x, y, colours=metric.heading, **size):
