@@ -26,6 +26,7 @@ RESNET20 = 269_722
 SHAPES = ((16, RESNET20), (16, 11_000_000), (100, RESNET20))
 MORE_CLIENTS = tuple((n, RESNET20) for n in (8, 16, 17, 32, 33, 64, 65, 128, 250, 500, 1000))
 LARGER_MODELS = tuple((16, 10**power) for power in range(3, 9))
+CROWDS, CROWD_RULES = ((1000, 10_000), (2500, 10_000), (5000, 10_000)), ("krum", "bulyan", "caf")
 GM_ERROR = 1e-4  # of the honest rows' spread
 HEAT_VALUES = 10_000_000  # more than a cache holds, and than malloc keeps for reuse
 
@@ -67,7 +68,9 @@ def read_time(x: np.ndarray) -> float:
 
 def our_time(rule: str, x: np.ndarray, budget: float) -> float:
     time.sleep(0.05)  # the peers' thread pools spin for a while after their last call
-    return best_time(partial(aggregate, x, rule, len(x) // 4), budget, least=2)
+    return best_time(
+        partial(aggregate, x, rule, (len(x) - 3 * (rule == "bulyan")) // 4), budget, least=2
+    )
 
 
 def steps_for_gm(x: np.ndarray) -> dict[str, int]:
@@ -175,6 +178,7 @@ def main() -> None:
             save_chart(races, args.chart)
     if args.only != "peers":
         print_growth(chosen or MORE_CLIENTS + LARGER_MODELS, args.rules)
+        print_growth(chosen or CROWDS, CROWD_RULES)
 
 
 if __name__ == "__main__":

@@ -76,23 +76,25 @@ def flops(s: Settings) -> tuple[float, float]:
     return counter.get_total_flops() * s.local_steps * (s.n - s.f), 2 * 2048**3 / fastest
 
 
-def against_the_tutorial(name: str, extra: list[str]) -> str:
+def against_the_tutorial(name: str, extra: list[str], repeats: int) -> str:
+    """The two sides take turns, so that a slow spell of the machine meets both."""
     line = [*TASKS[name].split(), *extra]
     s = compose(line)
-    theirs = {cpus: alone(tutorial, s, cpus) for cpus in sorted({1, default_threads()})}
-    cpus = min(theirs, key=theirs.__getitem__)
-    seconds, recording, _ = alone(
-        ours, compose([*line, f"rounds={s.rounds * 15 if name == 'digits' else s.rounds + 1}"])
-    )
-    rate = ""
+    longer = compose([*line, f"rounds={s.rounds * 15 if name == 'digits' else s.rounds + 1}"])
+    first = {cpus: alone(tutorial, s, cpus) for cpus in sorted({1, default_threads()})}
+    cpus = min(first, key=first.__getitem__)
+    turns = [
+        (alone(tutorial, s, cpus) if k else first[cpus], *alone(ours, longer))
+        for k in range(repeats)
+    ]
+    theirs, seconds, recording, _ = map(median, zip(*turns, strict=True))
+    ratios, rate = ", ".join(f"{turn[0] / turn[1]:.2f}" for turn in turns), ""
     if name == "resnet20":
         work, peak = alone(flops, s)
-        rate = (
-            f"{work / seconds / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s, {work / seconds / peak:.0%}"
-        )
+        rate = f"{work / seconds / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s"
     return (
-        f"| {name} | {theirs[cpus] * 1e3:,.0f} ms ({cpus}) | {seconds * 1e3:,.1f} ms "
-        f"| {theirs[cpus] / seconds:.1f}× | {recording:.1%} | {rate} |"
+        f"| {name} | {theirs * 1e3:,.0f} ms ({cpus}) | {seconds * 1e3:,.1f} ms "
+        f"| {ratios} | {recording:.1%} | {rate} |"
     )
 
 
@@ -101,6 +103,7 @@ def main() -> None:
     parser.add_argument("--cifar10", help="a local copy; without it, it is downloaded")
     parser.add_argument("--fashion", help="the same for Fashion-MNIST")
     parser.add_argument("--only", nargs="+", choices=[*TASKS, "growth"], default=[*TASKS, "growth"])
+    parser.add_argument("--repeats", type=int, default=1, help="turns that each side takes")
     args = parser.parse_args()
     os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 
@@ -111,10 +114,8 @@ def main() -> None:
     print("| Task | Tutorial (CPUs per client) | Ours | Speed-up | Checkpoints and record | Rate |")
     print("|---|--:|--:|--:|--:|--:|")
     for name in (name for name in TASKS if name in args.only):
-        print(
-            against_the_tutorial(name, common(None if name == "digits" else args.cifar10)),
-            flush=True,
-        )
+        keys = common(None if name == "digits" else args.cifar10)
+        print(against_the_tutorial(name, keys, args.repeats), flush=True)
 
     if "growth" in args.only:
         print("\n| Clients | Round | Per client | Peak memory |\n|--:|--:|--:|--:|")

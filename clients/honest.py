@@ -123,8 +123,6 @@ class HonestClient(NumPyClient):
         return float(loss(outputs, y)), len(y), metrics
 
     def _load(self, data: Any) -> Shard:
-        if isinstance(data, Shard):
-            return data
         like = next(self._model.parameters(), torch.empty(0))
         pool = as_examples(data, like.dtype).to(like.device)
         return Shard(pool, np.arange(len(pool)))

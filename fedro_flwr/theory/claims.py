@@ -12,6 +12,14 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.theory import convergence
 from fedro_flwr.theory.bounds import KappaBounds, kappa_bounds
 
+_ALGORITHM_1: dict[str, object] = {
+    "sample": None,
+    "momentum": 0,
+    "weight_decay": 0,
+    "proximal_mu": 0,
+}
+_ALGORITHM_1 |= {"optimizer": "sgd", "server": "avg"}
+_THEOREM_3 = {"strategy": "cwtm", "attack": "runaway", "attack_start": 1, "attack_period": None}
 MEASURES = {"w", "grad_sq", "gap"}  # what a task must record for the theorems to speak of it
 _DIGITS = 1e-6
 
@@ -65,15 +73,15 @@ class QuadraticRun:
         s = self.settings
         if self.T < 1:
             return None
-        if s["sample"] or s["momentum"] or s["weight_decay"]:  # not Algorithm 1
+        if any(s[key] != plain for key, plain in _ALGORITHM_1.items()):
             return None
         if s["schedule"].startswith("theorem5"):
             return 5 if s["smoothness"] >= self.L else None
         if s["schedule"] != "constant":
             return None
         if s["fhat"] < s["f"]:
-            staged = (s["strategy"], s["attack"], s["attack_start"], self.G)
-            return 3 if staged == ("cwtm", "runaway", 1, 0) else None
+            staged = all(s[key] == value for key, value in _THEOREM_3.items())
+            return 3 if staged and not self.G else None
         return 4 if s["attack"] == "none" and self.G and self._kappa(s["fhat"]).safe else None
 
     @cached_property

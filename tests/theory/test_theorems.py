@@ -148,6 +148,9 @@ def test_theorem_5_takes_kappa_for_the_sample():
     "changes",
     [
         {"momentum": 0.5},
+        {"optimizer": "adam"},
+        {"proximal_mu": 0.1},
+        {"server": "avgm"},
         {"sample": 8},
         {"schedule": "paper"},
         {"attack": "gaussian"},

@@ -49,15 +49,13 @@ def mnist(root: Path | None, augment: bool = False) -> Images:
 
 
 def folder(
-    root: Path | None,
+    root: Path,
     augment: bool = False,
     size: int = 32,
     splits: list[str] | None = None,
     contents: str = "",
 ) -> Images:
     """A user's images. `contents` is filled in for them, so that other images are another run."""
-    if root is None:
-        raise UsageError("data=folder needs data.root=, with one folder of images per class")
     if splits is not None and (not isinstance(splits, list) or len(splits) > 2):
         raise UsageError("data.splits must be [TRAIN,TEST], [TRAIN] or [], with folders' names")
     names = splits and [*map(str, splits)]
