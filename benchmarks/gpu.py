@@ -89,18 +89,21 @@ PATHS = {
     "stack=true precision=mixed": (Cohort.stacked, True),
     "stack=compiled precision=full": (Cohort.compiled, False),
     "stack=compiled precision=mixed": (Cohort.compiled, True),
-    "a graph for each client, mixed": (Cohort.streams, True),
+    "a graph for each client, steps only": (Cohort.streams, True),
 }
 
 
 def training(cohort: Cohort, on_cpu: Cohort) -> Iterator[str]:
-    """The error is that of the first client's update, relative to the update on the CPU."""
+    """The error is that of the last client's update, relative to the update on the CPU."""
+
+    w = get_arrays(on_cpu.model)
 
     def update(trained: Trained) -> np.ndarray:
-        pairs = zip(trained.arrays, get_arrays(on_cpu.model), strict=True)
-        return np.concatenate([(x - w).ravel() for x, w in pairs])
+        return np.concatenate([(x - y).ravel() for x, y in zip(trained.arrays, w, strict=True)])
 
-    expected = update(replace(on_cpu, shards=on_cpu.shards[:1]).loop()()[0])
+    expected = update(
+        train(deepcopy(on_cpu.model), w, on_cpu.shards[-1], on_cpu.sgd, LR, on_cpu.keys[-1])
+    )
     images = len(cohort.shards) * cohort.sgd.steps * cohort.sgd.batch_of(cohort.shards[0])
     rates: list[float] = []
     yield "| Path | Error | Images a second | Speed-up | Hours for Table 3 |\n|---|--:|--:|--:|--:|"
@@ -109,10 +112,12 @@ def training(cohort: Cohort, on_cpu: Cohort) -> Iterator[str]:
         torch.backends.cudnn.benchmark = prepare not in (Cohort.loop, Cohort.stacked)
         try:
             play = prepare(replace(cohort, sgd=replace(cohort.sgd, mixed_precision=mixed)))
-            error = "".join(f"{relative(update(first), expected):.0e}" for first in play()[:1])
+            results = play()
+            error = f"{relative(update(results[-1]), expected):.0e}" if results else ""
             rates.append(rate := images / best_time(play, 3, least=2))
         except Exception as fault:
             yield f"| {name} | failed: {type(fault).__name__}: {str(fault)[:80]!r} | | | |"
+            rates.append(np.nan)
             continue
         hours = TABLE_3 / rate / 3600
         yield f"| {name} | {error} | {rate:,.0f} | {rate / rates[0]:.2f}× | {hours:,.1f} |"

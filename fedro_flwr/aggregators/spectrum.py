@@ -14,7 +14,7 @@ def top_direction(x: np.ndarray) -> tuple[float, np.ndarray]:
         return values[-1], vectors[:, -1]
 
     # The start depends on every value, so that no client can hide a direction from it.
-    v = np.random.default_rng(int(x.sum().view(np.uint64))).normal(size=size)
+    v = np.random.default_rng(int(np.abs(x).sum().view(np.uint64))).normal(size=size)
     basis, small = np.empty((size, size)), np.zeros((size, size))
     length = np.linalg.norm(v)
     for k in range(1, size + 1):

@@ -157,7 +157,8 @@ def _tally(runs: Sequence[Run], waiting: int) -> str:
 def _shared_settings(runs: Sequence[Run]) -> str:
     """The main settings and those that were changed, where all runs agree, as they are typed."""
     stated = _ALWAYS_STATED | (_STATED_WITH_DATA if LOSS in runs[0].metrics else set())
-    stated -= set() if runs[0].settings["partition"] == "dirichlet" else {"alpha"}
+    if runs[0].settings["partition"] != "dirichlet":
+        stated -= {"alpha"}
     return " ".join(
         f"{key}={show(value)}"
         for key, value in runs[0].settings.items()

@@ -89,13 +89,14 @@ class Scores:
     def _worst(self, line: pd.DataFrame, grid: Grid) -> Entry:
         if (scored := line.dropna(subset="mean")).empty:
             return ABSENT
-        merit = scored["mean"] * (1 if self._metric.higher_is_better else -1)
-        worst = scored.loc[[merit.sort_index().idxmin()]].to_dict("records")[0]
+        merits = scored["mean"] * (1 if self._metric.higher_is_better else -1)
+        worst = scored.loc[[merits.sort_index().idxmin()]].to_dict("records")[0]
         partial = bool(len(scored) < len(grid.across) or scored.partial.any())
         entry = self._entry(worst | {"partial": partial})
         where = ", ".join(label(key, worst[key]) for key in grid.columns)
         fields = {"": entry.fields[""], "at": where, "status": "partial" if partial else None}
-        return Entry(entry.text, where, fields=fields, merit=entry.merit)
+        merit = entry.merit if len(scored) == len(grid.across) else None  # the worst may be absent
+        return Entry(entry.text, where, fields=fields, merit=merit)
 
     def notes(self) -> Iterator[str]:
         cells = self._cells

@@ -36,7 +36,11 @@ def resolve_device(name: str) -> torch.device:
 def arithmetic(s: Settings) -> Iterator[None]:
     """cuDNN rounds to TF32 unless it is told not to. Its search for kernels pays if shapes last."""
     cudnn = torch.backends.cudnn
-    before = cudnn.allow_tf32, cudnn.benchmark
+    try:
+        before = cudnn.allow_tf32, cudnn.benchmark
+    except RuntimeError:  # the user's code has chosen for itself, through `fp32_precision`
+        yield
+        return
     cudnn.allow_tf32 = s.precision == "mixed"
     cudnn.benchmark = cudnn.benchmark or s.execution.stack == "compiled"
     try:

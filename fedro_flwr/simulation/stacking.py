@@ -1,6 +1,8 @@
 """How many clients an engine trains as one computation, and by which means."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from math import ceil
 
 import numpy as np
 import torch
@@ -24,8 +26,8 @@ class Stacking:
         self._trainers: dict[int, GroupTrainer] = {}  # by the id of their pool
         self.notes: tuple[str, ...] = ()
         self.possible = self._is_possible()
-        self.size = self._fitting(s.execution.stack is True) if self.possible else 1
-        self.size = self.size if s.execution.stack else 1
+        wanted = s.execution.stack
+        self.size = self._fitting(forced=wanted is True) if wanted and self.possible else 1
         self._compiles = s.execution.stack == "compiled"
         if self._compiles and s.model.custom:
             self._give_up("only the built-in models have a grouped form")
@@ -46,19 +48,27 @@ class Stacking:
         return [r for p in parts for r in trainer.train(w, shards[p], lr, keys[p], velocities[p])]
 
     def _trainer(self, shards: Sequence[Shard]) -> GroupTrainer | None:
-        pool = shards[0].pool
-        if self._compiles and id(pool) not in self._trainers:
-            if not self._trainers:
-                torch.compiler.reset()  # or an actor's cells would add up to torch's limit
-            stacks = -(-len(shards) // self._fitting(forced=True))
-            try:
-                clients = -(-len(shards) // stacks)
-                trainer = GroupTrainer(self._task.model, pool, clients, self._batch, self._sgd)
-                trainer.speed_up()
-                self._trainers[id(pool)] = trainer
-            except Exception as error:
-                self._give_up(_cause(error))
-        return self._trainers.get(id(pool))
+        """One that was built for a small sample is replaced when a far larger one comes."""
+        if not self._compiles:
+            return None
+        pool, trainer = shards[0].pool, self._trainers.get(id(shards[0].pool))
+        if trainer and 2 * trainer.clients >= min(len(shards), self._widest):
+            return trainer
+        if not self._trainers:
+            torch.compiler.reset()  # or an actor's cells would add up to torch's limit
+        clients = ceil(len(shards) / ceil(len(shards) / self._widest))
+        try:
+            trainer = GroupTrainer(self._task.model, pool, clients, self._batch, self._sgd)
+            trainer.speed_up()
+        except Exception as error:
+            self._give_up(_cause(error))
+            return None
+        self._trainers[id(pool)] = trainer
+        return trainer
+
+    @cached_property
+    def _widest(self) -> int:
+        return self._fitting(forced=True)
 
     def _give_up(self, cause: str) -> None:
         self._compiles, self._trainers = False, {}

@@ -31,18 +31,22 @@ def compiled(step: Step) -> Step:
     return torch.compile(step, fullgraph=True, dynamic=False)
 
 
-def captured(step: Step, device: torch.device) -> Step:
-    """`step` as a CUDA graph. This runs it a few times."""
-    graph, aside = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
-    with torch.cuda.device(device):
-        aside.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(aside):
+class Captured:
+    """A step as a CUDA graph. Capturing it runs it a few times."""
+
+    def __init__(self, step: Step, device: torch.device) -> None:
+        self._step, self._graph = step, torch.cuda.CUDAGraph()  # the step owns the graph's kernels
+        main, aside = torch.cuda.current_stream(device), torch.cuda.Stream(device)
+        aside.wait_stream(main)
+        with torch.cuda.device(device), torch.cuda.stream(aside):  # also left if the capture fails
             for _ in range(3):  # in which cuDNN and the compiler choose their kernels
                 step()
-        torch.cuda.current_stream().wait_stream(aside)
-        with torch.cuda.graph(graph, stream=aside):
-            step()
-    return graph.replay
+            with torch.cuda.graph(self._graph, stream=aside):
+                step()
+        main.wait_stream(aside)
+
+    def __call__(self) -> None:
+        self._graph.replay()
 
 
 class GroupTrainer:
@@ -65,7 +69,7 @@ class GroupTrainer:
         """Whatever torch cannot compile or capture raises here, and not in a round."""
         step, device = compiler(self.step), self._draws.device
         step()
-        self.take_step = captured(step, device) if device.type == "cuda" else step
+        self.take_step = Captured(step, device) if device.type == "cuda" else step
 
     def step(self) -> None:
         network, (x, y) = self._network, batch_at(self._pool, self._draws)

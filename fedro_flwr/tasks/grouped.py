@@ -68,14 +68,25 @@ def _widened(layer: nn.Module, n: int) -> nn.Module:
             window = layer.kernel_size[0], layer.stride[0], layer.padding[0]
             return nn.Conv2d(n * before, n * after, *window, groups=n, bias=bias is not None)
         case nn.GroupNorm():
-            return nn.GroupNorm(n * layer.num_groups, n * layer.num_channels, layer.eps)
+            return _Norms(n * layer.num_groups, n * layer.num_channels, layer.eps)
         case nn.LayerNorm(normalized_shape=(width,)):
-            return nn.GroupNorm(n, n * width, layer.eps)
+            return _Norms(n, n * width, layer.eps)
         case nn.Linear():
             return _Linears(n, layer.in_features, layer.out_features)
         case nn.ReLU() | nn.Flatten() | nn.AdaptiveAvgPool2d():
             return copy(layer)
     raise TypeError(f"{type(layer).__name__} has no grouped form")
+
+
+class _Norms(nn.GroupNorm):
+    """On a GPU, torch's own gives float32 with the channels first. The compiler fuses this one."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        last = x.movedim(1, -1).to(torch.promote_types(x.dtype, torch.float32))
+        groups = last.reshape(len(x), -1, self.num_groups, self.num_channels // self.num_groups)
+        centred = groups - groups.mean((1, 3), keepdim=True)
+        scaled = centred * (centred.square().mean((1, 3), keepdim=True) + self.eps).rsqrt()
+        return (scaled.reshape(last.shape) * self.weight + self.bias).to(x.dtype).movedim(-1, 1)
 
 
 class _Linears(nn.Linear):

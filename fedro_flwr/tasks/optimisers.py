@@ -45,7 +45,9 @@ class Adam(SGD):
     ) -> None:
         super().__init__(parameters, momenta, weight_decay, momentum)
         self._means, self._squares = ([*map(torch.zeros_like, parameters)] for _ in range(2))
-        self._counts = [p.new_zeros(()) + torch.zeros(()) for p in parameters]  # float32 at least
+        self._counts = [
+            p.new_zeros((), dtype=torch.promote_types(p.dtype, torch.float32)) for p in parameters
+        ]
 
     def restart(self) -> None:
         for moment in (*self._means, *self._squares, *self._counts):

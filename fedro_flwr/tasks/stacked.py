@@ -2,14 +2,18 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.func import functional_call, vmap
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from fedro_flwr.tasks.examples import Shard
 from fedro_flwr.tasks.parameters import get_arrays, to_array, to_tensor
@@ -19,7 +23,6 @@ from fedro_flwr.tasks.training import (
     descend,
     draw_batches,
     pack_velocities,
-    train,
     unpack_velocities,
 )
 
@@ -69,9 +72,23 @@ def descend_stacked(
     each = vmap(lambda parameters, x, y: sgd.loss(functional_call(model, parameters, x), y))
 
     def losses(x: Tensor, y: Tensor) -> Tensor:
-        return each(stacks, x.unflatten(0, (len(shards), -1)), y.unflatten(0, (len(shards), -1)))
+        with _Lowering() if sgd.mixed_precision else nullcontext():
+            return each(stacks, *(part.unflatten(0, (len(shards), -1)) for part in (x, y)))
 
     return descend(list(stacks.values()), momenta, losses, draw_batches(shards, sgd, keys), sgd, lr)
+
+
+class _Lowering(TorchFunctionMode):
+    """Autocast for the layers that vmap rewrites before autocast can see them."""
+
+    _LAYERS = (functional.linear, functional.conv1d, functional.conv2d, functional.conv3d)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def lowered(x: Any) -> Any:
+            wide = func in self._LAYERS and isinstance(x, Tensor) and x.dtype == torch.float32
+            return x.bfloat16() if wide else x
+
+        return func(*map(lowered, args), **{k: lowered(x) for k, x in (kwargs or {}).items()})
 
 
 def is_plain(model: nn.Module) -> bool:
@@ -81,17 +98,11 @@ def is_plain(model: nn.Module) -> bool:
 
 def try_stacking(model: nn.Module, shard: Shard, sgd: LocalSGD) -> None:
     """Raises for dropout, for branches that depend on the data, and for what else vmap lacks."""
-    trial, model = replace(sgd, steps=1, batch_size=2), deepcopy(model)
-    w, dtypes = get_arrays(model), list[object]()
-    for layer in model.modules():
-        layer.register_forward_hook(lambda _, __, out: dtypes.append(getattr(out, "dtype", None)))
+    trial = replace(sgd, steps=1, batch_size=2)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "There is a performance drop")  # vmap would loop
-        train_stacked(model, w, [shard] * 2, trial, 0.0, [(0, 0)] * 2, [None] * 2)
-    if sgd.mixed_precision:
-        train(model, w, shard, trial, 0.0, (0, 0))
-        if dtypes[: len(dtypes) // 2] != dtypes[len(dtypes) // 2 :]:
-            raise NotImplementedError("vmap would ignore precision=mixed in some of its layers")
+        pair = [shard] * 2, trial, 0.0, [(0, 0)] * 2, [None] * 2
+        train_stacked(deepcopy(model), get_arrays(model), *pair)
 
 
 def stack_size_on_cpu(model: nn.Module, forced: bool) -> int:
@@ -105,16 +116,16 @@ def stack_size_on_cpu(model: nn.Module, forced: bool) -> int:
 
 
 def stack_size_within(memory: float, model: nn.Module, shard: Shard, batch: int) -> int:
-    """How many clients fit in so many bytes, going by what one example keeps for its gradient."""
+    """How many clients fit in so many bytes, going by what two examples keep for their gradient."""
     weights, kept = {p.data_ptr(): p.nbytes for p in model.parameters()}, dict[int, int]()
 
     def keep(x: Tensor) -> Tensor:
         if (storage := x.untyped_storage()).data_ptr() not in weights:
             kept[storage.data_ptr()] = storage.nbytes()
-        return x
+        return x.detach()
 
     with torch.enable_grad(), saved_tensors_hooks(keep, lambda x: x):
-        model(shard.pool.batch(shard.pool.y.new_zeros(1, dtype=torch.int64))[0])
-    # Beside the weights lie gradients and moments, and beside the activations transposed copies.
-    each = 5 * sum(weights.values()) + 2 * batch * sum(kept.values())
+        model(shard.pool.batch(shard.pool.y.new_zeros(2, dtype=torch.int64))[0])
+    # Beside the weights lie gradients and moments, and beside each activation a transposed copy.
+    each = 5 * sum(weights.values()) + batch * sum(kept.values())
     return max(1, min(32, int(memory // each)))

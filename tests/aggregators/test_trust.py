@@ -151,3 +151,14 @@ def test_a_minority_at_the_centre_cannot_shut_out_the_rest_whatever_its_votes():
     x = np.random.default_rng(0).normal(size=(16, 300))
     x[:7] = x[7:].mean(axis=0)
     assert not ballot.count(x, np.full(16, 1 / 16), np.repeat([1, 0.001], [7, 9])).far.any()
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_half_in_good_standing_cannot_leap_but_one_that_was_always_long_is_heard(noise):
+    calm, ids = np.random.default_rng(0).normal(size=(16, 300)), [*map(str, range(16))]
+    x = np.vstack([1e3 + noise * calm[:8], calm[8:]])
+    favoured = make_rule("trust").rule.worst_state(ids[8:], ids[:8]) | {"debts": np.zeros((16, 2))}
+    for state in (None, favoured | {"lengths": np.full((16, 1), 17.0)}):
+        outcome, after = trust(x, lambda w: 0.0, state)
+        assert np.linalg.norm(outcome.model - x[8:].mean(axis=0)) < np.linalg.norm(x[-1])
+    assert trust(x, lambda w: 0.0, after)[0].shares[:8].sum() > 0.01

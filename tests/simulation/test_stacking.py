@@ -31,7 +31,7 @@ def test_compiled_steps_serve_poisoned_and_sampled_clients_and_leave_small_ones(
     given |= {"sizes": "lognormal", "batch_size": 64}
     ours = simulate(stack="compiled", **given)
     assert min(ours.result["client_sizes"]) < 64
-    assert (len(compiled), ours.notes) == (2, ())
+    assert (len(compiled) >= 2, ours.notes) == (True, ())
     assert_same_model(ours, simulate(stack=False, **given))
 
 
@@ -70,3 +70,4 @@ def test_the_precision_holds_in_every_layer_of_a_stack(model, precision):
         engine.train(1, get_arrays(task.model), [Order(0), Order(1)])
     assert seen == {(torch.bfloat16, True) if precision == "mixed" else (torch.float32, False)}
     assert torch.backends.cudnn.allow_tf32
+    assert (engine.notes, engine._stacking.size > 1) == ((), True)

@@ -9,7 +9,7 @@ from torch import nn
 from fedro_flwr.schedule import paper_decay
 from fedro_flwr.tasks.compiled import GroupTrainer
 from fedro_flwr.tasks.examples import Examples, Pixels, Shard
-from fedro_flwr.tasks.models import MODELS
+from fedro_flwr.tasks.models import MODELS, Residual
 from fedro_flwr.tasks.parameters import get_arrays
 from fedro_flwr.tasks.stacked import (
     descend_stacked,
@@ -114,7 +114,7 @@ def test_the_grouped_step_is_in_bfloat16_and_channels_last(name):
     model, mixed, seen = MODELS[name]((3, 8, 8), 4), replace(SGD, mixed_precision=True), []
 
     def look(layer, _, output):
-        if isinstance(layer, nn.Conv2d | nn.Linear):
+        if isinstance(layer, nn.Conv2d | nn.Linear | nn.GroupNorm | Residual):
             seen.append((output.dtype, output.movedim(1, -1).is_contiguous()))
 
     with nn.modules.module.register_module_forward_hook(look):

@@ -197,5 +197,5 @@ _arithmetic(operator.truediv, "fdiv")
 @register_jitable
 def scratch(size: int, dtype: Any) -> np.ndarray:
     """Uninitialised memory that starts on a cache line, so that no load straddles two."""
-    memory = np.empty(size + LANES, dtype)
+    memory = np.empty(size + 16, dtype)
     return memory[(64 - np.intp(memory.ctypes.data) % 64) % 64 // memory.itemsize :]

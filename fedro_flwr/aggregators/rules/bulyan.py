@@ -20,13 +20,16 @@ class Bulyan(Rule):
         return 4 * fhat + 3
 
 
+@np.errstate(over="ignore")
 def _picks(distances: np.ndarray, fhat: int) -> list[int]:
     """With each pick, every score loses one term: that of the pick, or else its largest."""
     n, terms = len(distances), distances.copy()
     np.put_along_axis(terms, distances.argsort()[:, n - fhat :], 0, axis=1)
     left, picks = list(range(n)), []
     while len(left) > 2 * fhat:
-        picks.append(pick := left.pop(denoise(terms.sum(axis=1)[left]).argmin()))
+        pick = left.pop(denoise(terms.sum(axis=1)[left]).argmin())
         beyond = np.flatnonzero(terms[:, pick] < distances[:, pick])
-        terms[beyond, terms[beyond].argmax(axis=1)] = terms[:, pick] = 0
+        terms[:, pick] = 0
+        terms[beyond, terms[beyond].argmax(axis=1)] = 0
+        picks.append(pick)
     return picks

@@ -38,7 +38,10 @@ class Trust(Rule[Memory | None]):
 
         past = memory.recalled(context.state, rows.ids)
         updates, w = (x.astype(np.float32) for x in rows.projected())
-        before = ballot.count(rows.points, safe.weights, votes(past["debts"]))
+        lengths = rows.norms * rows.unit
+        heard = ~ballot.leaping_half(lengths, past["lengths"][:, 0])
+        start = safe.weights if heard.all() else heard / heard.sum()
+        before = ballot.count(rows.points, start, heard * votes(past["debts"]))
         harm = evidence.harm(
             past["debts"][:, 0],
             before,
@@ -50,9 +53,15 @@ class Trust(Rule[Memory | None]):
         )
         debts = np.column_stack([harm, stubbornness]).clip(LEAST_DEBT, MOST_DEBT)
 
-        after = ballot.count(rows.points, safe.weights, votes(debts), rows.masses)
+        after = ballot.count(rows.points, start, heard * votes(debts), rows.masses)
         outcome = rows.mean(safe.pulled(after.mean, RADIUS))
-        now = Memory(ids=[*rows.ids], debts=debts, updates=updates, models=np.tile(w, (rows.n, 1)))
+        now = Memory(
+            ids=[*rows.ids],
+            debts=debts,
+            lengths=lengths[:, None],
+            updates=updates,
+            models=np.tile(w, (rows.n, 1)),
+        )
         by_id = dict(zip(rows.ids, votes(debts).tolist(), strict=True))
         return replace(outcome, votes=by_id), memory.merged(now, context.state)
 

@@ -10,6 +10,7 @@ from fedro_flwr.aggregators.rows import shrinkage
 CLIP = 1.2  # in radii: no row pulls harder than this
 FAR = 2.5  # in median distances: a row beyond this is left out
 CROWDING = 1.5  # k who say the same have k / k^1.5 voices between them
+LEAP = 4.0  # in typical lengths of an update
 _BULK = 0.8  # of the votes
 _REPEATS = 4
 _FAINT = 0.05  # a sum of squared cosines this small says nothing
@@ -45,6 +46,16 @@ def count(
         pulls = voices * shrinkage(distances, CLIP * radius)
         centre = (1 - pulls.sum()) * centre + pulls
     return Ballot(centre, voices, distances, radius, ~near)
+
+
+def leaping_half(lengths: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """The rows of an exact half that is far longer than the other, and than any half was before.
+
+    No median can tell which half of a sample to go by, but the clients' earlier updates can.
+    """
+    n = len(lengths)
+    leaping = lengths > LEAP * max(np.sort(lengths)[(n - 1) // 2], np.sort(before)[n // 2])
+    return leaping & (2 * leaping.sum() == n)
 
 
 def _middle(distances: np.ndarray, votes: np.ndarray) -> float:

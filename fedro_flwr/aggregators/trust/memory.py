@@ -11,7 +11,7 @@ LEAST_DEBT, MOST_DEBT = -2.0, 4.0  # bounded, so that neither credit nor blame l
 NEWCOMER = (LEAST_DEBT, 1.0)  # a new id must earn its vote, or changing ids would pay
 MOST_CLIENTS = 50_000  # past them, whoever has been away longest becomes a newcomer again
 
-_SHAPES = {"debts": 2, "updates": WIDTH, "models": WIDTH}
+_SHAPES = {"debts": 2, "lengths": 1, "updates": WIDTH, "models": WIDTH}
 
 
 class Memory(TypedDict):
@@ -19,7 +19,8 @@ class Memory(TypedDict):
 
     ids: list[str]
     debts: np.ndarray  # for harm, and for stubbornness
-    updates: np.ndarray  # its last one, projected
+    lengths: np.ndarray  # of its last update
+    updates: np.ndarray  # that update, projected
     models: np.ndarray  # the w that it answered, projected
 
 
@@ -31,14 +32,14 @@ def votes(debts: np.ndarray) -> np.ndarray:
 def recalled(memory: Memory | None, ids: Sequence[str]) -> Memory:
     """The rows of these clients. A newcomer's projections are NaN."""
     updates, models = np.full((2, len(ids), WIDTH), np.nan, np.float32)
-    debts = np.tile(NEWCOMER, (len(ids), 1))
+    debts, lengths = np.tile(NEWCOMER, (len(ids), 1)), np.zeros((len(ids), 1))
     if memory is not None:
         places = {client: k for k, client in enumerate(memory["ids"])}
         known = [k for k, client in enumerate(ids) if client in places]
         rows = [places[ids[k]] for k in known]
-        debts[known] = memory["debts"][rows]
+        debts[known], lengths[known] = memory["debts"][rows], memory["lengths"][rows]
         updates[known], models[known] = memory["updates"][rows], memory["models"][rows]
-    return Memory(ids=[*ids], debts=debts, updates=updates, models=models)
+    return Memory(ids=[*ids], debts=debts, lengths=lengths, updates=updates, models=models)
 
 
 def merged(new: Memory, old: Memory | None) -> Memory:
@@ -50,6 +51,7 @@ def merged(new: Memory, old: Memory | None) -> Memory:
     return Memory(
         ids=[*new["ids"], *(old["ids"][k] for k in away)],
         debts=np.vstack([new["debts"], old["debts"][away]]),
+        lengths=np.vstack([new["lengths"], old["lengths"][away]]),
         updates=np.vstack([new["updates"], old["updates"][away]]),
         models=np.vstack([new["models"], old["models"][away]]),
     )
