@@ -61,7 +61,12 @@ def tables(grids: Sequence[Grid]) -> Iterator[Table]:
             own = clients.reindex(shown)
             text[name] = [*map(_entry, scale * own.score, own.influence)]
         title = "Who pays" + (f" at {describe(place)}" if place else "")
-        yield replace(Table.of_text(title, text), sheet=pd.DataFrame(), notes=[_NOTE.format(score)])
+        yield replace(
+            Table.of_text(title, text),
+            sheet=pd.DataFrame(),
+            notes=[_NOTE.format(score)],
+            standalone=True,
+        )
 
 
 def _entry(score: float, influence: float) -> str:

@@ -31,6 +31,7 @@ class Table:
     entries: pd.DataFrame
     sheet: pd.DataFrame  # the same for CSV, with every number in a field of its own
     notes: list[str] = field(default_factory=list)
+    standalone: bool = False  # the document's notes on marks do not apply to it
     names_parts: bool = False  # whether a word such as "mean" is a rule or an attack in it
 
     @staticmethod
