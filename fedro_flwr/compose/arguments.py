@@ -32,6 +32,7 @@ def translate(words: Sequence[str]) -> list[str]:
         flags["--config-name"] = name
         if folder := flags.pop("--config-path", None):  # which would hide our own configs
             flags.setdefault("--config-dir", folder)
+    words = sorted(words, key=lambda word: word not in ("-m", "--multirun"))  # first, for Hydra
     return [*(f"{flag}={value}" for flag, value in flags.items()), *(tidy(w, own) for w in words)]
 
 

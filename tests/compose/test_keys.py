@@ -10,6 +10,7 @@ from fedro_flwr import conf
 from fedro_flwr.aggregators.registry import RULES
 from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.compose.app import compose
+from fedro_flwr.compose.arguments import translate
 from fedro_flwr.compose.groups import GROUPS, KEYS
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Execution, Part, Resources, Settings
@@ -177,3 +178,7 @@ def test_each_limit_that_the_help_states_is_enforced(section):
         value = int(limit) + beyond[relation] if whole else limit + beyond[relation] * (limit or 1)
         with pytest.raises(UsageError, match=f"{name} must be .*{relation}"):
             read(section, {name: value})
+
+
+def test_the_flag_of_a_sweep_may_stand_among_the_keys():
+    assert translate(["f=1", "-m", "fhat=1,2"]) == ["-m", "f=1", "fhat=1,2"]
