@@ -12,7 +12,7 @@ import numpy as np
 
 from fedro_flwr.aggregators.jobs import LONGEST_SPAN, Span, plan
 from fedro_flwr.aggregators.kernels.blocks import SIDE
-from fedro_flwr.aggregators.kernels.gram import gram, mirrored
+from fedro_flwr.aggregators.kernels.gram import gram, mirrored, rough_gram
 from fedro_flwr.aggregators.kernels.lanes import LANES
 from fedro_flwr.aggregators.kernels.mix import mix, mix_many
 from fedro_flwr.aggregators.kernels.sketch import PERIOD, WIDTH, sketch
@@ -71,14 +71,23 @@ class ArraySource(Source):
                 start, width = start + width, min(16 * width, 1 + 2 * _TILE_VALUES // self.n)
 
     def gram(self, centre: int, scales: np.ndarray) -> np.ndarray:
-        n, like = self.n, np.empty(0, self._dtype)
+        like, scales = np.empty(0, self._dtype), np.delete(scales, centre)
+        return self._products(centre, lambda rows, size, out: gram(rows, scales, size, like, out))
+
+    def rough_gram(self, centre: int) -> np.ndarray | None:
+        if self.double:
+            return None
+        like = np.empty(0, self._dtype)
+        return self._products(centre, lambda rows, size, out: rough_gram(rows, size, like, out))
+
+    def _products(self, centre: int, add: Callable[..., None]) -> np.ndarray:
+        n, shape = self.n, (-(-self.n // SIDE) * SIDE,) * 2
         order = np.array([*range(centre), *range(centre + 1, n + 1), centre])
-        shape, scales = (-(-n // SIDE) * SIDE,) * 2, scales[order]
 
         def work(spans: Spans) -> np.ndarray:
             part = np.zeros(shape)
             for span, rows in spans:
-                gram(rows, scales, span.size, like, part)
+                add(rows, span.size, part)
             return part
 
         with np.errstate(all="ignore"):

@@ -12,10 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedro_flwr.aggregators.cached import Cached
+from fedro_flwr.aggregators.kernels.gram import ROUGHNESS
 from fedro_flwr.aggregators.kernels.small import directions, distances_from
 from fedro_flwr.aggregators.source import NotFiniteError, Source
 
 _OFF_CENTRE = 16.0**2  # how much worse than the best centre is still good enough, squared
+_UNDERFLOW = float(np.finfo(np.float32).tiny)  # the most that a rough term can lose to it
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,18 @@ def embed(source: Source) -> Geometry:
         if reach[centre] / _OFF_CENTRE <= reach[best] or best in tried:
             return geometry
         centre = best
+
+
+def distance_bounds(source: Source) -> tuple[np.ndarray, np.ndarray] | None:
+    """Below and above the rows' squared distances, in about half the time that `embed` takes."""
+    products = source.rough_gram(_guess_centre(source))
+    if products is None or not np.isfinite(products).all():
+        return None
+    squares = products.diagonal()[:-1]
+    both = squares[:, None] + squares
+    distances = both - 2 * products[:-1, :-1]
+    error = 2 * ROUGHNESS * both + 4 * source.d * _UNDERFLOW
+    return distances - error, distances + error
 
 
 def _guess_centre(source: Source) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fedro_flwr.aggregators.cached import Cached
-from fedro_flwr.aggregators.geometry import Geometry, embed
+from fedro_flwr.aggregators.geometry import Geometry, distance_bounds, embed
 from fedro_flwr.aggregators.kernels.small import lengths, matmul, squared_distances
 from fedro_flwr.aggregators.ordering import canonical_groups
 from fedro_flwr.aggregators.source import Source, Vector
@@ -109,6 +109,14 @@ class Rows:
         if self._mixing is None:
             return denoise(self._clients.geometry.squared_distances[:-1, :-1])
         return denoise(squared_distances(self.points))
+
+    def distance_bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Quick bounds on the squared distances, in a unit of their own.
+
+        There are none for mixed rows, nor among copies, whose ties no bounds could settle.
+        """
+        plain = self._mixing is None and len(self._clients.groups) == self.n
+        return distance_bounds(self._clients.source) if plain else None
 
     @property
     def updates(self) -> np.ndarray:

@@ -37,6 +37,10 @@ class Source(ABC):
     def gram(self, centre: int, scales: np.ndarray) -> np.ndarray:
         """The inner products of all n + 1 vectors scales[i] * (row i - row centre), in float64."""
 
+    def rough_gram(self, centre: int) -> np.ndarray | None:
+        """The same, unscaled and only within `ROUGHNESS`. None where that would be no faster."""
+        return None
+
     @abstractmethod
     def mix(self, weights: np.ndarray) -> Vector:
         """`weights @ rows`, for (m, n + 1) weights whose rows sum to 1."""

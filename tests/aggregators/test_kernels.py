@@ -19,8 +19,8 @@ import fedro_flwr
 from fedro_flwr import aggregate
 from fedro_flwr.aggregators.arrays import array_source
 from fedro_flwr.aggregators.cpu import ArraySource
-from fedro_flwr.aggregators.geometry import embed
-from fedro_flwr.aggregators.kernels.gram import gram
+from fedro_flwr.aggregators.geometry import distance_bounds, embed
+from fedro_flwr.aggregators.kernels.gram import gram, rough_gram
 from fedro_flwr.aggregators.kernels.mix import mix, mix_many
 from fedro_flwr.aggregators.kernels.trim import trim
 from fedro_flwr.aggregators.rows import Rows
@@ -80,6 +80,24 @@ def test_krum_sees_differences_that_float32_products_would_lose():
         assert_array_equal(aggregate(y, "krum", 0), definitions.krum(y.astype(float), 0))
 
 
+@pytest.mark.parametrize("scale", [1e-42, 1e-22, 1, 1e12])
+@pytest.mark.parametrize("d", [1, 255, 70_001])
+def test_the_rough_bounds_hold_the_true_distances(d, scale):
+    """Constant rows round the same way in every term, which is the worst case."""
+    constant = np.random.default_rng(d).uniform(1, 2, (11, 1)).repeat(d, axis=1)
+    for x in (cloud(11, d), cloud(11, d) + 1000, constant):
+        x = (x * scale).astype(np.float32)
+        low, high = distance_bounds(array_source(x))
+        true = np.array([((x.astype(float) - row) ** 2).sum(axis=1) for row in x])
+        assert (low <= true).all() and (true <= high).all()
+        assert_defined("krum", x, 2)
+
+
+def test_krum_needs_no_exact_distances_for_a_clear_winner(monkeypatch):
+    monkeypatch.setattr("fedro_flwr.aggregators.rows.embed", None)
+    assert_defined("krum", cloud(16, 1000), 4)
+
+
 def test_a_misleading_start_costs_no_precision():
     """The centre is guessed from the first columns, where an attacker can pose as the median."""
     x = cloud(9, 200)
@@ -93,7 +111,7 @@ def test_no_kernel_is_compiled_again_when_n_or_d_changes():
         for n, d in shapes:
             for name in RULES:
                 aggregate(cloud(n, d), name, n // 4)
-        return [len(kernel.signatures) for kernel in (gram, mix, mix_many, trim)]
+        return [len(kernel.signatures) for kernel in (gram, rough_gram, mix, mix_many, trim)]
 
     assert compiled_after([(16, 100)]) == compiled_after([(1, 1), (2, 3), (17, 1), (70, 600)])
 
@@ -221,9 +239,9 @@ def test_narrower_registers_give_the_same_results():
         "import numpy as np; from fedro_flwr import aggregate\n"
         "from fedro_flwr.aggregators.kernels.lanes import LANES\n"
         "x = np.random.default_rng(0).normal(size=(19, 1003)).astype('float32')\n"
-        "print(LANES, *aggregate(x, 'cwtm_nnm', 4))"
+        "print(LANES, *aggregate(x, 'cwtm_nnm', 4) + aggregate(x, 'krum', 4))"
     )
     lanes, *update = map(float, python(code, NUMBA_CPU_NAME="generic").split())
     x = np.random.default_rng(0).normal(size=(19, 1003)).astype("float32")
     assert lanes == 8
-    assert_allclose(update, aggregate(x, "cwtm_nnm", 4), atol=1e-6)
+    assert_allclose(update, aggregate(x, "cwtm_nnm", 4) + aggregate(x, "krum", 4), atol=1e-6)

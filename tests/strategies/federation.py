@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import flwr.server.strategy
 import flwr.serverapp.strategy
 import numpy as np
+import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.common import (
     Code,
@@ -229,3 +230,8 @@ class Messages(Api):
 
 
 APIS = {"legacy": Legacy(), "message": Messages()}
+
+
+def flowers(api, name):
+    """One of Flower's own strategies. The oldest Flower lacks some."""
+    return getattr(api.flower, name, None) or pytest.skip(f"this Flower has no {name} in this API")

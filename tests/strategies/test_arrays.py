@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedro_flwr.errors import UsageError
-from tests.strategies.federation import EVERY_RULE, Sent, always, flat, model, near_one
+from tests.strategies.federation import EVERY_RULE, Sent, always, flat, flowers, model, near_one
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,9 @@ def test_a_server_optimiser_leaves_running_statistics_alone(api):
         return [*(np.full(4, value, np.float32) for value in (weight, 0, 0, variance)), np.array(1)]
 
     w = arrays(0, 1)
-    strategy = api.ours.Robust(api.inner(api.flower.FedAvgM, w, server_momentum=0.9), "cwtm", 1)
+    strategy = api.ours.Robust(
+        api.inner(flowers(api, "FedAvgM"), w, server_momentum=0.9), "cwtm", 1
+    )
     weight, _, _, variance, _ = api.run(strategy, w, [always(Sent(arrays(1, 0.01)))] * 3, 2)
     assert weight == pytest.approx(1.9)
     assert variance == pytest.approx(0.01)

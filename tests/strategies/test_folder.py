@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fedro_flwr.errors import UsageError
-from tests.strategies.federation import FAILS, Sent, always, flat, model, near_one
+from tests.strategies.federation import FAILS, Sent, always, flat, flowers, model, near_one
 
 pytest.importorskip("safetensors")
 NAMES = {k: f"site {k}" for k in range(11)}
@@ -33,7 +33,7 @@ def ledger(folder):
 )
 def test_a_restart_changes_no_bit(api, tmp_path, inner, options):
     def run(folder, until):
-        wrapped = inner and api.inner(getattr(api.flower, inner), model(), **options)
+        wrapped = inner and api.inner(flowers(api, inner), model(), **options)
         kind = api.ours.Robust if inner else api.ours.FedRo
         strategy = kind(*[wrapped] * bool(inner), "centered_clipping", 2, folder=tmp_path / folder)
         left = until if hasattr(strategy, "start") else until - strategy.rounds_done

@@ -13,6 +13,7 @@ from tests.strategies.federation import (
     always,
     distance_to_one,
     flat,
+    flowers,
     model,
     near_one,
 )
@@ -26,10 +27,6 @@ INNER = {
 }
 ATTACKERS = [Sent(model(1e30), num_examples=10**12), Sent([b"junk"]), FAILS]
 DP = "DifferentialPrivacyServerSideFixedClipping"
-
-
-def flowers(api, name):
-    return getattr(api.flower, name, None) or pytest.skip(f"this Flower has no {name} in this API")
 
 
 def halfway_to_one(w):

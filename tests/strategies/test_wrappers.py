@@ -13,7 +13,16 @@ from flwr.server.workflow import DefaultWorkflow
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.strategies import CWTM
-from tests.strategies.federation import APIS, Sent, always, flat, model, near_one, parameters
+from tests.strategies.federation import (
+    APIS,
+    Sent,
+    always,
+    flat,
+    flowers,
+    model,
+    near_one,
+    parameters,
+)
 
 POISONED = [*near_one(6), Sent(model(1e6), num_examples=10**9)]
 
@@ -23,18 +32,13 @@ POISONED = [*near_one(6), Sent(model(1e6), num_examples=10**9)]
     [("FedProx", {"proximal_mu": 0.1}), ("FedMedian", {}), ("FedTrimmedAvg", {}), ("Krum", {})],
 )
 def test_other_strategies_hold_inside_robust(api, name, options):
-    if not hasattr(api.flower, name):
-        pytest.skip(f"this Flower has no {name}")
-    inner = api.inner(getattr(api.flower, name), model(), **options)
+    inner = api.inner(flowers(api, name), model(), **options)
     new, _ = api.train(api.ours.Robust(inner, "cwtm", 1), model(), POISONED)
     assert flat(new) == pytest.approx(1, abs=0.05)
 
 
 def test_a_base_class_that_aggregates_ahead_of_ours_is_refused(api):
-    if not hasattr(api.flower, "FedMedian"):
-        pytest.skip("this Flower has no FedMedian")
-
-    class Mixed(api.flower.FedMedian, api.ours.CWTM): ...
+    class Mixed(flowers(api, "FedMedian"), api.ours.CWTM): ...
 
     with pytest.raises(UsageError, match="FedMedian aggregates without the rule"):
         api.train(Mixed(fhat=1), model(), POISONED)

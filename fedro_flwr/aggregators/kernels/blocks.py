@@ -12,7 +12,6 @@ from numba.extending import intrinsic
 from fedro_flwr.aggregators.kernels.lanes import LANES, call_llvm, lanes_at
 
 SIDE = 4  # of a block of inner products
-_WIDTH = LANES // 2  # doubles in a register
 _AT_ONCE = LANES // 4  # of the block's rows, so that their running sums fill half the registers
 
 
@@ -46,7 +45,7 @@ def network(pairs: Sequence[tuple[int, int]], block: int) -> Callable[..., None]
 
 
 def products(stride: int) -> Callable[..., None]:
-    """Unroll the inner products of rows of doubles that lie `stride` apart.
+    """Unroll the inner products of rows that lie `stride` apart.
 
     The result, `f(tile, i, j, size, out)`, adds those of SIDE rows from row i with SIDE rows from
     row j to their places in the matrix `out`. It reads `size` values, rounded up to whole vectors.
@@ -56,7 +55,8 @@ def products(stride: int) -> Callable[..., None]:
     def run(_: Any, tile: Any, i: Any, j: Any, size: Any, out: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
             _, i, j, size, _ = args
-            index, vector = size.type, ir.VectorType(ir.DoubleType(), _WIDTH)
+            index, width = size.type, LANES * 32 // tile.dtype.bitwidth  # one register
+            vector = ir.VectorType(context.get_value_type(tile.dtype), width)
             values = context.make_array(tile)(context, builder, args[0]).data
             matrix = context.make_array(out)(context, builder, args[4])
 
@@ -68,12 +68,13 @@ def products(stride: int) -> Callable[..., None]:
                 places = (at(values, vector, first, r, index(stride), k) for r in rows)
                 return [builder.load(place, align=8) for place in places]
 
-            name, length = f"llvm.fmuladd.v{_WIDTH}f64", builder.extract_value(matrix.shape, 1)
+            name = f"llvm.fmuladd.v{width}f{tile.dtype.bitwidth}"
+            length = builder.extract_value(matrix.shape, 1)
             for top in range(0, SIDE, _AT_ONCE):
                 rows = range(top, top + _AT_ONCE)
                 cells = product(rows, range(SIDE))
                 sums = {cell: cgutils.alloca_once_value(builder, vector(None)) for cell in cells}
-                with cgutils.for_range_slice(builder, index(0), size, index(_WIDTH)) as (k, _):
+                with cgutils.for_range_slice(builder, index(0), size, index(width)) as (k, _):
                     pairs = product(rows_at(i, rows, k), rows_at(j, range(SIDE), k))
                     for s, (a, b) in zip(sums.values(), pairs, strict=True):
                         builder.store(call_llvm(builder, name, vector, a, b, builder.load(s)), s)
@@ -88,7 +89,7 @@ def products(stride: int) -> Callable[..., None]:
 
 
 def _totals(builder: Any, vectors: list[Any]) -> Any:
-    """One vector of the totals of several, by adding neighbouring lanes until one each is left."""
+    """The totals of SIDE vectors as one of doubles, by repeatedly adding neighbouring lanes."""
 
     def fold(a: Any, b: Any, count: int) -> Any:
         kind = ir.VectorType(ir.IntType(32), count)
@@ -96,5 +97,9 @@ def _totals(builder: Any, vectors: list[Any]) -> Any:
         return builder.fadd(*(builder.shuffle_vector(a, b, half) for half in halves))
 
     while len(vectors) > 1:
-        vectors = [fold(a, b, _WIDTH) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
-    return vectors[0] if _WIDTH == SIDE else fold(vectors[0], vectors[0], SIDE)
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [fold(a, b, a.type.count) for a, b in pairs]
+    (row,) = vectors
+    while row.type.count > SIDE:
+        row = fold(row, row, row.type.count // 2)
+    return builder.fpext(row, ir.VectorType(ir.DoubleType(), SIDE))

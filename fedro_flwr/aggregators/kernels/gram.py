@@ -1,6 +1,7 @@
-"""Inner products of the rows, all seen from one of them, in float64."""
+"""Inner products of the rows, all seen from one of them."""
 
 import numpy as np
+from numba.extending import register_jitable
 
 from fedro_flwr.aggregators.kernels.blocks import SIDE, products
 from fedro_flwr.aggregators.kernels.jit import kernel
@@ -17,6 +18,10 @@ from fedro_flwr.aggregators.kernels.lanes import (
 
 TILE, PANEL = 256, 16  # a panel of a tile's rows fits in the first-level cache
 STRIDE = TILE + 8  # keeps the rows of a tile in different cache sets
+
+# A rough product is off by at most this times the two lengths: each term is rounded in its two
+# subtractions, in TILE / LANES additions along the tile, and in up to four across the lanes.
+ROUGHNESS = (TILE / LANES + 8) * 2.0**-24
 
 _add_products = products(STRIDE)
 
@@ -47,12 +52,33 @@ def gram(
                 x, c = wide(load(row, start + k, width - k)), load(centre, k, LANES)
                 y = x - c if scale == 1 else (x * half - c * half) * splat(2 * scale)
                 store(tile, i * STRIDE + k, y, LANES)
+        _multiply(tile, width, out)
 
-        for panel in range(0, padded, PANEL):
-            end = min(panel + PANEL, padded)
-            for j in range(0, end, SIDE):
-                for i in range(max(j, panel), end, SIDE):
-                    _add_products(tile, i, j, width, out)
+
+@kernel
+def rough_gram(rows: np.ndarray, size: int, like: np.ndarray, out: np.ndarray) -> None:
+    """The same for unscaled rows of float32, in that precision within each tile."""
+    n, padded = len(rows) - 1, len(out)
+    tile, centre = scratch(padded * STRIDE, np.float32), pointer(rows[n], like)
+    tile[n * STRIDE :] = 0
+    for start in range(0, size, TILE):
+        width = min(TILE, size - start)
+        for i in range(n):
+            row = pointer(rows[i], like)
+            for k in range(0, width, LANES):
+                prefetch(row, start + TILE + k)
+                y = load(row, start + k, width - k) - load(centre, start + k, width - k)
+                store(tile, i * STRIDE + k, y, LANES)
+        _multiply(tile, width, out)
+
+
+@register_jitable
+def _multiply(tile: np.ndarray, width: int, out: np.ndarray) -> None:
+    for panel in range(0, len(out), PANEL):
+        end = min(panel + PANEL, len(out))
+        for j in range(0, end, SIDE):
+            for i in range(max(j, panel), end, SIDE):
+                _add_products(tile, i, j, width, out)
 
 
 @kernel

@@ -11,8 +11,16 @@ class Krum(Rule):
     """The row with the least sum of squared distances to its n - f̂ nearest (equation 7)."""
 
     def __call__(self, rows: Rows, context: Context) -> Outcome:
-        winner = scores(rows.squared_distances, context.fhat).argmin()
-        return rows.mean(np.arange(rows.n) == winner)
+        return rows.mean(np.arange(rows.n) == _winner(rows, context.fhat))
+
+
+def _winner(rows: Rows, fhat: int) -> int:
+    """The exact distances are computed only for a close call."""
+    if bounds := rows.distance_bounds():
+        low, high = (scores(bound, fhat) for bound in bounds)
+        if np.count_nonzero(low <= high.min()) == 1:
+            return int(high.argmin())
+    return int(scores(rows.squared_distances, fhat).argmin())
 
 
 def scores(squared_distances: np.ndarray, fhat: int) -> np.ndarray:
