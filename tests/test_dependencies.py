@@ -22,5 +22,6 @@ def test_every_package_that_is_imported_is_declared():
         elif isinstance(node, ast.ImportFrom):
             imported.add(node.module.partition(".")[0])
     others = imported - sys.stdlib_module_names - {"fedro_flwr", "hydra_plugins"}
+    others.add("sklearn")  # only its file of digits is read
     providers = packages_distributions()
     assert {plain(providers[name][0]) for name in others} == {*map(plain, project["dependencies"])}
