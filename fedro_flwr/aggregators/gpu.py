@@ -94,8 +94,8 @@ class TensorSource(Source):
 
     def _mixed(self, weights: np.ndarray) -> Iterator[torch.Tensor]:
         """`weights @ rows` by chunks, summed around each heaviest row as the CPU kernel does."""
-        weights, places = np.unique(weights, axis=0, return_inverse=True)  # so equals stay equal
-        heaviest, places = weights.argmax(1), self._upload(places.ravel())
+        weights, inverse = np.unique(weights, axis=0, return_inverse=True)  # so equals stay equal
+        heaviest, places = weights.argmax(1), self._upload(inverse.ravel())
         groups = [(row, np.flatnonzero(heaviest == row)) for row in np.unique(heaviest)]
         plan = [(int(row), self._upload(at), self._upload(weights[at])) for row, at in groups]
         for x in self._chunks():
