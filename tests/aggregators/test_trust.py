@@ -63,7 +63,7 @@ def test_clients_who_descend_towards_a_bad_model_are_outvoted_by_the_loss():
 
 
 def test_a_client_that_mends_its_ways_regains_its_vote():
-    records, _ = play(lambda t, update, w: update * (1e3 if t <= 20 else 1), 50)
+    records, _ = play(lambda t, update, w: update + (1e3 if t <= 20 else 0), 50)
     assert votes(records[19])[:3].max() < 0.01
     assert votes(records[-1])[:3].mean() > 0.5
 
@@ -162,3 +162,26 @@ def test_a_half_in_good_standing_cannot_leap_but_one_that_was_always_long_is_hea
         outcome, after = trust(x, lambda w: 0.0, state)
         assert np.linalg.norm(outcome.model - x[8:].mean(axis=0)) < np.linalg.norm(x[-1])
     assert trust(x, lambda w: 0.0, after)[0].shares[:8].sum() > 0.01
+
+
+def with_a_far_row(n, length):
+    x = np.random.default_rng(0).normal(size=(n, D))
+    x[0] = length
+    return x
+
+
+@pytest.mark.parametrize("n", [N, 300])
+def test_a_far_client_is_heard_only_if_it_clearly_helps(n):
+    x = with_a_far_row(n, 10)
+    (helps, liked), (harms, disliked) = trust(x, lambda w: -w.sum()), trust(x, lambda w: w.sum())
+    assert helps.shares[0] > 0 == harms.shares[0]
+    assert liked["debts"][0, 0] < disliked["debts"][0, 0]
+
+
+@pytest.mark.parametrize("length", [1e3, 1e30])
+def test_a_helpful_client_gains_nothing_by_lying_farther_out(length):
+    state = make_rule("trust").rule.worst_state([*map(str, range(1, N))], ["0"])
+    models = [
+        trust(with_a_far_row(N, each), lambda w: -w.sum(), state)[0].model for each in (10, length)
+    ]
+    assert models[1].mean() == pytest.approx(models[0].mean(), rel=0.05)

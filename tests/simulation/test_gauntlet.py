@@ -106,3 +106,10 @@ def test_the_gauntlet_measures_a_users_rule_from_the_oracle(command, tmp_path, m
     assert [table.loc["the server alone", "worst case"]] == pytest.approx(accuracy(n=1), abs=1e-3)
     assert table.loc[f"{__name__}.cautious", "attacks"] == "5 of 5"
     assert (tmp_path / "figures" / "votes.png").exists()
+
+
+def test_trust_keeps_the_classes_that_only_one_honest_client_holds():
+    sorted_digits = {"partition": "sorted", "n": 10, "f": 0, "attack": "none"}
+    training = {"rounds": 150, "eval_every": 150, "local_steps": 1, "lr": 0.5, "momentum": 0.9}
+    progress = simulate(strategy="trust", fhat="auto", **sorted_digits, **training)
+    assert column(progress, "accuracy")[-1] > 0.85

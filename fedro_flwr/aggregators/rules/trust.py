@@ -42,18 +42,18 @@ class Trust(Rule[Memory | None]):
         heard = ~ballot.leaping_half(lengths, past["lengths"][:, 0])
         start = safe.weights if heard.all() else heard / heard.sum()
         before = ballot.count(rows.points, start, heard * votes(past["debts"]))
-        harm = evidence.harm(
-            past["debts"][:, 0],
-            before,
-            lambda mean: context.loss(rows.mean(mean).model),
-            context.rng,
+        slopes = evidence.slopes(
+            before, lambda mean: context.loss(rows.mean(mean).model), context.rng
         )
+        harm = evidence.harm(past["debts"][:, 0], before, slopes)
         stubbornness = evidence.stubbornness(
             past["debts"][:, 1], before, updates - past["updates"], w - past["models"]
         )
         debts = np.column_stack([harm, stubbornness]).clip(LEAST_DEBT, MOST_DEBT)
 
-        after = ballot.count(rows.points, start, heard * votes(debts), rows.masses)
+        after = ballot.count(
+            rows.points, start, heard * votes(debts), rows.masses, evidence.needed(slopes)
+        )
         outcome = rows.mean(safe.pulled(after.mean, RADIUS))
         now = Memory(
             ids=[*rows.ids],

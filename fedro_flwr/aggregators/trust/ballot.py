@@ -8,7 +8,7 @@ from fedro_flwr.aggregators.kernels.small import lengths
 from fedro_flwr.aggregators.rows import shrinkage
 
 CLIP = 1.2  # in radii: no row pulls harder than this
-FAR = 2.5  # in median distances: a row beyond this is left out
+FAR = 2.5  # in median distances: a row beyond this is left out, unless it is needed
 CROWDING = 1.5  # k who say the same have k / k^1.5 voices between them
 LEAP = 4.0  # in typical lengths of an update
 _BULK = 0.8  # of the votes
@@ -25,7 +25,11 @@ class Ballot(NamedTuple):
 
 
 def count(
-    points: np.ndarray, start: np.ndarray, votes: np.ndarray, masses: np.ndarray | float = 1.0
+    points: np.ndarray,
+    start: np.ndarray,
+    votes: np.ndarray,
+    masses: np.ndarray | float = 1.0,
+    needed: np.ndarray | bool = False,
 ) -> Ballot:
     """Likeness is seen from a centre, and moves that centre, so this repeats from `start`.
 
@@ -36,8 +40,9 @@ def count(
         offsets = points - centre @ points
         distances = lengths(offsets)
         middle = _middle(distances, votes)
-        near = distances <= FAR * middle
-        radius = max(middle, median(distances, voices))  # or a bloc at the centre would shrink it
+        near = (distances <= FAR * middle) | needed
+        # By the voices too, or a bloc at the centre would shrink it.
+        radius = min(max(middle, median(distances, voices)), FAR * middle)
         voices = np.zeros(len(points))
         own = votes[near] / votes[near].max()
         voices[near] = own / (1 + likeness(offsets[near], distances[near]) @ own) ** CROWDING

@@ -1,4 +1,4 @@
-"""What a round says against each client. Each function updates one kind of debt."""
+"""What a round says against each client, and the two debts in which that adds up."""
 
 from collections.abc import Callable
 
@@ -11,6 +11,7 @@ MOST_EXAMINED = 64  # clients in a round, at two losses each
 STEP = 0.125  # in radii: from the mean, towards a client and away from it
 HARM_ALLOWED, HARM_PRICE = 0.3, 1.6  # in typical deviations, and the debt for each one beyond
 HARM_RATE = 0.25  # of a running average
+CLEAR_HELP = 1.0  # in typical deviations
 STUBBORNNESS_ALLOWED = 0.7
 
 _WORST = 2.0  # what one round can show at most, in typical deviations
@@ -18,24 +19,44 @@ _NOISE = 0.1  # of a cosine between projections
 _MAD_TO_DEVIATION = 1.48
 
 
-def harm(
-    debts: np.ndarray, ballot: Ballot, loss: Callable[[np.ndarray], float], rng: np.random.Generator
+def slopes(
+    ballot: Ballot, loss: Callable[[np.ndarray], float], rng: np.random.Generator
 ) -> np.ndarray:
-    """How fast the validation loss rises from the mean towards each row, beside the others.
+    """How fast the validation loss rises from the mean towards each row, in typical deviations.
 
-    This debt is an average, and no sum. On a small validation set some honest clients always seem
-    to do a little harm, and a sum would silence them.
+    It is NaN where it is not known. The far rows are examined first, with up to half of the losses.
     """
-    n, near = len(ballot.mean), np.flatnonzero(~ballot.far)
-    slopes = np.full(n, np.nan)
-    for k in rng.permutation(near)[:MOST_EXAMINED]:
+    n = len(ballot.mean)
+    order, found = rng.permutation(n), np.full(n, np.nan)
+    far, near = order[ballot.far[order]], order[~ballot.far[order]]
+    for k in [*far[: MOST_EXAMINED // 2], *near][:MOST_EXAMINED]:
         towards = np.eye(1, n, k)[0] - ballot.mean
         step = STEP * ballot.radius / max(ballot.distances[k], ballot.radius) * towards
-        slopes[k] = loss(ballot.mean + step) - loss(ballot.mean - step)
+        found[k] = loss(ballot.mean + step) - loss(ballot.mean - step)
 
-    scores, known = np.where(ballot.far, _WORST, np.nan), np.isfinite(slopes)
-    if known.any() and (scale := median(np.abs(slopes[known]), ballot.voices[known])):
-        scores[known] = (slopes[known] / scale / _MAD_TO_DEVIATION).clip(-_WORST, _WORST)
+    known = np.isfinite(found)
+    usual = known & ~ballot.far
+    if usual.any() and (scale := median(np.abs(found[usual]), ballot.voices[usual])):
+        return np.where(known, (found / scale / _MAD_TO_DEVIATION).clip(-_WORST, _WORST), np.nan)
+    return np.full(n, np.nan)
+
+
+def needed(slopes: np.ndarray) -> np.ndarray:
+    """The rows that help so clearly that they are heard from however far.
+
+    A client whose classes the model has lost lies far from the rest. Were it left out for that,
+    the model would never learn them again.
+    """
+    return slopes <= -CLEAR_HELP
+
+
+def harm(debts: np.ndarray, ballot: Ballot, slopes: np.ndarray) -> np.ndarray:
+    """An average of the slopes, in which a row that is far and not needed has the worst one.
+
+    It is no sum. On a small validation set some honest clients always seem to do a little harm,
+    and a sum would silence them.
+    """
+    scores = np.where(ballot.far & ~needed(slopes), _WORST, slopes)
     return debts + HARM_RATE * np.nan_to_num(HARM_PRICE * (scores - HARM_ALLOWED) - debts)
 
 
