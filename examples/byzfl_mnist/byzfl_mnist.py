@@ -38,7 +38,8 @@ class SortedAmongTheHonest(Partitioner):
 
     @cached_property
     def _sorted(self) -> Dataset:
-        return self.dataset.shuffle(seed=0).select(range(EXAMPLES)).sort("label")
+        chosen = self.dataset.shuffle(seed=0).select(range(EXAMPLES))
+        return chosen.select(np.argsort(chosen["label"][:], kind="stable"))
 
     def load_partition(self, partition_id: int) -> Dataset:
         return self._sorted.shard(HONEST, partition_id % HONEST, contiguous=True)

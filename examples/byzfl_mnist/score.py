@@ -1,6 +1,7 @@
 """A sweep's cells as ByzFL scores them: python score.py FOLDER.
 
-The seeds' curves are averaged, and the highest point counts. After it come each seed's own highest.
+The seeds' curves are averaged, and the highest point counts. After it come each seed's own
+highest, and the average's last point.
 """
 
 import sys
@@ -16,4 +17,5 @@ for (rule, f, attack), cell in runs.groupby(["strategy", "f", "attack"]):
     seeds = [pd.read_csv(folder / run / "rounds.csv").accuracy for run in cell["cell"]]
     curves = 100 * pd.concat(seeds, axis=1).ffill()
     peaks = " ".join(f"{peak:.1f}" for peak in curves.max())
-    print(f"{rule} f={f} {attack}: {curves.mean(axis=1).max():.1f} ({peaks})")
+    average = curves.mean(axis=1)
+    print(f"{rule} f={f} {attack}: {average.max():.1f} ({peaks}), last {average.iloc[-1]:.1f}")
