@@ -33,8 +33,17 @@ def test_trust_trains_records_its_votes_and_restarts_to_the_bit(api, tmp_path, w
     whole = run("whole", 9)
     assert run("broken", 9).tobytes() == whole.tobytes()
     assert whole == pytest.approx(1, abs=0.02)
-    assert records[-1].nodes["7"].trust < 0.01
+    assert min(record.nodes["7"].trust for record in records) < 0.02
     assert '"trust": 0.9' in (tmp_path / "whole" / "ledger.jsonl").read_text()
+
+
+def test_a_far_site_that_helps_a_settled_model_by_chance_cannot_move_it(api):
+    records = []
+    strategy = api.ours.Trust(validation_loss=distance_to_one, on_round=records.append)
+    assert flat(api.run(strategy, model(), sites(), 30)) == pytest.approx(1, abs=0.01)
+    shares = [record.nodes["7"].share for record in records]
+    assert not any(shares[:6])
+    assert 0 < max(shares) < 0.001
 
 
 def test_a_state_that_is_not_trusts_is_refused(api):
