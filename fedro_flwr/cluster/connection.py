@@ -70,7 +70,10 @@ def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[No
             runtime_env={"env_vars": {"HOME": real_home, "USERPROFILE": real_home}},
         )
         with changed(os.environ, PRIVATE | head | _short_temp()):
-            stack.enter_context(session)
+            try:
+                stack.enter_context(session)
+            except Exception as error:  # Ray raises no narrower class when its start times out
+                raise UsageError(f"cannot start Ray: {error}") from error
         yield
 
 

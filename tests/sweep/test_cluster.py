@@ -7,7 +7,7 @@ import psutil
 import pytest
 import ray
 
-from fedro_flwr.cluster.connection import connect
+from fedro_flwr.cluster.connection import connect, private_ray
 from fedro_flwr.cluster.pool import ActorPool
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Execution, Resources
@@ -96,6 +96,18 @@ def test_an_address_without_a_cluster_is_refused(monkeypatch):
         for address, cause in addresses.items():
             with pytest.raises(UsageError, match=f"cannot join.*{cause}"), connect(address):
                 pass
+
+
+def test_a_ray_that_cannot_start_says_why(monkeypatch):
+    def time_out(**options):
+        raise Exception("The current node timed out during startup.")
+
+    monkeypatch.setattr(ray, "init", time_out)  # a real one takes half a minute to give up
+    monkeypatch.setattr(ray, "shutdown", lambda: None)  # the other tests still need theirs
+    home = os.environ["HOME"]
+    with pytest.raises(UsageError, match=r"cannot start Ray.*timed out"), private_ray():
+        pass
+    assert os.environ["HOME"] == home
 
 
 def test_a_gpu_that_torch_cannot_use_leaves_all_the_cores(cluster):
