@@ -62,6 +62,16 @@ def test_the_evidence_is_put_in_words(tmp_path, capsys, odd, words):
     assert page.count('title="round ') == 5 * 20
 
 
+def test_a_vote_that_swings_is_shown_as_the_mean_of_the_last_ten(tmp_path, capsys):
+    write(tmp_path, lambda t: {"trust": 0.98}, range(1, 11))
+    write(tmp_path, lambda t: {"trust": 0.1 if t % 5 else 0.9}, range(11, 21))
+    write(tmp_path, lambda t: lost("silent"), [21])
+    assert main([str(tmp_path)]) == 0
+    out = capsys.readouterr().out
+    assert re.search(r"^odd .* 0\.26 +\.{20}s$", out, re.MULTILINE)
+    assert "last 10 votes" in out
+
+
 def test_names_and_errors_stay_text(tmp_path, capsys):
     name, error = "<script>[bold]x", "\x1b[2J<img src=x>\nPage forged \ud800"
     write(tmp_path, lambda t: lost("failed", error), name=name)

@@ -16,6 +16,7 @@ from fedro_flwr.store.layout import PAGE
 from fedro_flwr.words import count
 
 CAVEAT = "This is evidence of faults, and no proof of intent. Unusual data can look like a fault."
+VOTES = 10  # a site's latest so many are averaged, since they swing once the model has settled
 
 
 class Mark(NamedTuple):
@@ -57,13 +58,13 @@ def build(folder: Path) -> Path:
     strips = marks.map(lambda mark: MARKS[mark].letter).agg("".join, axis=1)
     table = Table.of_text("Sites", sites[: _TERMINAL.sites].assign(rounds=strips))
     told = [f"- {site}: {words}" for site, evidence in found[: len(marks)] for words in evidence]
-    notes = ["   ".join(map(" ".join, MARKS.values())), *_notes(marks, len(sites))]
+    notes = ["   ".join(map(" ".join, MARKS.values())), *_notes(marks, sites)]
     terminal = Terminal()
     terminal.show(Document(title, [*summary, "", verdict, *told], history.problems, [table], notes))
 
     marks = _marks(history, sites.index[: _PAGE.sites], _PAGE.columns)
     table = Table.of_text("Sites", sites[: _PAGE.sites])
-    document = Document(title, summary, history.problems, [table], _notes(marks, len(sites)))
+    document = Document(title, summary, history.problems, [table], _notes(marks, sites))
     more = {"verdict": verdict, "suspects": found[: _PAGE.sites], "marks": marks, "legend": MARKS}
     page = publish(folder, PAGE, document.render("deployment.html", **more))
     terminal.show_paths({"Page": page})
@@ -91,7 +92,8 @@ def _sites(history: History, first: list[str]) -> pd.DataFrame:
     by_site = rows.groupby("name")
     statuses = pd.crosstab(rows.name, rows.status).sort_index(axis=1, key=lambda s: s != "used")
     numbers = {"length": by_site["size"].median(), "agreement": by_site.agreement.last()}
-    numbers |= {"vote": by_site.trust.last().round(2)} if rows.trust.notna().any() else {}
+    if len(votes := rows.dropna(subset="trust").groupby("name").tail(VOTES)):
+        numbers["vote"] = votes.groupby("name").trust.mean().round(2)
     texts = pd.DataFrame(numbers).map("{:z.3g}".format, na_action="ignore")
     order = [*dict.fromkeys([*first, *statuses.index])]
     sites = statuses.astype(str).join(texts.astype(object)).reindex(order).fillna("")
@@ -110,13 +112,15 @@ def _marks(history: History, sites: pd.Index, most: int) -> pd.DataFrame:
     return grid.map([*MARKS].__getitem__)
 
 
-def _notes(marks: pd.DataFrame, sites: int) -> list[str]:
+def _notes(marks: pd.DataFrame, sites: pd.DataFrame) -> list[str]:
     notes = [
         "Length is that of a site's update over the round's median. Agreement is the cosine "
         "between the sum of its updates and the model's whole movement."
     ]
+    if "vote" in sites:
+        notes.append(f"Vote is the mean of a site's last {VOTES} votes.")
     if len(marks.columns) > 1 and (width := marks.columns[1] - marks.columns[0]) > 1:
         notes.append(f"Each mark is the gravest of {width} rounds.")
-    if sites > len(marks):
-        notes.append(f"Only the first {len(marks)} of {sites:,} sites are shown.")
+    if len(sites) > len(marks):
+        notes.append(f"Only the first {len(marks)} of {len(sites):,} sites are shown.")
     return notes
