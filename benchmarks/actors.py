@@ -13,8 +13,8 @@ from time import perf_counter
 
 from rich.console import Console
 
+from fedro_flwr._util.cores import available_cores
 from fedro_flwr.commands.sweep_view import View
-from fedro_flwr.cores import available_cores
 from fedro_flwr.settings import Execution, Part, Resources, Settings
 from fedro_flwr.store.layout import MODEL
 from fedro_flwr.store.reading import Run

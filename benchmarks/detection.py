@@ -13,8 +13,8 @@ import numpy as np
 from flwr.common import ndarrays_to_parameters
 
 from benchmarks.sites import play_round
+from fedro_flwr._util.flat import flatten, unflatten
 from fedro_flwr.compose.app import compose
-from fedro_flwr.flat import flatten, unflatten
 from fedro_flwr.reporting.deployment.evidence import suspects
 from fedro_flwr.reporting.deployment.history import read_history
 from fedro_flwr.simulation.engine import LocalEngine, Order, build_task

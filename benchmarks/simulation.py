@@ -17,8 +17,8 @@ from time import perf_counter
 from typing import Any
 
 from benchmarks.timing import best_time, hardware
+from fedro_flwr._util.cores import default_threads
 from fedro_flwr.compose.app import compose
-from fedro_flwr.cores import default_threads
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.process import tune_process
 from fedro_flwr.store.writing import RunFolder

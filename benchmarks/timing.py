@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
 
-from fedro_flwr.cores import default_threads
+from fedro_flwr._util.cores import default_threads
 
 
 def best_time(call: Callable[[], object], budget: float = 0.5, least: int = 1) -> float:

@@ -7,10 +7,10 @@ import numpy as np
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
+from fedro_flwr._util.draws import generator
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.attacks.contract import View
 from fedro_flwr.attacks.registry import make_attack
-from fedro_flwr.draws import generator
-from fedro_flwr.trees import Tree
 
 
 class Coalition:

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from fedro_flwr.clients.rounds import ROUND_KEY, round_key
 from fedro_flwr.errors import UsageError, fraction, positive, unknown, whole
-from fedro_flwr.schedule import paper_decay
+from fedro_flwr.settings.schedule import paper_decay
 from fedro_flwr.tasks.evaluation import predict
 from fedro_flwr.tasks.examples import Shard, as_examples
 from fedro_flwr.tasks.objectives import Classification, class_axis

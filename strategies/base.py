@@ -8,6 +8,7 @@ from numbers import Integral
 from os import PathLike
 from typing import Any, ClassVar
 
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.registry import RuleLike, make_rule
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server.config import Config, Fhat, Missing, ServerUpdate, ValidationLoss
@@ -19,7 +20,6 @@ from fedro_flwr.strategies.hooks import Hooked, callers
 from fedro_flwr.strategies.journal import Journal
 from fedro_flwr.strategies.log import log
 from fedro_flwr.strategies.sites import Names, Sites, Weights
-from fedro_flwr.trees import Tree
 
 
 class RobustStrategy(Hooked):

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fedro_flwr import trees
+from fedro_flwr._util import trees
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server import special
 from fedro_flwr.server.config import Config, ValidationLoss
@@ -28,7 +29,6 @@ from fedro_flwr.server.state import State
 from fedro_flwr.strategies.journal import Journal
 from fedro_flwr.strategies.log import Warnings, log, log_error, log_round
 from fedro_flwr.strategies.sites import Bans, Sites
-from fedro_flwr.trees import Tree
 
 OnRound: TypeAlias = Callable[[RoundRecord], object]
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server import special
 from fedro_flwr.server.model import Arrays, ServerModel, Tensors, decode_model, encode_model
 from fedro_flwr.server.npy import decode, encode
 from fedro_flwr.strategies.log import log
-from fedro_flwr.trees import Tree
 
 # What FedAvgM, FedAdam, FedYogi and FedAdagrad carry from round to round, under either API.
 _MEMORY = ("momentum_vector", "m_t", "v_t", "current_weights", "current_arrays")

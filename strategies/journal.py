@@ -6,15 +6,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from fedro_flwr._util.files import StorageError
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.errors import UsageError
-from fedro_flwr.files import StorageError
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.model import Arrays
 from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.server.state import State
 from fedro_flwr.store.deployment import DeploymentFolder
 from fedro_flwr.strategies.log import log
-from fedro_flwr.trees import Tree
 
 
 class Journal:

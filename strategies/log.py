@@ -2,8 +2,8 @@
 
 import logging
 
+from fedro_flwr._util.words import escape
 from fedro_flwr.server.record import RoundRecord
-from fedro_flwr.words import escape
 
 log = logging.getLogger("flwr")
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
+from fedro_flwr._util.words import escape
 from fedro_flwr.errors import UsageError, positive
 from fedro_flwr.server.metrics import is_number
 from fedro_flwr.store.deployment import DeploymentFolder
 from fedro_flwr.strategies.log import Warnings, log, log_error
-from fedro_flwr.words import escape
 
 Names: TypeAlias = Mapping[Any, str] | Callable[[Any], str | None] | None
 Weights: TypeAlias = Mapping[Any, float] | Callable[[str], float] | Literal["declared"] | None

@@ -1,6 +1,6 @@
 import os
 
-from fedro_flwr.cores import available_cores, default_threads
+from fedro_flwr._util.cores import available_cores, default_threads
 
 
 def test_slurm_and_openmp_limits_are_respected(monkeypatch):

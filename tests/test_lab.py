@@ -14,8 +14,8 @@ from torch import nn
 
 from fedro_flwr import lab
 from fedro_flwr.errors import UsageError
-from fedro_flwr.live import Live
 from fedro_flwr.reporting import report
+from fedro_flwr.user_code import Live
 from tests.tasks.tables import SIZES, patients, read
 
 FRAME = patients()
@@ -103,7 +103,7 @@ def test_a_redefined_function_is_run_anew_and_never_mistaken_for_a_stored_one():
 
 def test_a_digest_is_the_same_in_another_process_and_follows_globals():
     program = (
-        "import numpy as np\nfrom fedro_flwr.live import Live\nSCALE = {}\n"
+        "import numpy as np\nfrom fedro_flwr.user_code import Live\nSCALE = {}\n"
         "class Rule:\n  def __call__(self, x): return [np.ones(2) * SCALE for k in {{'a', 'b'}}]\n"
         "digest = Live.of(Rule()).digest\n"
     )

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fedro_flwr._util.draws import generator
 from fedro_flwr.aggregators.contract import Chain, Context, applicable_fhat
 from fedro_flwr.aggregators.cpu import ArraySource
 from fedro_flwr.aggregators.registry import RuleLike, make_rule, require_clients, resolve_fhat
 from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.aggregators.source import NotFiniteError, Source, Vector
-from fedro_flwr.draws import generator
 from fedro_flwr.errors import UsageError, whole
 
 

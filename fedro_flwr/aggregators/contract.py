@@ -11,10 +11,10 @@ from typing import Any, ClassVar, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.rows import Outcome, Rows
 from fedro_flwr.aggregators.source import Vector
 from fedro_flwr.errors import UsageError
-from fedro_flwr.trees import Tree
 
 State = TypeVar("State")
 Result = TypeVar("Result", Rows, Outcome)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fedro_flwr import trees
+from fedro_flwr._util import trees
+from fedro_flwr._util.signatures import named_parameters
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.contract import Context, Rule
 from fedro_flwr.aggregators.rows import Outcome, Rows
 from fedro_flwr.aggregators.source import Vector
 from fedro_flwr.errors import UsageError
-from fedro_flwr.signatures import named_parameters
-from fedro_flwr.trees import Tree
 
 OwnState = dict[str, Tree]
 
@@ -88,9 +88,7 @@ def options_of(function: Callable[..., Any]) -> dict[str, Parameter]:
 
 
 def asks_for_context(function: Callable[..., Any]) -> bool:
-    """With a default, `context` is an option like any other."""
-    parameter = options_of(function).get("context")
-    return parameter is not None and parameter.default is Parameter.empty
+    return "context" in options_of(function)
 
 
 def _like(w: Vector, update: Any, role: str) -> Vector:

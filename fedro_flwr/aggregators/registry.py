@@ -8,11 +8,11 @@ from pkgutil import iter_modules
 from types import ModuleType
 from typing import Any, Final, TypeAlias
 
+from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr.aggregators import rules, steps
 from fedro_flwr.aggregators.contract import Chain, Rule, Step
 from fedro_flwr.aggregators.own import OwnRule, asks_for_context, options_of
 from fedro_flwr.errors import UsageError, normalise, unknown, whole
-from fedro_flwr.signatures import named_parameters
 
 RuleLike: TypeAlias = str | Chain | Callable[..., Any]
 
@@ -55,8 +55,8 @@ def make_rule(rule: RuleLike, pre: Sequence[str] = (), **options: Any) -> Chain:
         chain, names = Chain(base, handed_out.build(RULES[base])), names + suffixes[::-1]
     else:
         chain = rule if isinstance(rule, Chain) else _users_rule(rule, handed_out)
-    for name in set(names) - STEPS.keys():
-        raise unknown("step", name, STEPS)
+    if strangers := set(names) - STEPS.keys():
+        raise unknown("step", min(strangers), STEPS)
     front = tuple(handed_out.build(STEPS[name]) for name in names)
     if unused := options.keys() - handed_out.known:
         raise unknown(f"option of {chain.name}", min(unused), handed_out.known)
@@ -98,7 +98,7 @@ def _users_rule(rule: Any, options: _Options) -> Chain:
     if not callable(rule):
         raise UsageError(f"a rule is a name or a function (updates, fhat), not {rule!r}")
     parameters = options_of(rule)
-    if takes_context := asks_for_context(rule) and "context" not in options.given:
+    if takes_context := asks_for_context(rule):
         del parameters["context"]
     bound = tuple(options.matching(parameters).items())
     return Chain(name, OwnRule(rule, bound, takes_context))

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from numba import config
 
-from fedro_flwr.cores import thread_limit
+from fedro_flwr._util.cores import thread_limit
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

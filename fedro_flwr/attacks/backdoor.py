@@ -2,12 +2,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr.attacks._options import OptionalNumber
 from fedro_flwr.attacks.contract import Holdings, Trial
 from fedro_flwr.attacks.function import FunctionAttack
 from fedro_flwr.errors import UsageError, fraction, whole
-from fedro_flwr.metrics import Metric
-from fedro_flwr.signatures import named_parameters
+from fedro_flwr.settings.metrics import Metric
 
 SUCCESS = Metric("attack_success", "attack success", percent=True, headline=True)
 

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from fedro_flwr.metrics import Metric
-from fedro_flwr.trees import Tree
+from fedro_flwr._util.trees import Tree
+from fedro_flwr.settings.metrics import Metric
 
 Model: TypeAlias = Sequence[np.ndarray]
 

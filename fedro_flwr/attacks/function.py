@@ -3,15 +3,12 @@
 The function returns one (d,) update that all attackers send, (f, d) updates, or None for no reply.
 It is given whichever of these it names:
 
-    f      the number of attackers in the round
-    w      the server's model, flat
-    t      the round, counted from 0
-    rng    a NumPy generator
-    rule   the server's rule, from (n, d) updates to a (d,) update
-    own    the (f, d) updates that the attackers trained on flipped labels
-
-and these, unless it has a default for them:
-
+    f                    the number of attackers in the round
+    w                    the server's model, flat
+    t                    the round, counted from 0
+    rng                  a NumPy generator
+    rule                 the server's rule, from (n, d) updates to a (d,) update
+    own                  the (f, d) updates that the attackers trained on flipped labels
     state                None at first, and then what it returned beside its updates
     gradient             of the loss at w, on a large batch of all clients' data
     validation_gradient  the same on the server's examples
@@ -25,21 +22,22 @@ from typing import Any
 
 import numpy as np
 
-from fedro_flwr import trees
+from fedro_flwr._util import trees
+from fedro_flwr._util.flat import flatten, unflatten
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.attacks.contract import Attack, Holdings, Model, View
 from fedro_flwr.attacks.labels import flipped
 from fedro_flwr.errors import UsageError
-from fedro_flwr.flat import flatten, unflatten
-from fedro_flwr.trees import Tree
 
-SUPPLIED = frozenset({"f", "w", "t", "rng", "rule", "own"})
-SUPPLIED_IF_REQUIRED = frozenset({"state", "gradient", "validation_gradient"})
+SUPPLIED = frozenset(
+    {"f", "w", "t", "rng", "rule", "own", "state", "gradient", "validation_gradient"}
+)
 
 
 @dataclass(frozen=True)
 class FunctionAttack(Attack):
     name: str
-    needs: frozenset[str]  # of the two sets above
+    needs: frozenset[str]  # of those above
     function: Callable[..., Any]
     options: tuple[tuple[str, Any], ...] = ()
     built_in: bool = False

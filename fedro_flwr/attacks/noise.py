@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedro_flwr._util.flat import flatten, unflatten
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.attacks._spread import centred, deviation
 from fedro_flwr.attacks.contract import Attack, Model, View
-from fedro_flwr.flat import flatten, unflatten
-from fedro_flwr.trees import Tree
 
 
 @np.errstate(all="ignore")

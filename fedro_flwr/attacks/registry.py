@@ -12,10 +12,10 @@ from pkgutil import iter_modules
 from types import NoneType
 from typing import Any, TypeAlias, get_args
 
+from fedro_flwr._util.signatures import named_parameters, parameters, takes_any_keyword
 from fedro_flwr.attacks.contract import Attack
-from fedro_flwr.attacks.function import SUPPLIED, SUPPLIED_IF_REQUIRED, FunctionAttack
+from fedro_flwr.attacks.function import SUPPLIED, FunctionAttack
 from fedro_flwr.errors import UsageError, normalise, unknown
-from fedro_flwr.signatures import named_parameters, parameters, takes_any_keyword
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -50,10 +50,7 @@ def make_attack(attack: str | Function, /, **options: Any) -> FunctionAttack:
         raise UsageError(f"the attack {name} must take the honest updates as its first argument")
 
     named = named_parameters(attack, skip=1)
-    required = {
-        key for key in named.keys() - options.keys() if named[key].default is Parameter.empty
-    }
-    needs = SUPPLIED.intersection(named) | (SUPPLIED_IF_REQUIRED & required)
+    needs = SUPPLIED.intersection(named)
     own_options = {key: parameter for key, parameter in named.items() if key not in needs}
     for key in sorted(options.keys() - own_options.keys()):
         if key in SUPPLIED or not takes_any_keyword(attack):

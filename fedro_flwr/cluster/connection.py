@@ -17,10 +17,10 @@ from warnings import catch_warnings
 
 import ray
 
+from fedro_flwr._util.cores import available_cores
 from fedro_flwr.cluster import ray_private
 from fedro_flwr.cluster.placement import Node
 from fedro_flwr.cluster.ray_private import changed
-from fedro_flwr.cores import available_cores
 from fedro_flwr.errors import UsageError
 
 PRIVATE = {

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fedro_flwr._util.words import count
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Execution
-from fedro_flwr.words import count
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from rich import progress as bars
 
+from fedro_flwr._util.words import printable
 from fedro_flwr.settings import Settings
 from fedro_flwr.store.checkpoint import Checkpoint, Progress
 from fedro_flwr.store.layout import RESULT
 from fedro_flwr.store.reading import Run
-from fedro_flwr.words import printable
 
 
 @dataclass

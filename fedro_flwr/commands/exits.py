@@ -5,8 +5,8 @@ import signal
 import sys
 from collections.abc import Callable
 
+from fedro_flwr._util.words import printable
 from fedro_flwr.errors import UsageError
-from fedro_flwr.words import printable
 
 
 def exit_status(work: Callable[[], object], if_interrupted: str = "") -> int:

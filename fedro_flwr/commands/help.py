@@ -3,9 +3,9 @@
 from textwrap import fill
 from typing import Any
 
+from fedro_flwr._util.words import show
 from fedro_flwr.settings import Part
 from fedro_flwr.settings.keys import keys
-from fedro_flwr.words import show
 
 _INDENT = " " * 30
 

@@ -3,6 +3,7 @@
 import sys
 from textwrap import fill
 
+from fedro_flwr._util.cores import default_threads
 from fedro_flwr.commands import display
 from fedro_flwr.commands.exits import exit_status
 from fedro_flwr.commands.help import describe_keys
@@ -10,7 +11,6 @@ from fedro_flwr.commands.single import carry_out
 from fedro_flwr.compose.app import launch
 from fedro_flwr.compose.groups import GROUPS, built_in
 from fedro_flwr.compose.request import Request
-from fedro_flwr.cores import default_threads
 from fedro_flwr.settings import Command, Execution, ReportOptions, Resources, Settings
 from fedro_flwr.simulation.process import set_switches, tune_process
 from fedro_flwr.tasks.data.options import TableOptions

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from fedro_flwr._util.words import printable
 from fedro_flwr.commands import display
 from fedro_flwr.compose.request import Request
 from fedro_flwr.errors import UsageError
@@ -12,7 +13,6 @@ from fedro_flwr.simulation.parts import check_unedited, forget_earlier_runs
 from fedro_flwr.store.naming import Folders
 from fedro_flwr.store.reading import Run
 from fedro_flwr.store.writing import RunFolder
-from fedro_flwr.words import printable
 
 
 def carry_out(request: Request, prepare: Callable[[], object]) -> tuple[Run, Exception | None]:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from fedro_flwr._util.words import count
 from fedro_flwr.commands.sweep_view import View
 from fedro_flwr.compose.grid import Invalid
 from fedro_flwr.compose.request import Request
 from fedro_flwr.errors import UsageError
 from fedro_flwr.sweep.folder import enrol
 from fedro_flwr.sweep.plan import Plan
-from fedro_flwr.words import count
 
 
 class CellsFailed(RuntimeError):

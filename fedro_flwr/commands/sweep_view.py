@@ -11,13 +11,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
+from fedro_flwr._util.words import count, duration, escape
 from fedro_flwr.cluster.placement import Placement
 from fedro_flwr.commands.display import Standing
 from fedro_flwr.store.checkpoint import Progress
 from fedro_flwr.store.reading import Run
 from fedro_flwr.sweep.plan import Cell
 from fedro_flwr.sweep.tally import Tally
-from fedro_flwr.words import count, duration, escape
 
 BARS = 12
 QUIET_SECONDS = 60  # the longest that a log stays silent

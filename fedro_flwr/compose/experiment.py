@@ -8,13 +8,12 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from fedro_flwr import user_code
+from fedro_flwr._util.words import show
 from fedro_flwr.aggregators.registry import AUTO, choose_rule, make_rule, require_clients
 from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.compose.groups import ONLY_FOR, PARTS
 from fedro_flwr.compose.origins import ORIGINS
 from fedro_flwr.errors import UsageError, require
-from fedro_flwr.live import Live
 from fedro_flwr.settings import NO_ATTACK, Execution, Part, Resources, Settings
 from fedro_flwr.settings.experiment import MOST_PER_ROUND
 from fedro_flwr.settings.keys import keys, read
@@ -22,7 +21,7 @@ from fedro_flwr.settings.part import TARGET
 from fedro_flwr.simulation.parts import attack_of, needs_of, rule_of
 from fedro_flwr.simulation.step_size import initial_step
 from fedro_flwr.tasks.kinds import kind_of
-from fedro_flwr.words import show
+from fedro_flwr.user_code import Live
 
 _OF_AN_ATTACK = "attack_start", "attack_period", "attack_noise", "attack_rename"
 
@@ -46,9 +45,7 @@ def read_settings(tree: Mapping[str, Any], lives: Lives) -> tuple[Settings, list
         require("tensorboard", extra="tensorboard")
     s = _without_idle_keys(s)
     initial_step(s)  # Theorem 5 has none for some rules
-    code = {target: _digest(target) for part in s.parts for target in part.targets()}
-    code |= {part.name: part.live.digest for part in s.parts if part.live and part.custom}
-    s = replace(s, code=code)
+    s = replace(s, code={name: digest for part in s.parts for name, digest in part.code().items()})
     return s, _warnings(typed, s)
 
 
@@ -149,11 +146,6 @@ def _without_idle_keys(s: Settings) -> Settings:
     s = s.ignoring(*(name for name in matters if not matters[name]))
     s = replace(s, hold_out=needs_of(s).validation == "by_class")
     return replace(s, sample=None) if s.sample == s.n else s
-
-
-def _digest(target: str) -> str:
-    Part(target).resolve()
-    return user_code.digest(target)
 
 
 def _warnings(typed: Settings, s: Settings) -> list[str]:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from fedro_flwr._util.words import show
 from fedro_flwr.compose.arguments import quoted
 from fedro_flwr.compose.groups import GROUPS, PARTS
 from fedro_flwr.errors import UsageError
-from fedro_flwr.live import Live
-from fedro_flwr.words import show
+from fedro_flwr.user_code import Live
 
 _LISTS = ("pre", "data.drop", "data.splits", "report.rows", "report.columns")  # as one value
 _MANY = list | tuple | range | np.ndarray

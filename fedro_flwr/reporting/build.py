@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
+from fedro_flwr._util.files import remove
+from fedro_flwr._util.words import count, show
 from fedro_flwr.errors import UsageError, unknown
-from fedro_flwr.files import remove
-from fedro_flwr.metrics import ACCURACY, LOSS, Metric
 from fedro_flwr.reporting import clients, figures, gauntlet, style, theorems
 from fedro_flwr.reporting.documents import Document, Picture
 from fedro_flwr.reporting.figures.facets import Chart
@@ -26,8 +26,9 @@ from fedro_flwr.reporting.table import Table
 from fedro_flwr.reporting.terminal import Terminal
 from fedro_flwr.settings import ReportOptions
 from fedro_flwr.settings.keys import read
+from fedro_flwr.settings.metrics import ACCURACY, LOSS, Metric
 from fedro_flwr.store.files import ENDINGS, read_plan
-from fedro_flwr.store.identity import DEFAULTS
+from fedro_flwr.store.identity import BASELINE
 from fedro_flwr.store.layout import (
     CONFIG,
     FIGURES,
@@ -41,7 +42,6 @@ from fedro_flwr.store.layout import (
 )
 from fedro_flwr.store.reading import Run, find_runs
 from fedro_flwr.theory.claims import MEASURES
-from fedro_flwr.words import count, show
 
 _ALWAYS_STATED = {"strategy", "attack", "n", "f", "fhat", "data", "rounds", "lr"}
 _STATED_WITH_DATA = {"alpha", "model"}
@@ -162,7 +162,7 @@ def _shared_settings(runs: Sequence[Run]) -> str:
     return " ".join(
         f"{key}={show(value)}"
         for key, value in runs[0].settings.items()
-        if (key in stated or value != DEFAULTS.get(key, UNSET))
+        if (key in stated or value != BASELINE.get(key, UNSET))
         and all(run.settings.get(key, UNSET) == value for run in runs)
     )
 

@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fedro_flwr.files import write_atomically
-from fedro_flwr.metrics import ACCURACY, LOSS, TRAIN_LOSS, Metric
+from fedro_flwr._util.files import write_atomically
+from fedro_flwr._util.words import show
 from fedro_flwr.reporting import style
+from fedro_flwr.settings.metrics import ACCURACY, LOSS, TRAIN_LOSS, Metric
 from fedro_flwr.store.layout import CURVE
 from fedro_flwr.store.reading import Run
-from fedro_flwr.words import show
 
 
 def save_curve(run: Run) -> Path:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from fedro_flwr._util.words import printable
 from fedro_flwr.reporting.names import displayed
 from fedro_flwr.reporting.table import Table
-from fedro_flwr.words import printable
 
 # An underscore inside a word, and a bracket that opens no link, mean nothing to Markdown.
 _MARKUP = re.compile(r"[\\`*<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|:(?=//)|^[-+]")

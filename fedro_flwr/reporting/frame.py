@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
-from fedro_flwr.metrics import Metric
+from fedro_flwr._util.words import show
 from fedro_flwr.reporting.labels import UNSET, rank
+from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.reading import Run
-from fedro_flwr.words import show
 
 Keys = tuple[str, ...]
 

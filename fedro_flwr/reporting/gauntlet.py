@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from fedro_flwr.aggregators.registry import RULES
-from fedro_flwr.metrics import Metric
 from fedro_flwr.reporting.frame import cells_frame, runs_frame, settings_of
 from fedro_flwr.reporting.labels import describe
 from fedro_flwr.reporting.layout import Grid, arrange
 from fedro_flwr.reporting.table import Entry, Table, with_best
 from fedro_flwr.settings import NO_ATTACK
+from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.identity import differences
 from fedro_flwr.store.reading import Run
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fedro_flwr.files import StorageError, write_atomically
+from fedro_flwr._util.files import StorageError, write_atomically
 
 LOCK = ".report.lock"
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from fedro_flwr._util.words import show
 from fedro_flwr.reporting.labels import UNSET, rank
-from fedro_flwr.store.identity import DEFAULTS
+from fedro_flwr.store.identity import BASELINE
 from fedro_flwr.store.reading import Run
-from fedro_flwr.words import show
 
 KEYS = ("f", "alpha", "fhat")
 
@@ -57,7 +57,7 @@ def comparison(runs: Sequence[Run]) -> str:
 
 
 def _settings(f: int, alpha: float) -> dict[str, Any]:
-    return DEFAULTS | {
+    return BASELINE | {
         "attack": "gaussian" if f else "none",
         "data": "cifar10",
         "model": "resnet20",

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from fedro_flwr.store.identity import DEFAULTS, cell_name
+from fedro_flwr._util.words import count
+from fedro_flwr.store.identity import BASELINE, cell_name
 from fedro_flwr.store.reading import Run
-from fedro_flwr.words import count
 
 
 def without_idle_keys(runs: Sequence[Run]) -> list[Run]:
@@ -16,10 +16,10 @@ def without_idle_keys(runs: Sequence[Run]) -> list[Run]:
     """
     runs = list(runs)
     for key in ("alpha", "lr"):
-        if any(_is_idle(key, run) and run.settings[key] == DEFAULTS[key] for run in runs):
+        if any(_is_idle(key, run) and run.settings[key] == BASELINE[key] for run in runs):
             reset = [
-                replace(run, settings=run.settings | {key: DEFAULTS[key]})
-                if _is_idle(key, run) and run.settings[key] != DEFAULTS[key]
+                replace(run, settings=run.settings | {key: BASELINE[key]})
+                if _is_idle(key, run) and run.settings[key] != BASELINE[key]
                 else run
                 for run in runs
             ]

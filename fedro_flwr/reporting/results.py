@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
+from fedro_flwr._util.words import printable, show
 from fedro_flwr.reporting.labels import rank
 from fedro_flwr.reporting.output import publish
 from fedro_flwr.store.layout import RESULTS
 from fedro_flwr.store.reading import Run
-from fedro_flwr.words import printable, show
 
 _SETTINGS = ("strategy", "attack", "n", "f", "fhat", "alpha", "seed")
 _NUMBER = re.compile(r"[+-]?[\d.]+(e[+-]?\d+)?")

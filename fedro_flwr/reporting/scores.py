@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from fedro_flwr.metrics import Metric
+from fedro_flwr._util.words import show
 from fedro_flwr.reporting import paper
 from fedro_flwr.reporting.frame import Keys, follows, groups, values, varying
 from fedro_flwr.reporting.labels import FHAT, describe, label, symbol
 from fedro_flwr.reporting.layout import Grid
 from fedro_flwr.reporting.table import Entry, Table, with_best
-from fedro_flwr.words import show
+from fedro_flwr.settings.metrics import Metric
 
 DIVERGED, PARTIAL = "†", "*"
 ABSENT = Entry("–", fields={"status": "missing"})

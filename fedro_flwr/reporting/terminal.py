@@ -7,10 +7,10 @@ from rich import box, table
 from rich.console import Console
 from rich.text import Text
 
+from fedro_flwr._util.words import printable
 from fedro_flwr.reporting.documents import Document
 from fedro_flwr.reporting.labels import FHAT
 from fedro_flwr.reporting.table import Entry, Table
-from fedro_flwr.words import printable
 
 MOST_PROBLEMS = 5
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from fedro_flwr._util.words import show
 from fedro_flwr.reporting import style
 from fedro_flwr.reporting.figures.facets import Chart, facets
 from fedro_flwr.reporting.frame import groups, settings_of, varying
@@ -15,7 +16,6 @@ from fedro_flwr.reporting.table import Table
 from fedro_flwr.store.reading import Run
 from fedro_flwr.theory.claims import QuadraticRun
 from fedro_flwr.theory.convergence import runaway_floor
-from fedro_flwr.words import show
 
 _OUTCOME = ["quantity", "measured", "predicted", "holds"]
 _PREDICTED: dict[str, Any] = {"linestyle": ":", "linewidth": 1.1}

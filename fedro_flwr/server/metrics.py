@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fedro_flwr._util.words import escape
 from fedro_flwr.server.record import PREFIX
-from fedro_flwr.words import escape
 
 Metrics: TypeAlias = dict[str, Any]
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.server.ledger import Ledger
 from fedro_flwr.server.model import Arrays
-from fedro_flwr.trees import Tree
 
 
 @dataclass(frozen=True)

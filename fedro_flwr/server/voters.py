@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedro_flwr._util.draws import generator
+from fedro_flwr._util.trees import Tree, as_array
 from fedro_flwr.aggregators.contract import Chain, Context, NoResult, no_loss
 from fedro_flwr.aggregators.rows import Outcome, Rows
 from fedro_flwr.aggregators.source import NotFiniteError
-from fedro_flwr.draws import generator
 from fedro_flwr.server.budget import NoSafeResult
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.model import Arrays, ServerModel
 from fedro_flwr.server.state import State
-from fedro_flwr.trees import Tree, as_array
 
 
 @dataclass(frozen=True)

@@ -34,11 +34,7 @@ _TINY, _HUGE = 1e-30, 1e30  # float32 ends at 3e38
 
 @dataclass(frozen=True, config=CLOSED)
 class Settings:
-    """One experiment.
-
-    A cell is named by the values that differ from the defaults here. So these defaults never
-    change, and a new setting must default to the old behaviour.
-    """
+    """One experiment."""
 
     strategy: Part = key(Part("cwtm"), "The rule", values=_A_PART)
     pre: tuple[str, ...] = key((), "Steps in front of the rule", values="a list of steps")

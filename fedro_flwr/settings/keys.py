@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
+from fedro_flwr._util.words import show
 from fedro_flwr.errors import UsageError, normalise, unknown
-from fedro_flwr.words import show
 
 Section = TypeVar("Section")
 

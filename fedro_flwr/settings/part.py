@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any
 
+from fedro_flwr._util.signatures import named_parameters, takes_any_keyword
 from fedro_flwr.errors import UsageError, unknown
-from fedro_flwr.live import Live
-from fedro_flwr.signatures import named_parameters, takes_any_keyword
+from fedro_flwr.user_code import Live, digests
 
 TARGET = "_target_"
 
@@ -49,7 +49,16 @@ class Part:
 
     def targets(self) -> list[str]:
         """The import paths of all the user's code that this part names."""
-        return [*[self.name] * (self.custom and not self.live), *_targets(self.options)]
+        own = [self.name] if self.custom and not self.live else []
+        return [*own, *_targets(self.options)]
+
+    def code(self) -> dict[str, str]:
+        """Digests of all the user's code that this part may run."""
+        found = digests(self.name, self.live) if self.custom and self.live else {}
+        for target in self.targets():
+            Part(target).resolve()
+            found |= digests(target)
+        return found
 
     def checked(self, group: str, builder: Any, supplied: tuple[str, ...] = ()) -> "Part":
         """Refuse options that `builder` does not take. We pass it those in `supplied` ourselves."""

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedro_flwr import trees
+from fedro_flwr._util import trees
+from fedro_flwr._util.draws import generator
+from fedro_flwr._util.flat import flatten, unflatten
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.attacks.contract import Attack, Model, View
 from fedro_flwr.attacks.noise import craft_with_noise
-from fedro_flwr.draws import generator
 from fedro_flwr.errors import UsageError
-from fedro_flwr.flat import flatten, unflatten
 from fedro_flwr.server.budget import NoSafeResult
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.model import ServerModel
@@ -27,7 +28,6 @@ from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.tasks.evaluation import gradient
 from fedro_flwr.tasks.examples import Shard
 from fedro_flwr.tasks.task import Task
-from fedro_flwr.trees import Tree
 
 _LARGE_BATCH = 1000  # examples, on which attackers take the gradient of the loss
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from fedro_flwr.draws import generator
-from fedro_flwr.metrics import Metric
+from fedro_flwr._util.draws import generator
 from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.server.state import State
 from fedro_flwr.settings import Settings
+from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.simulation import hardware
 from fedro_flwr.simulation.cohort import Cohort
 from fedro_flwr.simulation.engine import Engine, LocalEngine, build_task

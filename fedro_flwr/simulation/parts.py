@@ -44,7 +44,6 @@ def forget_earlier_runs(s: Settings) -> None:
 
 def check_unedited(s: Settings) -> None:
     """A cell imports the user's code long after the command took its digest."""
-    for target, digest in s.code.items():
-        imported = any(target in part.targets() for part in s.parts)
-        if imported and user_code.digest(target) != digest:
+    for target in (target for part in s.parts for target in part.targets()):
+        if target in s.code and user_code.digests(target)[target] != s.code[target]:
             raise UsageError(f"the code of {target} was edited while the command ran")

@@ -8,8 +8,9 @@ from flwr.server import Server, SimpleClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import FedAdam, FedAvgM, FedYogi, Strategy
 
+from fedro_flwr._util.draws import generator
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.attacks.contract import Model
-from fedro_flwr.draws import generator
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.npy import encode
 from fedro_flwr.server.state import State
@@ -18,7 +19,6 @@ from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.strategies import FedRo, Robust, RoundRecord, inner
 from fedro_flwr.strategies.base import coordinator_of
 from fedro_flwr.strategies.legacy.wire import to_parameters
-from fedro_flwr.trees import Tree
 
 
 class InProcessServer:

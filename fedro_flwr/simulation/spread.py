@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedro_flwr._util.flat import flatten
 from fedro_flwr.attacks.contract import Model
-from fedro_flwr.flat import flatten
 from fedro_flwr.theory.measured import error_ratio
 
 

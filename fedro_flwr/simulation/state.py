@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.server.state import State
-from fedro_flwr.trees import Tree
 
 
 @dataclass

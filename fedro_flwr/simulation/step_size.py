@@ -1,8 +1,8 @@
 """The step sizes that the settings ask for."""
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.schedule import paper_decay
 from fedro_flwr.settings import Settings
+from fedro_flwr.settings.schedule import paper_decay
 from fedro_flwr.theory import kappa_bounds
 from fedro_flwr.theory.convergence import step_size
 

@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from fedro_flwr import trees
-from fedro_flwr.metrics import Metric
+from fedro_flwr._util import trees
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.settings import Settings
+from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.layout import CHECKPOINT, FORMAT, Damaged, Row, check_format
 from fedro_flwr.store.migrations import read_checkpoint_1
-from fedro_flwr.trees import Tree
 
 
 @dataclass(frozen=True)

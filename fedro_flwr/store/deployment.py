@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary, finalize
 
-from fedro_flwr import trees
+from fedro_flwr._util import trees
+from fedro_flwr._util.files import StorageError, write_atomically
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.errors import UsageError
-from fedro_flwr.files import StorageError, write_atomically
 from fedro_flwr.store.layout import CONFIG, LOCK, SWEEP, Damaged, check_format
-from fedro_flwr.trees import Tree
 
 FORMAT = 1  # a deployment's folder has a version of its own
 

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.metrics import Metric
+from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.layout import RESULT, ROUNDS, SWEEP, Damaged, Row, check_format
 from fedro_flwr.store.migrations import upgrade_config_1
 

@@ -6,16 +6,58 @@ from collections.abc import Collection, Mapping
 from hashlib import sha256
 from typing import Any
 
-from fedro_flwr.schedule import paper_decay
 from fedro_flwr.settings import Settings
+from fedro_flwr.settings.schedule import paper_decay
 
 Identity = Mapping[str, Any]
 
-DEFAULTS = Settings().identity()
+# What a stored run meant by a key that it lacks, and what a cell's name leaves out. These are no
+# defaults, which are free to change. A new key is added here with the value that earlier runs had.
+BASELINE: Identity = {
+    "strategy": "cwtm",
+    "pre": [],
+    "attack": "gaussian",
+    "n": 16,
+    "f": 4,
+    "fhat": 4,
+    "alpha": 1.0,
+    "seed": 0,
+    "data": "digits",
+    "model": "mlp",
+    "partition": "dirichlet",
+    "partition_options": {},
+    "sizes": "equal",
+    "weights": "equal",
+    "sample": None,
+    "attack_start": 1,
+    "attack_period": None,
+    "attack_noise": 0.0,
+    "attack_rename": None,
+    "missing": "byzantine",
+    "validation_size": 100,
+    "hold_out": False,
+    "validation_classes": None,
+    "rounds": 60,
+    "local_steps": 5,
+    "batch_size": 32,
+    "lr": 0.01,
+    "schedule": "constant",
+    "smoothness": 1.0,
+    "beta": 0.5,
+    "weight_decay": 0.0,
+    "momentum": 0.0,
+    "optimizer": "sgd",
+    "proximal_mu": 0.0,
+    "server": "avg",
+    "server_lr": None,
+    "server_momentum": 0.9,
+    "precision": "full",
+    "output": "last",
+}
 
 
 def cell_name(identity: Identity) -> str:
-    """The settings that are most often swept, then a digest of all that are not the default."""
+    """The settings that are most often swept, then a digest of all that leave the baseline."""
     changed = {key: identity[key] for key in differences({}, identity)}
     digest = sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:10]
     names = [identity[key].rpartition(".")[2] for key in ("strategy", "attack")]
@@ -26,9 +68,9 @@ def cell_name(identity: Identity) -> str:
 def differences(old: Identity, new: Identity, idle: Collection[str] = ()) -> list[str]:
     """The keys on which two runs differ, apart from `idle` ones and their options.
 
-    A key that a run lacks had its default.
+    A key that a run lacks had the baseline's value.
     """
-    old, new = {**DEFAULTS, **old}, {**DEFAULTS, **new}
+    old, new = {**BASELINE, **old}, {**BASELINE, **new}
     keys = (key for key in new | old if key.partition(".")[0] not in idle)
     return [key for key in keys if old.get(key, ...) != new.get(key, ...)]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from fedro_flwr._util.files import StorageError
 from fedro_flwr.errors import UsageError
-from fedro_flwr.files import StorageError
 from fedro_flwr.store.layout import LOCK
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fedro_flwr import trees
-from fedro_flwr.trees import Tree
+from fedro_flwr._util import trees
+from fedro_flwr._util.trees import Tree
 
 # Format 1 knew two tasks, and did not store what they measure.
 _QUADRATIC = [("gap", "gap"), ("grad_sq", "squared gradient"), ("w", "w")]

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.metrics import Metric
+from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.checkpoint import Checkpoint
 from fedro_flwr.store.files import begins_as_ours, read_config, read_result, read_rounds
-from fedro_flwr.store.identity import DEFAULTS
+from fedro_flwr.store.identity import BASELINE
 from fedro_flwr.store.layout import CONFIG, Damaged, Row
 
 _START_OVER = ", and no checkpoint has a copy; restore it, or add overwrite=true to start over"
@@ -50,7 +50,7 @@ class Run:
             remedy = "the checkpoint's copy is used" if result else "its command makes it again"
             damage.append(f"{error}; {remedy}")
         metrics = tuple(Metric(**each) for each in config["metrics"])
-        settings, code = DEFAULTS | config["settings"], config.get("code") or {}
+        settings, code = BASELINE | config["settings"], config.get("code") or {}
         corrections = tuple(f"{path}: {each}" for each in config.get("corrections", ()))
         return Run(path, settings, result, metrics, code, damage, corrections)
 

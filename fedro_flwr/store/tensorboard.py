@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
 
-from fedro_flwr.files import StorageError, remove
+from fedro_flwr._util.files import StorageError, remove
 from fedro_flwr.store.layout import Row
 
 FOLDER = "tensorboard"

@@ -1,19 +1,21 @@
 """A run's folder as its one writer sees it."""
 
+import csv
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from fedro_flwr._util.files import StorageError, remove, write_atomically
 from fedro_flwr.errors import UsageError
-from fedro_flwr.files import StorageError, remove, write_atomically
-from fedro_flwr.metrics import Metric
 from fedro_flwr.settings import Settings
+from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store import tensorboard
 from fedro_flwr.store.checkpoint import Checkpoint, Progress, describe
 from fedro_flwr.store.files import begins_as_ours
@@ -128,8 +130,7 @@ class RunFolder:
             self._metrics = progress.metrics
             self._begin()
             self._columns = list(progress.rows[0])
-            header = ",".join(self._columns) + "\n"
-            write_atomically(self.path / ROUNDS, header + self._lines(progress.rows))
+            write_atomically(self.path / ROUNDS, self._lines(progress.rows, header=True))
         elif progress.rows:
             try:
                 with (self.path / ROUNDS).open("a", newline="") as file:
@@ -218,12 +219,13 @@ class RunFolder:
         write_atomically(self.path / CONFIG, yaml.safe_dump(config, sort_keys=False))
 
     def _end(self, result: dict[str, Any]) -> None:
-        content = {"format": FORMAT, **result}
-        lines = (f"  {json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in content.items())
-        write_atomically(self.path / RESULT, "{\n" + ",\n".join(lines) + "\n}\n")
+        text = json.dumps({"format": FORMAT, **result}, indent=2, allow_nan=False)
+        write_atomically(self.path / RESULT, text + "\n")
 
-    def _lines(self, rows: list[Row]) -> str:
-        cells = (
-            ("" if row.get(k) is None else repr(row[k]) for k in self._columns) for row in rows
-        )
-        return "".join(",".join(line) + "\n" for line in cells)
+    def _lines(self, rows: list[Row], header: bool = False) -> str:
+        text = StringIO()
+        writer = csv.DictWriter(text, self._columns, extrasaction="ignore", lineterminator="\n")
+        if header:
+            writer.writeheader()
+        writer.writerows(rows)
+        return text.getvalue()

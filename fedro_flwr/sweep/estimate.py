@@ -6,8 +6,9 @@ from heapq import heapreplace
 from statistics import median
 from time import perf_counter
 
+from fedro_flwr._util.cores import available_cores, default_threads
+from fedro_flwr._util.words import count, duration
 from fedro_flwr.cluster.placement import Node, Placement, place
-from fedro_flwr.cores import available_cores, default_threads
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.hardware import gpu_count
 from fedro_flwr.simulation.loop import Simulation
@@ -15,7 +16,6 @@ from fedro_flwr.simulation.parts import needs_of
 from fedro_flwr.simulation.process import tune_process
 from fedro_flwr.sweep.folder import refuse_single_run
 from fedro_flwr.sweep.plan import Cell, Plan
-from fedro_flwr.words import count, duration
 
 PROBE_STEPS = 2
 PROBE_ROUNDS = 20

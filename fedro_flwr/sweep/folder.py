@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
+from fedro_flwr._util.files import remove, write_atomically
 from fedro_flwr.errors import UsageError
-from fedro_flwr.files import remove, write_atomically
 from fedro_flwr.store.files import read_plan
 from fedro_flwr.store.layout import CONFIG, FORMAT, SWEEP, report_files
 from fedro_flwr.store.lock import locked

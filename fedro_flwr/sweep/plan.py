@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from fedro_flwr._util.words import show
 from fedro_flwr.settings import Execution, Settings
 from fedro_flwr.store.identity import Identity, cell_name, differences
 from fedro_flwr.store.naming import Folders
 from fedro_flwr.store.writing import RunFolder
-from fedro_flwr.words import show
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from fedro_flwr._util.files import StorageError
 from fedro_flwr.cluster.pool import ActorDied, ActorPool, CallResult
 from fedro_flwr.errors import UsageError
-from fedro_flwr.files import StorageError
 from fedro_flwr.store.checkpoint import Progress
 from fedro_flwr.store.lock import Busy
 from fedro_flwr.store.reading import Run, find_runs

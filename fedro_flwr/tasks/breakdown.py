@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fedro_flwr.metrics import BALANCED_ACCURACY, WORST_ACCURACY, WORST_RMSE
+from fedro_flwr.settings.metrics import BALANCED_ACCURACY, WORST_ACCURACY, WORST_RMSE
 from fedro_flwr.tasks.federation import Federation
 
 

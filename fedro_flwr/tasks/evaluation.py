@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedro_flwr.flat import flatten
+from fedro_flwr._util.flat import flatten
 from fedro_flwr.tasks.examples import Examples, Shard
 from fedro_flwr.tasks.parameters import set_arrays, to_array
 from fedro_flwr.tasks.task import Task

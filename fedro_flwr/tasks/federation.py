@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedro_flwr.draws import generator
+from fedro_flwr._util.draws import generator
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
 from fedro_flwr.tasks import partition, partitioners

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
-from fedro_flwr.metrics import ACCURACY, LOSS, Metric
+from fedro_flwr.settings.metrics import ACCURACY, LOSS, Metric
 from fedro_flwr.tasks.training import Loss
 
 PADDING = -100  # the label that torch's losses skip

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr.errors import UsageError, require
 from fedro_flwr.settings import Settings
-from fedro_flwr.signatures import named_parameters
 
 
 def split(columns: dict[str, np.ndarray], settings: Settings) -> list[np.ndarray]:

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedro_flwr.draws import generator
+from fedro_flwr._util.draws import generator
+from fedro_flwr._util.signatures import named_parameters
+from fedro_flwr._util.words import listed
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import NO_ATTACK, Part, Settings
-from fedro_flwr.signatures import named_parameters
 from fedro_flwr.tasks import partition
 from fedro_flwr.tasks.breakdown import ByClass, ByClient
 from fedro_flwr.tasks.data.loading import load_data
@@ -27,7 +28,6 @@ from fedro_flwr.tasks.parameters import trainable_and_buffers
 from fedro_flwr.tasks.targets import Targets
 from fedro_flwr.tasks.task import Task
 from fedro_flwr.tasks.training import changing, seeded_torch
-from fedro_flwr.words import listed
 
 
 class Supervised(Task):

@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
-from fedro_flwr.metrics import Metric
+from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.tasks.examples import Examples, Shard
 from fedro_flwr.tasks.parameters import trainable_and_buffers
 

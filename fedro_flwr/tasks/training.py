@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from fedro_flwr.draws import generator
+from fedro_flwr._util.draws import generator
 from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.examples import PADDING, Examples, Shard
 from fedro_flwr.tasks.optimisers import OPTIMISERS

@@ -9,16 +9,16 @@ from zlib import crc32
 
 import numpy as np
 
+from fedro_flwr._util.draws import generator
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.arrays import array_source
 from fedro_flwr.aggregators.contract import Chain, Context, Rule
 from fedro_flwr.aggregators.own import asks_for_context
 from fedro_flwr.aggregators.rows import Rows
-from fedro_flwr.draws import generator
 from fedro_flwr.errors import UsageError, whole
 from fedro_flwr.theory import witnesses
 from fedro_flwr.theory.bounds import minority, most_byzantine, resolve
 from fedro_flwr.theory.measured import empirical_kappa, error_ratio, real_array
-from fedro_flwr.trees import Tree
 
 # Inputs stay on a grid and in a box. Otherwise the search shrinks the honest spread until the
 # rule's rounding error is large beside it, and reports that.

@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from fedro_flwr.draws import generator
+from fedro_flwr._util.draws import generator
 
 
 def norm(x):

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from fedro_flwr import aggregate
+from fedro_flwr._util.draws import generator
 from fedro_flwr.aggregators.arrays import array_source
 from fedro_flwr.aggregators.contract import Context
 from fedro_flwr.aggregators.gpu import TensorSource
 from fedro_flwr.aggregators.registry import RULES, STEPS, make_rule
 from fedro_flwr.aggregators.rows import Rows
-from fedro_flwr.draws import generator
 from tests.aggregators import definitions
 
 # A rule that needs more than the rows has a file of tests to itself. Each chain is a rule,

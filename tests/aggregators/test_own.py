@@ -77,11 +77,10 @@ def test_on_arrays_its_context_numbers_the_rows():
     assert_allclose(aggregate(x, rule, 1), X[3])
 
 
-def test_a_context_that_has_a_default_or_a_value_is_an_option():
-    assert_allclose(aggregate(X, lambda x, fhat, context=5: x[0] * 0 + context, 1), 5)
-    assert_allclose(
-        aggregate(X, make_rule(lambda x, f, context: x[0] * 0 + context, context=7), 1), 7
-    )
+def test_a_context_is_supplied_whether_or_not_it_has_a_default():
+    assert_allclose(aggregate(X, lambda x, fhat, context=None: x[0] * 0 + context.t, 1), 1)
+    with pytest.raises(UsageError, match="unknown option"):
+        make_rule(lambda x, fhat, context=None: x[0], context=7)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedro_flwr import aggregate, trees
+from fedro_flwr import aggregate
+from fedro_flwr._util import trees
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.aggregators.arrays import array_source
 from fedro_flwr.aggregators.contract import Context

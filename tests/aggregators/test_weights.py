@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from fedro_flwr._util.draws import generator
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.aggregators.arrays import array_source
 from fedro_flwr.aggregators.contract import Context
 from fedro_flwr.aggregators.gpu import TensorSource
 from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.aggregators.weights import capped
-from fedro_flwr.draws import generator
 from fedro_flwr.theory import kappa_bounds
 from tests.aggregators.definitions import norm
 from tests.aggregators.table import TABLE, cloud

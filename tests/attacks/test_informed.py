@@ -85,10 +85,6 @@ def test_noise_is_each_attackers_own_and_a_search_sees_it():
     assert_allclose(seen[0], np.vstack([HONEST, noise]))
 
 
-def test_a_gradient_with_a_default_stays_an_option_and_one_without_must_be_supplied():
-    def own(honest, gradient=2.0):
-        return gradient * honest[0]
-
-    assert_allclose(sent(make_attack(own))[0][0], 2 * HONEST[0])
+def test_a_gradient_must_be_supplied_outside_a_run():
     with pytest.raises(UsageError, match="must be given gradient"):
         make_attack("ascent")(HONEST, f=1)

@@ -142,3 +142,8 @@ def test_an_attack_may_be_a_class_and_return_a_tensor():
     assert make_attack("ipm", factor=np.float32(3))(np.ones((2, 1)), f=1).tolist() == [[-3]]
     with pytest.raises(UsageError, match=r"cannot build the attack Scaled.*'by'"):
         make_attack(Scaled)
+
+
+def test_a_parameter_is_supplied_whether_or_not_it_has_a_default():
+    attack = make_attack(lambda honest, state=None, gradient=None: (state * gradient, None))
+    assert_array_equal(attack(np.zeros((3, 2)), f=1, state=2, gradient=np.ones(2)), [[2, 2]])

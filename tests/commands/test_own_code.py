@@ -57,9 +57,9 @@ def edit(tmp_path, monkeypatch):
     ],
 )
 def test_only_an_edit_that_the_rule_can_reach_counts(edit, old, new, matters):
-    before = user_code.digest("mine.rule")
+    before = user_code.digests("mine.rule")
     edit(old, new)
-    assert (user_code.digest("mine.rule") != before) == matters
+    assert (user_code.digests("mine.rule") != before) == matters
 
 
 @pytest.mark.parametrize("sweep", ["", "-m hydra/launcher=basic"])
@@ -80,6 +80,17 @@ def test_an_edit_is_named_and_overwrite_starts_afresh(command, edit, sweep):
     assert command(f"{sweep} {LINE} overwrite=true")[0] == 0
     assert Run.open(folder).measured("loss") != before
     assert "ended already" in command(f"{sweep} {LINE}")[1]
+
+
+def test_a_notebooks_function_is_watched_through_the_modules_that_it_calls(edit):
+    def code():
+        exec("import mine_helpers\nrule = lambda x, f: mine_helpers.middle(x)", names := {})
+        return Part("notebook.rule", live=user_code.Live.of(names["rule"])).code()
+
+    before = code()
+    assert code() == before
+    edit("median", "mean")
+    assert [name for name, digest in code().items() if digest != before[name]] == ["mine_helpers"]
 
 
 def test_mending_a_rule_that_failed_at_once_needs_no_overwrite(command, edit):
@@ -125,9 +136,7 @@ def test_a_report_says_that_a_run_never_trained(command, edit):
 
 
 def test_an_edit_after_the_digest_was_taken_is_refused(edit):
-    settings = Settings(
-        strategy=Part("mine.rule"), code={"mine.rule": user_code.digest("mine.rule")}
-    )
+    settings = Settings(strategy=Part("mine.rule"), code=user_code.digests("mine.rule"))
     check_unedited(settings)
     edit("1.0", "0.5")
     with pytest.raises(UsageError, match="was edited while"):

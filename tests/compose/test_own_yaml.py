@@ -224,7 +224,7 @@ def test_a_file_that_one_of_our_experiments_hides_is_named(ask):
 def test_a_replay_warns_of_edited_code(command, ask, monkeypatch):
     assert command("strategy=tests.release.own.midrange rounds=1 out=saved")[0] == 0
     assert ask("experiment=saved").warnings == []
-    monkeypatch.setattr("fedro_flwr.user_code.digest", lambda target: "edited")
+    monkeypatch.setattr("fedro_flwr.user_code.sources.digest", lambda target: "edited")
     assert "own.midrange has changed" in ask("experiment=saved").warnings[0]
     assert ask("experiment=saved strategy=gm").warnings == []
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from fedro_flwr import trees
+from fedro_flwr._util import trees
 from fedro_flwr.reporting.deployment.evidence import suspects
 from fedro_flwr.reporting.deployment.history import read_history
 from tests.deployment.processes import (

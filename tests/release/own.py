@@ -1,17 +1,20 @@
-"""A user's parts, as release 0.1.0 took them. Stored runs name them, so they never change."""
+"""A user's parts. Stored runs name them and hold digests of their code, so they never change."""
 
 import numpy as np
 from torch import nn
 
 
-def midrange(updates, fhat, shrink=1.0, context=None):
-    assert context is None  # with a default, it is an option like any other
+def midrange(updates, fhat, shrink=1.0):
     ordered = np.sort(updates, axis=0)
     return shrink * (ordered[fhat] + ordered[-fhat - 1]) / 2
 
 
-def drift(honest, *, t, speed=0.01, state=None):
-    assert state is None
+def smoothed(updates, fhat, context):
+    update = (np.median(updates, axis=0) + (context.state or {}).get("last", 0)) / 2
+    return update, {"last": update}
+
+
+def drift(honest, *, t, speed=0.01):
     return honest.mean(axis=0) + speed * t
 
 

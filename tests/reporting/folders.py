@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedro_flwr.settings import Part, Settings
 from fedro_flwr.store.checkpoint import Progress
-from fedro_flwr.store.identity import DEFAULTS, cell_name
+from fedro_flwr.store.identity import BASELINE, cell_name
 from fedro_flwr.store.reading import Run
 from fedro_flwr.store.writing import RunFolder
 from fedro_flwr.tasks.kinds.quadratic import Quadratic
@@ -25,7 +25,7 @@ def outcome(accuracy=0.5, status="finished", **settings):
     result = None if status == "unfinished" else {"status": status, "accuracy": accuracy}
     if status == "failed":
         result["accuracy"] = None
-    return Run(Path("absent"), DEFAULTS | settings, result, Classification.metrics)
+    return Run(Path("absent"), BASELINE | settings, result, Classification.metrics)
 
 
 def write_run(parent, accuracy=0.5, status="finished", rows=None, result=None, **changes):

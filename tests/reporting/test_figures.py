@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedro_flwr.metrics import ACCURACY
 from fedro_flwr.reporting import style
 from fedro_flwr.reporting.curves import curve, save_curve
 from fedro_flwr.reporting.figures import heat, learning, ratios, tradeoff
 from fedro_flwr.reporting.frame import cells_frame, runs_frame
 from fedro_flwr.reporting.layout import arrange, choose_axes
+from fedro_flwr.settings.metrics import ACCURACY
 from tests.reporting import folders
 from tests.reporting.folders import grid, outcome, write_run
 

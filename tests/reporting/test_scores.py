@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedro_flwr.metrics import ACCURACY, LOSS
 from fedro_flwr.reporting.frame import cells_frame, runs_frame
 from fedro_flwr.reporting.layout import arrange, choose_axes
 from fedro_flwr.reporting.scores import Scores
+from fedro_flwr.settings.metrics import ACCURACY, LOSS
 from tests.reporting.folders import grid, outcome
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_equal
 
-from fedro_flwr import trees
+from fedro_flwr._util import trees
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.aggregators.contract import Chain, Step
 from fedro_flwr.aggregators.registry import RULES

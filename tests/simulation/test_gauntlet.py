@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedro_flwr._util.flat import flatten, unflatten
 from fedro_flwr.commands import sweep
-from fedro_flwr.flat import flatten, unflatten
 from fedro_flwr.reporting import report
 from fedro_flwr.simulation.engine import build_task
 from fedro_flwr.store.checkpoint import Checkpoint

@@ -8,7 +8,7 @@ from flwr.server import Server
 from safetensors.numpy import load
 from torch import nn
 
-from fedro_flwr import trees
+from fedro_flwr._util import trees
 from fedro_flwr.attacks import make_attack
 from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.errors import UsageError

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load
 
-from fedro_flwr import trees
+from fedro_flwr._util import trees
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.replies import Replies, Reply

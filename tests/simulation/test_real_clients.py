@@ -11,10 +11,10 @@ from safetensors.numpy import load
 from sklearn.metrics import balanced_accuracy_score, recall_score
 from torch import nn
 
+from fedro_flwr._util.flat import flatten
 from fedro_flwr.clients import HonestClient
 from fedro_flwr.compose.app import compose
 from fedro_flwr.errors import UsageError
-from fedro_flwr.flat import flatten
 from fedro_flwr.simulation.engine import LocalEngine, Order, build_task
 from fedro_flwr.store.layout import MODEL
 from fedro_flwr.tasks import partition

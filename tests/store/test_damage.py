@@ -9,7 +9,7 @@ import pytest
 from fedro_flwr.errors import UsageError
 from fedro_flwr.store.identity import cell_name
 from fedro_flwr.store.reading import Run
-from tests.release.test_stored import RUNS, STORED
+from tests.release.test_format1 import RUNS, STORED
 from tests.simulation.running import run_in, settings
 
 LINE = "rounds=3 eval_every=2 local_steps=1 seed=5 device=cpu out=run"

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from fedro_flwr.errors import UsageError
+from fedro_flwr.store.identity import BASELINE
 from fedro_flwr.store.reading import Run
 from fedro_flwr.store.writing import RunFolder
 from tests.simulation.running import run_in, settings
@@ -49,7 +50,7 @@ def test_a_kill_just_before_the_result_loses_nothing(tmp_path, unbroken):
 def test_raising_rounds_continues(tmp_path, unbroken):
     run_in(tmp_path, settings(rounds=3, **STATEFUL))
     by_mistake = run_in(tmp_path, settings(rounds=6000, **STATEFUL), stop_after=4)
-    assert by_mistake.settings["rounds"] == 6000
+    assert (by_mistake.settings["rounds"], by_mistake.status) == (6000, "unfinished")
     run_in(tmp_path, settings(rounds=6, **STATEFUL))
     assert contents(tmp_path) == contents(unbroken)
 
@@ -118,3 +119,7 @@ def test_a_shorter_twin_lends_its_checkpoint_only_if_its_code_is_the_same(tmp_pa
     for digest, done in {"old": 1, "new": None}.items():
         folder = RunFolder(tmp_path / "longer", settings(rounds=2, code={"mine.rule": digest}))
         assert getattr(folder.checkpoint([twin]), "round", None) == done
+
+
+def test_every_key_has_a_value_for_the_runs_that_were_stored_without_it():
+    assert BASELINE.keys() == settings().identity().keys()

@@ -10,7 +10,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from fedro_flwr import trees
+from fedro_flwr._util import trees
 from fedro_flwr.errors import UsageError
 from fedro_flwr.strategies.base import coordinator_of
 from tests.strategies.federation import (

@@ -9,9 +9,9 @@ import psutil
 import pytest
 import torch
 
+from fedro_flwr._util.files import StorageError
 from fedro_flwr.cluster.pool import ActorPool
 from fedro_flwr.errors import UsageError
-from fedro_flwr.files import StorageError
 from fedro_flwr.settings import Part, Settings
 from fedro_flwr.store.checkpoint import Checkpoint
 from fedro_flwr.store.layout import CHECKPOINT, CONFIG, RESULT

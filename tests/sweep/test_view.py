@@ -3,14 +3,14 @@ from io import StringIO
 import pytest
 from rich.console import Console
 
+from fedro_flwr._util.words import duration
 from fedro_flwr.commands import sweep_view as views
-from fedro_flwr.metrics import ACCURACY
 from fedro_flwr.settings import Settings
+from fedro_flwr.settings.metrics import ACCURACY
 from fedro_flwr.store.checkpoint import Progress
 from fedro_flwr.store.reading import Run
 from fedro_flwr.sweep.plan import Plan
 from fedro_flwr.sweep.tally import Tally
-from fedro_flwr.words import duration
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from fedro_flwr.schedule import paper_decay
+from fedro_flwr.settings.schedule import paper_decay
 from fedro_flwr.tasks.compiled import GroupTrainer
 from fedro_flwr.tasks.examples import Examples, Pixels, Shard
 from fedro_flwr.tasks.models import MODELS, Residual

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from fedro_flwr._util.words import count
 from fedro_flwr.reporting.deployment.evidence import LONG, SHORT, suspects
 from fedro_flwr.reporting.deployment.history import History, read_history
 from fedro_flwr.reporting.documents import Document
@@ -13,7 +14,6 @@ from fedro_flwr.reporting.output import publish
 from fedro_flwr.reporting.table import Table
 from fedro_flwr.reporting.terminal import Terminal
 from fedro_flwr.store.layout import PAGE
-from fedro_flwr.words import count
 
 CAVEAT = "This is evidence of faults, and no proof of intent. Unusual data can look like a fault."
 VOTES = 10  # a site's latest so many are averaged, since they swing once the model has settled

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from fedro_flwr._util.words import count
 from fedro_flwr.reporting.deployment.history import History
-from fedro_flwr.words import count
 
 LONG, SHORT, ABSURD = 4.0, 0.1, 100.0  # an update's length, over the median of its round
 OFTEN, LATELY = 0.2, 3  # a part of a site's rounds, or else its last so many

@@ -6,10 +6,10 @@ from itertools import chain
 
 import pandas as pd
 
-from fedro_flwr.metrics import Metric
 from fedro_flwr.reporting.figures import clients, heat, learning, ratios, tradeoff, votes
 from fedro_flwr.reporting.figures.facets import Chart
 from fedro_flwr.reporting.layout import Grid
+from fedro_flwr.settings.metrics import Metric
 
 
 def charts(grids: Sequence[Grid], metric: Metric, with_paper: bool, suffix: str) -> Iterator[Chart]:

@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.patches import Rectangle
 
-from fedro_flwr.metrics import Metric
 from fedro_flwr.reporting import style
 from fedro_flwr.reporting.figures.facets import Chart, facets, ticks
 from fedro_flwr.reporting.frame import groups, varying
 from fedro_flwr.reporting.labels import FHAT, symbol
 from fedro_flwr.reporting.layout import Grid, arrange
+from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.reading import Run
 
 _MOST_NAMES = 20

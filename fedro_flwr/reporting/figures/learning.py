@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from fedro_flwr.metrics import Metric
 from fedro_flwr.reporting import style
 from fedro_flwr.reporting.curves import curve, series
 from fedro_flwr.reporting.figures.facets import Chart, by_column, facets, naming
 from fedro_flwr.reporting.frame import groups
 from fedro_flwr.reporting.layout import Grid
+from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.reading import Run
 
 SPREAD = Metric("spread", "honest spread")

@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from fedro_flwr.metrics import Metric
 from fedro_flwr.reporting import paper, style
 from fedro_flwr.reporting.figures.facets import Chart, facets, naming
 from fedro_flwr.reporting.frame import follows, groups, varying
 from fedro_flwr.reporting.labels import FHAT
 from fedro_flwr.reporting.layout import arrange
+from fedro_flwr.settings.metrics import Metric
 
 
 def against_fhat(cells: pd.DataFrame, metric: Metric, with_paper: bool) -> Iterator[Chart]:

@@ -10,6 +10,8 @@ from zipfile import ZipFile, is_zipfile
 import numpy as np
 import pandas as pd
 
+from fedro_flwr._util.trees import as_array
+from fedro_flwr._util.words import listed
 from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.data import limits
 from fedro_flwr.tasks.data.columns import fault, read_column
@@ -18,8 +20,6 @@ from fedro_flwr.tasks.data.options import ArrayOptions
 from fedro_flwr.tasks.data.records import Records, assemble
 from fedro_flwr.tasks.data.sheet import numbered, plain
 from fedro_flwr.tasks.data.tree import damaged
-from fedro_flwr.trees import as_array
-from fedro_flwr.words import listed
 
 _CHANNELS = (1, 3, 4)
 

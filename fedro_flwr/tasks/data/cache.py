@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fedro_flwr import trees
+from fedro_flwr._util import trees
+from fedro_flwr._util.files import write_atomically
 from fedro_flwr.errors import UsageError
-from fedro_flwr.files import write_atomically
 from fedro_flwr.tasks.data.images import Images
 
 _VERSION = 3  # raise it when decoding changes: old entries are then simply not found

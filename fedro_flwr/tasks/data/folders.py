@@ -7,11 +7,11 @@ from pathlib import PurePath
 
 import numpy as np
 
+from fedro_flwr._util.words import count, listed
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.tasks.data.images import Images, with_test_split
 from fedro_flwr.tasks.data.pictures import decode_all, suffixes
 from fedro_flwr.tasks.data.tree import Tree
-from fedro_flwr.words import count, listed
 
 _TRAIN = ["train(ing)?"]
 _TEST = ["test(ing)?", "val", "valid", "validation", "eval(uation)?"]  # the first found is used

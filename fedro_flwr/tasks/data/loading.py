@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.live import Live
 from fedro_flwr.settings import Part
 from fedro_flwr.tasks.data import own
 from fedro_flwr.tasks.data.catalogue import DATA
 from fedro_flwr.tasks.data.images import Images
 from fedro_flwr.tasks.examples import Examples, Pixels, as_examples, as_pair
 from fedro_flwr.tasks.parameters import to_tensor
+from fedro_flwr.user_code import Live
 
 
 class Owners(NamedTuple):

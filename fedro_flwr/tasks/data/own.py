@@ -14,8 +14,8 @@ from fedro_flwr.tasks.data.options import ArrayOptions, TableOptions
 from fedro_flwr.tasks.data.tree import damaged
 
 if TYPE_CHECKING:
-    from fedro_flwr.live import Live
     from fedro_flwr.tasks.data.records import Records
+    from fedro_flwr.user_code import Live
 
 Options = TableOptions | ArrayOptions
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedro_flwr.draws import generator
+from fedro_flwr._util.draws import generator
+from fedro_flwr._util.words import count, listed
 from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.data.columns import Column, as_text, categories, fault
-from fedro_flwr.words import count, listed
 
 MOST_CLASSES = 10_000
 _FEW_VALUES = 20  # whole numbers with no more values than this are taken for classes

@@ -12,10 +12,10 @@ import pandas as pd
 from charset_normalizer import from_bytes
 from pyarrow import ArrowException, parquet
 
+from fedro_flwr._util.words import count
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.tasks.data.limits import check_cells
 from fedro_flwr.tasks.data.options import TableOptions
-from fedro_flwr.words import count
 
 _SAMPLE = 20_000  # characters, from which the separator is found
 _MOST_TITLE_LINES = 50

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedro_flwr._util.words import count, listed
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.tasks.data import features, limits
 from fedro_flwr.tasks.data.columns import Column, as_text, decimal_mark, one_spelling, read_column
 from fedro_flwr.tasks.data.options import TableOptions
 from fedro_flwr.tasks.data.records import Records, assemble
 from fedro_flwr.tasks.data.sheet import numbered, plain, read_sheet
-from fedro_flwr.words import count, listed
 
 
 def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:

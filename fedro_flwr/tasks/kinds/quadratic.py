@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from fedro_flwr.errors import UsageError, finite, positive
-from fedro_flwr.metrics import Metric
 from fedro_flwr.settings import Settings
+from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.tasks.examples import Examples, Shard
 from fedro_flwr.tasks.kinds import Needs
 from fedro_flwr.tasks.task import Task

@@ -6,9 +6,9 @@ Checking loads no torch, which would keep a sweep's driver waiting for seconds.
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from fedro_flwr._util.signatures import named_parameters, takes_any_keyword
 from fedro_flwr.errors import UsageError, require, unknown
 from fedro_flwr.settings import Part, Settings
-from fedro_flwr.signatures import named_parameters, takes_any_keyword
 from fedro_flwr.tasks.data import own
 from fedro_flwr.tasks.data.catalogue import DATA
 from fedro_flwr.tasks.data.pictures import suffixes

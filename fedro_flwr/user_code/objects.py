@@ -1,6 +1,5 @@
 """Objects that are handed over from Python, as in a notebook, where they have no import path."""
 
-import sys
 from dataclasses import dataclass, field
 from dis import get_instructions
 from functools import partial
@@ -10,8 +9,8 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from fedro_flwr.trees import as_array
-from fedro_flwr.user_code import INSTALLED
+from fedro_flwr._util.trees import as_array
+from fedro_flwr.user_code.sources import is_users
 
 _PLAIN = str | bytes | int | float | complex | Path | range | None
 
@@ -22,33 +21,38 @@ class Live:
 
     value: Any = field(compare=False, repr=False)
     digest: str
+    modules: tuple[str, ...] = field(default=(), compare=False)  # the user's, that it mentions
 
     @staticmethod
     def of(value: Any) -> "Live":
         """The digest is the same in every process. It changes with the value's data, and with the
         user's code and globals that it may reach.
         """
-        return Live(value, sha256(repr(_essence(value, {})).encode()).hexdigest()[:16])
+        seen: dict[int, Any] = {}
+        digest = sha256(repr(_describe(value, seen)).encode()).hexdigest()[:16]
+        modules = (each.__name__ for each in seen.values() if ismodule(each))
+        return Live(value, digest, tuple(sorted(filter(is_users, modules))))
 
 
-def _essence(value: Any, seen: dict[int, Any]) -> Any:
+def _describe(value: Any, seen: dict[int, Any]) -> Any:
     """Nested lists of plain values. `seen` keeps what it has met alive, so that ids stay apart."""
     if isinstance(value, _PLAIN):
         return value
     if ismodule(value):
+        seen[id(value)] = value
         return value.__name__
-    if isinstance(value, FunctionType | type) and not _is_users(value):
+    if isinstance(value, FunctionType | type) and not _is_editable(value):
         return [value.__module__, value.__qualname__]
     if hasattr(value, "__array__") and not isinstance(value, type):
         return _of_data(value)
     if isinstance(value, set | frozenset):
-        return sorted(repr(_essence(each, seen)) for each in value)
+        return sorted(repr(_describe(each, seen)) for each in value)
     if isinstance(value, tuple):  # Python shares equal ones as it likes
-        return [_essence(each, seen) for each in value]
+        return [_describe(each, seen) for each in value]
     if id(value) in seen:
         return "again"
     seen[id(value)] = value
-    return [_essence(each, seen) for each in _contents(value)]
+    return [_describe(each, seen) for each in _contents(value)]
 
 
 def _contents(value: Any) -> list[Any]:
@@ -94,10 +98,5 @@ def _names(code: CodeType) -> list[str]:
     return [*(each.argval for each in loads), *(name for each in inner for name in _names(each))]
 
 
-def _is_users(definition: FunctionType | type) -> bool:
-    top = str(definition.__module__).partition(".")[0]
-    if top == "__main__":
-        return True
-    file = getattr(sys.modules.get(top), "__file__", None) or ""
-    known = top in sys.stdlib_module_names or top == __package__
-    return not known and INSTALLED.isdisjoint(Path(file).parts)
+def _is_editable(definition: FunctionType | type) -> bool:
+    return definition.__module__ == "__main__" or is_users(str(definition.__module__))

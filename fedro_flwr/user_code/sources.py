@@ -9,7 +9,7 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-INSTALLED = {"site-packages", "dist-packages"}
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 def digest(target: str) -> str:
@@ -28,7 +28,7 @@ def forget(targets: Iterable[str]) -> None:
     for target in targets:
         module, _ = _split(target)
         for name in _sources(module):
-            if _is_users(name) and name != "__main__" and name in sys.modules:
+            if is_users(name) and name != "__main__" and name in sys.modules:
                 del sys.modules[name]
                 package, _, attribute = name.rpartition(".")
                 with suppress(KeyError):  # or `from package import module` would find the old one
@@ -46,7 +46,7 @@ def _sources(first: str, only: str | None = None) -> dict[str, ast.Module]:
     trees, waiting = dict[str, ast.Module](), [first]
     while waiting:
         name = waiting.pop()
-        if name not in trees and (file := _file(name)) and (name == first or _is_users(name)):
+        if name not in trees and (file := _file(name)) and (name == first or is_users(name)):
             with suppress(SyntaxError):  # which running it will report
                 trees[name] = tree = _without_docstrings(ast.parse(file.read_bytes()))
                 if name == first and only:
@@ -71,10 +71,12 @@ def _file(module: str) -> Path | None:
     return next((file for file in files if file.suffix == ".py" and file.is_file()), None)
 
 
-def _is_users(module: str) -> bool:
-    top, file = module.partition(".")[0], _file(module)
-    known = top in sys.stdlib_module_names or top == __package__
-    return file is not None and not known and INSTALLED.isdisjoint(file.parts)
+def is_users(module: str) -> bool:
+    """Whether the user may edit it: it is not Python's, ours, or an installed package's."""
+    if (top := module.partition(".")[0]) in (*sys.stdlib_module_names, "fedro_flwr"):
+        return False
+    file = getattr(sys.modules.get(top), "__file__", None) or _file(module)
+    return _INSTALLED.isdisjoint(Path(file or "").parts)
 
 
 def _imports(tree: ast.Module, package: str) -> Iterator[str]:

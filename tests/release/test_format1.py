@@ -1,4 +1,4 @@
-"""Folders that a release wrote open, resume and report. Never regenerate one."""
+"""Folders of format 1 open, resume and report. Never regenerate one."""
 
 import csv
 import json

@@ -1,0 +1,59 @@
+"""Folders of format 2 open, resume and report. Never regenerate one."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from fedro_flwr.reporting import report
+
+STORED = Path(__file__).with_name("format2")
+SHORT = "n=5 f=1 fhat=1 device=cpu local_steps=1 lr=0.05 model.hidden=2"
+TABLE = "data=table data.root=patients.csv data.label=outcome data.client=site"
+
+# Each run's command, and the test loss of round 4 when the release itself continued it.
+RUNS = {
+    "trust": (f"{SHORT} strategy=trust validation_size=10 attack=ipm sample=4", 2.4639387),
+    "optimiser": (
+        f"{SHORT} strategy=centered_clipping server=adam attack=rop momentum=0.9 sizes=lognormal "
+        "weights=size",
+        2.4842527,
+    ),
+    "own": (
+        f"{SHORT} strategy=tests.release.own.smoothed attack=tests.release.own.drift",
+        2.4739325,
+    ),
+    "silent": (f"{SHORT} fhat=2 attack=silent", 2.4708307),
+    "auto": (f"{SHORT} fhat=auto validation_size=10 attack=noisy_opt_ipm", 2.4773140),
+    "table": (f"{TABLE} f=1 fhat=1 device=cpu model.hidden=2", 0.6926913),
+}
+
+
+@pytest.fixture(autouse=True)
+def _copies(tmp_path):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_is_reused_and_continued(command, name):
+    line, expected = RUNS[name]
+    assert "ended already" in command(f"{line} rounds=2 out={name}")[1]
+    status, out, _ = command(f"{line} rounds=4 out={name}")
+    assert (status, "Resumed" in out) == (0, True)
+    now, then = (pd.read_csv(each / name / "rounds.csv") for each in (Path(), STORED))
+    pd.testing.assert_frame_equal(now.loc[:2, then.columns], then)
+    assert now.loss[4] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_sweep_is_reused_and_reported_as_it_was(command):
+    status, out, _ = command(f"-m {SHORT} fhat=1,2 rounds=2 attack=alie,silent out=sweep")
+    assert (status, "done already" in out, "Ray" in out) == (0, True, False)
+    assert Path("sweep/table.csv").read_text() == Path("reported/table.csv").read_text()
+    now, then = (pd.read_csv(f"{each}/results.csv", dtype=str) for each in ("sweep", "reported"))
+    assert now[then.columns].equals(then)  # a new key is one more column
+
+
+def test_a_servers_folder_is_reported(tmp_path, capsys):
+    report(tmp_path / "server/trust")
+    assert "site 6: It failed or stayed silent in 2 of its 2 rounds" in capsys.readouterr().out
