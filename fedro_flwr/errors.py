@@ -11,6 +11,10 @@ class UsageError(ValueError):
     """Something that the user can put right. The message says how."""
 
 
+class TrainingStopped(RuntimeError):
+    """A server cannot train with the clients that it has. The message names the cause."""
+
+
 def normalise(name: str) -> str:
     """`Krum-NNM` and `krum_nnm` are one name."""
     return name.strip().lower().replace("-", "_")

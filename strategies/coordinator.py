@@ -2,41 +2,38 @@
 stores, and calls the operator's callbacks. It is the same under both of Flower's APIs.
 """
 
-import logging
-import math
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from os import PathLike
+from typing import NamedTuple, NoReturn, TypeAlias
 
-import numpy as np
-
-from fedro_flwr._util import trees
+from fedro_flwr._util.files import StorageError
 from fedro_flwr._util.trees import Tree
-from fedro_flwr.errors import UsageError
+from fedro_flwr._util.words import count
+from fedro_flwr.errors import TrainingStopped, UsageError
 from fedro_flwr.server import special
-from fedro_flwr.server.config import Config, ValidationLoss
-from fedro_flwr.server.dominance import dominant_array
+from fedro_flwr.server.budget import NoSafeResult
+from fedro_flwr.server.config import Config
 from fedro_flwr.server.evaluation import Evaluation, evaluate
-from fedro_flwr.server.metrics import MOST_KEYS, MOST_VALUES, Reports, too_large
+from fedro_flwr.server.metrics import Metrics, Reports, within_limits
 from fedro_flwr.server.model import Arrays, ServerModel, Tensors, decode_model, encode_model
-from fedro_flwr.server.record import RoundRecord
-from fedro_flwr.server.replies import Replies, Reply
+from fedro_flwr.server.record import RoundRecord, counts
+from fedro_flwr.server.replies import Replies
 from fedro_flwr.server.round import step
 from fedro_flwr.server.start import consensus
-from fedro_flwr.server.state import State
-from fedro_flwr.strategies.journal import Journal
-from fedro_flwr.strategies.log import Warnings, log, log_error, log_round
-from fedro_flwr.strategies.sites import Bans, Sites
+from fedro_flwr.server.state import State, check_rule_state
+from fedro_flwr.store.deployment import DeploymentFolder, Saved, rescue
+from fedro_flwr.strategies.bans import Bans
+from fedro_flwr.strategies.log import describe, log, log_error, log_round
+from fedro_flwr.strategies.memory import Memory
+from fedro_flwr.strategies.roster import TIMEOUT, Activity, Connected, Roster
+from fedro_flwr.strategies.sites import Sites
 
 OnRound: TypeAlias = Callable[[RoundRecord], object]
 
-_A_DAY = 86400  # how long Flower itself waits for clients
-_REMEMBERED_ROUNDS = 50  # for the number of spare nodes
-_DROPPED = (
-    f"its metrics were dropped: over {MOST_KEYS:,} keys, or {MOST_VALUES:,} values or letters"
-)
+MOST_SKIPPED = 5  # rounds in a row
 
 
 class Aggregated(NamedTuple):
@@ -45,196 +42,240 @@ class Aggregated(NamedTuple):
     record: RoundRecord
     state: State
     before: Arrays
-    after: Tensors  # empty if the model stays as it was
+    after: Tensors  # empty if the round is skipped
     reports: Reports
 
 
 class Coordinator:
     def __init__(
-        self, config: Config, sites: Sites, journal: Journal, on_round: OnRound | None
+        self,
+        config: Config,
+        sites: Sites,
+        folder: str | PathLike[str] | None,
+        on_round: OnRound | None,
     ) -> None:
         if on_round is not None and not callable(on_round):
             raise UsageError(f"on_round must be a function, not {on_round!r}")
-        self.config, self.sites, self.journal, self._on_round = config, sites, journal, on_round
-        self.state, self.warnings = journal.restored_state(config), Warnings()
-        self.bans = Bans(journal.folder, journal.saved_bans, sites)
-        self.asked_to_train: Sequence[str] = ()
-        self.asked_to_evaluate: Sequence[str] = ()
-        self.recently_missing = deque([0], _REMEMBERED_ROUNDS)
-        self._rounds_played = 0
-        self._unchecked = False  # a rule's state was assigned before there was a model to fit
+        self.config, self._sites, self._on_round = config, sites, on_round
+        self._folder = None if folder is None else DeploymentFolder(folder)
+        self._fhat_given, self._other_rules = config.fhat, dict[str, Tree]()
+        self.bans = Bans(sites, self._folder)
+        self.roster = Roster(sites, self.bans)
+        self.state = State(model={})
+        self.record: RoundRecord | None = None  # of the latest round
+        self.last_round: int | None = None  # of the present run, if a loop has said which it is
+        self._trained = self._skipped = 0  # in the present run; and in a row
+        self._tensors: Tensors = {}  # the model, as Flower holds it
+        self._awaits_aggregate = False
+        self._memory: Memory | None = None
+        self._inner: Tree = None  # that memory as the folder had it, until it is restored
+        self.open()
+
+    # A run.
+
+    def open(self) -> None:
+        """Take the folder, unless we hold it, and go on from what it has."""
+        if not self._folder or self._folder.is_open:
+            return
+        self._folder.open()
+        try:
+            self._restore(self._folder)
+        except UsageError:
+            self._folder.close()
+            raise
+
+    def _restore(self, folder: DeploymentFolder) -> None:
+        if saved := folder.load():
+            saved = saved.under(self.config.rule.name, self._fhat_given)
+            self.state, self.config = State(**saved.server), replace(self.config, fhat=saved.fhat)
+            self._tensors, self._inner, self._other_rules = {}, saved.inner, saved.other_rules
+            self.bans.banned, self.bans.listed = {*saved.banned}, {*saved.listed}
+            log.info("going on after round %d, from %s", self.state.round, folder.path)
+        self.bans.refresh(strict=True)
+
+    def close(self) -> None:
+        self.last_round, self._awaits_aggregate = None, False
+        if self._folder:
+            self._folder.close()
+
+    def saved_model(self, given: Tensors | None) -> Tensors | None:
+        """As a run begins: the folder's model, if it has one."""
+        self.open()
+        self._awaits_aggregate = False
+        if not (self._folder and self.state.round):
+            return None
+        path, saved = self._folder.path, encode_model(self.state.model)
+        if given and _shapes(given) != _shapes(saved):
+            self.close()
+            raise UsageError(
+                f"{path} holds a model with other arrays than the starting model's; give the "
+                "strategy another folder"
+            )
+        if given and given != saved:
+            log.warning(
+                "the given model is left aside for that of round %d in %s; to start from it, "
+                "give the strategy another folder",
+                self.state.round,
+                path,
+            )
+        return saved
+
+    def begin_run(self, done: int, rounds: int | None, timeout: float | None) -> None:
+        self.last_round = None if rounds is None else done + rounds
+        self.roster.timeout, self._trained, self._skipped = timeout or TIMEOUT, 0, 0
+        if done and rounds is not None and rounds < 1:
+            log.warning("no round is left to play: the folder holds %d already", done)
+
+    def follow(self, memory: Callable[[], Memory]) -> None:
+        """From now on the folder also keeps the memory of the strategies around the rule."""
+        if self._folder:
+            self._memory = self._memory or memory()
+            if self._inner is not None:
+                self._memory.restore(self._inner)
+                self._inner = None
+
+    def wait(self, connected: Connected, awaited: int | None = None) -> list[str]:
+        """The nodes that are available. Before a run's first round, give `awaited`."""
+        try:
+            if awaited is not None:
+                self.roster.gather(self.config, connected, awaited)
+            return self.roster.wait(self.config, connected)
+        except TrainingStopped as error:
+            self._stop(str(error))
+
+    def _stop(self, cause: str) -> NoReturn:
+        if self._trained and not self._folder:
+            with suppress(OSError):
+                cause += f". The model so far is saved in {rescue(self.state.model)}"
+        self.close()
+        raise TrainingStopped(cause) from None
+
+    # A round.
 
     def set_model(self, tensors: Tensors) -> None:
         """Flower hands the model to the methods that configure, but not to those that aggregate."""
+        if tensors == self._tensors:
+            return
+        if self._awaits_aggregate:
+            raise UsageError(
+                "the model has changed without the rule, so nothing protects it. An aggregate "
+                "method must call super(), and a strategy of Flower's goes inside Robust"
+            )
         self.state = replace(self.state, model=decode_model(tensors))
-        special.chosen(
-            ServerModel(self.state.model), self.config.apart
-        )  # a slip shows before training
-        self._check_assigned_state(self.state.model)
+        special.chosen(ServerModel(self.state.model), self.config.apart)  # a slip shows at once
+        if not self._tensors:
+            check_rule_state(self.config, self.state)
+        elif self._trained:  # a subclass has had the last word
+            self._save()
+        self._tensors = tensors
 
-    def is_banned(self, node: str) -> bool:
-        banned = self.bans.sites
-        return bool(banned) and (node in banned or self.sites.name(node) in banned)
+    def begin_round(self, t: int, model: Tensors) -> None:
+        self._check_is_new(t)
+        self.set_model(model)
+        self._awaits_aggregate = True
 
-    def count_banned(self, connected: Sequence[str]) -> tuple[int, int]:
-        """The banned nodes among these, and the banned sites that we know to be away."""
-        self.bans.refresh()  # a server that waits must see a readmission
-        banned = [node for node in connected if self.is_banned(node)]
-        away = self.bans.sites - {*banned, *map(self.sites.name, banned)}
-        for site in away - self.sites.listed:
-            self.warnings.once(f"{site!r} is banned, but no connected node has that name")
-        return len(banned), len(away & self.sites.listed)
-
-    def wait_for_nodes(self, least: int, connected: Callable[[], Sequence[str]]) -> int:
-        """Wait here, and say so: FedAvg waits in silence, and only after it has sized its sample.
-
-        Returns how many were needed, which is `least` less those that are banned.
-        """
-        for waited in range(_A_DAY):
-            here, away = self.count_banned(nodes := connected())
-            needed, there = max(self.config.min_clients, least - here - away), len(nodes) - here
-            if there >= needed:
-                break
-            if not waited:
-                log.info("%s: waiting for %d clients, %d connected", self.config, needed, there)
-            time.sleep(1)
-        return needed
-
-    def aggregate(self, t: int, replies: Replies, accept_failures: bool = True) -> Aggregated:
+    def aggregate(self, t: int, replies: Replies) -> Aggregated:
         """Play round t. `conclude` must follow."""
-        replies = self._identified(replies, self.asked_to_train)
+        self._check_is_new(t)
+        replies, self._awaits_aggregate = self._identified("train", t, replies), False
         # A caller who aggregates without having configured a round has shown us no model.
         model = self.state.model or consensus(self.config, replies)
-        self._check_assigned_state(model)
-        loss = _ForgivingLoss(own) if (own := self.config.validation_loss) else None
-        config = replace(self.config, validation_loss=loss, accept_failures=accept_failures)
-
-        state, record = step(config, replace(self.state, model=model, round=t - 1), replies)
-
-        if loss and loss.only_failed:
-            self.warnings.once("validation_loss gave no finite number, so it told the rule nothing")
-        sent = replies.by_node
-        used = [sent[node] for node in record.used]
-        self._watch_distances(ServerModel(model), used)
+        state, record = step(self.config, replace(self.state, model=model, round=t - 1), replies)
+        for name in state.apart.keys() - self.state.apart.keys():
+            log.info("array %r is aggregated on its own from now on", name)
+        used = [*map(replies.by_node.__getitem__, record.used)]
+        reports = Reports.of([reply.metrics for reply in used], [reply.examples for reply in used])
         after = {} if record.kept else encode_model(state.model)
-        reports = config.reports(used, record.fhat)
         return Aggregated(record, replace(state, model={}), model, after, reports)
 
     def conclude(
-        self, aggregated: Aggregated, model: Tensors | None, inner: Tree = None
-    ) -> RoundRecord:
-        """Make `model` the server's, and store, log and announce the round."""
-        record, state = replace(aggregated.record, time=time.time()), aggregated.state
-        if inner_failed := not model and not record.kept:
-            why = "the inner strategy returned no model"
-            record = replace(record, used=(), fhat=None, degraded=False, kept=why, shares={})
-            state = replace(self.state, round=record.round)
-        # Flower holds the model's bytes, so views of them cost no memory.
-        arrays = decode_model(model) if model else aggregated.before
-        known, self.state = self.state.model, replace(state, model=arrays)
-        self.recently_missing.append(record.missing)
-        self.journal.note("train", record)
-        if not inner_failed:  # or its memory may be spoilt, and the last round's is sound
-            self.save(inner)
-        if not known:
-            self.state = replace(self.state, model={})
+        self, aggregated: Aggregated, finish: Callable[[], tuple[Tensors | None, Metrics]]
+    ) -> tuple[Tensors | None, Metrics]:
+        """Make the model that `finish` returns the server's, and store and announce the round."""
+        record, model, metrics = aggregated.record, None, Metrics()
+        try:
+            if not record.kept:
+                model, metrics = finish()
+                if not model:
+                    raise NoSafeResult("the inner strategy returned no model")
+        except NoSafeResult as why:
+            record = replace(record, used=(), fhat=None, degraded=False, kept=str(why), shares={})
+        self._note("train", record := replace(record, time=time.time()))
+        if model:  # Flower holds its bytes, so views of them cost no memory
+            self.state, self._tensors = replace(aggregated.state, model=decode_model(model)), model
+            self._trained, self._skipped = self._trained + 1, 0
+            self._save()
+        else:  # it is not saved, so a restart plays it again
+            self.state, self._skipped = replace(self.state, round=record.round), self._skipped + 1
+        self.record = record
         log_round(self.config.rule.name, record)
         try:
             if self._on_round is not None:
                 self._on_round(record)
         except Exception as error:
             log_error("on_round", error)
-        return record
+        never_trained = record.round == self.last_round and not self._trained
+        if self.last_round and (self._skipped >= MOST_SKIPPED or never_trained):
+            rounds = count(self._skipped, "round")
+            self._stop(f"no training in {rounds}; round {record.round} was {describe(record)}")
+        return model, metrics | counts(record)
 
-    def save(self, inner: Tree) -> None:
-        self.journal.save(self.config, self.state, self.bans.sites, inner)
-
-    def evaluate(self, t: int, replies: Replies, accept_failures: bool = True) -> Evaluation | None:
-        """The loss and the metrics of a federated evaluation, if enough clients report."""
-        replies = self._identified(replies, self.asked_to_evaluate)
-        config = replace(self.config, accept_failures=accept_failures)
-        evaluation, record = evaluate(config, t, replies)
+    def evaluate(self, t: int, replies: Replies) -> Evaluation | None:
+        replies = self._identified("evaluate", t, replies)
+        evaluation, record = evaluate(self.config, t, replies)
         if replies.received or replies.missing:
-            self.journal.note("evaluate", replace(record, time=time.time()))
-            if record.kept:
-                log.warning("%s, round %d: no evaluation: %s", config.rule.name, t, record.kept)
+            self._note("evaluate", record)
+        if record.missing or record.rejected:
+            log.warning("evaluation, round %d: %s", t, describe(record))
         return evaluation
 
-    def _identified(self, replies: Replies, asked: Sequence[str]) -> Replies:
+    def _check_is_new(self, t: int) -> None:
+        self.open()
+        if self._folder and t <= self.state.round:
+            raise UsageError(
+                f"round {t} would overwrite the {self.state.round} rounds in "
+                f"{self._folder.path}; to go on from them, let the loop begin with "
+                "initialize_parameters or start"
+            )
+
+    def _save(self) -> None:
+        if not (self._folder and self._folder.is_open):
+            return
+        rule = self.config.rule.name, self.config.fhat, self._fhat_given, self._other_rules
+        bans = sorted(self.bans.banned), sorted(self.bans.listed)
+        inner = self._memory and self._memory.save()
+        try:
+            self._folder.save(Saved(vars(self.state), *rule, *bans, inner))
+        except StorageError as error:
+            log.error("round %d is not saved: %s", self.state.round, error.problem)
+
+    def _note(self, activity: Activity, record: RoundRecord) -> None:
+        try:
+            if self._folder:
+                self._folder.append(activity, replace(record, time=record.time or time.time()))
+        except StorageError as error:
+            log.error("round %d is missing from the ledger: %s", record.round, error.problem)
+
+    def _identified(self, activity: Activity, t: int, replies: Replies) -> Replies:
         """With the sites' names and weights, and without whatever came from banned ones."""
         self.bans.refresh()
+        asked, resting = self.roster.asked, self.roster.resting
         nodes = {*asked, *replies.by_node, *(k for k, _ in replies.failures if k is not None)}
-        names = {node: self.sites.name(node) for node in nodes}
-        allowed = {k for k in nodes if self.bans.sites.isdisjoint((k, names[k]))} | {None}
+        names = {node: self._sites.name(node) for node in nodes}
+        allowed = {node for node in nodes if node not in self.bans} | {None}
         received = [reply for reply in replies.received if reply.node in allowed]
-        weights = self.sites.weights({r.node: (names[r.node], r.examples) for r in received})
-        return Replies(
-            [_within_limits(replace(reply, weight=weights[reply.node])) for reply in received],
+        weights = self._sites.weights({r.node: (names[r.node], r.examples) for r in received})
+        replies = Replies(
+            [within_limits(replace(reply, weight=weights[reply.node])) for reply in received],
             [failure for failure in replies.failures if failure.node in allowed],
             [node for node in asked if node in allowed],
             names,
-            [*map(self.sites.resolve, self.bans.sites)],
+            [*map(self._sites.resolve, self.bans.banned)],
+            {*resting},
         )
-
-    def _watch_distances(self, model: ServerModel, used: Sequence[Reply]) -> None:
-        """In rounds 1, 2, 4, 8 and so on, since it reads some replies again."""
-        self._rounds_played += bool(used)
-        due = used and self._rounds_played.bit_count() == 1 and log.isEnabledFor(logging.WARNING)
-        if not due or self.config.rule.per_coordinate or not self.config.rule.rule.robust:
-            return
-        aside = {*special.statistics(model), *special.chosen(model, self.config.apart)}
-        names = [name for name in model.floats if name not in aside]
-        if name := dominant_array([model.read(reply.arrays) for reply in used[:6]], names):
-            self.warnings.once(
-                f"a few values of array {name!r} carry nearly all the distance between replies, so "
-                f"{self.config.rule.name} cannot see an attack on the rest; aggregate it on its "
-                f"own, with apart=[{name if name.isdecimal() else repr(name)}]"
-            )
-
-    @property
-    def rule_state(self) -> Tree:
-        return self.state.rule[-1] if self.state.rule else None
-
-    @rule_state.setter
-    def rule_state(self, value: Tree) -> None:
-        *of_steps, _ = self.state.rule or self.config.rule.first_states()
-        self.state = replace(self.state, rule=[*of_steps, self._checked(value, self.state.model)])
-        self._unchecked = not self.state.model
-
-    def _check_assigned_state(self, model: Arrays) -> None:
-        if self._unchecked and model:
-            self._checked(self.rule_state, model)
-            self._unchecked = False
-
-    def _checked(self, value: Tree, model: Arrays) -> Tree:
-        try:
-            if (value := trees.copy(value, "it")) is not None:
-                self.config.rule.rule.check_state(value, ServerModel(model).d if model else None)
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"rule_state does not fit {self.config.rule.name}: {error}") from None
-        return value
+        self.roster.note(activity, t, replies)
+        return replies
 
 
-def _within_limits(reply: Reply) -> Reply:
-    return replace(reply, metrics={}, note=_DROPPED) if too_large(reply.metrics) else reply
-
-
-class _ForgivingLoss:
-    """One round's validation loss. An exception counts as infinity, and the first is logged."""
-
-    def __init__(self, loss: ValidationLoss) -> None:
-        self._loss, self._logged, self._finite = loss, False, set[bool]()
-
-    @property
-    def only_failed(self) -> bool:
-        return self._finite == {False}
-
-    def __call__(self, arrays: list[np.ndarray]) -> float:
-        try:
-            self._finite.add(math.isfinite(value := float(self._loss(arrays))))
-            return value
-        except Exception as error:
-            if not self._logged:
-                log_error("validation_loss", error)
-                self._logged = True
-            return math.inf
+def _shapes(tensors: Tensors) -> dict[str, tuple[int, ...]]:
+    return {name: x.shape for name, x in decode_model(tensors).items()}

@@ -30,15 +30,14 @@ def train(message: Message, context: Context) -> Message:
 def main(grid: Grid, context: Context) -> None:
     from fedro_flwr.strategies.message import CWTM  # here, since the nodes need none of it
 
-    config, nodes = context.run_config, context.run_config["nodes"]
+    config = context.run_config
     strategy = CWTM(
         fhat=1,
-        min_train_nodes=nodes,
-        min_available_nodes=nodes,
+        min_available_nodes=config["nodes"],
         fraction_evaluate=0.0,
         folder=config["folder"] or None,
     )
-    result = strategy.start(grid, ArrayRecord([np.zeros(3)]), config["rounds"], timeout=300)
+    result = strategy.start(grid, ArrayRecord([np.zeros(3)]), config["rounds"])
     arrays = result.arrays.to_numpy_ndarrays()
     print("weights:", *arrays)
     if config["save-to"]:

@@ -1,10 +1,12 @@
 """Writing files so that a crash or a full disk leaves the old contents whole."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from fedro_flwr.errors import UsageError
+
+SHARED, PRIVATE = 0o666, 0o600  # a new file's permissions, less the umask
 
 
 class StorageError(UsageError):
@@ -22,11 +24,19 @@ class StorageError(UsageError):
         return type(self), self._arguments  # so that it can cross from a Ray actor
 
 
-def write_atomically(path: Path, content: bytes | str | Sequence[bytes | memoryview]) -> None:
-    """Replace `path` in one step. A temporary file left by a killed writer is reused."""
+def opener(mode: int) -> Callable[[str, int], int]:
+    """For `open`, so that a new file never has wider permissions than these."""
+    return lambda name, flags: os.open(name, flags, mode)
+
+
+def write_atomically(
+    path: Path, content: bytes | str | Sequence[bytes | memoryview], mode: int = SHARED
+) -> None:
+    """Replace `path` in one step. A temporary file left by a killed writer is replaced."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        partial.unlink(missing_ok=True)
+        with open(partial, "wb", opener=opener(mode)) as file:
             content = content.encode() if isinstance(content, str) else content
             file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()

@@ -43,3 +43,8 @@ def escape(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shorten(text: str, most: int) -> str:
+    """Both ends are kept, since a traceback has its cause at the bottom."""
+    return text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}"

@@ -5,7 +5,7 @@ returns its next state beside its result. The state must be a `Tree`, so that it
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NamedTuple, NoReturn, TypeVar
 
@@ -39,7 +39,6 @@ class Context(Generic[State]):
     loss: Callable[[Vector], float] = no_loss  # of a model, on the server's validation set
     state: State | None = None  # as this rule or step last returned it
     server_model: Vector | None = None  # w, trained on the server's data, for a rule that needs it
-    byzantine: Collection[str] = ()  # who is attacking, for a rule that needs the truth
 
 
 class Ball(NamedTuple):
@@ -55,7 +54,7 @@ class Rule(ABC, Generic[State]):
     needs_fhat: ClassVar[bool] = True
     needs_loss: ClassVar[bool] = False
     needs_server_update: ClassVar[bool] = False
-    needs_truth: ClassVar[bool] = False  # about who attacks, which only a simulation has
+    needs_truth: ClassVar[bool] = False  # in its field `attackers`, which a simulation fills
     validates_by_class: ClassVar[bool] = True  # how a simulation draws the server's examples
     robust: ClassVar[bool] = True  # a baseline is not, and gets no help from the server either
     per_coordinate: ClassVar[bool] = False  # so no array can drown out another

@@ -139,6 +139,7 @@ def _without_idle_keys(s: Settings) -> Settings:
         "validation_classes": validates,
         "server_lr": s.server != "avg",
         "server_momentum": s.server != "avg",
+        "weights": rule_of(s).rule.sees_weights,
         "lr": not theorem,
         "smoothness": theorem,
         "beta": s.schedule == "theorem5_pl",
@@ -157,8 +158,8 @@ def _warnings(typed: Settings, s: Settings) -> list[str]:
         warnings.append("fhat is below f: the rule guarantees nothing, and training may diverge")
     if typed.n != s.n and ORIGINS.given("n"):
         warnings.append(f"n={typed.n} has no effect: the data name {s.n} clients")
-    if s.weights == "size" and not rule_of(s).rule.sees_weights:
-        warnings.append(f"{s.strategy.name} takes no context, so it cannot use the weights")
+    if typed.weights != s.weights:
+        warnings.append(f"{s.strategy.name} takes no context, so it runs with weights=equal")
     if typed.alpha != s.alpha:  # a folder's name and a report's columns still show it
         warnings.append(
             f"alpha has no effect on this partition, and is recorded as {show(s.alpha)}"

@@ -4,18 +4,17 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fedro_flwr._util.files import StorageError, write_atomically
+from fedro_flwr._util.files import SHARED, StorageError, write_atomically
+from fedro_flwr.store.layout import REPORT_LOCK
 
-LOCK = ".report.lock"
 
-
-def publish(folder: Path, name: str, content: bytes | str) -> Path:
+def publish(folder: Path, name: str, content: bytes | str, mode: int = SHARED) -> Path:
     """Writers take turns, since they would share the temporary file."""
     path = folder / name
     try:
         path.parent.mkdir(exist_ok=True)
-        with FileLock(folder / LOCK):
-            write_atomically(path, content)
+        with FileLock(folder / REPORT_LOCK):
+            write_atomically(path, content, mode)
     except OSError as error:
         raise StorageError(path, error) from error
     return path

@@ -1,7 +1,5 @@
 """How much of f̂ is left when some replies are lost, and whether the rest are enough."""
 
-from collections.abc import Callable
-
 from fedro_flwr.aggregators.contract import applicable_fhat
 from fedro_flwr.server.config import Config
 
@@ -10,15 +8,14 @@ class NoSafeResult(Exception):
     """The round must leave the model as it is. The message says why."""
 
 
-def remaining_fhat(
-    config: Config, min_clients: Callable[[int], int], usable: int, rejected: int, missing: int
-) -> int | None:
+def remaining_fhat(config: Config, usable: int, rejected: int, missing: int) -> int | None:
     """The f̂ to apply to the usable replies. Raises NoSafeResult if they are too few for any."""
-    faulty, silent = rejected, missing
+    check_veto(config, missing)
+    faulty, silent, min_clients = rejected, missing, config.rule.min_clients
     if config.missing == "byzantine":
         faulty, silent = rejected + missing, 0
     if config.fhat is None:  # any minority may be Byzantine, so a minority must not decide
-        needed = max(min_clients(0) - faulty, silent + 1)
+        needed = max(config.min_clients, silent + 1)
         if usable >= needed:
             return None
     elif (fhat := applicable_fhat(min_clients, config.fhat, usable, faulty)) is not None:
@@ -28,6 +25,14 @@ def remaining_fhat(
     raise NoSafeResult(f"too few usable replies: {usable}, where {config} needs {needed}")
 
 
-def majority(fhat: int) -> int:
-    """How many values a median needs."""
-    return 2 * fhat + 1
+def is_enough(config: Config, usable: int, missing: int) -> bool:
+    try:
+        remaining_fhat(config, usable, 0, missing)
+    except NoSafeResult:
+        return False
+    return True
+
+
+def check_veto(config: Config, missing: int) -> None:
+    if missing and not config.accept_failures:
+        raise NoSafeResult("a client failed, and accept_failures is False")

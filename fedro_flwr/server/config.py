@@ -1,6 +1,6 @@
 """What a server is told once, and keeps to in every round."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
@@ -10,8 +10,6 @@ from fedro_flwr.aggregators.contract import Chain
 from fedro_flwr.aggregators.registry import RuleLike, choose_rule
 from fedro_flwr.aggregators.weights import capped
 from fedro_flwr.errors import UsageError, unknown, whole
-from fedro_flwr.server.metrics import Reports
-from fedro_flwr.server.replies import Reply
 
 Fhat: TypeAlias = int | Literal["auto"] | None
 Missing: TypeAlias = Literal["honest", "byzantine"]
@@ -27,8 +25,7 @@ class Config:
     validation_loss: ValidationLoss | None = None
     seed: int = 0
     server_update: ServerUpdate | None = None  # from the round and w, to w after its own training
-    byzantine: Callable[[int], Collection[str]] | None = None  # a simulation knows, for each round
-    accept_failures: bool = True  # if not, one failure leaves the model as it is
+    accept_failures: bool = True  # if not, one missing reply leaves the model as it is
     explain: bool = True  # whether to count the shares, which an attacker's trial can do without
     measure: bool = False  # whether to keep the ledger's norms and agreements
     weights: Literal["equal", "given", "declared"] = "equal"  # where the replies' weights are from
@@ -63,33 +60,26 @@ class Config:
                 f"{chain.name} needs server_update, a function from the round and the model's "
                 "arrays to those arrays after training on data that the server trusts"
             )
-        if chain.rule.needs_truth:
+        if chain.rule.needs_truth and not callable(getattr(chain.rule, "attackers", None)):
             raise UsageError(f"{chain.name} needs to know who attacks, as only a simulation can")
         return Config(chain, number, missing, validation_loss, whole("seed", seed), server_update)
 
     @property
     def min_clients(self) -> int:
-        return self.rule.min_clients(self.fhat or 0)
+        """Two replies have no majority, so a rule that must find one by itself needs three."""
+        by_majority = (
+            self.fhat is None and self.rule.rule.robust and not self.rule.needs_server_data
+        )
+        return max(self.rule.min_clients(self.fhat or 0), 3 if by_majority else 1)
 
-    def weights_for(self, given: Sequence[float], fhat: int | None, rule: bool) -> list[float]:
+    def weights_for(self, given: Sequence[float], fhat: int | None) -> list[float]:
         """Capped if they are the clients' own word, or are for a rule that they could buy."""
-        at_risk = rule and self.weights == "given" and self.rule.rule.needs_capped_weights
+        at_risk = self.weights == "given" and self.rule.rule.needs_capped_weights
         if not given or not (at_risk or self.weights == "declared"):
             return list(given)
         return list(
             capped(np.array(given, float), (len(given) - 1) // 2 if fhat is None else fhat).tolist()
         )
-
-    def reports(
-        self,
-        replies: Sequence[Reply],
-        fhat: int | None,
-        metrics: Sequence[Mapping[str, object]] | None = None,
-    ) -> Reports:
-        """The replies' metrics, or these in their place, checked and pooled."""
-        weights = self.weights_for([reply.weight for reply in replies], fhat, rule=False)
-        sent = [reply.metrics for reply in replies] if metrics is None else metrics
-        return Reports.of(sent, fhat, None if self.weights == "equal" else weights)
 
     def __str__(self) -> str:
         return self.rule.name + ("" if self.fhat is None else f" with fhat={self.fhat}")

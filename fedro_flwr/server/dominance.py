@@ -1,44 +1,41 @@
-"""Noticing that a few coordinates carry nearly all the distance between replies.
+"""Finding the few arrays that carry nearly all the distance between replies.
 
 A rule that goes by distance then sees nothing of the others, and an attacker has a free hand there.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from fedro_flwr.aggregators.cpu import flat_slice
 from fedro_flwr.server.model import Arrays
 
-NEARLY_ALL, FEW = 0.95, 0.05  # of the squared distance, and of the coordinates
-_PAIRS = 3
-_LARGEST = 2**20  # values, of small arrays, that are searched for those few
-_WINDOW = 2**16
+NEARLY_ALL, FEW = 0.95, 0.05  # of the squared distance, and of the values
+_SAMPLE = 2**11  # values of an array, from which its spread is estimated
 
 
-def dominant_array(replies: Sequence[Arrays], names: Sequence[str]) -> str | None:
-    """The array that holds most of those few, if most pairs of replies agree on it."""
-    pairs = [*zip(replies[::2], replies[1::2], strict=False)][:_PAIRS]
-    votes = Counter(_between(a, b, names) for a, b in pairs if len(names) > 1)
-    return next((name for name, count in votes.items() if 2 * count > len(pairs)), None)
+def dominant_arrays(replies: Sequence[Arrays], names: Sequence[str]) -> list[str]:
+    """It goes by medians, so a minority of the replies can neither hide one nor make one up."""
+    sizes = {name: replies[0][name].size for name in names}
+    few = FEW * sum(sizes.values())
+    if len(replies) < 3 or not any(size <= few for size in sizes.values()):
+        return []
+    spreads = {name: _spread([reply[name] for reply in replies]) for name in names}
+    total = sum(spreads[name] * sizes[name] for name in names)
+    found, size, held = list[str](), 0, 0.0
+    for name in sorted(names, key=spreads.__getitem__, reverse=True):
+        found, size, held = [*found, name], size + sizes[name], held + spreads[name] * sizes[name]
+        if size > few or not 0 < total < np.inf:
+            break
+        if held >= NEARLY_ALL * total:
+            return found
+    return []
 
 
-@np.errstate(all="ignore")
-def _between(a: Arrays, b: Arrays, names: Sequence[str]) -> str | None:
-    total, small = 0.0, dict[str, np.ndarray]()
-    for name in names:
-        for at in range(0, a[name].size, _WINDOW):
-            x, y = (flat_slice(each[name], at, _WINDOW) for each in (a, b))
-            offsets = np.subtract(x, y, dtype=np.result_type(x, np.float32))
-            total += float(np.einsum("i,i", offsets, offsets))
-        if a[name].size <= _WINDOW and sum(map(len, small.values())) < _LARGEST:
-            small[name] = np.square(offsets, dtype=float)
-    if not small or not 0 < total < np.inf:
-        return None
-    sums = {name: squares.sum() for name, squares in small.items()}
-    if sum(sums.values()) < NEARLY_ALL * total:
-        return None
-    few = max(1, int(FEW * sum(a[name].size for name in names)))
-    largest = np.sort(np.concatenate([*small.values()]))[-few:]
-    return max(sums, key=sums.__getitem__) if largest.sum() >= NEARLY_ALL * total else None
+def _spread(arrays: Sequence[np.ndarray]) -> float:
+    """The typical reply's mean squared distance from the median, for one value."""
+    size = arrays[0].size
+    # Steps of the golden ratio fall into step with no row length.
+    at = np.arange(size) if size <= _SAMPLE else (np.arange(_SAMPLE) * 0.618034 % 1 * size)
+    values = np.stack([x.flat[at.astype(int, copy=False)] for x in arrays], axis=1, dtype=float)
+    middle = np.sort(values)[:, len(arrays) // 2, None]
+    return float(np.median(np.square(values - middle).mean(axis=0)))

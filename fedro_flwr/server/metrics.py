@@ -1,8 +1,12 @@
-"""Metrics that a minority of clients can neither poison nor use to crash a callback."""
+"""What the sites report, pooled as FedAvg would, and by medians.
+
+Metrics are reports, and the model is the thing defended. A mean is the truth while every site is
+honest, but one liar can move it. So whatever acts on a metric takes the median.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -10,6 +14,7 @@ import numpy as np
 
 from fedro_flwr._util.words import escape
 from fedro_flwr.server.record import PREFIX
+from fedro_flwr.server.replies import Reply
 
 Metrics: TypeAlias = dict[str, Any]
 
@@ -18,59 +23,58 @@ MOST_KEYS, MOST_VALUES = 10_000, 500_000  # in one reply; a value is a number or
 
 @dataclass(frozen=True)
 class Reports:
-    """The clients' metrics, cut down to the keys that a majority reports with one kind of value."""
+    """A key is pooled if a majority of the sites report it with one kind of value."""
 
-    checked: list[Metrics]  # per client: numbers clamped, gaps filled, text escaped
-    pooled: Metrics  # medians, or weighted means of the above; text where a majority agrees
-    weights: list[float]  # per client
+    metrics: list[Metrics]  # each site's own, with control characters escaped
+    examples: list[float]  # each site's own count
+    complete: list[bool]  # whether the site has a usable value for every key that is pooled
+    means: Metrics  # weighted by the examples
+    medians: Metrics  # these two also hold the texts on which a majority agrees
 
     @staticmethod
-    def of(
-        sent: Sequence[Mapping[str, object]],
-        fhat: int | None,
-        weights: Sequence[float] | None = None,
-    ) -> "Reports":
-        """Numbers are clamped to the range left after trimming f̂ from each end, or all but the
-        middle if f̂ is None.
-        """
+    def of(sent: Sequence[Mapping[str, object]], declared: Sequence[Any]) -> "Reports":
+        """A count that cannot be one is 0. If no site has any, each has 1."""
+        examples = [k if is_number(k) and k > 0 else 0 for k in declared]
+        examples = examples if any(examples) else [1] * len(sent)
+        metrics = [*map(_escaped, sent)]
         columns: dict[tuple[str, object], dict[int, Any]] = defaultdict(dict)
-        for i, metrics in enumerate(sent):
-            for key, value in metrics.items():
-                if isinstance(key, str) and not key.startswith(PREFIX) and (kind := _kind(value)):
-                    columns[key, kind][i] = value
+        for site, own in enumerate(metrics):
+            for key, value in own.items():
+                if kind := _kind(value):
+                    columns[key, kind][site] = value
 
-        checked: list[Metrics] = [{} for _ in sent]
-        pooled: Metrics = {}
+        complete, means, medians = set(range(len(sent))), {}, {}
         for (key, kind), column in columns.items():
             if 2 * len(column) <= len(sent):
                 continue
-            key, values = escape(key), list(column.values())
+            complete &= column.keys()
             if kind in (str, bytes):
-                values = [escape(value) for value in values] if kind is str else values
-                typical, votes = Counter(values).most_common(1)[0]
+                text, votes = Counter(column.values()).most_common(1)[0]
+                if 2 * votes > len(sent):
+                    means[key] = medians[key] = text
             else:
-                (typical, values), votes = _clamp(values, fhat), len(values)
-            own = dict(zip(column, values, strict=True))
-            for i, row in enumerate(checked):
-                row[key] = own.get(i, typical)
-            if weights is not None and kind not in (str, bytes):
-                shares = np.array(weights) / max(weights)
-                pooled[key] = (
-                    shares / shares.sum() @ np.array([r[key] for r in checked], float)
-                ).tolist()
-            elif 2 * votes > len(sent):
-                pooled[key] = typical
-        whole = (int(x) if float(x).is_integer() else x for x in weights or [1] * len(sent))
-        return Reports(checked, pooled, [*whole])
+                values = np.array([*column.values()], float)
+                means[key] = _mean(values, [examples[site] for site in column])
+                medians[key] = (2 * np.median(values / 2, axis=0)).tolist()  # or a sum may overflow
+        return Reports(metrics, examples, [k in complete for k in range(len(sent))], means, medians)
+
+    def with_medians(self, metrics: Metrics) -> Metrics:
+        """These metrics, and the median of each number that was pooled as `KEY_median`."""
+        numbers = {k: v for k, v in self.medians.items() if isinstance(v, float | list)}
+        return {f"{key}_median": value for key, value in numbers.items()} | metrics
 
 
-def too_large(metrics: Mapping[str, object]) -> bool:
+def within_limits(reply: Reply) -> Reply:
+    """The reply, without its metrics if they are too large."""
+
     def size(item: object) -> int:
         return len(item) if isinstance(item, str | bytes | list) else 1
 
-    return (
-        len(metrics) > MOST_KEYS or sum(size(k) + size(v) for k, v in metrics.items()) > MOST_VALUES
-    )
+    sizes = (size(key) + size(value) for key, value in reply.metrics.items())
+    if len(reply.metrics) <= MOST_KEYS and sum(sizes) <= MOST_VALUES:
+        return reply
+    limits = f"over {MOST_KEYS:,} keys, or {MOST_VALUES:,} values or letters"
+    return replace(reply, metrics={}, note=f"its metrics were dropped: {limits}")
 
 
 def is_number(value: Any) -> bool:
@@ -89,13 +93,15 @@ def _kind(value: object) -> object:
     return type(value) if type(value) in (str, bytes) else None
 
 
-def _clamp(values: list[Any], fhat: int | None) -> tuple[Any, list[Any]]:
-    """The median of numbers, or of lists of them, and the values pulled into the trimmed range."""
-    if isinstance(values[0], list):
-        columns = [_clamp(list(column), fhat) for column in zip(*values, strict=True)]
-        rows = [[float(clamped[i]) for _, clamped in columns] for i in range(len(values))]
-        return [float(middle) for middle, _ in columns], rows  # Flower's lists hold one type
-    ordered, most = sorted(values), (len(values) - 1) // 2
-    trim = most if fhat is None else min(fhat, most)
-    low, high, a, b = ordered[trim], ordered[-1 - trim], ordered[most], ordered[-1 - most]
-    return a if a == b else a / 2 + b / 2, [min(max(value, low), high) for value in values]
+def _escaped(metrics: Mapping[str, object]) -> Metrics:
+    return {
+        escape(key): escape(value) if isinstance(value, str) else value
+        for key, value in metrics.items()
+        if isinstance(key, str) and not key.startswith(PREFIX)
+    }
+
+
+def _mean(values: np.ndarray, examples: Sequence[float]) -> Any:
+    shares = np.array(examples, float) / max(examples) if any(examples) else np.ones(len(values))
+    with np.errstate(over="ignore"):
+        return (shares / shares.sum() @ values).clip(values.min(0), values.max(0)).tolist()

@@ -36,6 +36,7 @@ class Replies:
     asked: Collection[str] = ()  # a node that times out may leave no other trace
     names: Mapping[str, str] = field(default_factory=dict)  # of the sites, by node
     banned: Collection[str] = ()  # sites, which have no part in the rest
+    resting: Collection[str] = ()  # those of `asked` that were sent nothing, having gone silent
 
     def name(self, node: str) -> str:
         return self.names.get(node, node)
@@ -52,13 +53,10 @@ class Replies:
         return {self.name(k): k for k in (*self.asked, *named) if self.name(k) not in replied}
 
     @property
-    def failed(self) -> int:
-        named = {self.name(failure.node) for failure in self.failures if failure.node is not None}
-        return len(named & self.absent.keys()) + sum(each.node is None for each in self.failures)
-
-    @property
     def missing(self) -> int:
-        return len(self.absent) if self.asked else self.failed
+        """A failure without a sender is one of the absent sites', if we know who was asked."""
+        anonymous = 0 if self.asked else sum(each.node is None for each in self.failures)
+        return len(self.absent) + anonymous
 
 
 class Usable(NamedTuple):

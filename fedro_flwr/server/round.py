@@ -33,10 +33,7 @@ def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRe
         try:
             if not model.arrays:
                 raise NoSafeResult("the server has no model, and the replies agree on none")
-            if not config.accept_failures and replies.failed:
-                raise NoSafeResult("a client failed, and accept_failures is False")
-            needed = config.rule.min_clients
-            fhat = remaining_fhat(config, needed, len(usable), len(rejected), missing)
+            fhat = remaining_fhat(config, len(usable), len(rejected), missing)
             state, shares, measures = update(config, state, model, usable, fhat)
         except NoSafeResult as reason:
             # The kernels notice NaN in passing, so only a round that fails pays for a search.

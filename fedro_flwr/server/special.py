@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +43,15 @@ def _runs_of_vectors(arrays: Arrays) -> Iterator[tuple[list[str], bool]]:
         run += [name] * is_vector
     if run:
         yield run, False
+
+
+def entries(apart: Any) -> tuple[str | int, ...]:
+    """A strategy's argument `apart`, checked."""
+    given = [apart] if isinstance(apart, str | Integral) else list(apart or ())
+    for entry in given:
+        if isinstance(entry, bool) or not isinstance(entry, str | Integral):
+            raise UsageError(f"apart takes the names, patterns or indices of arrays, not {entry!r}")
+    return tuple(entry if isinstance(entry, str) else int(entry) for entry in given)
 
 
 def chosen(model: ServerModel, apart: Sequence[str | int]) -> list[str]:

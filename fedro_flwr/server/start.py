@@ -3,13 +3,40 @@
 from collections import Counter
 from contextlib import suppress
 
+import numpy as np
+
+from fedro_flwr._util.draws import generator
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.server.config import Config
-from fedro_flwr.server.model import Arrays, Sent, decode_model
+from fedro_flwr.server.model import Arrays, Sent, ServerModel, decode_model
 from fedro_flwr.server.npy import MalformedError, view
-from fedro_flwr.server.replies import Replies
+from fedro_flwr.server.replies import Replies, screen
 from fedro_flwr.server.round import step
 from fedro_flwr.server.state import State
+
+
+def starting_model(config: Config, replies: Replies) -> Arrays:
+    """The clients' consensus, at the scale of a typical client's model.
+
+    The median of independent random models is far smaller than any of them, and would hardly train.
+    The server's own noise makes up the difference, so that no client can choose what is added.
+    """
+    model, rng = ServerModel(consensus(config, replies)), generator(config.seed, "start")
+    sent = [each.arrays for each in screen(model, replies)[0] if not model.not_finite(each.arrays)]
+    with np.errstate(all="ignore"):
+        scaled = {k: _rescaled(model.arrays[k], [x[k] for x in sent], rng) for k in model.floats}
+    return model.arrays | scaled
+
+
+def _rescaled(median: np.ndarray, sent: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    shared = 2 * sum((x == median for x in sent), np.zeros(median.shape, int)) > len(sent)
+    if shared.all():
+        return median
+    drawn = [x[~shared].astype(float) for x in sent]
+    variance, low, high = np.median([(x.var(), x.min(), x.max()) for x in drawn], axis=0)
+    reach = np.sqrt(3 * max(0, variance - median[~shared].astype(float).var()))
+    noisy = (median + reach * rng.uniform(-1, 1, median.shape)).clip(low, high)
+    return np.where(shared | ~np.isfinite(noisy), median, noisy).astype(median.dtype)
 
 
 def consensus(config: Config, replies: Replies) -> Arrays:
@@ -30,8 +57,9 @@ def consensus(config: Config, replies: Replies) -> Arrays:
     for sent in alike:
         if alike.count(sent) >= quorum:  # clients that share a seed; one of them is honest
             return decode_model(sent)
+    fhat = 0 if config.min_clients < 3 else config.fhat  # a rule that can do without a majority
+    median = Config(make_rule("cwmed"), fhat, config.missing)
     for arrays in map(decode_model, alike):
-        median = Config(make_rule("cwmed"), config.fhat, config.missing)
         state, record = step(median, State(arrays), replies)
         if not record.kept:  # as it is if this client's model is not finite
             return state.model

@@ -1,18 +1,19 @@
 """From the usable replies to the next state."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.server import special
+from fedro_flwr.server.aggregation import Aggregation
 from fedro_flwr.server.budget import NoSafeResult
 from fedro_flwr.server.config import Config
+from fedro_flwr.server.dominance import dominant_arrays
 from fedro_flwr.server.ledger import Measured, Measures, measure
 from fedro_flwr.server.model import Arrays, ServerModel
 from fedro_flwr.server.replies import Usable
 from fedro_flwr.server.state import State
-from fedro_flwr.server.voters import Voters
 
 _TRIMMED_MEAN, _MEDIAN = make_rule("cwtm"), make_rule("cwmed")
 
@@ -22,22 +23,24 @@ def update(
 ) -> tuple[State, dict[str, float], Measures]:
     """The next state, each node's share in its model, and what the ledger measured."""
     nodes, sites, given, models = zip(*usable, strict=True)
-    weights = config.weights_for(given, fhat, rule=True)
-    voters = Voters.of(config, state, fhat or 0, sites, weights, models)
+    weights = config.weights_for(given, fhat)
+    aggregation = Aggregation.of(config, state, fhat or 0, sites, weights, models)
     honest = len(models) // 2 + 1 if fhat is None else len(models) - fhat
     robust = config.rule.rule.robust
 
     with np.errstate(all="ignore"):
-        settled = _settle(voters, model, honest if robust else len(models), fhat is None)
+        settled = _settle(aggregation, model, honest if robust else len(models), fhat is None)
         apart = dict(state.apart)
-        for name in (name for name in special.chosen(model, config.apart) if name not in settled):
+        for name in _apart(aggregation, model, settled, state.apart.keys()):
             part = model.only([name])
-            loss = voters.loss(part, model.arrays | settled, {})
-            outcome, apart[name] = voters.apply(config.rule, part, {}, loss, apart.get(name))
+            loss = aggregation.loss(part, model.arrays | settled, {})
+            outcome, apart[name] = aggregation.apply(config.rule, part, {}, loss, apart.get(name))
             settled |= part.unflatten(outcome.model, {})
-        loss = voters.loss(model, model.arrays, settled)
-        outcome, memory = voters.apply(config.rule, model, settled, loss, state.rule)
+        loss = aggregation.loss(model, model.arrays, settled)
+        outcome, memory = aggregation.apply(config.rule, model, settled, loss, state.rule)
         arrays = model.unflatten(outcome.model, settled)
+    if aggregation.validation:
+        aggregation.validation.check(model.arrays)
     if (broken := model.not_finite(arrays)) is not None:
         raise NoSafeResult(f"the rule's result is not finite in array {broken!r}")
     if robust:
@@ -50,21 +53,37 @@ def update(
     for site in outcome.votes.keys() & {*sites}:  # a bucket's vote is no site's
         measures[site] = measures.get(site, Measured())._replace(trust=outcome.votes[site])
     shares = [] if outcome.shares is None else outcome.shares.tolist()
-    after = State(arrays, voters.t, memory, apart, ledger)
+    after = State(arrays, aggregation.t, memory, apart, ledger)
     return after, dict(zip(nodes, shares, strict=False)), measures
 
 
-def _settle(voters: Voters, model: ServerModel, witnesses: int, by_majority: bool) -> Arrays:
+def _settle(
+    aggregation: Aggregation, model: ServerModel, witnesses: int, by_majority: bool
+) -> Arrays:
     """The next values of the arrays that the rule is not asked about."""
-    rule, settled = voters.config.rule, model.medians(voters.models)
-    for name in special.unchanged(model, voters.models, witnesses):
+    rule, settled = aggregation.config.rule, model.medians(aggregation.models)
+    for name in special.unchanged(model, aggregation.models, witnesses):
         settled[name] = model.arrays[name]
-        if any(model.only([name]).not_finite(reply) for reply in voters.models):
+        if any(model.only([name]).not_finite(reply) for reply in aggregation.models):
             raise NoSafeResult(f"a reply is not finite in array {name!r}")
     if rule.rule.robust and not rule.per_coordinate:
         # Each by itself, since one feature's variance may be a billion times another's.
-        taken = {*settled, *special.chosen(model, voters.config.apart)}
+        taken = {*settled, *special.chosen(model, aggregation.config.apart)}
         part = model.only([name for name in special.statistics(model) if name not in taken])
         trim = _MEDIAN if by_majority or not rule.needs_fhat else _TRIMMED_MEAN
-        settled |= part.unflatten(voters.apply(trim, part, {})[0].model, {})
+        settled |= part.unflatten(aggregation.apply(trim, part, {})[0].model, {})
     return settled
+
+
+def _apart(
+    aggregation: Aggregation, model: ServerModel, settled: Arrays, earlier: Collection[str]
+) -> list[str]:
+    """The arrays that go to the rule one by one: the operator's choice, and any that have ever
+    swamped the distances. Those are looked for in rounds 1, 2, 4, 8, 16 and every 16th.
+    """
+    rule, t = aggregation.config.rule, aggregation.t
+    found = {*special.chosen(model, aggregation.config.apart), *earlier}
+    free = [name for name in model.floats if name not in settled]
+    if rule.rule.robust and not rule.per_coordinate and (t.bit_count() == 1 or t % 16 == 0):
+        found.update(dominant_arrays(aggregation.models, [k for k in free if k not in found]))
+    return [name for name in free if name in found]

@@ -14,13 +14,13 @@ from fedro_flwr._util.trees import Tree
 from fedro_flwr.attacks.contract import Attack, Model, View
 from fedro_flwr.attacks.noise import craft_with_noise
 from fedro_flwr.errors import UsageError
+from fedro_flwr.server.aggregation import Aggregation
 from fedro_flwr.server.budget import NoSafeResult
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.model import ServerModel
 from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
 from fedro_flwr.server.state import State
-from fedro_flwr.server.voters import Voters
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.engine import Engine, Order
 from fedro_flwr.simulation.server_config import weights_of
@@ -110,10 +110,10 @@ def trial_round(
         if record.kept is None:
             return flatten(list(after.model.values())) - w
 
-        voters = Voters.of(config, state, config.fhat or 0, ids, masses, sent)
-        loss = voters.loss(model, model.arrays, model.medians(sent))
+        aggregation = Aggregation.of(config, state, config.fhat or 0, ids, masses, sent)
+        loss = aggregation.loss(model, model.arrays, model.medians(sent))
         try:
-            return voters.apply(config.rule, model, {}, loss, state.rule)[0].model - w
+            return aggregation.apply(config.rule, model, {}, loss, state.rule)[0].model - w
         except NoSafeResult:
             return np.full_like(w, np.nan)
 

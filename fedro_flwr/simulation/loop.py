@@ -17,10 +17,9 @@ from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.simulation import hardware
 from fedro_flwr.simulation.cohort import Cohort
 from fedro_flwr.simulation.engine import Engine, LocalEngine, build_task
-from fedro_flwr.simulation.parts import attack_of
+from fedro_flwr.simulation.parts import attack_of, rule_of
 from fedro_flwr.simulation.poison import trial_of
 from fedro_flwr.simulation.server import InProcessServer
-from fedro_flwr.simulation.server_config import server_config, weights_of
 from fedro_flwr.simulation.spread import HonestSpread
 from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.simulation.step_size import step_at
@@ -48,9 +47,9 @@ class Simulation:
         remote = engine is not None and settings.execution.device != "cpu"
         task = self._task = build_task(settings, "auto" if remote else None)
         self._names, self._trial = task.travelling, self._attack and trial_of(task)
-        self._config = server_config(settings, task)
+        self._rule = rule_of(settings)
 
-        columns = _COLUMNS + _VOTES * self._config.rule.rule.gives_votes
+        columns = _COLUMNS + _VOTES if self._rule.rule.gives_votes else _COLUMNS
         if checkpoint is None:
             w = get_arrays(task.model, self._names)
             self._state = SimulationState(State({str(i): x for i, x in enumerate(w)}))
@@ -59,9 +58,7 @@ class Simulation:
         else:
             self._state = self._restore(checkpoint)
             self._rows, self.seconds = list(checkpoint.rows), checkpoint.seconds
-        self._server = InProcessServer(
-            settings, self._config, weights_of(settings, task), self._state
-        )
+        self._server = InProcessServer(settings, task, self._state)
         declared = (*task.metrics, *(self._attack.metrics if self._attack else ()))
         known = {"round", *columns, *(metric.name for metric in declared)}
         added = (
@@ -70,7 +67,7 @@ class Simulation:
         self._metrics = (*declared, *added)
 
         self._engine = engine or LocalEngine(settings, task)
-        self._cohort = Cohort(settings, task, self._engine, self._attack, self._config)
+        self._cohort = Cohort(settings, task, self._engine, self._attack, self._server.config)
         self._reported = 0
         self._checkpoint_due = self.seconds + settings.execution.checkpoint_seconds
 
@@ -157,7 +154,7 @@ class Simulation:
         tree = checkpoint.state
         if checkpoint.format == 1:
             travels = [name in self._names for name in self._task.model.state_dict()]
-            steps = len(self._config.rule.pre)
+            steps = len(self._rule.pre)
             tree = upgrade_state_1(tree, checkpoint.round, steps, travels)
         return SimulationState.from_tree(tree)
 

@@ -1,6 +1,6 @@
 """Flower's own `Server` with our strategy, fed in process with a cohort's replies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from flwr.common import Code, FitIns, FitRes, Parameters, Status
@@ -15,37 +15,29 @@ from fedro_flwr.server.config import Config
 from fedro_flwr.server.npy import encode
 from fedro_flwr.server.state import State
 from fedro_flwr.settings import Settings
+from fedro_flwr.simulation.server_config import strategy_arguments
 from fedro_flwr.simulation.state import SimulationState
-from fedro_flwr.strategies import FedRo, Robust, RoundRecord, inner
-from fedro_flwr.strategies.base import coordinator_of
+from fedro_flwr.strategies import FedRo, Robust, RoundRecord
 from fedro_flwr.strategies.legacy.wire import to_parameters
+from fedro_flwr.strategies.memory import Memory
+from fedro_flwr.tasks.task import Task
 
 
 class InProcessServer:
-    def __init__(
-        self, settings: Settings, config: Config, weights: Sequence[float], start: SimulationState
-    ) -> None:
-        s, self._records = settings, list[RoundRecord]()
-        ours: dict[str, Any] = {"on_round": self._records.append}
-        if s.weights != "equal":
-            ours["weights"] = lambda node: weights[int(node) % s.n]
-        counts: dict[str, Any] = {
-            "min_fit_clients": s.per_round,
-            "min_evaluate_clients": s.per_round,
-            "min_available_clients": s.n,
-        }
-        self._optimiser = _optimiser(s, _serialise(start.w), counts)
-        if self._optimiser is None:
-            strategy: FedRo | Robust = FedRo("mean", **ours, **counts)
-        else:
-            strategy = Robust(self._optimiser, "mean", **ours)
-            if start.optimiser:
-                inner.recall(self._optimiser, start.optimiser, to_parameters)
-        self._coordinator = coordinator_of(strategy)
-        self._coordinator.config = config  # which may hold what no deployment can know
-        self._manager = _SeededManager(s)
+    def __init__(self, settings: Settings, task: Task, start: SimulationState) -> None:
+        s, arguments = settings, strategy_arguments(settings, task)
+        optimiser = _optimiser(s, _serialise(start.w))
+        strategy = FedRo(**arguments) if optimiser is None else Robust(optimiser, **arguments)
+        self._memory = Memory(optimiser, to_parameters)
+        if start.optimiser:
+            self._memory.restore(start.optimiser)
+        self._coordinator, self._manager = strategy.coordinator, _SeededManager(s)
         self._server = Server(client_manager=self._manager, strategy=strategy)
         self._server.set_max_workers(1)  # the proxies only hand out what is ready
+
+    @property
+    def config(self) -> Config:
+        return self._coordinator.config
 
     def sample(self, t: int) -> list[int]:
         """Who takes part in round t."""
@@ -57,41 +49,40 @@ class InProcessServer:
         self._server.parameters = _serialise(list(state.model.values()))
         self._manager.replies.update(replies)
         self._server.fit_round(server_round=state.round + 1, timeout=None)
-        return self._coordinator.state, self._records.pop()
+        assert self._coordinator.record is not None
+        return self._coordinator.state, self._coordinator.record
 
     def optimiser_memory(self) -> Tree:
-        return self._optimiser and inner.memory(self._optimiser)
+        return self._memory.save()
 
 
-def _optimiser(s: Settings, w: Parameters, counts: dict[str, int]) -> Strategy | None:
+def _optimiser(s: Settings, w: Parameters) -> Strategy | None:
     if s.server == "avg":
         return None
-    common: dict[str, Any] = {"initial_parameters": w, **counts}
     if s.server == "avgm":
-        rate = s.server_lr or 1.0
-        return FedAvgM(server_learning_rate=rate, server_momentum=s.server_momentum, **common)
+        rate, momentum = s.server_lr or 1.0, s.server_momentum
+        return FedAvgM(initial_parameters=w, server_learning_rate=rate, server_momentum=momentum)
     kind = FedAdam if s.server == "adam" else FedYogi
-    return kind(eta=s.server_lr or 0.01, beta_1=s.server_momentum, tau=1e-3, **common)
+    return kind(initial_parameters=w, eta=s.server_lr or 0.01, beta_1=s.server_momentum, tau=1e-3)
 
 
 class _SeededManager(SimpleClientManager):
-    """Samples by the seed and the round, not from the global `random`."""
+    """Only the round's sample is connected, which is drawn by the seed and the round."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self._settings, self._drawn = settings, list[ClientProxy]()
+        self._settings = settings
         self.replies: dict[int, Model] = {}
-        for k in range(settings.n):
-            self.register(_Proxy(k, k, self.replies))
 
     def draw(self, t: int) -> list[int]:
         s = self._settings
         drawn = sorted(generator(s.seed, "sample", t).permutation(s.n)[: s.per_round].tolist())
-        self._drawn = [_Proxy(k, s.node_id(k, t), self.replies) for k in drawn]
+        proxies = (_Proxy(k, s.node_id(k, t), self.replies) for k in drawn)
+        self.clients = {proxy.cid: proxy for proxy in proxies}
         return drawn
 
     def sample(self, *args: Any, **kwargs: Any) -> list[ClientProxy]:
-        return self._drawn
+        return [*self.clients.values()]
 
 
 class _Proxy(ClientProxy):

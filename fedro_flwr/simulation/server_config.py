@@ -1,8 +1,12 @@
 """What a simulated server is told, and what it can do with the examples that it holds."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
-from fedro_flwr.server.config import Config, ServerUpdate
+from fedro_flwr.aggregators.rules.oracle import Oracle
+from fedro_flwr.server.config import ServerUpdate
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.engine import local_sgd
 from fedro_flwr.simulation.parts import rule_of
@@ -12,21 +16,24 @@ from fedro_flwr.tasks.task import Task
 from fedro_flwr.tasks.training import train
 
 
-def server_config(s: Settings, task: Task) -> Config:
-    def byzantine(t: int) -> set[str]:
+def strategy_arguments(s: Settings, task: Task) -> dict[str, Any]:
+    """Those of `FedRo` and `Robust`, as a deployment would give them."""
+
+    def attackers(t: int) -> set[str]:
         return {str(s.node_id(k, t)) for k in range(s.n - s.f, s.n) if s.attacks_in(t)}
 
-    rule = rule_of(s)
-    return Config(
-        rule,
-        s.estimate,
-        s.missing,
-        validation_loss(task),
-        s.seed,
-        weights="given" if s.weights == "size" else "equal",
-        server_update=_training_as_a_client(s, task),
-        byzantine=byzantine if rule.rule.needs_truth else None,
-    )
+    rule, weights = rule_of(s), weights_of(s, task)
+    if rule.rule.needs_truth:
+        rule = replace(rule, rule=Oracle(attackers))
+    return {
+        "rule": rule,
+        "fhat": s.estimate,
+        "missing": s.missing,
+        "validation_loss": validation_loss(task),
+        "server_update": _training_as_a_client(s, task),
+        "seed": s.seed,
+        "weights": None if s.weights == "equal" else lambda node: weights[int(node) % s.n],
+    }
 
 
 def weights_of(s: Settings, task: Task) -> list[float]:

@@ -1,94 +1,137 @@
 """A deployment's folder: the server's state, the ledger of its rounds, and the banned sites."""
 
+import gc
 import json
+import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar
-from weakref import WeakValueDictionary, finalize
+from tempfile import NamedTemporaryFile
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from fedro_flwr._util import trees
-from fedro_flwr._util.files import StorageError, write_atomically
+from fedro_flwr._util.files import PRIVATE, StorageError, opener, write_atomically
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.errors import UsageError
-from fedro_flwr.store.layout import CONFIG, LOCK, SWEEP, Damaged, check_format
+from fedro_flwr.store.layout import CONFIG, LOCK, PAGE, REPORT_LOCK, SWEEP, Damaged, check_format
 
-FORMAT = 1  # a deployment's folder has a version of its own
+FORMAT = 2  # a deployment's folder has a version of its own
 
 STATE = "state.safetensors"
 LEDGER = "ledger.jsonl"
 BANNED = "banned.txt"
 
+_OURS = {STATE, LEDGER, BANNED, PAGE}
 _MOST_BANNED_BYTES = 2**24
 _BANNED_HEADER = "# One site a line, by name or id. The server reads this file before each round."
 
 
-class _Lock:
-    """This kind of lock is the process's, and closing any descriptor of its file frees it. So a
-    program that builds its strategy again shares the one that it has.
-    """
+class Saved(NamedTuple):
+    """All that a restart needs."""
 
-    held: ClassVar["WeakValueDictionary[tuple[int, int, int], _Lock]"] = WeakValueDictionary()
+    server: dict[str, Tree]  # the fields of its `State`
+    rule: str
+    fhat: int | None
+    fhat_given: int | None  # by the program, before any was assigned
+    other_rules: dict[str, Tree]  # the memories of those that ran here before, by name
+    banned: list[str]
+    listed: list[str]  # in the file of bans, when the server last read or wrote it
+    inner: Tree
 
-    def __init__(self, file: Path) -> None:
-        descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o666)
-        finalize(self, os.close, descriptor)
-        try:
-            if hasattr(os, "lockf"):
-                os.lockf(descriptor, os.F_TLOCK, 0)
-        except (BlockingIOError, PermissionError):
-            raise UsageError(f"{file.parent} is in use by another server") from None
-
-    @classmethod
-    def on(cls, file: Path) -> "_Lock":
-        if not file.exists():
-            file.touch()
-        key = os.getpid(), file.stat().st_dev, file.stat().st_ino
-        return cls.held.get(key) or cls.held.setdefault(key, cls(file))
+    def under(self, rule: str, fhat: int | None) -> "Saved":
+        """For a program with this rule and f̂. An f̂ that was assigned holds while they stay."""
+        if (rule, fhat) == (self.rule, self.fhat_given):
+            return self
+        memories = self.other_rules | {self.rule: {k: self.server[k] for k in ("rule", "apart")}}
+        server = self.server | memories.pop(rule, {"rule": None, "apart": {}})
+        return Saved(server, rule, fhat, fhat, memories, self.banned, self.listed, self.inner)
 
 
 class DeploymentFolder:
-    """Every method that writes raises StorageError if it cannot."""
+    """Its files are for their owner alone, since a client's error may quote that client's data.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    Every method that writes raises StorageError if it cannot.
+    """
+
+    def __init__(self, given: str | os.PathLike[str]) -> None:
+        from filelock import FileLock  # a server that stores nothing does not need it
+
+        if not isinstance(given, str | os.PathLike):
+            raise UsageError(f"folder must be a path, not {given!r}")
+        path = Path(given).expanduser().absolute()
         if (path / CONFIG).exists() or (path / SWEEP).exists():
             raise UsageError(f"{path} holds a run or a sweep; give the strategy another folder")
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            self._lock = _Lock.on(path / LOCK)
-        except OSError as error:
-            raise UsageError(f"cannot use folder={path}: {error.strerror}") from error
-        self._comments = [_BANNED_HEADER]
+        self.path, self._comments = path, [_BANNED_HEADER]
+        self._lock = FileLock(path / LOCK, timeout=0, thread_local=False)
 
-    def load(self) -> dict[str, Tree] | None:
+    @property
+    def is_open(self) -> bool:
+        return self._lock.is_locked
+
+    def open(self) -> None:
+        """Make the folder, and hold it until `close` or the end of the process."""
+        try:
+            self.path.mkdir(0o700, parents=True, exist_ok=True)
+            try:
+                self._lock.acquire()
+            except TimeoutError:
+                gc.collect()  # the holder may be a strategy that the program has dropped
+                self._lock.acquire()
+        except TimeoutError:
+            raise UsageError(
+                f"{self.path} is in use by another server; if that is a strategy in this program, "
+                "call its close()"
+            ) from None
+        except OSError as error:
+            raise UsageError(f"cannot use folder={self.path}: {error.strerror}") from error
+        with suppress(PermissionError):  # it is somebody else's, who has chosen to share it
+            names = {file.name for file in self.path.iterdir()}
+            for name in names & _OURS:
+                (self.path / name).chmod(PRIVATE)
+            if names <= {*_OURS, LOCK, REPORT_LOCK}:  # or else it has other uses too
+                self.path.chmod(0o700)
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def load(self) -> Saved | None:
         """What `save` was last given. A state that cannot be read must never pass for none."""
         file = self.path / STATE
         try:
-            return check_format(trees.load(file.read_bytes()), file, FORMAT)
+            saved = check_format(trees.load(file.read_bytes()), file, FORMAT)
         except FileNotFoundError:
             return None
         except (OSError, trees.DamagedError) as error:
             raise Damaged(file, error, "; restore it, or delete it to start over") from error
+        if saved.pop("format") == 1:
+            saved |= {"listed": saved["banned"], "fhat_given": saved["fhat"], "other_rules": {}}
+        return Saved(**saved)
 
-    def save(self, state: dict[str, Tree]) -> None:
-        write_atomically(self.path / STATE, trees.pieces({"format": FORMAT, **state}))
+    def save(self, saved: Saved) -> None:
+        content = trees.pieces({"format": FORMAT, **saved._asdict()})
+        write_atomically(self.path / STATE, content, PRIVATE)
 
-    def append(self, entry: dict[str, Any]) -> None:
-        """Add a line to the ledger. One that a crash cut short is ended first."""
-        file, line = self.path / LEDGER, json.dumps({"format": FORMAT, **entry}).encode() + b"\n"
+    def append(self, kind: str, record: Any) -> None:
+        """Add a `RoundRecord` to the ledger. A line that a crash cut short is ended first."""
+        about = {k: getattr(record, k) for k in ("round", "time", "fhat", "degraded", "kept")}
+        nodes = [{k: _finite(v) for k, v in vars(node).items()} for node in record.nodes.values()]
+        line = (
+            json.dumps({"format": FORMAT, "kind": kind, **about, "nodes": nodes}).encode() + b"\n"
+        )
         try:
-            with file.open("a+b") as ledger:
+            with open(self.path / LEDGER, "a+b", opener=opener(PRIVATE)) as ledger:
                 ledger.seek(max(0, ledger.seek(0, os.SEEK_END) - 1))
                 ledger.write(line if ledger.read(1) in (b"", b"\n") else b"\n" + line)
                 ledger.flush()
                 os.fsync(ledger.fileno())
         except OSError as error:
-            raise StorageError(file, error) from error
+            raise StorageError(self.path / LEDGER, error) from error
 
     def read_bans(self) -> set[str] | None:
-        """None if there is no such file."""
+        """None if the file is gone, or was cut to nothing, as by an editor on a full disk."""
         file = self.path / BANNED
         try:
             if file.stat().st_size > _MOST_BANNED_BYTES:
@@ -98,12 +141,26 @@ class DeploymentFolder:
             return None
         except (OSError, UnicodeError) as error:
             raise UsageError(f"cannot read {file} as UTF-8: {error}") from error
-        self._comments = [line for line in lines if line.startswith("# ")]
+        if not any(line.strip("\0") for line in lines):
+            return None
+        self._comments = [line for line in lines if line.startswith("# ")] or [_BANNED_HEADER]
         return {*lines} - {"", *self._comments}
 
     def write_bans(self, sites: Iterable[str]) -> None:
         lines = (f"{line}\n" for line in (*self._comments, *sorted(sites)))
-        write_atomically(self.path / BANNED, "".join(lines))
+        write_atomically(self.path / BANNED, "".join(lines), PRIVATE)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity, which is the norm of an update that overflows."""
+    return 1e308 if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def rescue(model: Mapping[str, np.ndarray]) -> Path:
+    """Save a model that would otherwise be lost, in a new temporary file that is its owner's."""
+    with NamedTemporaryFile(prefix="fedro-model-", suffix=".npz", delete=False) as file:
+        np.savez(file, **model)  # type: ignore[arg-type]
+    return Path(file.name)
 
 
 def is_deployment(folder: Path) -> bool:

@@ -13,7 +13,7 @@ Identity = Mapping[str, Any]
 
 # What a stored run meant by a key that it lacks, and what a cell's name leaves out. These are no
 # defaults, which are free to change. A new key is added here with the value that earlier runs had.
-BASELINE: Identity = {
+BASELINE: dict[str, Any] = {
     "strategy": "cwtm",
     "pre": [],
     "attack": "gaussian",

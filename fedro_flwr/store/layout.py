@@ -16,7 +16,7 @@ MODEL = "model.safetensors"
 RESULT = "result.json"  # written last: with it, the run has ended
 CURVE = "curve.png"
 SWEEP = "sweep.json"
-LOCK = ".lock"
+LOCK, REPORT_LOCK = ".lock", ".report.lock"
 
 PAGE, RESULTS, FIGURES = "report.html", "results.csv", "figures"
 TABLE_CSV, TABLE_MARKDOWN, TABLE_LATEX = "table.csv", "table.md", "table.tex"

@@ -1,146 +1,115 @@
 """Flower's calls, translated for the coordinator. `FedRo` and `Robust` share all of this."""
 
-from abc import abstractmethod
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from flwr.common import EvaluateIns, FitIns, Parameters
 from flwr.server.client_manager import ClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import Strategy
+from flwr.serverapp.strategy import FedAvg as MessageFedAvg
 
 from fedro_flwr.server.evaluation import Evaluation
 from fedro_flwr.server.metrics import Metrics
 from fedro_flwr.server.model import Tensors
-from fedro_flwr.server.record import counts
+from fedro_flwr.strategies import flower
 from fedro_flwr.strategies.base import RobustStrategy
 from fedro_flwr.strategies.coordinator import Aggregated
 from fedro_flwr.strategies.legacy import clients, wire
-
-# The strategy that samples and configures comes after this class among a subclass's bases.
-# mypy: disable-error-code="safe-super"
-
-Call = Callable[..., Any]
+from fedro_flwr.strategies.metrics import Pool, summarise
+from fedro_flwr.strategies.roster import Activity
 
 
 class Adapter(RobustStrategy, Strategy):
     _id_type, _pack = str, wire.to_parameters
+    _other_api = MessageFedAvg, "fedro_flwr.strategies.message"
+    fit_metrics_aggregation_fn: Pool | None
+    evaluate_metrics_aggregation_fn: Pool | None
+    _offset = 0  # the rounds that were done before Flower's loop began to count from 1
 
-    def aggregate_fit(
-        self, server_round: int, results: wire.FitResults, failures: wire.FitFailures
-    ) -> tuple[Parameters | None, Metrics]:
-        self._recall_initial_model()
-        replies = wire.fit_replies(results, failures)
-        aggregated = self._coordinator.aggregate(server_round, replies, self._accepts_failures)
-        model, metrics = self._finish_fit(aggregated, results) if aggregated.after else (None, {})
-        record = self._conclude(aggregated, model)
-        return wire.to_parameters(model) if model else None, metrics | counts(record)
-
-    def aggregate_evaluate(
-        self, server_round: int, results: wire.EvaluateResults, failures: wire.EvaluateFailures
-    ) -> tuple[float | None, Metrics]:
-        replies = wire.evaluate_replies(results, failures)
-        evaluation = self._coordinator.evaluate(server_round, replies, self._accepts_failures)
-        return (
-            self._finish_evaluate(server_round, evaluation, results) if evaluation else (None, {})
-        )
-
-    @abstractmethod
-    def _finish_fit(
-        self, aggregated: Aggregated, results: wire.FitResults
-    ) -> tuple[Tensors | None, Metrics]:
-        """From the robust aggregate to the round's model and metrics."""
-
-    @abstractmethod
-    def _finish_evaluate(
-        self, t: int, evaluation: Evaluation, results: wire.EvaluateResults
-    ) -> tuple[float | None, Metrics]:
-        """From the pooled loss to the round's loss and metrics."""
+    @property
+    def start(self) -> NoReturn:
+        raise AttributeError(f"start is for the Message API; import from {self._other_api[1]}")
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters | None:
-        return self._or_the_clients(super().initialize_parameters(client_manager), client_manager)
-
-    def _or_the_clients(self, given: Parameters | None, manager: ClientManager) -> Any:
-        """Where neither the user nor the folder has a starting model, the clients agree on one."""
-        if given or (self._coordinator.journal.folder and self.rounds_done):
-            return given
-        return clients.starting_model(self, self._coordinator, manager)
-
-    # These only pass the call on, and are here to be hooked.
+        flower.check_callers(self)
+        given = self._sampler.initialize_parameters(client_manager)
+        saved = self.coordinator.saved_model(wire.to_tensors(given) if given else None)
+        self._offset = self.rounds_done if saved else 0
+        self._begin_run(client_manager, needs_clients=not (saved or given))
+        model = saved or (given and wire.to_tensors(given))
+        model = model or clients.starting_model(self.coordinator, client_manager)
+        self.coordinator.set_model(model)
+        return wire.to_parameters(model)
 
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
-        return super().configure_fit(server_round, parameters, client_manager)
+        t, ours = server_round + self._offset, self.coordinator
+        if ours.last_round is None and server_round == 1:  # initialize_parameters was overridden
+            self._begin_run(client_manager, needs_clients=False)
+        self._begin_round(t, wire.to_tensors(parameters))
+        nodes = ours.wait(client_manager.all)
+        available = clients.Available(client_manager, nodes)
+        orders = {str(x[0].cid): x for x in self._sampler.configure_fit(t, parameters, available)}
+        if len(alike := {id(order): order for _, order in orders.values()}) == 1:
+            spares = ours.roster.spares(ours.config, orders, nodes)
+            orders |= {k: (available.all()[k], *alike.values()) for k in spares}
+        return self._ask("train", t, orders)
+
+    def aggregate_fit(
+        self, server_round: int, results: wire.FitResults, failures: wire.FitFailures
+    ) -> tuple[Parameters | None, Metrics]:
+        flower.check_callers(self)
+        ours = self.coordinator
+        aggregated = ours.aggregate(server_round + self._offset, wire.replies(results, failures))
+        model, metrics = ours.conclude(aggregated, lambda: self._finish_fit(aggregated, results))
+        return wire.to_parameters(model) if model else None, metrics
+
+    def evaluate(self, server_round: int, parameters: Parameters) -> tuple[float, Metrics] | None:
+        self.coordinator.set_model(wire.to_tensors(parameters))
+        return self._sampler.evaluate(server_round + self._offset, parameters)
 
     def configure_evaluate(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, EvaluateIns]]:
-        return super().configure_evaluate(server_round, parameters, client_manager)
+        t, ours = server_round + self._offset, self.coordinator
+        ours.set_model(wire.to_tensors(parameters))
+        available = clients.Available(client_manager, ours.roster.available(client_manager.all))
+        sampled = self._sampler.configure_evaluate(t, parameters, available)
+        orders = self._ask("evaluate", t, {str(x[0].cid): x for x in sampled or ()})
+        if not orders and t == ours.last_round:
+            ours.close()
+        return orders
 
-    def evaluate(self, server_round: int, parameters: Parameters) -> tuple[float, Metrics] | None:
-        return super().evaluate(server_round, parameters)
+    def aggregate_evaluate(
+        self, server_round: int, results: wire.EvaluateResults, failures: wire.EvaluateFailures
+    ) -> tuple[float | None, Metrics]:
+        t, ours = server_round + self._offset, self.coordinator
+        evaluation = ours.evaluate(t, wire.replies(results, failures))
+        if t == ours.last_round:
+            ours.close()
+        if not evaluation:
+            return None, {}
+        loss, metrics = self._finish_evaluate(t, evaluation, results)
+        return loss, evaluation.losses.with_medians(metrics)
 
-    # Flower's loop always counts from 1, so each of these adds the rounds done before a restart.
+    def _finish_fit(self, aggregated: Aggregated, results: Any) -> tuple[Tensors | None, Metrics]:
+        """From the robust aggregate to the round's model and metrics."""
+        return aggregated.after, summarise(aggregated.reports, self.fit_metrics_aggregation_fn)
 
-    def _around_initialize_parameters(
-        self, call: Call, client_manager: ClientManager
-    ) -> Parameters:
-        given = self._or_the_clients(call(client_manager), client_manager)  # if it is overridden
-        if saved := self._resume(given and wire.to_tensors(given)):
-            given = wire.to_parameters(saved)
-        self._coordinator.set_model(wire.to_tensors(given))
-        return given
+    def _finish_evaluate(self, t: int, evaluation: Evaluation, results: Any) -> tuple[Any, Metrics]:
+        losses, reports = evaluation
+        return losses.means["loss"], summarise(reports, self.evaluate_metrics_aggregation_fn)
 
-    def _around_configure_fit(
-        self, call: Call, server_round: int, parameters: Parameters, client_manager: ClientManager
-    ) -> Any:
-        self._begin_round(server_round, wire.to_tensors(parameters))
-        clients.wait_for(self, self._coordinator, client_manager)
-        instructions = self._configure(
-            call, server_round, parameters, client_manager, training=True
-        )
-        self._coordinator.asked_to_train = [str(client.cid) for client, _ in instructions]
-        return instructions
+    def _begin_run(self, manager: ClientManager, needs_clients: bool) -> None:
+        rounds, timeout = flower.loop()
+        self.coordinator.begin_run(self._offset, rounds, timeout)
+        if needs_clients or (rounds or 0) > 0:
+            self.coordinator.wait(manager.all, flower.awaited_nodes(self))
+        elif rounds is not None:
+            self.coordinator.close()
 
-    def _around_configure_evaluate(
-        self, call: Call, server_round: int, parameters: Parameters, client_manager: ClientManager
-    ) -> Any:
-        instructions = self._configure(
-            call, server_round, parameters, client_manager, training=False
-        )
-        self._coordinator.asked_to_evaluate = [str(client.cid) for client, _ in instructions]
-        return instructions
-
-    def _around_aggregate_fit(
-        self, call: Call, server_round: int, results: Any, failures: Any
-    ) -> Any:
-        t = server_round + self._offset
-        return self._aggregating(
-            "aggregate_fit", lambda: call(t, results, failures), wire.to_tensors
-        )
-
-    def _around_aggregate_evaluate(
-        self, call: Call, server_round: int, results: Any, failures: Any
-    ) -> Any:
-        return call(server_round + self._offset, results, failures)
-
-    def _around_evaluate(self, call: Call, server_round: int, parameters: Parameters) -> Any:
-        return call(server_round + self._offset, parameters)
-
-    def _configure(
-        self, call: Call, t: int, parameters: Parameters, manager: ClientManager, training: bool
-    ) -> list[tuple[ClientProxy, Any]]:
-        is_banned = self._coordinator.is_banned
-        with self._sampling(clients.connected(manager), training):
-            sampled = call(
-                t + self._offset, parameters, clients.allowed(self._coordinator, manager)
-            )
-        return [
-            (client, order) for client, order in sampled or () if not is_banned(str(client.cid))
-        ]
-
-    def _recall_initial_model(self) -> None:
-        initial = getattr(self, "initial_parameters", None)
-        if initial and not self._coordinator.state.model:
-            self._coordinator.set_model(wire.to_tensors(initial))
+    def _ask(self, activity: Activity, t: int, orders: dict[str, Any]) -> list[Any]:
+        roster = self.coordinator.roster
+        asked = map(orders.__getitem__, roster.ask(self.coordinator.config, activity, t, orders))
+        return [(clients.Watched(client, roster.timeout), order) for client, order in asked]

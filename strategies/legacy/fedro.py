@@ -1,19 +1,23 @@
 """FedAvg with a robust rule in place of the weighted mean."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 
+from flwr.common import MetricsAggregationFn, NDArrays, Parameters, Scalar
 from flwr.server.strategy import FedAvg
 
-from fedro_flwr.server.evaluation import Evaluation
+from fedro_flwr.aggregators.registry import RuleLike
+from fedro_flwr.server.config import Fhat
 from fedro_flwr.server.metrics import Metrics
-from fedro_flwr.server.model import Tensors
-from fedro_flwr.strategies.coordinator import Aggregated
-from fedro_flwr.strategies.legacy import wire
 from fedro_flwr.strategies.legacy.adapter import Adapter
+from fedro_flwr.strategies.legacy.wire import to_tensors
 
 
+@dataclass(eq=False, repr=False)
 class FedRo(Adapter, FedAvg):
     """The server update w + A({w_k - w}) for a robust rule A, with every reply checked first.
+
+    The arguments from `fraction_fit` on are FedAvg's.
 
     Args:
         rule: A name such as "krum_nnm", the result of `make_rule`, or a function
@@ -24,25 +28,40 @@ class FedRo(Adapter, FedAvg):
             only where honest clients never drop out.
         on_round: Called with a `RoundRecord` after each round of training.
         validation_loss: For a rule that asks: the loss of a list of arrays on the server's data.
+        server_update: For "fltrust": from the round and a list of arrays, to those arrays after
+            training on the server's data.
         seed: For rules that draw random numbers.
         names: The sites' names, as a dict from node ids or a function of one.
         weights: How much each site counts: a dict from names, a function of one, or "declared"
             for the sizes that clients report, which are capped.
         apart: Arrays, by name, pattern or index, that are each aggregated on their own.
         folder: Where to keep the ledger and the state. The next start goes on from there.
-        server_update: For "fltrust": from the round and a list of arrays, to those arrays after
-            training on the server's data.
-        **kwargs: FedAvg's. Minimum client counts are raised to what the rule needs.
 
     >>> FedRo("cwtm_nnm", fhat=5).min_fit_clients
     11
     """
 
-    def _finish_fit(self, aggregated: Aggregated, results: Any) -> tuple[Tensors, Metrics]:
-        return aggregated.after, wire.summarise(aggregated.reports, self.fit_metrics_aggregation_fn)
+    rule: RuleLike = "cwtm"
+    fhat: Fhat = None
+    _: KW_ONLY
+    fraction_fit: float = 1.0
+    fraction_evaluate: float = 1.0
+    min_fit_clients: int = 2
+    min_evaluate_clients: int = 2
+    min_available_clients: int = 2
+    evaluate_fn: Callable[[int, NDArrays, Metrics], tuple[float, Metrics] | None] | None = None
+    on_fit_config_fn: Callable[[int], dict[str, Scalar]] | None = None
+    on_evaluate_config_fn: Callable[[int], dict[str, Scalar]] | None = None
+    accept_failures: bool = True
+    initial_parameters: Parameters | None = None
+    fit_metrics_aggregation_fn: MetricsAggregationFn | None = None
+    evaluate_metrics_aggregation_fn: MetricsAggregationFn | None = None
+    inplace: bool = True
 
-    def _finish_evaluate(
-        self, t: int, evaluation: Evaluation, results: Any
-    ) -> tuple[float, Metrics]:
-        loss, reports = evaluation
-        return loss, wire.summarise(reports, self.evaluate_metrics_aggregation_fn)
+    def __post_init__(self) -> None:
+        FedAvg.__init__(self, **self._arguments_of(FedAvg))
+        self._build(self.rule, self.fhat)
+        if self.fraction_fit or self.min_fit_clients:
+            self.min_fit_clients = max(self.min_fit_clients, self.coordinator.config.min_clients)
+        if self.initial_parameters and not self.rounds_done:
+            self.coordinator.set_model(to_tensors(self.initial_parameters))

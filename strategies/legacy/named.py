@@ -1,37 +1,110 @@
-"""One strategy per rule. Each takes `fhat` and `FedRo`'s keyword arguments."""
+"""One strategy for each rule. Each takes `FedRo`'s arguments, apart from the rule."""
 
-from fedro_flwr.strategies.base import Named
+from dataclasses import dataclass, field
+
+from fedro_flwr.aggregators.registry import RuleLike
 from fedro_flwr.strategies.legacy.fedro import FedRo
 
 
-class Mean(Named, FedRo, rule="mean"): ...
+@dataclass(eq=False, repr=False)
+class Named(FedRo):
+    rule: RuleLike = field(init=False)
 
 
-class CWTM(Named, FedRo, rule="cwtm"): ...
+class Mean(Named):
+    """The mean of the well-formed replies. It is not robust.
+
+    >>> strategy = Mean()
+    """
+
+    rule = "mean"
 
 
-class CWMed(Named, FedRo, rule="cwmed"): ...
+class CWTM(Named):
+    """For each coordinate, the mean without the f̂ smallest and largest values.
+
+    >>> strategy = CWTM(fhat=2)
+    """
+
+    rule = "cwtm"
 
 
-class GeometricMedian(Named, FedRo, rule="gm"): ...
+class CWMed(Named):
+    """For each coordinate, the median.
+
+    >>> strategy = CWMed()
+    """
+
+    rule = "cwmed"
 
 
-class Krum(Named, FedRo, rule="krum"): ...
+class GeometricMedian(Named):
+    """The point with the least sum of distances to the replies.
+
+    >>> strategy = GeometricMedian()
+    """
+
+    rule = "gm"
 
 
-class KrumNNM(Named, FedRo, rule="krum_nnm"): ...
+class Krum(Named):
+    """The reply that is closest to its n − f̂ nearest.
+
+    >>> strategy = Krum(fhat=2)
+    """
+
+    rule = "krum"
 
 
-class MultiKrum(Named, FedRo, rule="multi_krum"): ...
+class KrumNNM(Named):
+    """Krum, after each reply is replaced by the mean of its n − f̂ nearest.
+
+    >>> strategy = KrumNNM(fhat=2)
+    """
+
+    rule = "krum_nnm"
 
 
-class Bulyan(Named, FedRo, rule="bulyan"): ...
+class MultiKrum(Named):
+    """The mean of the n − f̂ replies that Krum ranks best.
+
+    >>> strategy = MultiKrum(fhat=2)
+    """
+
+    rule = "multi_krum"
 
 
-class CenteredClipping(Named, FedRo, rule="centered_clipping"): ...
+class Bulyan(Named):
+    """A trimmed mean of the replies that Krum picks. It needs 4f̂ + 3.
+
+    >>> strategy = Bulyan(fhat=2)
+    """
+
+    rule = "bulyan"
 
 
-class CAF(Named, FedRo, rule="caf"): ...
+class CenteredClipping(Named):
+    """The mean of the updates, clipped around the last round's result.
+
+    >>> strategy = CenteredClipping(fhat=2)
+    """
+
+    rule = "centered_clipping"
 
 
-class Trust(Named, FedRo, rule="trust"): ...
+class CAF(Named):
+    """A mean that weighs down outliers along the main axis of variance.
+
+    >>> strategy = CAF(fhat=2)
+    """
+
+    rule = "caf"
+
+
+class Trust(Named):
+    """A mean by votes, which sites earn and lose over the rounds.
+
+    >>> strategy = Trust(validation_loss=lambda arrays: 0.0)
+    """
+
+    rule = "trust"

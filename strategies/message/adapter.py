@@ -1,31 +1,35 @@
 """Flower's calls, translated for the coordinator. `FedRo` and `Robust` share all of this."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from itertools import cycle, islice
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.server.strategy import FedAvg as LegacyFedAvg
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fedro_flwr.server.metrics import Reports
+from fedro_flwr.server.metrics import Metrics, Reports
 from fedro_flwr.server.model import Tensors
-from fedro_flwr.server.record import counts
+from fedro_flwr.strategies import flower
 from fedro_flwr.strategies.base import RobustStrategy
-from fedro_flwr.strategies.coordinator import Aggregated, Coordinator
-from fedro_flwr.strategies.inner import layers
+from fedro_flwr.strategies.coordinator import Aggregated
 from fedro_flwr.strategies.log import log
 from fedro_flwr.strategies.message import wire
-from fedro_flwr.strategies.sampling import least_available
+from fedro_flwr.strategies.message.wire import Inbox
+from fedro_flwr.strategies.metrics import summarise
+from fedro_flwr.strategies.roster import Activity
 
-# The strategy that samples and configures comes after this class among a subclass's bases.
-# mypy: disable-error-code="safe-super"
-
-Call = Callable[..., Any]
+_flowers_log = log.parent or log  # which takes text of several lines
 
 
 class Adapter(RobustStrategy, Strategy):
     _id_type, _pack = int, wire.to_record
+    _other_api = LegacyFedAvg, "fedro_flwr.strategies"
+    train_metrics_aggr_fn: Any
+    evaluate_metrics_aggr_fn: Any
+    _sent: Sequence[Message] = ()  # which an error names only by its id
 
     def start(
         self,
@@ -37,131 +41,129 @@ class Adapter(RobustStrategy, Strategy):
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> Result:
-        """Flower's loop. With `folder=`, it goes from the last round saved to `num_rounds`."""
-        saved = self._resume(wire.to_tensors(initial_arrays))
-        arrays, done = wire.to_record(saved) if saved else initial_arrays, self._offset
-        evaluate = evaluate_fn and (lambda t, model: evaluate_fn(t + done, model))
-        try:
-            rounds = max(0, num_rounds - done)
-            result = super().start(
-                grid, arrays, rounds, timeout, train_config, evaluate_config, evaluate
-            )
-        finally:
-            self._offset = 0
-        for name in (
-            "train_metrics_clientapp",
-            "evaluate_metrics_clientapp",
-            "evaluate_metrics_serverapp",
-        ):
-            setattr(result, name, {t + done: each for t, each in getattr(result, name).items()})
-        result.arrays = result.arrays or (arrays if saved else result.arrays)
+        """As Flower's loop. With `folder=`, it goes from the last round saved to `num_rounds`."""
+        training, evaluating = train_config or ConfigRecord(), evaluate_config or ConfigRecord()
+        with closing(self.coordinator) as ours:
+            saved = ours.saved_model(wire.to_tensors(initial_arrays))
+            result = Result(wire.to_record(saved) if saved else initial_arrays)
+            done = self.rounds_done if saved else 0
+            ours.begin_run(done, num_rounds - done, timeout)
+            log.info("Starting %s strategy:", type(self).__name__)
+            self.summary()
+
+            def evaluate_on_server(t: int) -> None:
+                if evaluate_fn and (metrics := evaluate_fn(t, result.arrays)) is not None:
+                    result.evaluate_metrics_serverapp[t] = metrics
+                    log.info("Global evaluation: %s", metrics)
+
+            def exchange(activity: Activity, t: int, messages: Iterable[Message]) -> list[Message]:
+                orders = {wire.addressee(message): message for message in messages}
+                # A subclass may have had the last word on them.
+                sent = self._ask(activity, t, dict.fromkeys(ours.roster.resting) | orders)
+                return [*grid.send_and_receive(sent, timeout=ours.roster.timeout)]
+
+            evaluate_on_server(done)
+            if done < num_rounds:
+                ours.wait(grid.get_node_ids, flower.awaited_nodes(self))
+            for t in range(done + 1, num_rounds + 1):
+                log.info("[ROUND %d/%d]", t, num_rounds)
+                self._begin_round(t, wire.to_tensors(result.arrays))
+                orders = self.configure_train(t, result.arrays, training, grid)
+                arrays, metrics = self.aggregate_train(t, exchange("train", t, orders))
+                result.arrays = arrays or result.arrays
+                ours.set_model(wire.to_tensors(result.arrays))
+                if metrics is not None:
+                    result.train_metrics_clientapp[t] = metrics
+                    log.info("Training: %s", metrics)
+                orders = self.configure_evaluate(t, result.arrays, evaluating, grid)
+                metrics = self.aggregate_evaluate(t, exchange("evaluate", t, orders))
+                if metrics is not None:
+                    result.evaluate_metrics_clientapp[t] = metrics
+                    log.info("Evaluation: %s", metrics)
+                evaluate_on_server(t)
+        _flowers_log.info("Final results:\n\n%s", result)
         return result
 
     def summary(self) -> None:
-        log.info("\t├──> Robust rule: %s", self._coordinator.config)
-        super().summary()
+        _flowers_log.info("\t├──> Robust rule: %s", self.coordinator.config)
+        self._sampler.summary()
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        ours = self.coordinator
+        if ours.last_round is None and (loop := flower.loop())[0]:  # in a wrapper's `start`
+            ours.begin_run(0, *loop)
+            ours.wait(grid.get_node_ids, flower.awaited_nodes(self))
+        self._begin_round(server_round, wire.to_tensors(arrays))
+        nodes = ours.wait(grid.get_node_ids)
+        sampled = self._sampler.configure_train(server_round, arrays, config, self._of(grid, nodes))
+        orders = {wire.addressee(message): message for message in sampled}
+        if len(alike := {id(each.content): each for each in orders.values()}) == 1:
+            (order,) = alike.values()
+            for node in ours.roster.spares(ours.config, orders, nodes):
+                orders[node] = Message(order.content, int(node), order.metadata.message_type)
+        return self._ask("train", server_round, orders)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        inbox = self._inbox(replies)
-        if not inbox.messages and not self._coordinator.asked_to_train:
+        inbox, ours = self._inbox(replies), self.coordinator
+        if not inbox.messages and not ours.roster.asked:
             return None, None
-        aggregated = self._coordinator.aggregate(server_round, inbox.replies())
-        model, metrics = self._finish_train(aggregated, inbox) if aggregated.after else (None, {})
-        record = self._conclude(aggregated, model)
-        return wire.to_record(model) if model else None, MetricRecord({**metrics, **counts(record)})
+        aggregated = ours.aggregate(server_round, inbox.replies())
+        model, metrics = ours.conclude(aggregated, lambda: self._finish_train(aggregated, inbox))
+        return wire.to_record(model) if model else None, MetricRecord(metrics)
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self.coordinator.set_model(wire.to_tensors(arrays))
+        if not (nodes := self.coordinator.roster.available(grid.get_node_ids)):
+            return []
+        sent = self._sampler.configure_evaluate(server_round, arrays, config, self._of(grid, nodes))
+        return self._ask("evaluate", server_round, {wire.addressee(each): each for each in sent})
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         inbox = self._inbox(replies)
-        evaluation = self._coordinator.evaluate(server_round, inbox.replies())
-        return (
-            self._finish_evaluate(server_round, evaluation.reports, inbox) if evaluation else None
+        if not (evaluation := self.coordinator.evaluate(server_round, inbox.replies())):
+            return None
+        return MetricRecord(self._finish_evaluate(server_round, evaluation.reports, inbox))
+
+    def _finish_train(self, aggregated: Aggregated, inbox: Inbox) -> tuple[Tensors | None, Metrics]:
+        """From the robust aggregate to the round's model and metrics."""
+        pool = inbox.pool(self.train_metrics_aggr_fn)
+        return aggregated.after, summarise(aggregated.reports, pool)
+
+    def _finish_evaluate(self, t: int, reports: Reports, inbox: Inbox) -> Metrics:
+        return summarise(reports, inbox.pool(self.evaluate_metrics_aggr_fn))
+
+    def _ask(self, activity: Activity, t: int, orders: dict[str, Any]) -> Sequence[Message]:
+        asked = self.coordinator.roster.ask(self.coordinator.config, activity, t, orders)
+        self._sent = [orders[node] for node in asked if orders[node]]
+        return self._sent
+
+    def _inbox(self, messages: Iterable[Message]) -> Inbox:
+        *_, core = flower.layers(self)
+        arrays_key = getattr(core, "arrayrecord_key", "arrays")
+        sent, self._sent = self._sent, ()
+        return Inbox(
+            [*messages], sent, arrays_key, getattr(core, "weighted_by_key", "num-examples")
         )
 
-    @abstractmethod
-    def _finish_train(
-        self, aggregated: Aggregated, inbox: wire.Inbox
-    ) -> tuple[Tensors | None, MetricRecord]:
-        """From the robust aggregate to the round's model and metrics."""
-
-    @abstractmethod
-    def _finish_evaluate(self, t: int, reports: Reports, inbox: wire.Inbox) -> MetricRecord:
-        """From the clients' checked metrics to the round's."""
-
-    # These only pass the call on, and are here to be hooked.
-
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        return super().configure_train(server_round, arrays, config, grid)
-
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        return super().configure_evaluate(server_round, arrays, config, grid)
-
-    # Flower's loop always counts from 1, so each of these adds the rounds done before a restart.
-
-    def _around_configure_train(
-        self, call: Call, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> list[Message]:
-        self._begin_round(server_round, wire.to_tensors(arrays))
-        self._coordinator.wait_for_nodes(least_available(self), lambda: _connected(grid))
-        messages = self._configure(call, server_round, arrays, config, grid, training=True)
-        self._coordinator.asked_to_train = [*map(wire.addressee, messages)]
-        return messages
-
-    def _around_configure_evaluate(
-        self, call: Call, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> list[Message]:
-        messages = self._configure(call, server_round, arrays, config, grid, training=False)
-        self._coordinator.asked_to_evaluate = [*map(wire.addressee, messages)]
-        return messages
-
-    def _around_aggregate_train(self, call: Call, server_round: int, replies: Any) -> Any:
-        t = server_round + self._offset
-        return self._aggregating("aggregate_train", lambda: call(t, replies), wire.to_tensors)
-
-    def _around_aggregate_evaluate(self, call: Call, server_round: int, replies: Any) -> Any:
-        return call(server_round + self._offset, replies)
-
-    def _configure(
-        self,
-        call: Call,
-        t: int,
-        arrays: ArrayRecord,
-        config: ConfigRecord,
-        grid: Grid,
-        training: bool,
-    ) -> list[Message]:
-        coordinator = self._coordinator
-        with self._sampling(_connected(grid), training):
-            allowed = _WithoutBanned(grid, coordinator) if coordinator.bans.sites else grid
-            messages = list(call(t + self._offset, arrays, config, allowed))
-        return [each for each in messages if not coordinator.is_banned(wire.addressee(each))]
-
-    def _inbox(self, messages: Iterable[Message]) -> wire.Inbox:
-        *_, core = layers(self)
-        arrays_key = getattr(core, "arrayrecord_key", "arrays")
-        return wire.Inbox([*messages], arrays_key, getattr(core, "weighted_by_key", "num-examples"))
+    def _of(self, grid: Grid, nodes: list[str]) -> Any:
+        """The grid, with only these nodes. Flower would wait for ever for a minimum count, so the
+        list repeats until it has that many. A node that is sampled twice is asked once.
+        """
+        ids = [*islice(cycle(map(int, nodes)), max(len(nodes), flower.awaited_nodes(self)))]
+        return _Available(grid, ids)
 
 
-def _connected(grid: Grid) -> list[str]:
-    return [*map(str, grid.get_node_ids())]
-
-
-class _WithoutBanned:
-    """A grid as a strategy samples from it."""
-
-    def __init__(self, grid: Grid, coordinator: Coordinator) -> None:
-        self._grid, self._coordinator = grid, coordinator
-
-    def get_node_ids(self) -> list[int]:
-        self._coordinator.bans.refresh()  # a server that waits for nodes must see a readmission
-        return [k for k in self._grid.get_node_ids() if not self._coordinator.is_banned(str(k))]
+class _Available:
+    def __init__(self, grid: Grid, ids: list[int]) -> None:
+        self._grid, self.get_node_ids = grid, ids.copy
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._grid, name)

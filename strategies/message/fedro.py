@@ -1,26 +1,42 @@
 """FedAvg with a robust rule in place of the weighted mean."""
 
-from flwr.app import MetricRecord
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+
+from flwr.app import MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg
 
-from fedro_flwr.server.metrics import Reports
-from fedro_flwr.server.model import Tensors
-from fedro_flwr.strategies.coordinator import Aggregated
-from fedro_flwr.strategies.message import wire
+from fedro_flwr.aggregators.registry import RuleLike
+from fedro_flwr.server.config import Fhat
 from fedro_flwr.strategies.message.adapter import Adapter
 
+_Callback = Callable[[list[RecordDict], str], MetricRecord]
 
+
+@dataclass(eq=False, repr=False)
 class FedRo(Adapter, FedAvg):
-    """`fedro_flwr.strategies.FedRo` for the Message API. `kwargs` are this API's FedAvg's.
+    """`fedro_flwr.strategies.FedRo` for the Message API, with the arguments of this API's FedAvg.
 
     >>> FedRo("cwtm_nnm", fhat=5).min_train_nodes
     11
     """
 
-    def _finish_train(
-        self, aggregated: Aggregated, inbox: wire.Inbox
-    ) -> tuple[Tensors, MetricRecord]:
-        return aggregated.after, inbox.summarise(aggregated.reports, self.train_metrics_aggr_fn)
+    rule: RuleLike = "cwtm"
+    fhat: Fhat = None
+    _: KW_ONLY
+    fraction_train: float = 1.0
+    fraction_evaluate: float = 1.0
+    min_train_nodes: int = 2
+    min_evaluate_nodes: int = 2
+    min_available_nodes: int = 2
+    weighted_by_key: str = "num-examples"
+    arrayrecord_key: str = "arrays"
+    configrecord_key: str = "config"
+    train_metrics_aggr_fn: _Callback | None = None  # type: ignore[assignment]
+    evaluate_metrics_aggr_fn: _Callback | None = None  # type: ignore[assignment]
 
-    def _finish_evaluate(self, t: int, reports: Reports, inbox: wire.Inbox) -> MetricRecord:
-        return inbox.summarise(reports, self.evaluate_metrics_aggr_fn)
+    def __post_init__(self) -> None:
+        FedAvg.__init__(self, **self._arguments_of(FedAvg))
+        self._build(self.rule, self.fhat)
+        if self.fraction_train:
+            self.min_train_nodes = max(self.min_train_nodes, self.coordinator.config.min_clients)

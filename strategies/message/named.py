@@ -1,37 +1,56 @@
-"""One strategy per rule. Each takes `fhat` and `FedRo`'s keyword arguments."""
+"""One strategy for each rule. Each takes `FedRo`'s arguments, apart from the rule."""
 
-from fedro_flwr.strategies.base import Named
+from dataclasses import dataclass, field
+
+from fedro_flwr.aggregators.registry import RuleLike
+from fedro_flwr.strategies.legacy import named as legacy
 from fedro_flwr.strategies.message.fedro import FedRo
 
 
-class Mean(Named, FedRo, rule="mean"): ...
+@dataclass(eq=False, repr=False)
+class Named(FedRo):
+    rule: RuleLike = field(init=False)
 
 
-class CWTM(Named, FedRo, rule="cwtm"): ...
+class Mean(Named):
+    rule, __doc__ = "mean", legacy.Mean.__doc__
 
 
-class CWMed(Named, FedRo, rule="cwmed"): ...
+class CWTM(Named):
+    rule, __doc__ = "cwtm", legacy.CWTM.__doc__
 
 
-class GeometricMedian(Named, FedRo, rule="gm"): ...
+class CWMed(Named):
+    rule, __doc__ = "cwmed", legacy.CWMed.__doc__
 
 
-class Krum(Named, FedRo, rule="krum"): ...
+class GeometricMedian(Named):
+    rule, __doc__ = "gm", legacy.GeometricMedian.__doc__
 
 
-class KrumNNM(Named, FedRo, rule="krum_nnm"): ...
+class Krum(Named):
+    rule, __doc__ = "krum", legacy.Krum.__doc__
 
 
-class MultiKrum(Named, FedRo, rule="multi_krum"): ...
+class KrumNNM(Named):
+    rule, __doc__ = "krum_nnm", legacy.KrumNNM.__doc__
 
 
-class Bulyan(Named, FedRo, rule="bulyan"): ...
+class MultiKrum(Named):
+    rule, __doc__ = "multi_krum", legacy.MultiKrum.__doc__
 
 
-class CenteredClipping(Named, FedRo, rule="centered_clipping"): ...
+class Bulyan(Named):
+    rule, __doc__ = "bulyan", legacy.Bulyan.__doc__
 
 
-class CAF(Named, FedRo, rule="caf"): ...
+class CenteredClipping(Named):
+    rule, __doc__ = "centered_clipping", legacy.CenteredClipping.__doc__
 
 
-class Trust(Named, FedRo, rule="trust"): ...
+class CAF(Named):
+    rule, __doc__ = "caf", legacy.CAF.__doc__
+
+
+class Trust(Named):
+    rule, __doc__ = "trust", legacy.Trust.__doc__

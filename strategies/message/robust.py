@@ -1,87 +1,62 @@
 """A wrapper that makes a user's own strategy robust."""
 
-from collections.abc import Iterable
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
-from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
+from fedro_flwr.aggregators.registry import RuleLike
 from fedro_flwr.errors import UsageError
-from fedro_flwr.server.metrics import Reports
+from fedro_flwr.server.config import Fhat
+from fedro_flwr.server.inner import clippable, restored
+from fedro_flwr.server.metrics import Metrics, Reports
 from fedro_flwr.server.model import Tensors
-from fedro_flwr.strategies.base import Wrapper
-from fedro_flwr.strategies.callbacks import redirected
 from fedro_flwr.strategies.coordinator import Aggregated
-from fedro_flwr.strategies.inner import aggregate_for, result_of
-from fedro_flwr.strategies.log import log
-from fedro_flwr.strategies.message import wire
+from fedro_flwr.strategies.flower import is_private
 from fedro_flwr.strategies.message.adapter import Adapter
+from fedro_flwr.strategies.message.wire import Inbox, to_record, to_tensors
+from fedro_flwr.strategies.metrics import through_inner
 
 
-class _Forwarding(Strategy):
-    """Leaves all but aggregation to `strategy`."""
-
-    strategy: Strategy
-
-    def summary(self) -> None:
-        self.strategy.summary()
-
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        return self.strategy.configure_train(server_round, arrays, config, grid)
-
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        return self.strategy.configure_evaluate(server_round, arrays, config, grid)
-
-
-class Robust(Wrapper, Adapter, _Forwarding):
+@dataclass(eq=False, repr=False)
+class Robust(Adapter):
     """`fedro_flwr.strategies.Robust` for the Message API.
 
     >>> from flwr.serverapp.strategy import FedAdam
-    >>> Robust(FedAdam(), "cwtm", fhat=5).strategy.min_train_nodes
-    11
+    >>> Robust(FedAdam(eta=0.01), "cwtm", fhat=5).strategy.eta
+    0.01
     """
 
-    def _check_inner(self, inner: Any) -> None:
-        if not isinstance(inner, Strategy):
-            raise UsageError(
-                f"Robust wraps an instance of flwr.serverapp.strategy.Strategy, not {inner!r}; "
-                "for flwr.server.strategy, import it from fedro_flwr.strategies"
-            )
-        super()._check_inner(inner)
-        if type(inner).start is not Strategy.start:
-            log.warning("Robust runs Flower's own loop, not %s.start", type(inner).__name__)
+    inner: Strategy
+    rule: RuleLike = "cwtm"
+    fhat: Fhat = None
 
-    def _finish_train(
-        self, aggregated: Aggregated, inbox: wire.Inbox
-    ) -> tuple[Tensors | None, MetricRecord]:
-        before, reply = aggregated.before, inbox.one_reply(aggregated.reports)
-        reply.content[inbox.arrays_key] = wire.to_record(
-            aggregate_for(self.strategy, before, aggregated.after)
-        )
-        summarise = partial(inbox.summarise, aggregated.reports)
-        ours = [*aggregated.reports.pooled, inbox.weight_key]
-        with (
-            redirected(self.strategy, "train_metrics_aggr_fn", summarise, ours),
-            np.errstate(invalid="ignore"),
-        ):
-            output, metrics = self.strategy.aggregate_train(aggregated.record.round, [reply])
-        model = (
-            result_of(self.strategy, before, aggregated.after, wire.to_tensors(output))
-            if output
-            else None
-        )
-        return model, metrics or summarise(None)
+    def __post_init__(self) -> None:
+        self.strategy = self._checked(self.inner, Strategy)
+        if type(self.inner).start is not Strategy.start:
+            raise UsageError("Robust runs no inner start; move it to a subclass of Robust")
+        self._build(self.rule, self.fhat)
 
-    def _finish_evaluate(self, t: int, reports: Reports, inbox: wire.Inbox) -> MetricRecord:
-        summarise = partial(inbox.summarise, reports)
-        ours = [*reports.pooled, inbox.weight_key]
-        with redirected(self.strategy, "evaluate_metrics_aggr_fn", summarise, ours):
-            metrics = self.strategy.aggregate_evaluate(t, [inbox.one_reply(reports)])
-        return metrics or summarise(None)
+    def _finish_train(self, aggregated: Aggregated, inbox: Inbox) -> tuple[Tensors | None, Metrics]:
+        (record, _, before, after, reports), private = aggregated, is_private(self.strategy)
+        reply, medians = inbox.one_reply(reports)
+        reply.content[inbox.arrays_key] = to_record(clippable(before, after) if private else after)
+        output, metrics = through_inner(
+            self.strategy,
+            "train_metrics_aggr_fn",
+            reports,
+            medians,
+            lambda inner: inner.aggregate_train(record.round, [reply]),
+            inbox.pool,
+        )
+        return output and restored(before, after, to_tensors(output), private), metrics
+
+    def _finish_evaluate(self, t: int, reports: Reports, inbox: Inbox) -> Metrics:
+        reply, medians = inbox.one_reply(reports)
+        return through_inner(
+            self.strategy,
+            "evaluate_metrics_aggr_fn",
+            reports,
+            medians,
+            lambda inner: (None, inner.aggregate_evaluate(t, [reply])),
+            inbox.pool,
+        )[1]

@@ -1,10 +1,11 @@
 """Between Flower's messages and records, and the round's own types."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
@@ -13,7 +14,7 @@ from fedro_flwr.server.metrics import MOST_KEYS, Metrics, Reports
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.server.npy import decode
 from fedro_flwr.server.replies import Failure, Replies, Reply
-from fedro_flwr.strategies.callbacks import Callback, call_safely
+from fedro_flwr.strategies.metrics import Pool
 
 
 def to_tensors(record: ArrayRecord) -> Tensors:
@@ -34,31 +35,31 @@ class Inbox:
     """One round's messages, and the keys under which the strategy expects arrays and weights."""
 
     messages: list[Message]
+    sent: Sequence[Message]  # what they answer
     arrays_key: str
     weight_key: str
 
     def replies(self) -> Replies:
-        received = [self._reply(message) for message in self._answers]
-        errors = (message for message in self.messages if not message.has_content())
-        return Replies(
-            received, [Failure(_node(m), m.error.reason or f"error {m.error.code}") for m in errors]
-        )
+        """For a node that has died, the SuperLink writes the error itself, under its own id."""
+        nodes = {each.metadata.message_id: addressee(each) for each in self.sent}
+        failures = []
+        for message in (each for each in self.messages if not each.has_content()):
+            answered = message.metadata.reply_to_message_id
+            node = nodes.get(answered) if answered and nodes else _node(message)
+            failures.append(Failure(node, message.error.reason or f"error {message.error.code}"))
+        return Replies([*map(self._reply, self._answers)], failures)
 
-    def summarise(self, reports: Reports, callback: Callback | None) -> MetricRecord:
-        """What the callback makes of the clients' metrics, or else those pooled."""
-        metrics = None
-        if callback is not None and callback is not aggregate_metricrecords:  # FedAvg's default
-            arguments = self._contents(reports.checked, reports.weights), self.weight_key
-            metrics = call_safely(callback, *arguments, convert=lambda m: MetricRecord(dict(m)))
-        if metrics is None:
-            return MetricRecord({k: v for k, v in reports.pooled.items() if k != self.weight_key})
-        return metrics
+    def pool(self, callback: Any) -> Pool | None:
+        """A user's callback in the form that `summarise` takes. FedAvg's default is none."""
+        if callback is None or callback is aggregate_metricrecords:
+            return None
+        return lambda sites: MetricRecord(dict(callback(self._contents(sites), self.weight_key)))
 
-    def one_reply(self, reports: Reports) -> Message:
-        """The pooled metrics, in the envelope of a real reply."""
+    def one_reply(self, reports: Reports) -> tuple[Message, MetricRecord]:
+        """The medians, in the envelope of a real reply."""
         reply = copy(self._answers[0])
-        (reply.content,) = self._contents([reports.pooled], [1])
-        return reply
+        (reply.content,) = self._contents([(1, reports.medians)])
+        return reply, next(iter(reply.content.metric_records.values()))
 
     @property
     def _answers(self) -> list[Message]:
@@ -71,16 +72,16 @@ class Inbox:
             (key,) = records
         tensors = to_tensors(records[key]) if key in records else {}
         items = (item for record in content.metric_records.values() for item in record.items())
-        metrics = dict(islice(items, MOST_KEYS + 1))  # one more shows that there are too many
-        return Reply(_node(message), tensors, metrics, examples=metrics.get(self.weight_key))
+        metrics = dict(islice(items, MOST_KEYS + 2))  # more show that there are too many
+        examples = metrics.pop(self.weight_key, None)
+        return Reply(_node(message), tensors, metrics, examples=examples)
 
-    def _contents(self, metrics: Iterable[Metrics], weights: Iterable[float]) -> list[RecordDict]:
-        """Replies with these weights, and their metrics under the name that most clients use."""
+    def _contents(self, sites: Iterable[tuple[float, Metrics]]) -> list[RecordDict]:
+        """Replies with these examples and metrics, under the name that most clients use."""
         names = {_node(m): m.content.metric_records.keys() for m in self._answers}
         votes = Counter(name for own in names.values() for name in own if name != self.arrays_key)
         name = next((name for name, count in votes.items() if 2 * count > len(names)), "metrics")
-        pairs = zip(metrics, weights, strict=True)
-        return [RecordDict({name: MetricRecord(own | {self.weight_key: k})}) for own, k in pairs]
+        return [RecordDict({name: MetricRecord(own | {self.weight_key: k})}) for k, own in sites]
 
 
 def addressee(message: Message) -> str:

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fedro_flwr import aggregate
+from fedro_flwr.aggregators import make_rule
 from fedro_flwr.errors import UsageError
 from tests.aggregators.table import cloud, outcome
 
@@ -46,8 +47,12 @@ def test_fedgreed(values, expected):
 
 def test_the_oracle_averages_the_honest_and_stands_still_without_any():
     x = cloud(5, 3)
-    assert_allclose(outcome("oracle", x, 0, byzantine={"1", "4"}).model, x[[0, 2, 3]].mean(0), 1e-6)
-    assert not outcome("oracle", x, 0, byzantine={*"01234"}).model.any()
+    assert_allclose(
+        outcome(make_rule("oracle", attackers=lambda t: {"1", "4"}), x, 0).model,
+        x[[0, 2, 3]].mean(0),
+        1e-6,
+    )
+    assert not outcome(make_rule("oracle", attackers=lambda t: {*"01234"}), x, 0).model.any()
 
 
 @pytest.mark.parametrize(

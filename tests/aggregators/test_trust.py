@@ -133,12 +133,15 @@ def test_the_audit_stays_under_the_bound_and_finds_more_with_a_history(n, f, mon
     )
 
 
-def test_the_longest_absent_are_forgotten_first(monkeypatch):
-    monkeypatch.setattr(memory, "MOST_CLIENTS", 4)
+def test_the_longest_absent_are_forgotten_first_and_the_others_keep_their_own_debts(monkeypatch):
+    monkeypatch.setattr("fedro_flwr.aggregators.absent.MOST_ABSENT", 3)
     state = None
     for ids in ("abc", "da", "e"):
-        state = memory.merged(memory.recalled(state, [*ids]), state)
+        now = memory.recalled(state, [*ids])
+        now["debts"][:, 0] = [*map(ord, ids)]
+        state = memory.merged(now, state)
     assert state["ids"] == [*"edab"]
+    assert state["debts"][:, 0].tolist() == [*map(ord, "edab")]
 
 
 def test_a_byzantine_half_that_has_lost_its_votes_does_not_set_the_scale():

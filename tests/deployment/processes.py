@@ -81,6 +81,13 @@ class Federation:
                     apps.append(process)
         return len(apps)
 
+    def kill_node(self, k):
+        """With its children, and without a goodbye."""
+        node = self._started[1 + k]
+        for process in [node, *node.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
     def processes(self):
         family = []
         for process in self._started:

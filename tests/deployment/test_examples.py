@@ -13,6 +13,7 @@ from sklearn.datasets import load_digits
 from fedro_flwr._util import trees
 from fedro_flwr.reporting.deployment.evidence import suspects
 from fedro_flwr.reporting.deployment.history import read_history
+from fedro_flwr.store.deployment import read_ledger
 from tests.deployment.processes import (
     EXAMPLES,
     PATIENCE,
@@ -33,7 +34,17 @@ def federation(tmp_path):
         federation.stop()
 
 
-def test_both_apps_train_past_a_byzantine_supernode_and_a_killed_server_goes_on(federation):
+def wait_for_round(folder, wanted):
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        found = [entry for _, entry in read_ledger(folder) if entry and wanted(entry)]
+        if found and (folder / "state.safetensors").exists():
+            return found[0]
+        time.sleep(0.1)
+    pytest.fail("no such round came")
+
+
+def test_both_apps_train_past_a_liar_a_killed_supernode_and_a_killed_server(federation):
     saved = federation.home / "digits.npz"
     output = federation.run("flower_app", f"rounds=1 save-to='{saved}'")
     assert "round 1 shares: [0.0, 0.25, 0.25, 0.25, 0.25]" in output, output
@@ -44,21 +55,24 @@ def test_both_apps_train_past_a_byzantine_supernode_and_a_killed_server_goes_on(
 
     saved, folder = federation.home / "line.npz", federation.home / "state"
     federation.run("message_app", f"rounds=1000 folder='{folder}'", stream=False)
-    deadline = time.monotonic() + PATIENCE
-    while not (folder / "state.safetensors").exists() and time.monotonic() < deadline:
-        time.sleep(0.1)
+    wait_for_round(folder, lambda entry: True)
+    federation.kill_node(4)
+    nodes = wait_for_round(folder, lambda entry: "failed" in str(entry))["nodes"]
+    assert sorted(node["status"] for node in nodes) == ["failed", *["used"] * 4]
+    assert "Node Unavailable" in next(node["reason"] for node in nodes if node["reason"])
     assert federation.kill_server_apps()
     done = trees.load((folder / "state.safetensors").read_bytes())["server"]["round"]
 
-    output = federation.run("message_app", f"rounds={done + 1} folder='{folder}' save-to='{saved}'")
+    config = f"rounds={done + 1} nodes=4 folder='{folder}' save-to='{saved}'"
+    output = federation.run("message_app", config)
     assert f"going on after round {done}" in output, output
-    assert re.findall(r"round (\d+): 5 replies used with fhat=1", output) == [str(done + 1)]
+    assert re.findall(r"round (\d+): 4 replies used with fhat=1", output) == [str(done + 1)]
     np.testing.assert_allclose(np.load(saved)["arr_0"], [1, -2, 3], atol=0.1)
-    (liar,) = suspects(read_history(folder))
+    liar = suspects(read_history(folder))[0]
     assert f"a typical one in {done + 1} of its {done + 1} rounds" in liar.evidence[0]
 
     sockets = federation.sockets()
-    assert sum(own.status == "LISTEN" for own in sockets) >= 6
+    assert sum(own.status == "LISTEN" for own in sockets) >= 5
     for end in (end for own in sockets for end in (own.laddr, own.raddr) if end):
         assert ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback, end
     assert SWITCHES.items() <= federation.processes()[0].environ().items()

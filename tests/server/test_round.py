@@ -55,7 +55,6 @@ def config(chain):
         2,
         validation_loss=lambda arrays: float(arrays[0][0]),
         server_update=lambda t, arrays: [arrays[0] + 1, arrays[1]],
-        byzantine=lambda t: {"n0"},
     )
 
 

@@ -1,6 +1,8 @@
 """Both of Flower's APIs behind one face, so that each test runs under each."""
 
 import io
+import time
+import uuid
 from dataclasses import dataclass, field
 
 import flwr.server.strategy
@@ -19,10 +21,12 @@ from flwr.common import (
 )
 from flwr.server import Server, SimpleClientManager
 from flwr.server.client_proxy import ClientProxy
+from flwr.server.superlink.linkstate.utils import create_message_error_unavailable_res_message
 
 import fedro_flwr.strategies
 import fedro_flwr.strategies.message
 from fedro_flwr.aggregators.registry import RULES, STEPS
+from fedro_flwr.strategies.flower import layers
 
 OK = Status(Code.OK, "")
 # The others are not robust by themselves, and have tests of their own.
@@ -44,7 +48,7 @@ class Sent:
     copies: int = 1
 
 
-FAILS, STALLS = "fails", "stalls"
+FAILS, STALLS, DIES = "fails", "stalls", "dies"
 
 
 def save(array):
@@ -92,21 +96,23 @@ class Proxy(ClientProxy):
         super().__init__(str(node))
         self.behave = behave
 
-    def _sent(self, w):
+    def _sent(self, w, timeout=None):
         sent = self.behave(w)
-        if sent in (FAILS, STALLS):
+        if sent == STALLS and timeout < 1:  # a test that is about waiting
+            time.sleep(timeout)
+        if sent in (FAILS, STALLS, DIES):
             raise TimeoutError(sent)
         return sent
 
     def get_parameters(self, ins, timeout, group_id):
-        return GetParametersRes(OK, parameters(self._sent(None).arrays))
+        return GetParametersRes(OK, parameters(self._sent(None, timeout).arrays))
 
     def fit(self, ins, timeout=None, group_id=None):
-        sent = self._sent(parameters_to_ndarrays(ins.parameters))
+        sent = self._sent(parameters_to_ndarrays(ins.parameters), timeout)
         return FitRes(OK, parameters(sent.arrays), sent.num_examples, sent.metrics)
 
     def evaluate(self, ins, timeout=None, group_id=None):
-        sent = self._sent(parameters_to_ndarrays(ins.parameters))
+        sent = self._sent(parameters_to_ndarrays(ins.parameters), timeout)
         return EvaluateRes(OK, sent.loss, sent.num_examples, sent.metrics)
 
     get_properties = reconnect = None
@@ -124,17 +130,20 @@ def always(sent):
 
 
 class Api:
-    def strategy(self, rule, fhat=2, **kwargs):
+    def strategy(self, rule, fhat=2, loss=distance_to_one, **kwargs):
         if rule == "auto":
-            return self.ours.FedRo(fhat="auto", validation_loss=distance_to_one, **kwargs)
+            return self.ours.FedRo(fhat="auto", validation_loss=loss, **kwargs)
         if rule == "trust":
-            return self.ours.Trust(validation_loss=distance_to_one, **kwargs)
+            return self.ours.Trust(validation_loss=loss, **kwargs)
         return self.ours.FedRo(rule, fhat, **kwargs)
 
 
 class Legacy(Api):
     ours, flower = fedro_flwr.strategies, flwr.server.strategy
     callbacks = "fit_metrics_aggregation_fn", "evaluate_metrics_aggregation_fn"
+
+    def minimums(self, k):
+        return {f"min_{each}_clients": k for each in ("fit", "evaluate", "available")}
 
     def inner(self, kind, w, **kwargs):
         return kind(initial_parameters=parameters(w), **kwargs)
@@ -146,49 +155,77 @@ class Legacy(Api):
     def train(self, strategy, w, sent, t=1, ids=None):
         """One round, with the replies in the order given."""
         manager = manager_of([always(s) for s in sent], ids)
-        (_, ins), *_ = strategy.configure_fit(t, parameters(w), manager)
-        new, metrics = strategy.aggregate_fit(t, *self._collect(manager, sent, "fit", ins))
+        orders = strategy.configure_fit(t, parameters(w), manager)
+        new, metrics = strategy.aggregate_fit(t, *self._collect(manager, sent, "fit", orders))
         return new and parameters_to_ndarrays(new), metrics
 
     def evaluate(self, strategy, sent):
         manager = manager_of([always(s) for s in sent])
-        (_, ins), *_ = strategy.configure_evaluate(1, parameters(model()), manager)
-        results = self._collect(manager, sent, "evaluate", ins)
+        orders = strategy.configure_evaluate(1, parameters(model()), manager)
+        results = self._collect(manager, sent, "evaluate", orders)
         loss, metrics = strategy.aggregate_evaluate(1, *results)
         return None if loss is None else {"loss": loss, **metrics}
 
-    def run(self, strategy, w, behaviours, rounds):
-        """Flower's own loop."""
-        if not getattr(strategy, "rounds_done", 0):  # or else its folder has the model
-            strategy.initialize_parameters = lambda client_manager: parameters(w)
-        server = Server(client_manager=manager_of(behaviours), strategy=strategy)
-        server.fit(rounds, timeout=None)
-        vars(strategy).pop("initialize_parameters", None)
+    def federation(self, behaviours):
+        return Manager(behaviours)
+
+    def run(self, strategy, w, nodes, rounds, timeout=None):
+        """Flower's own loop, up to round `rounds`, on a federation or a list of behaviours."""
+        *_, core = layers(strategy)
+        core.initial_parameters = parameters(w)
+        manager = nodes if isinstance(nodes, Manager) else Manager(nodes)
+        server = Server(client_manager=manager, strategy=strategy)
+        done = strategy.rounds_done if getattr(strategy, "folder", None) else 0
+        server.fit(rounds - done, timeout)
         return parameters_to_ndarrays(server.parameters)
 
-    def _collect(self, manager, sent, method, ins):
-        results, failures = [], []
-        for proxy, own in zip(manager.all().values(), sent, strict=True):
+    def _collect(self, manager, sent, method, orders):
+        results, failures, orders = [], [], {proxy.cid: (proxy, ins) for proxy, ins in orders}
+        for node, own in zip(manager.all(), sent, strict=True):
             try:
-                results += [(proxy, getattr(proxy, method)(ins))] * own.copies
-            except TimeoutError as error:
+                if node in orders:
+                    proxy, ins = orders[node]
+                    results += [(proxy, getattr(proxy, method)(ins))] * own.copies
+            except Exception as error:  # as in Flower's loop
                 failures.append(error)
         return results, failures
+
+
+class Manager(SimpleClientManager):
+    def __init__(self, behaviours):
+        super().__init__()
+        self.join(dict(enumerate(behaviours)))
+
+    def join(self, behaviours):
+        for node, behave in behaviours.items():
+            self.register(Proxy(node, behave))
+
+    def leave(self, node):
+        self.clients.pop(str(node), None)
 
 
 class Grid:
     def __init__(self, behaviours, ids=None):
         self.nodes = dict(zip(ids or range(len(behaviours)), behaviours, strict=True))
 
+    def join(self, behaviours):
+        self.nodes |= behaviours
+
+    def leave(self, node):
+        self.nodes.pop(node, None)
+
     def get_node_ids(self):
         return list(self.nodes)
 
     def send_and_receive(self, messages, timeout=None):
         asked = {message.metadata.dst_node_id: message for message in messages}
-        for node in filter(asked.__contains__, self.nodes):
+        for node in [*filter(asked.__contains__, self.nodes)]:
             message = asked[node]
+            vars(message.metadata)["_message_id"] = str(uuid.uuid4())  # as Flower's grids do
             sent = self.nodes[node](message.content["arrays"].to_numpy_ndarrays())
-            if sent == FAILS:
+            if sent == DIES:
+                yield create_message_error_unavailable_res_message(message.metadata, "node_unavail")
+            elif sent == FAILS:
                 yield Message(Error(1, "boom\nINFO: forged"), reply_to=message)
             elif sent != STALLS:
                 metrics = {"num-examples": sent.num_examples, **sent.metrics}
@@ -202,6 +239,9 @@ class Grid:
 class Messages(Api):
     ours, flower = fedro_flwr.strategies.message, flwr.serverapp.strategy
     callbacks = "train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"
+
+    def minimums(self, k):
+        return {f"min_{each}_nodes": k for each in ("train", "evaluate", "available")}
 
     def inner(self, kind, w, **kwargs):
         return kind(**kwargs)
@@ -225,8 +265,12 @@ class Messages(Api):
         metrics = strategy.aggregate_evaluate(1, grid.send_and_receive(messages))
         return None if metrics is None else dict(metrics)
 
-    def run(self, strategy, w, behaviours, rounds):
-        return strategy.start(Grid(behaviours), record(w), rounds).arrays.to_numpy_ndarrays()
+    def federation(self, behaviours):
+        return Grid(behaviours)
+
+    def run(self, strategy, w, nodes, rounds, timeout=3600):
+        grid = nodes if isinstance(nodes, Grid) else Grid(nodes)
+        return strategy.start(grid, record(w), rounds, timeout).arrays.to_numpy_ndarrays()
 
 
 APIS = {"legacy": Legacy(), "message": Messages()}

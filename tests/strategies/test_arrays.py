@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 from fedro_flwr.errors import UsageError
-from tests.strategies.federation import EVERY_RULE, Sent, always, flat, flowers, model, near_one
+from tests.strategies.federation import (
+    EVERY_RULE,
+    Sent,
+    always,
+    distance_to_one,
+    flat,
+    flowers,
+    model,
+    near_one,
+)
 
 
 @pytest.fixture(scope="module")
@@ -71,15 +80,27 @@ def swamped():
     return [np.zeros((20, 20)), np.ones(3)], [*honest, poison]
 
 
-def test_an_array_that_swamps_the_distances_is_named_with_the_remedy(api, lines):
-    assert api.train(api.ours.Krum(1), *swamped())[0][0].max() == -50
-    assert sum("array '1' carry nearly all" in x and "apart=[1]" in x for x in lines()) == 1
+def test_an_array_that_swamps_the_distances_goes_apart_by_itself_and_stays_so(api, lines):
+    strategy = api.ours.Krum(1)
+    for t in (1, 3):  # it is not looked for in round 3
+        assert api.train(strategy, *swamped(), t=t)[0][0].min() > 0.9
+    assert lines().count("array '1' is aggregated on its own from now on") == 1
 
 
 @pytest.mark.parametrize("apart", [[1], [-1], "1", ["[1-9]"]])
-def test_and_does_no_harm_once_it_is_apart(api, lines, apart):
-    assert api.train(api.ours.Krum(1, apart=apart), *swamped())[0][0].min() > 0.9
-    assert not any("nearly all" in line for line in lines())
+def test_or_at_the_operators_word(api, apart):
+    assert api.train(api.ours.Krum(1), *swamped(), t=3)[0][0].max() == -50
+    assert api.train(api.ours.Krum(1, apart=apart), *swamped(), t=3)[0][0].min() > 0.9
+
+
+def test_a_minority_can_neither_set_an_array_apart_nor_prevent_it(api):
+    w, sent = swamped()
+    loud = [Sent([np.full((20, 20), 1e9 * k), np.zeros(3)]) for k in range(7)]
+    api.train(strategy := api.ours.Krum(7), w, loud + sent)
+    assert [*strategy.coordinator.state.apart] == ["1"]
+    quiet = [Sent([each.arrays[0], np.zeros(3)]) for each in sent[:8]]
+    api.train(strategy := api.ours.Krum(7), w, sent[:7] + quiet)
+    assert not strategy.coordinator.state.apart
 
 
 @pytest.mark.parametrize("entry", [2, "*.running_*"])
@@ -94,7 +115,9 @@ def test_a_mask_and_a_frozen_layer_stay_as_they_are_and_the_rest_trains(api, rul
     sent = [Sent([*each.arrays, *constant]) for each in near_one(11)]
     if rule != "mean":
         sent[0].arrays[2:] = [np.zeros((3, 3), np.float32), constant[1] + 1e-3]
-    new, metrics = api.train(api.strategy(rule), [*model(), *constant], sent)
+    new, metrics = api.train(
+        api.strategy(rule, loss=lambda w: distance_to_one(w[:2])), [*model(), *constant], sent
+    )
     assert metrics["fedro_rejected"] == 0
     assert flat(new[:2]) == pytest.approx(1, abs=0.05)
     assert flat(new[2:]).tobytes() == flat(constant).tobytes()

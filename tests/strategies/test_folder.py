@@ -1,13 +1,33 @@
 """A strategy with `folder=`: restarts, the ledger, and the list of bans."""
 
 import json
+import shutil
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from flwr.common import parameters_to_ndarrays
 
+from fedro_flwr._util.files import StorageError
 from fedro_flwr.errors import UsageError
-from tests.strategies.federation import FAILS, Sent, always, flat, flowers, model, near_one
+from fedro_flwr.store.deployment import DeploymentFolder, read_ledger
+from tests.strategies.federation import (
+    APIS,
+    FAILS,
+    Sent,
+    always,
+    distance_to_one,
+    flat,
+    flowers,
+    model,
+    near_one,
+    parameters,
+    record,
+)
 
 pytest.importorskip("safetensors")
 NAMES = {k: f"site {k}" for k in range(11)}
@@ -36,8 +56,7 @@ def test_a_restart_changes_no_bit(api, tmp_path, inner, options):
         wrapped = inner and api.inner(flowers(api, inner), model(), **options)
         kind = api.ours.Robust if inner else api.ours.FedRo
         strategy = kind(*[wrapped] * bool(inner), "centered_clipping", 2, folder=tmp_path / folder)
-        left = until if hasattr(strategy, "start") else until - strategy.rounds_done
-        w = api.run(strategy, model(), federation(), left)
+        w = api.run(strategy, model(), federation(), until)
         assert strategy.rounds_done == until
         return flat(w).tobytes()
 
@@ -109,3 +128,179 @@ def test_a_loop_of_ones_own_cannot_overwrite_the_saved_rounds(api, tmp_path):
         api.train(strategy, model(), near_one())
     api.train(strategy, model(), near_one(), t=3)
     assert strategy.rounds_done == 3
+
+
+def test_a_restart_says_that_it_leaves_the_given_model_aside_and_that_no_round_is_left(
+    api, tmp_path, lines
+):
+    first = api.run(api.ours.CWTM(2, folder=tmp_path), model(), federation(), 2)
+    again = api.run(api.ours.CWTM(2, folder=tmp_path), model(5.0), [], 2)
+    assert np.array_equal(flat(first), flat(again))
+    assert any("the given model is left aside for that of round 2" in line for line in lines())
+    assert "no round is left to play: the folder holds 2 already" in lines()
+
+
+def test_a_ban_that_met_a_full_disk_outlives_a_restart(api, tmp_path, monkeypatch):
+    def refuse(self, sites):
+        raise StorageError(self.path, OSError(28, "No space left on device"))
+
+    strategy = api.ours.CWTM(1, names=NAMES, folder=tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(DeploymentFolder, "write_bans", refuse)
+        strategy.ban("site 3")
+        api.run(strategy, model(), federation(), 1)
+    api.ours.CWTM(1, names=NAMES, folder=tmp_path)
+    assert (tmp_path / "banned.txt").read_text().endswith("\nsite 3\n")
+
+
+@pytest.mark.parametrize("left", [b"", b"\0" * 80, b"\r\n"])
+def test_a_list_that_was_cut_to_nothing_lifts_no_ban_but_an_edit_does(api, tmp_path, left):
+    def status(rounds):
+        api.run(strategy := api.ours.CWTM(1, folder=tmp_path), model(), federation(), rounds)
+        return strategy.coordinator.record.nodes["3"].status
+
+    (file := tmp_path / "banned.txt").write_text("3\n")
+    assert status(1) == "banned"
+    file.write_bytes(left)
+    assert status(2) == "banned"
+    file.write_text(file.read_text().replace("3\n", ""))
+    assert status(3) == "used"
+
+
+def test_a_second_server_is_refused_even_after_the_first_has_copied_its_folder(api, tmp_path):
+    first = api.ours.CWTM(1, folder=tmp_path / "state")
+    shutil.copytree(tmp_path / "state", tmp_path / "backup")
+    with pytest.raises(UsageError, match="in use by another server"):
+        api.ours.CWTM(1, folder=tmp_path / "state")
+    probe = f"import filelock; filelock.FileLock({str(tmp_path / 'state/.lock')!r}).acquire(0)"
+    assert b"Timeout" in subprocess.run([sys.executable, "-c", probe], capture_output=True).stderr
+    first.close()
+    second = api.ours.CWTM(1, folder=tmp_path / "state")
+    with pytest.raises(UsageError, match="in use by another server"):
+        api.run(first, model(), federation(), 1)
+    api.run(second, model(), federation(), 2)
+    first.fhat = 2  # for which it takes the folder back, as the second has left it
+    assert first.rounds_done == 2
+
+
+def test_the_folder_is_its_owners_alone(api, tmp_path):
+    (tmp_path / "old").mkdir(0o755)
+    (tmp_path / "old/ledger.jsonl").touch(0o644)
+    (tmp_path / "notes.txt").touch()
+    tmp_path.chmod(0o755)
+    for folder, mode in ((tmp_path / "new", 0o700), (tmp_path / "old", 0o700), (tmp_path, 0o755)):
+        api.run(api.ours.CWTM(2, folder=folder), model(), federation(), 1)
+        assert folder.stat().st_mode & 0o777 == mode
+        for name in ("ledger.jsonl", "state.safetensors", "banned.txt"):
+            assert (folder / name).stat().st_mode & 0o777 == 0o600
+
+
+def test_a_line_that_a_crash_tore_swallows_no_other(api, tmp_path):
+    (tmp_path / "ledger.jsonl").write_text('{"format": 2, "kind": "tr')
+    api.run(api.ours.CWTM(2, folder=tmp_path), model(), federation(), 1)
+    assert [entry and entry["kind"] for _, entry in read_ledger(tmp_path)] == [
+        None,
+        "train",
+        "evaluate",
+    ]
+
+
+def test_an_assigned_fhat_outlives_a_restart_until_the_program_gives_another(api, tmp_path):
+    strategy = api.ours.CWTM(1, folder=tmp_path)
+    strategy.fhat = 3
+    api.run(strategy, model(), federation(), 1)
+    assert api.ours.CWTM(1, folder=tmp_path).fhat == 3
+    assert api.ours.CWTM(2, folder=tmp_path).fhat == 2
+
+
+def test_a_rules_memory_waits_in_the_folder_while_another_rule_runs(api, tmp_path):
+    api.run(first := api.strategy("trust", folder=tmp_path), model(), federation(), 2)
+    api.run(api.ours.CWTM(1, folder=tmp_path), model(), federation(), 3)
+    debts = api.strategy("trust", folder=tmp_path).rule_state["debts"]
+    assert np.array_equal(debts, first.rule_state["debts"])
+
+
+def with_momentum(api, base, box):
+    """A user's own server optimiser, which keeps its memory in what `box` makes of it."""
+
+    class Own(base):
+        def _push(self, arrays):
+            velocity, steps = self._unbox()
+            velocity = [0.5 * v + x for v, x in zip(velocity, arrays, strict=True)]
+            self.memory = box(velocity=velocity, steps=steps + 1)
+            return [v / (2 - 0.9**steps) for v in velocity]
+
+        def _unbox(self):
+            memory = getattr(self, "memory", {"velocity": model(0.0), "steps": 0})
+            return (memory if isinstance(memory, dict) else vars(memory)).values()
+
+        def aggregate_fit(self, *arguments):
+            new, metrics = super().aggregate_fit(*arguments)
+            return parameters(self._push(parameters_to_ndarrays(new))), metrics
+
+        def aggregate_train(self, *arguments):
+            new, metrics = super().aggregate_train(*arguments)
+            return record(self._push(new.to_numpy_ndarrays())), metrics
+
+    return Own
+
+
+@pytest.mark.parametrize("kind", ["attributes", "state_dict", "subclass"])
+def test_a_users_own_optimiser_restarts_to_the_bit(api, tmp_path, kind):
+    class WithProtocol(with_momentum(api, api.flower.FedAvg, SimpleNamespace)):
+        def state_dict(self):
+            return vars(self.memory)
+
+        def load_state_dict(self, state):
+            self.memory = SimpleNamespace(**state)
+
+    def run(folder, until):
+        if kind == "subclass":
+            strategy = with_momentum(api, api.ours.CWTM, dict)(2, folder=tmp_path / folder)
+        else:
+            own = (
+                WithProtocol
+                if kind == "state_dict"
+                else with_momentum(api, api.flower.FedAvg, dict)
+            )
+            strategy = api.ours.Robust(own(), "cwtm", 2, folder=tmp_path / folder)
+        return flat(api.run(strategy, model(), federation(), until)).tobytes()
+
+    assert run("broken", 2) != run("broken", 4) == run("whole", 4)
+
+
+def test_a_memory_that_cannot_be_saved_is_refused_with_the_remedy(api, tmp_path):
+    inner = with_momentum(api, api.flower.FedAvg, SimpleNamespace)()
+    with pytest.raises(UsageError, match=r"attribute memory holds a SimpleNamespace.*state_dict"):
+        api.run(api.ours.Robust(inner, "cwtm", 2, folder=tmp_path), model(), federation(), 1)
+
+
+def test_a_folder_of_another_optimiser_is_refused(api, tmp_path):
+    api.run(api.ours.CWTM(2, folder=tmp_path), model(), federation(), 1)
+    other = api.ours.Robust(api.inner(api.flower.FedAdam, model()), "cwtm", 2, folder=tmp_path)
+    with pytest.raises(UsageError, match="written with no server optimiser, not FedAdam"):
+        api.run(other, model(), federation(), 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),  # the first and last weight, when the release itself went on
+    [
+        ("trust", [0.9938668, 0.9977749]),
+        ("adam", [1.0662417, 1.0745844]),
+        ("momentum", [1.0272032, 1.0328664]),
+    ],
+)
+def test_a_folder_of_the_last_release_goes_on(tmp_path, name, expected):
+    shutil.copytree(Path(__file__).parents[1] / "release/format2/server" / name, tmp_path / name)
+    api = APIS["legacy" if name == "adam" else "message"]
+    ours = {"names": {k: NAMES[k] for k in range(7)}, "folder": tmp_path / name}
+    if name == "trust":
+        strategy = api.ours.Trust(validation_loss=distance_to_one, **ours)
+    elif name == "adam":
+        inner = api.inner(api.flower.FedAdam, model())
+        strategy = api.ours.Robust(inner, "centered_clipping", 1, apart=[1], **ours)
+    else:
+        strategy = api.ours.Robust(flowers(api, "FedAvgM")(server_momentum=0.5), "cwtm", 1, **ours)
+    new = api.run(strategy, model(), [*map(pulling, near_one(6)), always(FAILS)], 4)
+    assert flat(new)[[0, -1]] == pytest.approx(expected, rel=1e-5)
+    assert strategy.coordinator.record.nodes["site 0"].status == "banned"

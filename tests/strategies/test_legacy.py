@@ -1,7 +1,5 @@
 """What only `flwr.server.strategy` has: a starting model from the clients, and accept_failures."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import numpy as np
@@ -56,9 +54,20 @@ def test_no_client_chooses_the_start(make, evil):
     np.testing.assert_allclose(flat(start(make(2), [Sent(evil)] * 2 + near_one(5))), 1, atol=0.03)
 
 
-def test_independent_starts_do_not_lose_to_zeros(make):
-    honest = [Sent([row]) for row in np.random.default_rng(0).normal(size=(10, 500))]
-    assert start(make(1), [Sent([np.zeros(500)]), *honest])[0].std() > 0.2
+@pytest.mark.parametrize("n", [3, 11, 25])
+@pytest.mark.parametrize("evil", [0.0, 1e6])
+def test_independent_starts_keep_their_scale_and_what_they_share(make, n, evil):
+    def initial(rng):
+        embedding = rng.normal(size=(40, 100)) * (np.arange(40) > 0)[:, None]  # row 0 is padding
+        return [rng.uniform(-0.1, 0.1, 4000).astype("f4"), embedding, np.ones(9), np.array(0)]
+
+    honest = [initial(np.random.default_rng(k)) for k in range(n)]
+    attackers = [[np.full_like(x, evil) for x in honest[0]]] * (n // 5)
+    new = start(make(1), [*map(Sent, attackers + honest[n // 5 :])])
+    assert [(x.shape, x.dtype) for x in new] == [(x.shape, x.dtype) for x in honest[0]]
+    for ours, theirs in zip(new[:2], honest[0], strict=False):
+        assert ours.std() == pytest.approx(theirs.std(), rel=0.15)
+    assert not new[1][0].any() and (new[2] == 1).all() and abs(new[0]).max() <= 0.1
 
 
 def test_a_shared_start_needs_only_one_honest_witness(make):
@@ -88,23 +97,10 @@ def test_flowers_server_runs_without_any_settings(make):
     assert history.losses_distributed == [(1, 1.0), (2, 1.0)]
 
 
-def test_the_server_waits_for_enough_clients_and_says_so(make, lines):
-    manager = manager_of([None] * 2)
-    with ThreadPoolExecutor() as pool:
-        sample = pool.submit(make(5).configure_fit, 1, parameters(model()), manager)
-        while not lines() and not sample.done():
-            time.sleep(0.001)
-        for node in range(2, 11):
-            manager.register(Proxy(node, None))
-        assert len(sample.result()) == 11
-    assert lines() == ["krum_nnm with fhat=5: waiting for 11 clients, 2 connected"]
-
-
-def test_a_veto_draws_a_warning_and_is_honoured(make, lines):
+def test_a_veto_is_honoured(make, lines):
     strategy = make(2, accept_failures=False)
-    assert "veto" in lines()[0]
     assert APIS["legacy"].train(strategy, model(), [*near_one(), FAILS])[0] is None
-    assert "accept_failures" in lines()[1]
+    assert "accept_failures" in lines()[0]
 
 
 def test_aggregating_without_a_configured_round(make):
@@ -130,5 +126,5 @@ def test_a_layout_that_only_half_have_is_no_start(make):
 
 def test_a_veto_holds_in_evaluation_too(make):
     sent = [*near_one(), FAILS]
-    assert APIS["legacy"].evaluate(make(2), sent) == {"loss": 1.0}
+    assert APIS["legacy"].evaluate(make(2), sent) == {"loss": 1.0, "loss_median": 1.0}
     assert APIS["legacy"].evaluate(make(2, accept_failures=False), sent) is None

@@ -1,12 +1,16 @@
 """What only the Message API has: named arrays, named records and error replies."""
 
+from inspect import signature
+
 import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from flwr.server.superlink.linkstate import utils as linkstate
 from flwr.serverapp.strategy import FedAvg
 
+from fedro_flwr.errors import TrainingStopped, UsageError
 from fedro_flwr.strategies.message import CWTM, Robust
-from tests.strategies.federation import Grid, model, near_one
+from tests.strategies.federation import DIES, FAILS, Grid, always, model, near_one, record
 
 
 @pytest.fixture(params=["FedRo", "Robust"])
@@ -55,17 +59,6 @@ def test_repeated_errors_use_up_one_place_in_the_budget(make):
     assert (metrics["fedro_missing"], metrics["fedro_fhat"]) == (1, 1)
 
 
-def test_the_server_waits_for_enough_nodes_and_says_so(make, caplog, monkeypatch):
-    grid = Grid([None] * 2)
-    monkeypatch.setattr(
-        "time.sleep",
-        lambda seconds: grid.nodes.update(dict.fromkeys(range(11))),
-    )
-    caplog.set_level("INFO", "flwr")
-    assert len(make(5).configure_train(1, arrays(a=0), ConfigRecord(), grid)) == 11
-    assert "waiting for 11 clients, 2 connected" in caplog.text
-
-
 def test_skipped_evaluation_is_silent(make, lines):
     grid = Grid([lambda w: near_one(1)[0]] * 3)
     strategy = make(1, fraction_evaluate=0.0, min_evaluate_nodes=0)
@@ -74,10 +67,44 @@ def test_skipped_evaluation_is_silent(make, lines):
     assert not any("evaluation" in line for line in lines())
 
 
-def test_an_overridden_start_draws_a_warning(lines):
+def test_an_inner_start_that_would_not_run_is_refused():
     class Looping(FedAvg):
         def start(self, *args, **kwargs):
             return super().start(*args, **kwargs)
 
-    Robust(Looping(), "cwtm", 1)
-    assert lines() == ["Robust runs Flower's own loop, not Looping.start"]
+    with pytest.raises(UsageError, match="move it to a subclass of Robust"):
+        Robust(Looping(), "cwtm", 1)
+
+
+@pytest.mark.parametrize("expired", [False, True])
+def test_an_error_that_the_superlink_wrote_is_one_missing_site(make, expired):
+    strategy, grid = make(2, missing="byzantine"), Grid([*map(always, near_one(4)), always(DIES)])
+    replies = [
+        *grid.send_and_receive(strategy.configure_train(1, record(model()), ConfigRecord(), grid))
+    ]
+    assert replies[-1].metadata.src_node_id == 1  # which is also a healthy node here
+    if expired:
+        known = {"reply_to_message_id": replies[-1].metadata.reply_to_message_id, "run_id": 1}
+        create = linkstate.create_message_error_unavailable_ins_message
+        replies[-1] = create(*map(known.get, signature(create).parameters))
+    _, metrics = strategy.aggregate_train(1, replies)
+    assert (metrics["fedro_missing"], metrics["fedro_fhat"]) == (1, 1)
+    nodes = strategy.coordinator.record.nodes
+    assert [node.status for node in nodes.values()] == [*["used"] * 4, "failed"]
+    assert nodes["4"].reason == replies[-1].error.reason
+
+
+def test_a_run_without_training_returns_its_model(make):
+    result = make(1, fraction_train=0.0).start(
+        Grid([*map(always, near_one(3))]), record(model()), 7
+    )
+    assert result.arrays == record(model()) and len(result.evaluate_metrics_clientapp) == 7
+
+
+def test_a_wrapper_that_runs_flowers_loop_is_stopped_too():
+    class Outer(FedAvg):
+        strategy = CWTM(1)
+        configure_train, aggregate_train = strategy.configure_train, strategy.aggregate_train
+
+    with pytest.raises(TrainingStopped, match="no training in 2 rounds"):
+        Outer().start(Grid([*map(always, [*near_one(2), FAILS])]), record(model()), 2)

@@ -66,13 +66,10 @@ def test_some_need_no_fhat(api, name):
     assert flat(new) == pytest.approx(1, abs=0.02)
 
 
-def test_minimum_counts_are_raised_but_never_lowered():
-    legacy = APIS["legacy"].ours.Bulyan(2, min_available_clients=30)
-    message = APIS["message"].ours.Bulyan(2, min_available_nodes=30)
-    counts = legacy.min_fit_clients, legacy.min_evaluate_clients, legacy.min_available_clients
-    assert counts == (11, 5, 30)
-    assert (
-        message.min_train_nodes,
-        message.min_evaluate_nodes,
-        message.min_available_nodes,
-    ) == counts
+def test_a_small_sample_is_raised_to_what_the_rule_needs_and_a_spare(api):
+    small = {"fraction_fit" if api is APIS["legacy"] else "fraction_train": 0.1}
+    for strategy in (
+        api.ours.Bulyan(2, **small),
+        api.ours.Robust(api.flower.FedAvg(**small), "bulyan", 2),
+    ):
+        assert api.train(strategy, model(), near_one(30))[1]["fedro_used"] == 12

@@ -1,5 +1,6 @@
 import pickle
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -100,19 +101,55 @@ def test_privacy_inside_robust_clips_and_noises_the_aggregate(api):
     assert private(0.5).std() == pytest.approx(0.5 * 2.0, rel=0.1)
 
 
-def test_noise_scaled_for_a_mean_draws_a_warning(api, lines):
-    core = api.flower.FedAvg()
-    api.ours.Robust(flowers(api, DP)(core, 1.0, 2.0, num_sampled_clients=11), "cwtm", 5)
-    assert "set num_sampled_clients=1" in lines()[0]
-    assert 11 in (getattr(core, "min_fit_clients", 0), getattr(core, "min_train_nodes", 0))
+def test_noise_that_is_scaled_for_a_mean_is_refused_with_the_recipe(api):
+    with pytest.raises(UsageError, match=r"too little.*num_sampled_clients=1"):
+        api.ours.Robust(flowers(api, DP)(api.flower.FedAvg(), 1.0, 2.0, 11), "cwtm", 5)
+    outside = flowers(api, DP)(api.ours.CWTM(2), 1.0, 2.0, num_sampled_clients=11)
+    with pytest.raises(UsageError, match=r"too little noise.*use Robust\("):
+        api.run(outside, model(), [lambda w: pytest.fail("it was asked")] * 11, 1)
 
 
-def test_privacy_outside_sees_the_raw_replies(api):
-    """Why the manual puts the wrapper inside."""
-    strategy = flowers(api, DP)(api.ours.CWTM(2), 0.0, 2.0, num_sampled_clients=11)
-    np.testing.assert_allclose(flat(api.train(strategy, model(), near_one())[0]), 1, atol=0.02)
-    with pytest.raises(ValueError):
-        api.train(strategy, model(), [*near_one(10), Sent([b"junk"])])
+def test_an_accountant_is_refused_at_once():
+    accounting = pytest.importorskip("flwr.supercore.privacy_accounting")
+    config = SimpleNamespace(sampling_method=accounting.SamplingMethod.NO_AMPLIFICATION)
+    api = APIS["message"]
+    inner = flowers(api, DP)(
+        api.flower.FedAvg(), 1.0, 2.0, 1, accountant=SimpleNamespace(config=config)
+    )
+    with pytest.raises(UsageError, match="accountant can only account for a mean"):
+        api.ours.Robust(inner, "cwtm", 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("FedXgbBagging", {}),
+        ("FedXgbCyclic", {}),
+        ("FedAvgAndroid", {}),
+        ("Bulyan", {}),
+        ("QFedAvg", {"client_learning_rate": 0.1}),
+    ],
+)
+def test_a_strategy_that_one_aggregate_cannot_feed_is_refused(api, name, options):
+    inner = flowers(api, name)(**({} if api is APIS["legacy"] else options))
+    with pytest.raises(UsageError, match=f"Robust cannot wrap {name}"):
+        api.ours.Robust(inner, "cwtm", 1)
+
+
+def test_the_inner_strategys_settings_are_never_touched(api):
+    class Sealed(api.flower.FedAvg):
+        def __setattr__(self, name, value):
+            assert self is not inner or name == "initial_parameters"
+            super().__setattr__(name, value)
+
+    inner = None
+    inner = Sealed(**dict.fromkeys(api.callbacks, api.callback(total)), **api.minimums(9))
+    before = dict(vars(inner))
+    strategy = api.ours.Robust(inner, "cwtm", 2)
+    strategy.ban(0)
+    api.run(strategy, model(), [always(Sent(model(1.0), {"cases": 1}))] * 7, 2)
+    assert len(strategy.coordinator.record.used) == 6
+    assert vars(inner).items() >= before.items()
 
 
 def test_what_cannot_be_wrapped(api):

@@ -1,6 +1,7 @@
 """Lost replies, the round's record, state, and fhat="auto"."""
 
 import dataclasses
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -76,7 +77,8 @@ def test_without_a_number_a_minority_never_decides(api, fhat):
     assert result([EVIL] * 5 + [STALLS] * 5) is None
     assert result(near_one(6) + [STALLS] * 5) is not None
     assert result(near_one(4) + [NAN] * 4 + [STALLS] * 3) is not None
-    assert result([*near_one(2), NAN]) is not None
+    assert result([*near_one(1), EVIL, NAN]) is None  # two replies have no majority
+    assert result([*near_one(1), EVIL, STALLS]) is None
 
 
 def test_the_record_and_the_counts(api):
@@ -122,11 +124,13 @@ def test_a_function_as_the_rule(api):
     assert new is None and "not finite" in record.kept
 
 
-def test_state_can_be_saved_and_restored(api):
-    first, resumed, fresh = (api.ours.CenteredClipping(2) for _ in range(3))
+@pytest.mark.parametrize("apart", [(), [1]])
+def test_state_can_be_saved_and_restored(api, apart):
+    first, resumed, fresh = (api.ours.CenteredClipping(2, apart=apart) for _ in range(3))
     w, _ = api.train(first, model(), near_one())
-    np.testing.assert_allclose(first.rule_state, flat(w) - flat(model()))
-    resumed.rule_state = first.rule_state.copy()
+    if not apart:
+        np.testing.assert_allclose(first.rule_state, flat(w) - flat(model()))
+    resumed.rule_state = pickle.loads(pickle.dumps(first.rule_state))
     a, b, c = (flat(api.train(s, w, near_one(seed=1), t=2)[0]) for s in (first, resumed, fresh))
     assert np.array_equal(a, b) and not np.array_equal(a, c)
 
@@ -153,11 +157,24 @@ def test_auto_follows_the_loss_and_reports_no_fhat(api):
     assert seen[0] == [(x.shape, x.dtype) for x in model()]
 
 
-@pytest.mark.parametrize("loss", [lambda a: np.nan, lambda a: 1 / 0, lambda a: None])
-def test_auto_is_safe_with_a_broken_loss(api, loss, lines):
-    new, _, _ = play(api, "cwtm", "auto", near_one(6) + [EVIL] * 5, validation_loss=loss)
+@pytest.mark.parametrize("rule", ["auto", "trust"])
+@pytest.mark.parametrize(
+    ("broken", "cause"),
+    [
+        (lambda: np.nan, "gave nan"),
+        (lambda: 1 / 0, "raised ZeroDiv"),
+        (lambda: None, "raised Type"),
+    ],
+)
+def test_a_broken_loss_is_survived_unless_it_fails_on_w_too(api, rule, broken, cause):
+    def only_on_w(arrays):
+        return 0.0 if np.array_equal(flat(arrays), flat(model())) else broken()
+
+    sent = near_one(6) + [EVIL] * 5
+    new, _, _ = play(api, rule, None, sent, validation_loss=only_on_w)
     np.testing.assert_allclose(flat(new), 1, atol=0.05)
-    assert sum("validation_loss raised" in line for line in lines()) <= 1
+    new, record, _ = play(api, rule, None, sent, validation_loss=lambda arrays: broken())
+    assert new is None and record.kept.startswith(f"validation_loss {cause}")
 
 
 @pytest.mark.parametrize(
@@ -170,6 +187,8 @@ def test_auto_is_safe_with_a_broken_loss(api, loss, lines):
         ({"rule": "krumm", "fhat": 1}, "did you mean 'krum'"),
         ({"fhat": 1, "missing": "byzantin"}, "did you mean 'byzantine'"),
         ({"fhat": 1, "on_round": []}, "on_round must be a function"),
+        ({"fhat": 1, "names": {1: "Oslo"}, "weights": {"Olso": 2}}, "did you mean 'Oslo'"),
+        ({"rule": lambda x, fhat: x[0], "fhat": 1, "weights": "declared"}, "must take a context"),
     ],
 )
 def test_bad_settings_are_refused(api, kwargs, message):

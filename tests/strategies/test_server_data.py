@@ -25,8 +25,7 @@ def test_trust_trains_records_its_votes_and_restarts_to_the_bit(api, tmp_path, w
         strategy = (
             api.ours.Robust(inner, "trust", **options) if wrapped else api.ours.Trust(**options)
         )
-        left = until if hasattr(strategy, "start") else until - strategy.rounds_done
-        return flat(api.run(strategy, model(), sites(), left))
+        return flat(api.run(strategy, model(), sites(), until))
 
     records = []
     run("broken", 4)

@@ -1,29 +1,21 @@
 """Sites as the operator sees them: their errors, outages, weights and what they cost to keep."""
 
-import gc
 import random
-import subprocess
-import sys
-import time
-import tracemalloc
 
 import numpy as np
 import pytest
 
 from fedro_flwr._util import trees
 from fedro_flwr.errors import UsageError
-from fedro_flwr.strategies.base import coordinator_of
 from tests.strategies.federation import (
     APIS,
+    DIES,
     FAILS,
-    STALLS,
-    Grid,
     Sent,
     always,
     flat,
     model,
     near_one,
-    record,
 )
 
 NAMES = dict(enumerate("abcdefghijk"))
@@ -44,11 +36,13 @@ def test_a_clients_error_is_recorded_and_logged_under_its_name(api, lines):
     assert lines()[-1].endswith(("(e: TimeoutError: fails)", r"(e: boom\nINFO: forged)"))
 
 
-def test_errors_without_a_sender_are_not_pinned_on_a_site():
-    api, records = APIS["legacy"], []
+def test_each_of_several_errors_is_its_own_sites(api):
+    records = []
     strategy = api.ours.CWTM(1, names=NAMES, on_round=records.append)
-    api.train(strategy, model(), [*near_one(4), FAILS, STALLS])
-    assert all("one of 2 errors" in records[0].nodes[name].reason for name in "ef")
+    api.train(strategy, model(), [*near_one(4), FAILS, DIES])
+    e, f = (records[0].nodes[name] for name in "ef")
+    assert (e.status, f.status, records[0].missing) == ("failed", "failed", 2)
+    assert e.reason != f.reason
 
 
 def test_a_dead_node_does_not_stall_a_small_sample(api):
@@ -83,15 +77,29 @@ def test_two_nodes_of_one_site_have_one_vote(api):
     assert flat(new) == pytest.approx(1, abs=0.05)
 
 
-def test_weights_reach_a_callback_and_pool_the_evaluation(api):
-    heard = []
-    callback = api.callback(lambda reports: heard.extend(k for k, _ in reports) or {})
-    strategy = api.ours.CWTM(
-        0, names=NAMES, weights={"a": 3, "b": 1}, **{api.callbacks[0]: callback}
-    )
-    api.train(strategy, model(), near_one(2))
-    assert heard == [3, 1]
-    assert api.evaluate(strategy, [Sent(loss=1.0), Sent(loss=5.0)])["loss"] == 2
+def test_a_site_without_a_weight_gets_the_least(api):
+    strategy = api.ours.Mean(names=NAMES, weights={"a": 8, "b": 1})
+    new, _ = api.train(strategy, model(), [Sent(model(value)) for value in (0.0, 0.0, 10.0)])
+    assert flat(new) == pytest.approx(1)
+
+
+def test_a_ban_that_could_match_no_site_is_refused_and_a_readmission_is_logged_safely(api, lines):
+    strategy = api.ours.CWTM(1, names={0: "Oslo"})
+    with pytest.raises(UsageError, match="did you mean 'Oslo'"):
+        strategy.ban("Olso")
+    for name in ("a\x1b[2J\nINFO: forged", "x" * 100_000):
+        strategy.readmit(name)
+        assert (
+            "is not banned" in lines()[-1] and lines()[-1].isprintable() and len(lines()[-1]) < 200
+        )
+
+
+def test_a_failing_lookup_of_names_lets_no_banned_site_in(api):
+    strategy = api.ours.CWTM(1, names=lambda node: {0: "a"}[int(node)])
+    strategy.ban("a")
+    assert api.train(strategy, model(), near_one(4))[1]["fedro_used"] == 3
+    with pytest.raises(ZeroDivisionError):
+        api.train(api.ours.CWTM(1, names=lambda node: 1 / 0), model(), near_one(4))
 
 
 @pytest.mark.parametrize(
@@ -122,23 +130,30 @@ def test_the_ledger_grows_with_the_sites_alone():
         strategy = api.ours.CWTM(1, on_round=lambda record: None)
         sites = [lambda w: Sent([rng.normal(size=d)])] * 5
         api.run(strategy, [np.zeros(d)], sites, rounds)
-        return len(trees.save(coordinator_of(strategy).state.ledger))
+        return len(trees.save(strategy.coordinator.state.ledger))
 
     assert size(3, 1) == size(50_000, 1) == size(3, 20) < 10_000
 
 
-def test_memory_is_flat_over_rounds_at_ten_thousand_nodes():
-    api, held = APIS["legacy"], []
-    strategy, sent = api.ours.CWTM(1, on_round=lambda record: None), near_one(500)
-    for t in range(20):
-        api.train(strategy, model(), sent, t + 1, range(500 * t, 500 * t + 500))
-    tracemalloc.start()
-    for t in range(12):
-        api.train(strategy, model(), sent[:20], t + 21, range(20 * t, 20 * t + 20))
-        held.append(tracemalloc.get_traced_memory()[0])
-    tracemalloc.stop()
-    assert len(coordinator_of(strategy).state.ledger["sites"]) == 10_000
-    assert held[-1] < min(1.02 * held[1], 10_000 * 1500)
+def test_agreement_adds_up_over_the_rounds_that_a_site_took_part_in(api):
+    records, steps = [], np.eye(2).repeat(500, axis=1)
+    strategy = api.ours.CWTM(1, on_round=records.append)
+    w = [np.zeros(1000)]
+    for t, ids in enumerate([(1, 2, 3, 4), (5, 2, 3, 4)], 1):
+        w, _ = api.train(strategy, w, [Sent([w[0] + steps[t - 1]])] * 4, t, ids)
+    assert records[1].nodes["2"].agreement == pytest.approx(1)
+    assert records[1].nodes["5"].agreement == pytest.approx(0.5**0.5, abs=0.1)
+
+
+@pytest.mark.parametrize("rule", ["cwtm", "trust"])
+def test_new_ids_in_every_round_cannot_make_the_state_grow(rule, monkeypatch):
+    monkeypatch.setattr("fedro_flwr.aggregators.absent.MOST_ABSENT", 30)
+    api, sizes = APIS["legacy"], []
+    strategy = api.strategy(rule, on_round=lambda record: None)
+    for t in range(10, 22):
+        api.train(strategy, model(), near_one(10), t, range(10 * t, 10 * t + 10))
+        sizes.append(len(trees.save(vars(strategy.coordinator.state))))
+    assert sizes[0] < sizes[3] == sizes[-1]
 
 
 def test_two_nodes_of_an_honest_site_do_not_use_up_fhat(api):
@@ -146,22 +161,6 @@ def test_two_nodes_of_an_honest_site_do_not_use_up_fhat(api):
     new, metrics = api.train(strategy, model(), [*near_one(3), Sent(model(1e6))])
     assert (metrics["fedro_used"], metrics["fedro_fhat"]) == (3, 1)
     assert flat(new) == pytest.approx(1, abs=0.05)
-
-
-@pytest.mark.parametrize(("banned", "used"), [(None, 8), (0, 7), (8, 8)])
-def test_nodes_that_connect_late_are_all_sampled_and_no_ban_is_waited_for(
-    banned, used, monkeypatch
-):
-    grid, records = Grid([*map(always, near_one(8))]), []
-    late, grid.nodes = grid.nodes, {}
-    monkeypatch.setattr(time, "sleep", lambda seconds: grid.nodes.update([late.popitem()]))
-    strategy = APIS["message"].strategy(
-        "trust", names=NAMES, on_round=records.append, min_available_nodes=8 + (banned == 8)
-    )
-    if banned is not None:
-        strategy.ban(banned)
-    strategy.start(grid, record(model()), 1)
-    assert len(records[0].used) == used
 
 
 def test_a_ban_by_id_holds_for_the_site_and_keeps_the_files_comments(api, tmp_path):
@@ -172,22 +171,6 @@ def test_a_ban_by_id_holds_for_the_site_and_keeps_the_files_comments(api, tmp_pa
     assert api.train(strategy, model(), near_one(5))[1]["fedro_used"] == 3
     strategy.readmit(4)
     assert api.train(strategy, model(), near_one(5), t=2)[1]["fedro_used"] == 4
-
-
-def test_a_strategy_that_is_built_again_keeps_the_folders_lock(tmp_path):
-    strategies = [APIS["legacy"].ours.CWTM(1, folder=tmp_path) for _ in range(2)]
-    del strategies[0]
-    gc.collect()
-    probe = f"import os; os.lockf(os.open({str(tmp_path / '.lock')!r}, os.O_RDWR), os.F_TLOCK, 0)"
-    assert subprocess.run([sys.executable, "-S", "-c", probe], capture_output=True).returncode
-
-
-def test_a_restart_with_another_fhat_and_a_useless_loss_are_warned_of(api, tmp_path, lines):
-    api.train(api.ours.CWTM(2, folder=tmp_path), model(), near_one(5))
-    api.ours.CWTM(1, folder=tmp_path)
-    assert "last run with fhat=2, not 1" in lines()[-1]
-    api.train(api.ours.Trust(validation_loss=lambda w: np.nan), model(), near_one(5))
-    assert any("no finite number" in line for line in lines())
 
 
 def test_an_inner_strategy_that_overflows_spoils_neither_model_nor_folder(api, tmp_path):

@@ -7,7 +7,6 @@ import pytest
 from flwr.app import Context, Error, Message, MetricRecord, RecordDict
 from flwr.client import ClientApp, NumPyClient
 from flwr.client.mod import LocalDpMod
-from flwr.common import FitIns
 from flwr.server import LegacyContext, ServerApp, ServerAppComponents, ServerConfig
 from flwr.server.workflow import DefaultWorkflow
 
@@ -35,28 +34,6 @@ def test_other_strategies_hold_inside_robust(api, name, options):
     inner = api.inner(flowers(api, name), model(), **options)
     new, _ = api.train(api.ours.Robust(inner, "cwtm", 1), model(), POISONED)
     assert flat(new) == pytest.approx(1, abs=0.05)
-
-
-def test_a_base_class_that_aggregates_ahead_of_ours_is_refused(api):
-    class Mixed(flowers(api, "FedMedian"), api.ours.CWTM): ...
-
-    with pytest.raises(UsageError, match="FedMedian aggregates without the rule"):
-        api.train(Mixed(fhat=1), model(), POISONED)
-
-
-def test_a_subclass_may_configure_without_super(api):
-    class Own(api.ours.CWTM):
-        def configure_fit(self, server_round, parameters, client_manager):
-            return [(each, FitIns(parameters, {})) for each in client_manager.all().values()]
-
-        def configure_train(self, server_round, arrays, config, grid):
-            content = RecordDict({"arrays": arrays})
-            return [Message(content, node, "train") for node in grid.get_node_ids()]
-
-    records, sites = [], [lambda w: Sent([x + 1 for x in w])] * 4 + [always("stalls")]
-    strategy = Own(1, on_round=records.append, fraction_evaluate=0)
-    assert flat(api.run(strategy, model(0.0), sites, 4)) == pytest.approx(4)
-    assert [record.missing for record in records] == [1] * 4
 
 
 def private(api, w, kind="DifferentialPrivacyServerSideFixedClipping", **options):
@@ -153,13 +130,15 @@ def test_a_server_app_survives_a_reply_that_is_no_fit_res_and_passes_on_the_time
     assert nodes.waits == {60}
 
 
-def test_default_workflow_draws_a_warning_that_names_that_way(lines):
-    nodes = Nodes()
-    nodes.get_node_ids = lambda: range(7)
-    strategy = served()
-    strategy.min_available_clients = 7
-    DefaultWorkflow()(nodes, LegacyContext(context(), ServerConfig(2), strategy))
-    assert sum("ServerApp(server_fn=...) instead" in line for line in lines()) == 1
+def test_default_workflow_is_refused_with_the_way_that_works():
+    with pytest.raises(UsageError, match=r"ServerApp\(server_fn=...\) instead"):
+        DefaultWorkflow()(Nodes(), LegacyContext(context(), ServerConfig(2), served()))
+
+
+def test_a_server_app_without_a_timeout_gets_one():
+    components = ServerAppComponents(strategy=served(), config=ServerConfig(1))
+    ServerApp(server_fn=lambda context: components)(nodes := Nodes(), context())
+    assert nodes.waits == {3600}
 
 
 def test_honest_clients_that_send_equal_replies_are_not_taken_for_secure_aggregation():

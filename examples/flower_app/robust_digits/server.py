@@ -30,7 +30,6 @@ def server_fn(context: Context) -> ServerAppComponents:
         fraction_evaluate=0.0,
         evaluate_fn=evaluate,
     )
-    # Without a timeout, one silent node would stall the run for ever.
     schedule = ServerConfig(num_rounds=config["rounds"], round_timeout=config["round-timeout"])
     return ServerAppComponents(strategy=strategy, config=schedule)
 

@@ -1,3 +1,4 @@
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from fedro_flwr.aggregators.contract import Context, Rule
@@ -8,13 +9,16 @@ from fedro_flwr.aggregators.rows import Outcome, Rows
 class Oracle(Rule):
     """The mean of the honest replies: what a server could do if it knew who attacks."""
 
+    attackers: Callable[[int], Collection[str]] | None = None  # their ids, in each round
+
     needs_fhat = False
     needs_truth = True
     robust = False
     per_coordinate = True
 
     def __call__(self, rows: Rows, context: Context) -> Outcome:
-        masses = rows.masses * [sender not in context.byzantine for sender in rows.ids]
+        attackers = self.attackers(context.t) if self.attackers else ()
+        masses = rows.masses * [sender not in attackers for sender in rows.ids]
         return rows.mean(masses) if masses.any() else rows.sum(masses)
 
     def min_clients(self, fhat: int) -> int:

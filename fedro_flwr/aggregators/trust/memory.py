@@ -5,11 +5,11 @@ from typing import TypedDict
 
 import numpy as np
 
+from fedro_flwr.aggregators.absent import remembered
 from fedro_flwr.aggregators.kernels.sketch import WIDTH
 
 LEAST_DEBT, MOST_DEBT = -2.0, 4.0  # bounded, so that neither credit nor blame lasts for ever
 NEWCOMER = (LEAST_DEBT, 1.0)  # a new id must earn its vote, or changing ids would pay
-MOST_CLIENTS = 50_000  # past them, whoever has been away longest becomes a newcomer again
 
 _SHAPES = {"debts": 2, "lengths": 1, "updates": WIDTH, "models": WIDTH}
 
@@ -45,9 +45,7 @@ def recalled(memory: Memory | None, ids: Sequence[str]) -> Memory:
 def merged(new: Memory, old: Memory | None) -> Memory:
     if old is None:
         return new
-    present = set(new["ids"])
-    away = [k for k, client in enumerate(old["ids"]) if client not in present]
-    away = away[: max(0, MOST_CLIENTS - len(present))]
+    away = remembered(old["ids"], new["ids"])
     return Memory(
         ids=[*new["ids"], *(old["ids"][k] for k in away)],
         debts=np.vstack([new["debts"], old["debts"][away]]),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from fedro_flwr._util.files import PRIVATE
 from fedro_flwr._util.words import count
 from fedro_flwr.reporting.deployment.evidence import LONG, SHORT, suspects
 from fedro_flwr.reporting.deployment.history import History, read_history
@@ -66,7 +67,7 @@ def build(folder: Path) -> Path:
     table = Table.of_text("Sites", sites[: _PAGE.sites])
     document = Document(title, summary, history.problems, [table], _notes(marks, sites))
     more = {"verdict": verdict, "suspects": found[: _PAGE.sites], "marks": marks, "legend": MARKS}
-    page = publish(folder, PAGE, document.render("deployment.html", **more))
+    page = publish(folder, PAGE, document.render("deployment.html", **more), PRIVATE)
     terminal.show_paths({"Page": page})
     return page
 

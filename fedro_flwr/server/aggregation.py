@@ -1,5 +1,6 @@
 """Putting a round's usable replies before a rule."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -11,13 +12,36 @@ from fedro_flwr.aggregators.contract import Chain, Context, NoResult, no_loss
 from fedro_flwr.aggregators.rows import Outcome, Rows
 from fedro_flwr.aggregators.source import NotFiniteError
 from fedro_flwr.server.budget import NoSafeResult
-from fedro_flwr.server.config import Config
+from fedro_flwr.server.config import Config, ValidationLoss
 from fedro_flwr.server.model import Arrays, ServerModel
 from fedro_flwr.server.state import State
 
 
+class _Validation:
+    """One round's validation loss, in which an exception counts as infinity."""
+
+    def __init__(self, loss: ValidationLoss) -> None:
+        self._loss, self._worked = loss, False
+        self._fault: str | None = None
+
+    def __call__(self, arrays: list[np.ndarray]) -> float:
+        try:
+            value = float(self._loss(arrays))
+        except Exception as error:
+            value, self._fault = math.inf, f"raised {type(error).__name__}: {error}"
+        else:
+            self._fault = self._fault if math.isfinite(value) else f"gave {value}"
+        self._worked |= math.isfinite(value)
+        return value
+
+    def check(self, w: Arrays) -> None:
+        """No client can be blamed if it fails even on the server's own model."""
+        if self._fault and not self._worked and not math.isfinite(self([*w.values()])):
+            raise NoSafeResult(f"validation_loss {self._fault}")
+
+
 @dataclass(frozen=True)
-class Voters:
+class Aggregation:
     """What one round's applications of a rule have in common."""
 
     config: Config
@@ -27,6 +51,7 @@ class Voters:
     weights: Sequence[float]
     models: Sequence[Arrays]
     servers_own: Arrays | None  # its model after training, for a rule that needs that
+    validation: _Validation | None
 
     @staticmethod
     def of(
@@ -36,9 +61,10 @@ class Voters:
         sites: Sequence[str],
         weights: Sequence[float],
         models: Sequence[Arrays],
-    ) -> "Voters":
+    ) -> "Aggregation":
         own = _train_on_server(config, state) if config.rule.rule.needs_server_update else None
-        return Voters(config, state.round + 1, fhat, sites, weights, models, own)
+        loss = _Validation(config.validation_loss) if config.validation_loss else None
+        return Aggregation(config, state.round + 1, fhat, sites, weights, models, own, loss)
 
     def apply(
         self,
@@ -59,7 +85,6 @@ class Voters:
             loss,
             server_model=self.servers_own
             and model.source([self.servers_own], settled).mix(np.eye(1, 2))[0],
-            byzantine=self.config.byzantine(self.t) if self.config.byzantine else (),
         )
         try:
             return rule(
@@ -76,7 +101,7 @@ class Voters:
         self, part: ServerModel, rest: Arrays, settled: Arrays
     ) -> Callable[[np.ndarray], float]:
         """The validation loss of a rule's vector. It always sees a whole model."""
-        if (of_arrays := self.config.validation_loss) is None:
+        if (of_arrays := self.validation) is None:
             return no_loss
         return lambda flat: of_arrays(list((rest | part.unflatten(flat, settled)).values()))
 

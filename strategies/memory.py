@@ -1,0 +1,106 @@
+"""What a strategy of Flower's or the user's carries from round to round, as a tree."""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from fedro_flwr._util import trees
+from fedro_flwr._util.trees import Tree
+from fedro_flwr.errors import UsageError
+from fedro_flwr.server.model import Tensors, encode_model
+from fedro_flwr.server.npy import decode
+from fedro_flwr.strategies.flower import layers, optimiser_name
+
+
+class Memory:
+    """It is what `state_dict` returns, or else the attributes that have changed since the first
+    round began. Those that have not are settings, which the next program may choose anew.
+    """
+
+    def __init__(self, strategy: Any, pack: Callable[[Tensors], Any]) -> None:
+        """`pack` makes the API's own container of a model."""
+        self._pack = pack
+        self._layers = {
+            optimiser_name(layer) or type(layer).__name__: (layer, _fingerprints(layer))
+            for layer in layers(strategy)
+            if optimiser_name(layer)
+            or type(layer).__module__.partition(".")[0] not in ("flwr", "fedro_flwr")
+        }
+
+    def save(self) -> Tree:
+        saved = []
+        for kind, (layer, at_first) in self._layers.items():
+            try:
+                if hasattr(layer, "state_dict"):
+                    saved.append({"kind": kind, "state_dict": trees.copy(layer.state_dict())})
+                    continue
+                now = _fingerprints(layer).items()
+                changed = [name for name, each in now if each != at_first.get(name, ...)]
+                if changed or optimiser_name(layer):
+                    memory = {name: _tagged(getattr(layer, name), name) for name in changed}
+                    saved.append({"kind": kind, "memory": memory})
+            except TypeError as error:
+                raise UsageError(
+                    f"folder= cannot save what {type(layer).__name__} remembers: {error}. Give it "
+                    "the methods state_dict() and load_state_dict(state), of what a restart needs"
+                ) from None
+        return saved
+
+    def restore(self, saved: Tree) -> None:
+        was = {each["kind"]: each for each in saved or ()}
+        now = [kind for kind, (x, _) in self._layers.items() if optimiser_name(x) or kind in was]
+        if {*was} != {*now}:
+            raise UsageError(
+                f"the folder was written with {' and '.join(was) or 'no server optimiser'}, not "
+                f"{' and '.join(now) or 'none'}; give the strategy another folder"
+            )
+        for kind, each in was.items():
+            layer, _ = self._layers[kind]
+            if "state_dict" in each:
+                layer.load_state_dict(each["state_dict"])
+            for name, value in each.get("memory", {}).items():
+                setattr(layer, name, self._untagged(value))
+
+    def _untagged(self, tree: Tree) -> Any:
+        match tree:
+            case {"parameters": arrays}:
+                return self._pack(encode_model({str(k): x for k, x in enumerate(arrays)}))
+            case {"record": arrays}:
+                return self._pack(encode_model(arrays))
+            case {"dict": items}:
+                return {key: self._untagged(value) for key, value in dict(items).items()}
+            case {"list": values}:
+                return [*map(self._untagged, values)]
+        return tree
+
+
+def _tagged(value: Any, name: str) -> Tree:
+    if value is None or isinstance(value, int | float | str | np.ndarray | np.generic):
+        return np.asarray(value) if isinstance(value, np.generic | np.ndarray) else value
+    if hasattr(value, "tensors"):  # the legacy API's Parameters
+        return {"parameters": [*map(decode, value.tensors)]}
+    if hasattr(value, "to_numpy_ndarrays"):  # an ArrayRecord
+        return {"record": {key: decode(array.data) for key, array in value.items()}}
+    if type(value) is dict and all(isinstance(key, int | str) for key in value):
+        return {"dict": [[key, _tagged(each, name)] for key, each in value.items()]}
+    if type(value) in (list, tuple):
+        return {"list": [_tagged(each, name) for each in value]}
+    raise TypeError(f"its attribute {name} holds a {type(value).__name__}")
+
+
+def _fingerprints(layer: Any) -> dict[str, int | None]:
+    """Of all but callbacks, other layers, and what our own strategies were given or keep."""
+    given = [field.name for field in fields(layer)] if hasattr(layer, "coordinator") else []
+    own = vars(layer).keys() - {"strategy", "coordinator", "_sent", *given}
+    return {k: _fingerprint(x) for k, x in vars(layer).items() if k in own and not callable(x)}
+
+
+def _fingerprint(value: Any) -> int | None:
+    try:
+        return crc32(pickle.dumps(value))  # which is never loaded
+    except Exception:  # such as an open file, which is no part of a restart
+        return None

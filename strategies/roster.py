@@ -1,0 +1,117 @@
+"""Whom the server waits for, and whom it asks. No wait here outlasts the timeout."""
+
+import random
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from typing import Literal, TypeAlias
+
+from fedro_flwr._util.words import listed
+from fedro_flwr.errors import TrainingStopped
+from fedro_flwr.server.budget import is_enough
+from fedro_flwr.server.config import Config
+from fedro_flwr.server.replies import Replies
+from fedro_flwr.strategies.bans import Bans
+from fedro_flwr.strategies.log import Warnings, log
+from fedro_flwr.strategies.sites import Sites
+
+Activity: TypeAlias = Literal["train", "evaluate"]
+Connected: TypeAlias = Callable[[], Iterable[object]]  # gives the nodes' ids
+
+TIMEOUT = 3600.0  # seconds, where the program gives none. It is the Message API's own default
+GATHERING, SETTLING = 300.0, 5.0  # seconds before the first round: at most, and with no newcomer
+LONGEST_REST = 64  # rounds
+
+
+class Roster:
+    def __init__(self, sites: Sites, bans: Bans) -> None:
+        self._sites, self._bans, self._warnings = sites, bans, Warnings()
+        self.timeout = TIMEOUT
+        self.asked: list[str] = []  # in the present round, with those that are resting
+        self.resting: list[str] = []
+        self._missing = deque([0], maxlen=50)  # in the latest rounds of training
+        # For each silent node, its present rest and the round in which that ends.
+        self._rests: dict[Activity, dict[str, tuple[int, int]]] = {"train": {}, "evaluate": {}}
+
+    def available(self, connected: Connected) -> list[str]:
+        self._bans.refresh()  # a server that waits must see a readmission
+        nodes = [*map(str, connected())]
+        if strangers := self._bans.banned - self._sites.listed - {*nodes}:
+            for site in strangers - {*map(self._sites.name, nodes)}:
+                self._warnings.once(f"{site!r} is banned, but no connected node has that name")
+        return [node for node in nodes if node not in self._bans]
+
+    def wait(self, config: Config, connected: Connected) -> list[str]:
+        """The available nodes, once they are enough for the rule."""
+        deadline, said = time.monotonic() + self.timeout, None
+        while True:
+            nodes = self.available(connected)
+            if (count := len({*map(self._sites.name, nodes)})) >= config.min_clients:
+                return nodes
+            need = f"{config} needs {config.min_clients} sites, and has {count}"
+            need += self._without(nodes)
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TrainingStopped(f"{need}, after waiting {self.timeout:g} s")
+            if need != said:
+                log.warning("%s; waiting up to %.0f s", said := need, left)
+            time.sleep(min(1, left))
+
+    def gather(self, config: Config, connected: Connected, awaited: int) -> None:
+        """The first few to connect could all be attackers. So the first round waits for the named
+        sites, or for as many as the program said, or else until no more have come for a while.
+        """
+        deadline = time.monotonic() + self.timeout
+        nodes, most, grown = self.wait(config, connected), 0, 0.0
+        deadline = min(deadline, time.monotonic() + GATHERING)
+        size_is_known = self._sites.listed or awaited > max(2, config.min_clients)
+        while True:
+            absent = self._absent(nodes) or len(nodes) < awaited - len(self._bans.banned)
+            if size_is_known and not absent:
+                return
+            if len(nodes) > most:
+                most, grown = len(nodes), time.monotonic()
+                log.info("waiting for more sites; %d are connected%s", most, self._without(nodes))
+            end = deadline if size_is_known else min(deadline, grown + SETTLING)
+            if (left := end - time.monotonic()) <= 0:
+                log.info("starting with %d sites%s", len(nodes), self._without(nodes))
+                return
+            time.sleep(min(1, left))
+            nodes = self.available(connected)
+
+    def spares(self, config: Config, sampled: Collection[str], nodes: list[str]) -> list[str]:
+        """More nodes to train. A sample of just enough would stall whenever one is down."""
+        wanted = config.min_clients + min(config.min_clients, max(self._missing) + 1)
+        others = [node for node in nodes if node not in sampled]
+        return random.sample(others, max(0, min(len(others), wanted - len(sampled))))
+
+    def ask(self, config: Config, activity: Activity, t: int, sampled: Iterable[str]) -> list[str]:
+        """Those of the sampled that are to be sent anything. The resting count as silent."""
+        self.asked = [node for node in sampled if node not in self._bans]
+        resting = {node for node, (_, end) in self._rests[activity].items() if t < end}
+        resting &= {*self.asked}
+        if activity == "evaluate":
+            resting |= self._rests["train"].keys() & self.asked
+        elif not is_enough(config, len(self.asked) - len(resting), len(resting)):
+            resting = set()  # the round depends on them
+        self.resting = [*resting]
+        return [node for node in self.asked if node not in resting]
+
+    def note(self, activity: Activity, t: int, replies: Replies) -> None:
+        """Each silence costs a whole timeout, so it doubles the time until the node's next turn."""
+        rests = self._rests[activity]
+        heard = {*replies.by_node, *(failure.node for failure in replies.failures)}
+        for node in {*self.asked} - {*self.resting}:
+            rest, _ = rests.pop(node, (1, 0))
+            if node not in heard and None not in heard:
+                rests[node] = min(2 * rest, LONGEST_REST), t + min(2 * rest, LONGEST_REST)
+        self._rests[activity] = {k: x for k, x in rests.items() if t < x[1] + LONGEST_REST}
+        if activity == "train":
+            self._missing.append(replies.missing)
+        self.asked, self.resting = [], []
+
+    def _absent(self, nodes: list[str]) -> set[str]:
+        return {*self._sites.listed} - {*map(self._sites.name, nodes)} - {*self._bans.banned}
+
+    def _without(self, nodes: list[str]) -> str:
+        kinds = {"not connected": self._absent(nodes), "banned": self._bans.banned}
+        return "".join(f" ({why}: {listed(sorted(x))})" for why, x in kinds.items() if x)
