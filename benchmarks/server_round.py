@@ -11,6 +11,7 @@ import tracemalloc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import count
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any
@@ -43,8 +44,10 @@ class Round:
         return self.call(FedRo(rule, n // 4, initial_parameters=self.w, **options), n)
 
     def call(self, strategy: Strategy, n: int) -> Callable[[], object]:
+        rounds = count(17)  # past the first few, in which the arrays' spreads are compared
+
         def call() -> None:
-            parameters, _ = strategy.aggregate_fit(1, self.results[:n], [])
+            parameters, _ = strategy.aggregate_fit(next(rounds), self.results[:n], [])
             assert parameters is not None
 
         return call

@@ -14,7 +14,6 @@ import pandas as pd
 from fedro_flwr.commands import display, single
 from fedro_flwr.commands import sweep as sweeps
 from fedro_flwr.compose.app import request_of, requests_of
-from fedro_flwr.compose.keywords import as_words
 from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting.results import results_frame
 from fedro_flwr.settings import Settings
@@ -63,8 +62,7 @@ def run(*words: str, **keys: Any) -> Result:
     >>> list(result.rounds.index)
     [0, 1, 2]
     """
-    typed, lives = as_words(keys, sweep=False)
-    request = request_of([*words, *typed], lives)
+    request = request_of(words, keys)
     if request.dry_run:
         raise UsageError("dry_run gives no result; lab.sweep and the command take it")
     for warning in request.warnings:
@@ -72,7 +70,7 @@ def run(*words: str, **keys: Any) -> Result:
     with _quiet_flower(), ExitStack() as stack:
         if request.is_parent:
             request = replace(request, out=Path(stack.enter_context(TemporaryDirectory())))
-        stored, error = single.carry_out(request, prepare=_forget_data)
+        stored, error = single.run_single(request, prepare=_forget_data)
         if error:
             raise error
         return Result(request.settings, stored)
@@ -89,8 +87,7 @@ def sweep(*words: str, **keys: Any) -> pd.DataFrame:
     >>> table.fhat.tolist()
     [4, 5]
     """
-    typed, lives = as_words(keys, sweep=True)
-    plan = sweeps.carry_out(*requests_of([*words, *typed], lives), report=lambda out: None)
+    plan = sweeps.run_sweep(*requests_of(words, keys), report=lambda out: None)
     return _frame([run for cell in plan.cells if (run := cell.folder.stored)])
 
 

@@ -16,14 +16,14 @@ WITH_EXAMPLES = {
     ".".join(f.relative_to(ROOT).with_suffix("").parts).removeprefix("fedro_flwr.")
     for f in SOURCES
     if ">>> " in f.read_text("utf-8")
-} ^ {"lab", "strategies.base", "strategies.legacy.named", "strategies.message.named"}
+} ^ {"lab", "strategies.message.named"}
 PUBLIC = "aggregators attacks clients lab reporting strategies strategies.message theory"
 RESULTS = {"Result", "RoundRecord", "NodeRecord"}  # which users are given, and never make
 
 
 @pytest.mark.parametrize("module", sorted(WITH_EXAMPLES))
 def test_the_examples_in_docstrings_run(module, tmp_path, monkeypatch):
-    """Those of `lab` need Ray, and run with the sweeps. `base` writes those of `named`."""
+    """Those of `lab` need Ray, and run with the sweeps. The two `named` share theirs."""
     monkeypatch.chdir(tmp_path)
     failed, attempted = doctest.testmod(
         import_module(f"fedro_flwr.{module}".removesuffix(".__init__"))
@@ -40,7 +40,11 @@ def test_all_that_is_public_has_an_example(module):
 
 @pytest.mark.parametrize(
     "page",
-    [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))],
+    [
+        *sorted(ROOT.glob("*.md")),
+        *sorted(ROOT.glob("docs/*.md")),
+        *sorted(ROOT.glob("examples/*/*.md")),
+    ],
     ids=lambda p: str(p.relative_to(ROOT)),
 )
 def test_links_lead_somewhere(page):

@@ -15,7 +15,7 @@ from torch import nn
 from fedro_flwr import lab
 from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting import report
-from fedro_flwr.user_code import Live
+from fedro_flwr.user_code import UserObject
 from tests.tasks.tables import SIZES, patients, read
 
 FRAME = patients()
@@ -103,9 +103,9 @@ def test_a_redefined_function_is_run_anew_and_never_mistaken_for_a_stored_one():
 
 def test_a_digest_is_the_same_in_another_process_and_follows_globals():
     program = (
-        "import numpy as np\nfrom fedro_flwr.user_code import Live\nSCALE = {}\n"
+        "import numpy as np\nfrom fedro_flwr.user_code import UserObject\nSCALE = {}\n"
         "class Rule:\n  def __call__(self, x): return [np.ones(2) * SCALE for k in {{'a', 'b'}}]\n"
-        "digest = Live.of(Rule()).digest\n"
+        "digest = UserObject.of(Rule()).digest\n"
     )
 
     def digest(text):
@@ -117,10 +117,10 @@ def test_a_digest_is_the_same_in_another_process_and_follows_globals():
     )
     assert other.strip() == digest("\n\n" + program.format(1)) != digest(program.format(2))
     module = nn.Sequential(nn.Linear(2, 2), nn.LazyLinear(2))
-    before = Live.of(module)
+    before = UserObject.of(module)
     module[0].requires_grad_(False)
-    assert Live.of(module) != before
-    assert Live.of(FRAME) == Live.of(FRAME.copy()) != Live.of(FRAME.assign(Age=1))
+    assert UserObject.of(module) != before
+    assert UserObject.of(FRAME) == UserObject.of(FRAME.copy()) != UserObject.of(FRAME.assign(Age=1))
 
 
 def test_a_functions_text_labels_and_bytes_work_and_nan_is_named():

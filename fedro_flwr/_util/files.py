@@ -35,7 +35,8 @@ def write_atomically(
     """Replace `path` in one step. A temporary file left by a killed writer is replaced."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        partial.unlink(missing_ok=True)
+        if partial.is_file():  # its permissions may be wider
+            partial.unlink()
         with open(partial, "wb", opener=opener(mode)) as file:
             content = content.encode() if isinstance(content, str) else content
             file.writelines([content] if isinstance(content, bytes) else content)

@@ -10,7 +10,7 @@ def count(amount: float, noun: str) -> str:
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
-    rest = f" and {len(names) - most:,} more" * (len(names) > most)
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(name[:60] for name in names[:most]) + rest
 
 

@@ -96,7 +96,11 @@ def _like(w: Vector, update: Any, role: str) -> Vector:
     shape = getattr(update, "shape", None)
     if shape is None or tuple(shape) != tuple(w.shape):
         got = f"a {type(update).__name__}" if shape is None else f"one of shape {tuple(shape)}"
-        hint = "; to return a state too, take a parameter named context" * isinstance(update, tuple)
+        hint = (
+            "; to return a state too, take a parameter named context"
+            if isinstance(update, tuple)
+            else ""
+        )
         raise UsageError(
             f"the rule must {role} an array of shape {tuple(w.shape)}, not {got}{hint}"
         )

@@ -51,7 +51,7 @@ def make_rule(rule: RuleLike, pre: Sequence[str] = (), **options: Any) -> Chain:
     names = [normalise(name) for name in ([pre] if isinstance(pre, str) else pre)]
     handed_out = _Options(options)
     if isinstance(rule, str):
-        base, suffixes = _split(rule)
+        base, suffixes = split_name(rule)
         chain, names = Chain(base, handed_out.build(RULES[base])), names + suffixes[::-1]
     else:
         chain = rule if isinstance(rule, Chain) else _users_rule(rule, handed_out)
@@ -137,7 +137,7 @@ def require_clients(rule: Chain, fhat: int, n: int) -> None:
     rule.check_size(n, fhat)
 
 
-def _split(name: str) -> tuple[str, list[str]]:
+def split_name(name: str) -> tuple[str, list[str]]:
     """`krum_nnm_arc` is Krum, with NNM in front of it, with ARC in front of that."""
     base, suffixes = normalise(name), list[str]()
     while base not in RULES:

@@ -15,7 +15,7 @@ from fedro_flwr.store.reading import Run
 
 
 @dataclass
-class Standing:
+class RunStatus:
     """How far a run is, and how its last test went."""
 
     round: int = 0
@@ -51,9 +51,9 @@ def progress_bar(
 ) -> Iterator[Callable[[Progress], None]]:
     """Yields the function that takes each new piece of progress."""
     print(heading(settings), flush=True)
-    standing = Standing(checkpoint.round if checkpoint else 0)
-    if standing.round:
-        print(f"Resumed from the checkpoint of round {standing.round}.", flush=True)
+    status = RunStatus(checkpoint.round if checkpoint else 0)
+    if status.round:
+        print(f"Resumed from the checkpoint of round {status.round}.", flush=True)
     rounds, terminal = settings.rounds, sys.stdout.isatty()
     bar = bars.Progress(
         bars.TextColumn("round {task.completed}/{task.total}"),
@@ -62,14 +62,14 @@ def progress_bar(
         bars.TimeRemainingColumn(),
         bars.TextColumn("left"),
     )
-    task = bar.add_task("", total=rounds, completed=standing.round)
+    task = bar.add_task("", total=rounds, completed=status.round)
 
     def show(progress: Progress) -> None:
-        tenth = 10 * standing.round // rounds
-        standing.update(progress)
-        bar.update(task, completed=standing.round, description=standing.score)
-        if not terminal and 10 * standing.round // rounds > tenth:
-            print(f"round {standing.round}/{rounds}  {standing.score}", flush=True)
+        tenth = 10 * status.round // rounds
+        status.update(progress)
+        bar.update(task, completed=status.round, description=status.score)
+        if not terminal and 10 * status.round // rounds > tenth:
+            print(f"round {status.round}/{rounds}  {status.score}", flush=True)
 
     with bar if terminal else nullcontext():
         yield show

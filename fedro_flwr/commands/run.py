@@ -7,7 +7,7 @@ from fedro_flwr._util.cores import default_threads
 from fedro_flwr.commands import display
 from fedro_flwr.commands.exits import exit_status
 from fedro_flwr.commands.help import describe_keys
-from fedro_flwr.commands.single import carry_out
+from fedro_flwr.commands.single import run_single
 from fedro_flwr.compose.app import launch
 from fedro_flwr.compose.groups import GROUPS, built_in
 from fedro_flwr.compose.request import Request
@@ -26,7 +26,7 @@ def main() -> int:
     set_switches()
     if {"-h", "--help"} & set(sys.argv[1:]):
         return exit_status(lambda: print(_help()))
-    but = ", without overwrite," * any("overwrite=" in word for word in sys.argv)
+    but = ", without overwrite," if any("overwrite=" in word for word in sys.argv) else ""
     return exit_status(lambda: launch(_job), f"Run the same command again{but} to go on.")
 
 
@@ -56,7 +56,7 @@ def _job(request: Request) -> None:
         print(display.heading(settings), describe_run(settings), sep="\n")
         return
 
-    run, _ = carry_out(request, prepare=lambda: tune_process(default_threads()))
+    run, _ = run_single(request, prepare=lambda: tune_process(default_threads()))
     print(display.summary(run))
     if run.status == "failed":
         raise SystemExit(1)

@@ -15,7 +15,7 @@ from fedro_flwr.store.reading import Run
 from fedro_flwr.store.writing import RunFolder
 
 
-def carry_out(request: Request, prepare: Callable[[], object]) -> tuple[Run, Exception | None]:
+def run_single(request: Request, prepare: Callable[[], object]) -> tuple[Run, Exception | None]:
     """The run, and what it raised if it failed. `prepare` is called if there is work to do."""
     settings, error = request.settings, None
     out = Folders(request.out).of(settings) if request.is_parent else request.out

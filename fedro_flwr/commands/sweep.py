@@ -20,12 +20,12 @@ def sweep(requests: list[Request], invalid: Invalid) -> None:
     from fedro_flwr.reporting import report
 
     try:
-        carry_out(requests, invalid, report)
+        run_sweep(requests, invalid, report)
     except CellsFailed:
         raise SystemExit(1) from None
 
 
-def carry_out(requests: list[Request], invalid: Invalid, report: Callable[[Path], object]) -> Plan:
+def run_sweep(requests: list[Request], invalid: Invalid, report: Callable[[Path], object]) -> Plan:
     if not requests:
         raise UsageError(f"no cell is valid: {next(iter(invalid), 'the grid is empty')}")
     view, plan = View(), _plan(requests)

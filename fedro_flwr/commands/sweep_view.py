@@ -13,7 +13,7 @@ from rich.text import Text
 
 from fedro_flwr._util.words import count, duration, escape
 from fedro_flwr.cluster.placement import Placement
-from fedro_flwr.commands.display import Standing
+from fedro_flwr.commands.display import RunStatus
 from fedro_flwr.store.checkpoint import Progress
 from fedro_flwr.store.reading import Run
 from fedro_flwr.sweep.plan import Cell
@@ -31,7 +31,7 @@ class View:
         self._console = console or Console(highlight=False, force_jupyter=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._tally = Tally((), ())
-        self._bars: dict[Path, tuple[Cell, Standing]] = {}
+        self._bars: dict[Path, tuple[Cell, RunStatus]] = {}
         self._noted: set[str] = set()
         self._spoke = self._drew = monotonic()
 
@@ -57,16 +57,16 @@ class View:
 
     def began(self, cell: Cell, round_: int) -> None:
         self._tally.began(cell, round_)
-        self._bars[cell.path] = cell, Standing(round_)
+        self._bars[cell.path] = cell, RunStatus(round_)
 
     def advanced(self, cell: Cell, progress: Progress) -> None:
         for note in progress.notes:
             if note not in self._noted:
                 self._noted.add(note)
                 self.say(note)
-        _, standing = self._bars[cell.path]
-        standing.update(progress)
-        self._tally.advanced(cell, standing.round)
+        _, status = self._bars[cell.path]
+        status.update(progress)
+        self._tally.advanced(cell, status.round)
 
     def retried(self, cell: Cell, cause: str) -> None:
         self._tally.paused(cell)
@@ -77,7 +77,7 @@ class View:
         if run.result and run.status == "failed":
             self.failed(cell, run.result["error"])
         else:
-            outcome = [run.score(), "diverged" * (run.status == "diverged")]
+            outcome = [run.score(), "diverged" if run.status == "diverged" else ""]
             self._close(cell, ", ".join(filter(None, outcome)), failed=False)
 
     def failed(self, cell: Cell, cause: str) -> None:
@@ -112,9 +112,9 @@ class View:
 
     def _picture(self) -> Group:
         table = Table.grid(Column(), Column(no_wrap=True), padding=(0, 2))
-        for cell, standing in list(self._bars.values())[:BARS]:
-            round_, rounds = standing.round, cell.settings.rounds
-            words = f"{round_:>{len(str(rounds))}}/{rounds}  {cell.label}  {standing.score}"
+        for cell, status in list(self._bars.values())[:BARS]:
+            round_, rounds = status.round, cell.settings.rounds
+            words = f"{round_:>{len(str(rounds))}}/{rounds}  {cell.label}  {status.score}"
             table.add_row(ProgressBar(rounds, round_, width=20), Text(words, "dim"))
         whole = ProgressBar(1, self._tally.fraction, width=20)
         table.add_row(whole, Text(self._status(), "bold"))

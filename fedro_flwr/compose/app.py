@@ -2,11 +2,12 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import cache
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import hydra
 import yaml
@@ -15,13 +16,13 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from fedro_flwr.compose.arguments import translate
-from fedro_flwr.compose.experiment import Lives
-from fedro_flwr.compose.grid import Invalid, expand, read_grid
+from fedro_flwr.compose.grid import Invalid, Value, expand, read_grid, with_values
 from fedro_flwr.compose.groups import PACKAGE
+from fedro_flwr.compose.keywords import Keywords
 from fedro_flwr.compose.own_yaml import yaml_error
 from fedro_flwr.compose.request import Request, read_request
 from fedro_flwr.errors import UsageError, unknown
@@ -60,37 +61,38 @@ def launch(job: Callable[[Request], None]) -> None:
 
 
 def compose(overrides: Sequence[str] = ()) -> Settings:
-    """The settings of a single run with these `key=value`s."""
-    return request_of(overrides, {}, of_a_sweep=True).settings
+    """The settings of a single run with these `key=value`s. Of a sweep, no key is swept."""
+    return request_of(["hydra.mode=RUN", *overrides], {}).settings
 
 
-def request_of(words: Sequence[str], lives: Lives, of_a_sweep: bool = False) -> Request:
-    """`of_a_sweep` lets an experiment that is a sweep stand for one cell, with no key swept."""
-    with _composed(words, RunMode.RUN) as (_, config):
-        if config.hydra.mode == RunMode.MULTIRUN and not of_a_sweep:
+def request_of(words: Sequence[str], keywords: Mapping[str, Any]) -> Request:
+    choices, values, objects = Keywords.of(keywords, sweep=False)
+    with _composed(translate([*words, *choices], values), RunMode.RUN) as (_, config):
+        if config.hydra.mode == RunMode.MULTIRUN:
             raise UsageError("this experiment is a sweep, and not a single run")
-        with open_dict(config):
-            del config["hydra"]
-        return read_request(config, False, lives)
+        config = with_values(config, (Value(key, value) for key, (value,) in values.items()))
+        return read_request(config, False, objects)
 
 
-def requests_of(words: Sequence[str], lives: Lives) -> tuple[list[Request], Invalid]:
+def requests_of(words: Sequence[str], keywords: Mapping[str, Any]) -> tuple[list[Request], Invalid]:
     """The cells of a sweep, as with -m."""
-    with _composed(words, RunMode.MULTIRUN) as (loader, config):
+    choices, values, objects = Keywords.of(keywords, sweep=True)
+    with _composed(translate([*words, *choices], values), RunMode.MULTIRUN) as (loader, config):
         sweeper, typed = config.hydra.sweeper, [*config.hydra.overrides.task]
-        lines = (sweeper.get(key) or [] for key in ("cases", "beside"))
-        return read_grid(expand(loader, sweeper.params or {}, typed, *lines), loader, config, lives)
+        cases, beside = (sweeper.get(key) or [] for key in ("cases", "beside"))
+        grid = expand(loader, sweeper.params or {}, typed, cases, beside, values)
+        return read_grid(grid, loader, config, objects)
 
 
 @contextmanager
-def _composed(words: Sequence[str], mode: RunMode) -> Iterator[tuple[ConfigLoader, DictConfig]]:
+def _composed(words: list[str], mode: RunMode) -> Iterator[tuple[ConfigLoader, DictConfig]]:
     """It leaves Hydra as it was, for a program that uses Hydra itself."""
     before = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
     GlobalHydra.instance().clear()
     try:
         with _one_line_errors(), hydra.initialize_config_module(PACKAGE, version_base="1.3"):
             loader = GlobalHydra.instance().config_loader()
-            config = loader.load_configuration("config", translate(words), mode, from_shell=False)
+            config = loader.load_configuration("config", words, mode, from_shell=False)
             HydraConfig.instance().set_config(deepcopy(config))
             yield loader, config
     finally:

@@ -6,8 +6,10 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 
 from fedro_flwr.aggregators import make_rule
+from fedro_flwr.aggregators.registry import RULES
+from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.errors import UsageError, normalise, unknown
-from fedro_flwr.settings import Command, Execution, Resources, Settings
+from fedro_flwr.settings import NO_ATTACK, Command, Execution, Resources, Settings
 from fedro_flwr.settings.keys import keys
 from fedro_flwr.settings.part import TARGET
 
@@ -15,6 +17,15 @@ PACKAGE = "fedro_flwr.conf"
 PARTS = ("strategy", "attack", "data", "model")
 GROUPS = (*PARTS, "engine", "experiment")
 ONLY_FOR = "_only_for_"  # in a part: options by the choice that they are meant for
+SAVED_CODE = "_saved_code_"  # in a replayed run: the digests that it was saved with
+REGISTERED = {
+    "strategy": [
+        *RULES,
+        *(f"{rule}_nnm" for rule in ("cwmed", "cwtm", "gm", "krum", "mean")),
+        "cwtm_nnm_arc",
+    ],
+    "attack": [*ATTACKS, NO_ATTACK.name],
+}
 SECTIONS = (Settings, Execution, Command)
 KEYS = sorted({*GROUPS, "resources", "report", *(key for each in SECTIONS for key in keys(each))})
 
@@ -26,8 +37,17 @@ def defaults() -> dict[str, Any]:
 
 
 def built_in(group: str) -> list[str]:
+    if group in REGISTERED:
+        return sorted(REGISTERED[group])
     names = (file.name for file in files(PACKAGE).joinpath(group).iterdir())
     return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
+
+
+def spelling(key: str) -> str:
+    """Letter case and `-` for `_` do not matter. A plain key keeps its options under another."""
+    head, dot, option = key.partition(".")
+    head = "partition_options" if dot and normalise(head) == "partition" else normalise(head)
+    return head + dot + option.replace("-", "_")
 
 
 def choice(group: str, name: str, lenient: bool) -> str:
@@ -53,3 +73,6 @@ def choice(group: str, name: str, lenient: bool) -> str:
 
 
 ConfigStore.instance().store("fedro_keys", defaults())
+for group, names in REGISTERED.items():
+    for name in names:
+        ConfigStore.instance().store(name, {"name": name}, group=group)

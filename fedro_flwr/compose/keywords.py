@@ -1,35 +1,45 @@
-"""Python's keyword arguments as words of the command line, and the objects that have no word."""
+"""Python's keyword arguments: the choices that Hydra must make, and the values that it need not."""
 
 import re
 from collections.abc import Mapping
 from functools import partial
 from os import PathLike, fspath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedro_flwr._util.words import show
-from fedro_flwr.compose.arguments import quoted
-from fedro_flwr.compose.groups import GROUPS, PARTS
+from fedro_flwr.compose.groups import GROUPS, PARTS, spelling
 from fedro_flwr.errors import UsageError
-from fedro_flwr.user_code import Live
+from fedro_flwr.user_code import UserObject
 
 _LISTS = ("pre", "data.drop", "data.splits", "report.rows", "report.columns")  # as one value
 _MANY = list | tuple | range | np.ndarray
 
 
-def as_words(keywords: Mapping[str, Any], sweep: bool) -> tuple[list[str], dict[str, Live]]:
-    """In a sweep, a list holds the values to try."""
-    words, lives = [], dict[str, Live]()
-    for key, value in keywords.items():
-        if key == "data.root" and not isinstance(value, str | PathLike | None):
-            key = "data"
-        values = [*value] if sweep and _is_axis(key, value) else [value]
-        if not values:
-            raise UsageError(f"{key} has no value to try")
-        spell = partial(_choice, key, lives=lives) if key in GROUPS else partial(_literal, key)
-        words.append(f"{key}={','.join(map(spell, values))}")
-    return words, lives
+class Keywords(NamedTuple):
+    choices: list[str]  # such as `data=mnist`, which brings defaults of its own
+    values: dict[str, list[Any]]  # for each other key, those to try
+    objects: dict[str, UserObject]  # by the names that stand for them among the choices
+
+    @staticmethod
+    def of(keywords: Mapping[str, Any], sweep: bool) -> "Keywords":
+        """In a sweep, a list holds the values to try."""
+        found = Keywords([], {}, {})
+        for name, value in keywords.items():
+            key = spelling(name.lstrip("+"))
+            if key == "data.root" and not isinstance(value, str | PathLike | None):
+                key = "data"
+            if not (values := [*value] if sweep and _is_axis(key, value) else [value]):
+                raise UsageError(f"{key} has no value to try")
+            if key in GROUPS:
+                names = (_choice(key, each, found.objects) for each in values)
+                found.choices.append(f"{key}={','.join(names)}")
+            elif key.startswith("hydra"):
+                found.choices.append(f"{name}={show(value)}")
+            else:
+                found.values[key] = [_plain(key, each) for each in values]
+        return found
 
 
 def _is_axis(key: str, value: Any) -> bool:
@@ -40,7 +50,7 @@ def _is_axis(key: str, value: Any) -> bool:
     return key not in _LISTS or (len(value) > 0 and isinstance(value[0], _MANY))
 
 
-def _choice(group: str, value: Any, lives: dict[str, Live]) -> str:
+def _choice(group: str, value: Any, objects: dict[str, UserObject]) -> str:
     if isinstance(value, str | PathLike) or value is None:
         return "none" if value is None else str(fspath(value))
     if group == "data" and not callable(value):
@@ -50,8 +60,8 @@ def _choice(group: str, value: Any, lives: dict[str, Live]) -> str:
         name = "notebook." + re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
     else:
         raise UsageError(f"{group} must be a name or a function, not {type(value).__name__}")
-    live, stem, number = Live.of(value), name, 1
-    while lives.setdefault(name, live) != live:
+    instance, stem, number = UserObject.of(value), name, 1
+    while objects.setdefault(name, instance) != instance:
         name = f"{stem}_{(number := number + 1)}"
     return name
 
@@ -74,16 +84,17 @@ def _data(value: Any) -> tuple[str, Any]:
     )
 
 
-def _literal(key: str, value: Any) -> str:
+def _plain(key: str, value: Any) -> Any:
+    """As a config holds it, in which text must not pass for an interpolation."""
     value = value.tolist() if hasattr(value, "tolist") else value  # of NumPy or pandas
     if isinstance(value, str | PathLike):
-        return quoted(str(fspath(value)))
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", str(fspath(value)))
     if isinstance(value, _MANY):
-        return f"[{','.join(_literal(key, each) for each in value)}]"
+        return [_plain(key, each) for each in value]
     if isinstance(value, Mapping):
-        return f"{{{','.join(f'{k}:{_literal(key, v)}' for k, v in value.items())}}}"
+        return {name: _plain(key, each) for name, each in value.items()}
     if isinstance(value, int | float | None):
-        return repr(value) if isinstance(value, float) else show(value)
+        return value
     raise UsageError(
         f"{key} cannot be a {type(value).__name__}; bind it to your function with functools.partial"
     )

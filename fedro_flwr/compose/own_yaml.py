@@ -16,8 +16,9 @@ import yaml
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
-from fedro_flwr.compose.groups import GROUPS, KEYS, ONLY_FOR, built_in, choice
-from fedro_flwr.compose.origins import ORIGINS
+from fedro_flwr._util.signatures import named_parameters
+from fedro_flwr.aggregators.registry import STEPS, split_name
+from fedro_flwr.compose.groups import GROUPS, KEYS, ONLY_FOR, SAVED_CODE, built_in, choice, spelling
 from fedro_flwr.errors import UsageError, normalise, unknown
 from fedro_flwr.settings.part import TARGET
 from fedro_flwr.store.files import read_config
@@ -38,16 +39,15 @@ class OwnFiles:
 
     def experiment(self, name: str) -> str | None:
         """The stand-in for `experiment=name`, if that is a file of the user's."""
-        places = [place for f in (*self.folders, Path()) for place in (f / "experiment", f)]
-        file = _find(name, [*(each.parent for each in self.above[-1:]), *places])
-        circular = file is not None and any(map(file.samefile, self.above))
-        if normalise(name) in built_in("experiment"):
-            if file and not circular:
-                ORIGINS.hidden[name] = file
+        if normalise(name) in built_in("experiment") or not (file := self.find(name)):
             return None
-        if circular:
+        if any(map(file.samefile, self.above)):
             raise UsageError(f"{self.above[-1]}: experiment: {name} would build on itself")
-        return self._store(file, _read(file), "experiment") if file else None
+        return self._store(file, _read(file, self.typed), "experiment")
+
+    def find(self, name: str) -> Path | None:
+        places = [place for f in (*self.folders, Path()) for place in (f / "experiment", f)]
+        return _find(name, [*(each.parent for each in self.above[-1:]), *places])
 
     def main_config(self, name: str | None) -> str | None:
         """The stand-in for `--config-name name`, unless that is ours or a whole config."""
@@ -58,7 +58,7 @@ class OwnFiles:
             file = _find(name, [*self.folders, Path()])
         if file is None:
             return None
-        content = _read(file)
+        content = _read(file, self.typed)
         defaults = [
             each for each in content.get("defaults", []) if each not in ("config", "_self_")
         ]
@@ -73,12 +73,13 @@ class OwnFiles:
         """A `native` file is written for Hydra, to which a part's `name` is a plain value."""
         native = native or bool(_HEADER.search(file.read_bytes()))
         for key in content:
-            if key.partition(".")[0] not in (*KEYS, "hydra", "defaults"):
+            if key.partition(".")[0] not in (*KEYS, "hydra", "defaults", SAVED_CODE):
                 raise UsageError(f"{file}: {unknown('key', key, KEYS)}")
         defaults, base = content.pop("defaults", []), content.pop("experiment", None)
         overrides = [each for each in defaults if re.match(r"\{'override ", str(each))]
         included = [each for each in defaults if each not in overrides]
-        included += ["_self_"] * ("_self_" not in included)
+        if "_self_" not in included:
+            included.append("_self_")
         chosen = set(self.typed)
         for key in GROUPS:
             plain = native and isinstance(content.get(key), dict)
@@ -150,7 +151,7 @@ def _is_saved_run(file: Path) -> bool:
     return file.stat().st_size < MOST_BYTES and file.read_bytes().startswith(b"format: ")
 
 
-def _read(file: Path) -> dict[str, Any]:
+def _read(file: Path, typed: Collection[str]) -> dict[str, Any]:
     try:
         if file.stat().st_size > MOST_BYTES:
             raise UsageError(f"{file} is larger than a config can be: {MOST_BYTES:,} bytes")
@@ -164,15 +165,10 @@ def _read(file: Path) -> dict[str, Any]:
     if not isinstance(content, dict) or not isinstance(content.get("defaults", []), list):
         raise UsageError(f"{file} must hold keys and their values, such as `fhat: 5`")
     if "format" in content:
-        ORIGINS.replayed[file] = saved = read_config(file)
-        ORIGINS.written.update(saved["settings"])
-        return _replay(saved)
-    for node, slip in chain(_octals(root), _bad_choices(root)):
-        raise UsageError(f"{file}, line {node.start_mark.line + 1}: {slip}")
-    content = {_spelling(str(key)): value for key, value in content.items()}
-    indirect = str([content.get("defaults"), content.get("hydra")])  # chosen or swept there
-    ORIGINS.written.update(content, re.findall(r"(\w+)': ", indirect))
-    return content
+        return _replay(read_config(file), typed)
+    if slip := next(chain(_octals(root), _bad_choices(root)), None):
+        raise UsageError(f"{file}, line {slip[0].start_mark.line + 1}: {slip[1]}")
+    return {spelling(str(key)): value for key, value in content.items()}
 
 
 def _octals(node: yaml.Node | None) -> Iterator[tuple[yaml.Node, str]]:
@@ -201,7 +197,7 @@ def _bad_choices(root: yaml.Node | None) -> Iterator[tuple[yaml.Node, str]]:
 
 def _entries(node: yaml.Node | None) -> list[tuple[str, yaml.Node]]:
     pairs = node.value if isinstance(node, yaml.MappingNode) else []
-    return [(_spelling(str(key.value)), value) for key, value in pairs]
+    return [(spelling(str(key.value)), value) for key, value in pairs]
 
 
 def _is_name(node: yaml.Node) -> bool:
@@ -212,19 +208,15 @@ def _is_default(group: yaml.Node, name: yaml.Node) -> bool:
     return _is_name(group) and name.tag.endswith((":str", ":null", ":seq"))
 
 
-def _spelling(key: str) -> str:
-    head, dot, option = key.partition(".")
-    return (
-        normalise(head) + "_options" * (head + dot == "partition.") + dot + option.replace("-", "_")
-    )
-
-
-def _replay(saved: dict[str, Any]) -> dict[str, Any]:
+def _replay(saved: dict[str, Any], typed: Collection[str]) -> dict[str, Any]:
     """A saved run's keys, less those that belong to the machine that it ran on."""
-    execution = saved["execution"] or {}
-    root = {"data.root": execution["data_root"]} if execution.get("data_root") else {}
-    return (
-        saved["settings"]
-        | root
-        | {k: execution[k] for k in ("stack", "eval_every") if k in execution}
-    )
+    keys, execution = dict(saved["settings"]), saved["execution"] or {}
+    if "pre" in typed and "." not in (name := str(keys["strategy"])):
+        # Our rules are saved with their steps in the name, and `pre` takes the place of those.
+        keys["strategy"], steps = split_name(name)
+        for option in (option for step in steps for option in named_parameters(STEPS[step])):
+            keys.pop(f"strategy.{option}", None)
+    if execution.get("data_root"):
+        keys["data.root"] = execution["data_root"]
+    keys |= {k: execution[k] for k in ("stack", "eval_every") if k in execution}
+    return keys | {SAVED_CODE: saved.get("code") or {}}

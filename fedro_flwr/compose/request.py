@@ -8,9 +8,9 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from fedro_flwr.compose.experiment import Lives, read_settings
-from fedro_flwr.compose.groups import KEYS, PARTS, defaults
-from fedro_flwr.compose.own_yaml import original_name
+from fedro_flwr.compose.experiment import Objects, read_settings
+from fedro_flwr.compose.groups import KEYS, PARTS, SAVED_CODE, built_in, defaults
+from fedro_flwr.compose.own_yaml import OwnFiles, original_name
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.settings import Command, ReportOptions, Settings
 from fedro_flwr.settings.keys import keys, read
@@ -28,11 +28,12 @@ class Request:
     warnings: list[str]
 
 
-def read_request(config: DictConfig, in_sweep: bool, lives: Lives | None = None) -> Request:
+def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = None) -> Request:
     given: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     tree = defaults() | given  # a user's whole config may be older than some keys
-    for key in sorted(tree.keys() - set(KEYS)):
-        raise unknown("key", key, KEYS)
+    saved_code = tree.pop(SAVED_CODE, {})
+    if strangers := tree.keys() - set(KEYS):
+        raise unknown("key", min(strangers), KEYS)
     if "experiment" in tree:
         raise UsageError("a config that an experiment includes must begin with # @package _global_")
     for key in ("resources", "report"):
@@ -43,11 +44,20 @@ def read_request(config: DictConfig, in_sweep: bool, lives: Lives | None = None)
             if not isinstance(option, str):
                 raise UsageError(f"an option of {key} must have a name, not {option!r}")
 
-    settings, warnings = read_settings(tree, lives or {})
+    hydra = HydraConfig.get()
+    typed = [word.lstrip("+").partition("=")[0] for word in hydra.overrides.task]
+    settings, warnings = read_settings(tree, objects or {}, typed)
+    warnings += [
+        f"the code of {name} has changed since the run was saved, so results may differ"
+        for name, digest in saved_code.items()
+        if settings.code.get(name, digest) != digest
+    ]
+    chosen = hydra.runtime.choices.get("experiment")
+    folders = [Path(each.path) for each in hydra.runtime.config_sources if each.schema == "file"]
+    if chosen in built_in("experiment") and (file := OwnFiles(folders).find(chosen)):
+        warnings.append(f"experiment={chosen} is built in; for your file, say experiment={file}")
+
     command = read(Command, {name: tree[name] for name in keys(Command)})
-    chosen = (
-        HydraConfig.get().runtime.choices.get("experiment") if HydraConfig.initialized() else None
-    )
     experiment = chosen and original_name(chosen)
     default = Path("sweeps", experiment or "sweep") if in_sweep else Path("runs")
     out = default if command.out is None else Path(expanduser(command.out))  # noqa: PTH111

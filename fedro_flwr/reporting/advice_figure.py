@@ -21,7 +21,7 @@ def advice_figure(advice: Advice) -> Figure:
     for k, rule in enumerate(advice.rules):
         bounds = {fhat: advice.bounds(rule, fhat) for fhat in fhats}
         if proven := {fhat: b.upper for fhat, b in bounds.items() if b.safe and b.upper}:
-            look = style.line(k) | {"marker": "." * make_rule(rule).needs_fhat}
+            look = style.line(k) | {"marker": "." if make_rule(rule).needs_fhat else ""}
             kappas.plot(list(proven), list(proven.values()), label=displayed(rule), **look)
     if safe := [fhat for fhat in fhats if fhat >= max(most, 1)]:
         kappas.plot(safe, [advice.floor(k) for k in safe], "k.-", markersize=3, label="lower bound")

@@ -19,7 +19,7 @@ from fedro_flwr.reporting.frame import Keys, cells_frame, runs_frame
 from fedro_flwr.reporting.labels import UNSET
 from fedro_flwr.reporting.layout import Grid, arrange, choose_axes
 from fedro_flwr.reporting.output import publish
-from fedro_flwr.reporting.pooling import doubts, without_idle_keys
+from fedro_flwr.reporting.pooling import caveats, without_idle_keys
 from fedro_flwr.reporting.results import to_csv, write_results
 from fedro_flwr.reporting.scores import Scores
 from fedro_flwr.reporting.table import Table
@@ -85,7 +85,7 @@ def survey(folder: Path) -> tuple[list[Run], dict[str, Any], list[str]]:
         problems += run.all_damage()  # which reads each run once, so all figures show one moment
         if run.status == "failed":
             problems.append(f"{run.path.resolve().name} failed: {run.measured('error')}")
-    problems += doubts(runs)
+    problems += caveats(runs)
     return runs, read_plan(folder, problems.append), problems
 
 
@@ -120,7 +120,9 @@ def _fill(document: Document, runs: Sequence[Run], options: ReportOptions) -> It
         document.tables += [] if options.metric else _beside(grids, group, options.axes)
         document.tables += clients.tables(grids)
         document.notes += scores.notes()
-        charts.append(figures.charts(grids, metric, with_paper, suffix=f"-task{k + 1}" * (k > 0)))
+        charts.append(
+            figures.charts(grids, metric, with_paper, suffix=f"-task{k + 1}" if k > 0 else "")
+        )
     document.notes = [*dict.fromkeys(filter(None, [*document.notes, options.note]))]
     return chain(*charts)
 

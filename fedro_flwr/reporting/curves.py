@@ -32,7 +32,7 @@ def curve(run: Run) -> Figure:
     # Plain "fhat": setting one formula would take longer than all the rest of the figure.
     keys = ("data", "strategy", "attack", "n", "f", "fhat")
     title = style.text(" ".join(f"{key}={show(run.settings[key])}" for key in keys), 100)
-    figure.suptitle(title + f" ({run.status})" * (run.status != "finished"))
+    figure.suptitle(title + (f" ({run.status})" if run.status != "finished" else ""))
     return figure
 
 

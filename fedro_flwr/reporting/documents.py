@@ -1,13 +1,13 @@
 """A report as Markdown, LaTeX and HTML. Whatever a template inserts is escaped for its format."""
 
 import re
-import unicodedata
 from base64 import b64encode
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 from fedro_flwr._util.words import printable
 from fedro_flwr.reporting.names import displayed
@@ -15,19 +15,22 @@ from fedro_flwr.reporting.table import Table
 
 # An underscore inside a word, and a bracket that opens no link, mean nothing to Markdown.
 _MARKUP = re.compile(r"[\\`*<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|:(?=//)|^[-+]")
-_SIGNS = "< > | − ± ≤ ≥ → × · ∞ ∇ ‖ † ² ∘ α β γ κ μ"
-_COMMANDS = r"< > | - \pm \leq \geq \to \times \cdot \infty \nabla \| ^\dagger ^2 \circ"
-_COMMANDS += r" \alpha \beta \gamma \kappa \mu"
-_MATHS = dict(zip(_SIGNS.split(), _COMMANDS.split(), strict=True))
-_LATEX = {
-    **{c: rf"\{c}" for c in "#$%&_{}"},
-    **{c: f"{{{c}}}" for c in "[]*"},  # after \\, these would be read as its arguments
-    **{c: f"${maths}$" for c, maths in _MATHS.items()},
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "–": "--",
-}
+_LATEX = UnicodeToLatexEncoder(
+    conversion_rules=[
+        UnicodeToLatexConversionRule(
+            RULE_REGEX,
+            [
+                (re.compile(r"([][*])"), r"{\1}"),  # after \\, these would be read as its arguments
+                (re.compile("([A-Za-z])\N{COMBINING CIRCUMFLEX ACCENT}"), r"$\\hat{\1}$"),
+                (re.compile(r"\|"), "$|$"),
+            ],
+            replacement_latex_protection="none",
+        ),
+        "defaults",
+    ],
+    replacement_latex_protection="braces-after-macro",
+    unknown_char_warning=False,
+)
 
 
 class Picture(NamedTuple):
@@ -53,7 +56,9 @@ class Document:
     notes: list[str] = field(default_factory=list)
 
     def render(self, template: str, **more: Any) -> str:
-        escape = {".md": _markdown, ".tex": _latex, ".html": _html}[Path(template).suffix]
+        escape = {".md": _markdown, ".tex": _LATEX.unicode_to_latex, ".html": _html}[
+            Path(template).suffix
+        ]
         environment = Environment(
             loader=FileSystemLoader(Path(__file__).with_name("templates")),
             autoescape=template.endswith(".html"),
@@ -83,12 +88,3 @@ def _html(text: str) -> str:
 
 def _markdown(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", text)
-
-
-def _latex(text: str) -> str:
-    def spell(match: re.Match[str]) -> str:
-        c, hat = match.groups()
-        return rf"$\hat{{{_MATHS.get(c, c)}}}$" if hat and c.isalpha() else _LATEX.get(c, c)
-
-    composed = unicodedata.normalize("NFC", text)
-    return re.sub("(.)(\N{COMBINING CIRCUMFLEX ACCENT})?", spell, composed)

@@ -41,7 +41,8 @@ def cells_frame(runs: pd.DataFrame, metric: Metric, axes: Keys = ()) -> pd.DataF
     that step size, `run` is one of them, and `tried` has the others too.
     """
     keys = [key for key in settings_of(runs) if key not in ("seed", "lr") or key in axes]
-    keys += ["lr"] * ("lr" not in keys and follows(runs, "lr", keys))
+    if "lr" not in keys and follows(runs, "lr", keys):
+        keys.append("lr")
     runs = runs.assign(
         cell=runs.groupby(keys, observed=True).ngroup(),
         value=pd.to_numeric(runs.run.map(lambda run: run.measured(metric.name))) * metric.scale,

@@ -28,7 +28,7 @@ def without_idle_keys(runs: Sequence[Run]) -> list[Run]:
     return runs
 
 
-def doubts(runs: Sequence[Run]) -> Iterator[str]:
+def caveats(runs: Sequence[Run]) -> Iterator[str]:
     versions = defaultdict[str, Counter[str]](Counter)
     for run in (run for run in runs if run.has_result):
         yield from run.corrections

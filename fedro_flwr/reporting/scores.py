@@ -104,7 +104,7 @@ class Scores:
         if (seeds := cells.seeds.max()) > 1:
             yield f"Mean ± sample standard deviation over {seeds} seeds."
         if cells.change.notna().any():
-            unit = ", in points" * self._metric.percent
+            unit = ", in points" if self._metric.percent else ""
             yield f"In parentheses: the change from {FHAT} = f{unit}."
         if cells.best_lr.notna().any():
             tried = sorted({run.settings["lr"] for run in cells.tried.explode()})

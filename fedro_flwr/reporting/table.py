@@ -52,8 +52,8 @@ class Table:
     def legend(self) -> list[str]:
         """What LaTeX's emphasis means."""
         entries = self.entries.to_numpy().ravel()
-        best = ["The best value is in bold."] * any(entry.best for entry in entries)
-        return best + [f"Underlined: {FHAT} = f."] * any(entry.bold for entry in entries)
+        best = ["The best value is in bold."] if any(entry.best for entry in entries) else []
+        return best + ([f"Underlined: {FHAT} = f."] if any(entry.bold for entry in entries) else [])
 
     @property
     def wide(self) -> bool:

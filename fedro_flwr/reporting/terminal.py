@@ -35,7 +35,7 @@ class Terminal:
             self._say(*each.notes, style="dim")
         self._say(*document.notes, style="dim")
         more = len(document.problems) - MOST_PROBLEMS
-        rest = [f"and {more} more, listed in report.html"] * (more > 0)
+        rest = [f"and {more} more, listed in report.html"] if more > 0 else []
         self._say(*document.problems[:MOST_PROBLEMS], *rest, style="yellow")
         if document.tables[-1].notes or document.notes or document.problems:
             self._say("")
@@ -81,7 +81,7 @@ class Terminal:
     def _entry(self, entry: Entry, digits: int) -> Text:
         """Indented so that the decimal points of a column line up."""
         indent = " " * (digits - _digits(entry)) if _digits(entry) else ""
-        text = Text(indent) + self._text(entry.text, "bold" * entry.bold)
+        text = Text(indent) + self._text(entry.text, "bold" if entry.bold else "")
         return text + " " + self._text(entry.detail, "dim") if entry.detail else text
 
     def _say(self, *lines: str, style: str = "") -> None:

@@ -40,7 +40,8 @@ def _runs_of_vectors(arrays: Arrays) -> Iterator[tuple[list[str], bool]]:
         if run and not (is_vector and x.size == arrays[run[0]].size):
             yield run, x.size == 1 and (x.ndim == 0 or x.dtype.kind != "f")
             run = []
-        run += [name] * is_vector
+        if is_vector:
+            run.append(name)
     if run:
         yield run, False
 

@@ -54,8 +54,8 @@ def read(
 ) -> Section:
     """Build a section from what a user typed. A mistake gets one line that names the key."""
     declared = keys(cast(Hashable, section))
-    for name in sorted(values.keys() - declared.keys()):
-        raise unknown("key", prefix + name, [prefix + known for known in declared])
+    if strangers := values.keys() - declared.keys():
+        raise unknown("key", prefix + min(strangers), [prefix + known for known in declared])
     try:
         return section(**values, **rest)
     except ValidationError as error:

@@ -17,7 +17,7 @@ class Metric:
 
     @property
     def heading(self) -> str:
-        return self.label + " (%)" * self.percent
+        return self.label + (" (%)" if self.percent else "")
 
     def show(self, value: float) -> str:
         """A stored value, for a line of progress."""

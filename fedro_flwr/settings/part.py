@@ -8,7 +8,7 @@ from typing import Any
 
 from fedro_flwr._util.signatures import named_parameters, takes_any_keyword
 from fedro_flwr.errors import UsageError, unknown
-from fedro_flwr.user_code import Live, digests
+from fedro_flwr.user_code import UserObject, digests
 
 TARGET = "_target_"
 
@@ -19,16 +19,16 @@ class Part:
 
     name: str
     options: Mapping[str, Any] = field(default_factory=dict)  # those that are not the default
-    live: Live | None = None  # the object or the data, where Python handed them over
+    instance: UserObject | None = None  # the object or the data, where Python handed them over
 
     @property
     def custom(self) -> bool:
         return "." in self.name
 
     def resolve(self) -> Any:
-        """The user's object, or else our name. A live one is copied, since a run may change it."""
-        if self.live and self.custom:
-            return deepcopy(self.live.value)
+        """The user's object, or else our name. An instance is copied, since a run may change it."""
+        if self.instance and self.custom:
+            return deepcopy(self.instance.value)
         try:
             return resolve_name(self.name) if self.custom else self.name
         except Exception as error:  # importing runs the user's module, which may raise anything
@@ -49,12 +49,12 @@ class Part:
 
     def targets(self) -> list[str]:
         """The import paths of all the user's code that this part names."""
-        own = [self.name] if self.custom and not self.live else []
+        own = [self.name] if self.custom and not self.instance else []
         return [*own, *_targets(self.options)]
 
     def code(self) -> dict[str, str]:
         """Digests of all the user's code that this part may run."""
-        found = digests(self.name, self.live) if self.custom and self.live else {}
+        found = digests(self.name, self.instance) if self.custom and self.instance else {}
         for target in self.targets():
             Part(target).resolve()
             found |= digests(target)
@@ -65,8 +65,10 @@ class Part:
         parameters = named_parameters(builder)
         if not takes_any_keyword(builder):
             known = [f"{group}.{key}" for key in parameters if self.custom or key not in supplied]
-            for key in sorted({f"{group}.{key}" for key in self.options} - set(known)):
-                raise unknown("key", key, [*known, *["data.root"] * (group == "data")])
+            if strangers := {f"{group}.{key}" for key in self.options} - set(known):
+                raise unknown(
+                    "key", min(strangers), [*known, "data.root"] if group == "data" else known
+                )
         return self.without_defaults({key: each.default for key, each in parameters.items()})
 
     def without_defaults(self, defaults: Mapping[str, Any]) -> "Part":

@@ -45,7 +45,7 @@ def describe_sweep(plan: Plan) -> Iterator[str]:
     for cell in plan.cells:
         if plan.overwrite:
             todo.append((cell, 0))
-            yield cell.label + ": starts afresh" * bool(cell.folder.stored)
+            yield cell.label + (": starts afresh" if cell.folder.stored else "")
             continue
         cell.folder.check_code()
         if cell.done:

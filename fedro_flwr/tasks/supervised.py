@@ -97,7 +97,7 @@ def _build_model(part: Part, shape: tuple[int, ...], outputs: Callable[[], int])
         offered: dict[str, Any] = {"input_shape": shape} if "input_shape" in wanted else {}
         offered |= {"classes": outputs()} if "classes" in wanted else {}
         model = builder(**(offered | part.arguments()))
-    elif not part.live:
+    elif not part.instance:
         model = deepcopy(model)  # or the next run would start from this one's weights
     if not isinstance(model, nn.Module):
         raise UsageError(f"{part.name} must return a torch module, not {type(model).__name__}")

@@ -64,7 +64,7 @@ class Targets:
         if not axes and (fault := self._one_hot()):
             raise UsageError(f"{self._source} must give each example one label, but {fault}")
         if not axes:
-            hint = f"; {_OR_REGRESSION}" * (not self._names)
+            hint = f"; {_OR_REGRESSION}" if not self._names else ""
             raise UsageError(f"the model must score {classes} classes, but gives {shapes}{hint}")
         return Classification(axes[0])
 

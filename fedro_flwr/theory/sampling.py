@@ -4,8 +4,6 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass
 
-import numpy as np
-
 from fedro_flwr.errors import UsageError, whole
 from fedro_flwr.theory.bounds import minority, most_byzantine
 
@@ -30,8 +28,7 @@ class Sampling:
 
     def coverage(self, fhat: int) -> float:
         """The probability that no round draws more than f̂ Byzantine clients."""
-        tails = _log_tails(self.n, self.f, self.sample)
-        return (-math.expm1(tails[min(fhat, len(tails) - 1)])) ** self.rounds
+        return (1 - self._risk(fhat, self.sample)) ** self.rounds
 
     @property
     def fhat(self) -> int:
@@ -47,25 +44,22 @@ class Sampling:
         def works(fhat: int) -> bool:
             return self._fhat(2 * fhat + 1) <= fhat
 
-        enough = 1  # found by doubling, since trying a sample takes memory in proportion to it
-        while enough < self.f and not works(enough):
-            enough *= 2
-        return 2 * bisect_left(range(min(enough, self.f)), True, key=works) + 1
+        return 2 * bisect_left(range(self.f), True, key=works) + 1
 
     @property
     def works(self) -> bool:
         return self.fhat <= most_byzantine(self.sample)
 
     def _fhat(self, sample: int) -> int:
-        risk = -math.expm1(math.log(self.confidence) / self.rounds)  # that one round may take
-        limit = math.log(risk) + 1e-12 if risk else -math.inf  # so that an exact tie passes
-        return int((_log_tails(self.n, self.f, sample) <= limit).argmax())
+        allowed = -math.expm1(math.log(self.confidence) / self.rounds)  # in one round
+        if not allowed:  # a risk too small for a float is still one
+            return min(self.f, sample)
+        allowed *= 1 + 1e-12  # so that an exact tie passes
+        candidates = range(min(self.f, sample))
+        return bisect_left(candidates, True, key=lambda k: self._risk(k, sample) <= allowed)
 
+    def _risk(self, fhat: int, sample: int) -> float:
+        """The probability that one round draws more than f̂ Byzantine clients."""
+        from scipy.stats import hypergeom  # which takes a second to load
 
-def _log_tails(n: int, f: int, sample: int) -> np.ndarray:
-    """log P(more than k Byzantine) for k = 0 to min(f, sample): the hypergeometric tail."""
-    fewest = max(0, sample - (n - f))
-    k = np.arange(fewest, min(f, sample), dtype=float)
-    growth = (f - k) * (sample - k) / ((k + 1) * (n - f - sample + k + 1))  # P(k + 1) / P(k)
-    at_least = np.logaddexp.accumulate(np.r_[0, np.log(growth).cumsum()][::-1])[::-1]
-    return np.r_[np.zeros(fewest), at_least[1:] - at_least[0], -np.inf]
+        return float(hypergeom.sf(fhat, self.n, self.f, sample))

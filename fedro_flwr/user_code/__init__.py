@@ -5,17 +5,17 @@ notebook has no file, and it follows a module through its source, which no run c
 """
 
 from fedro_flwr.user_code import sources
-from fedro_flwr.user_code.objects import Live
+from fedro_flwr.user_code.objects import UserObject
 from fedro_flwr.user_code.sources import forget
 
-__all__ = ["Live", "digests", "forget"]
+__all__ = ["UserObject", "digests", "forget"]
 
 
-def digests(name: str, live: Live | None = None) -> dict[str, str]:
-    """For an import path that has been imported, or for the live object that has this name.
+def digests(name: str, instance: UserObject | None = None) -> dict[str, str]:
+    """For an import path that has been imported, or for the object that has this name.
 
     Each is under the name by which the user knows that code.
     """
-    if live is None:
+    if instance is None:
         return {name: sources.digest(name)}
-    return {name: live.digest} | {each: sources.digest(f"{each}:") for each in live.modules}
+    return {name: instance.digest} | {each: sources.digest(f"{each}:") for each in instance.modules}

@@ -16,7 +16,7 @@ _PLAIN = str | bytes | int | float | complex | Path | range | None
 
 
 @dataclass(frozen=True)
-class Live:
+class UserObject:
     """Two are equal if their digests are."""
 
     value: Any = field(compare=False, repr=False)
@@ -24,14 +24,14 @@ class Live:
     modules: tuple[str, ...] = field(default=(), compare=False)  # the user's, that it mentions
 
     @staticmethod
-    def of(value: Any) -> "Live":
+    def of(value: Any) -> "UserObject":
         """The digest is the same in every process. It changes with the value's data, and with the
         user's code and globals that it may reach.
         """
         seen: dict[int, Any] = {}
         digest = sha256(repr(_describe(value, seen)).encode()).hexdigest()[:16]
         modules = (each.__name__ for each in seen.values() if ismodule(each))
-        return Live(value, digest, tuple(sorted(filter(is_users, modules))))
+        return UserObject(value, digest, tuple(sorted(filter(is_users, modules))))
 
 
 def _describe(value: Any, seen: dict[int, Any]) -> Any:

@@ -85,7 +85,7 @@ def test_an_edit_is_named_and_overwrite_starts_afresh(command, edit, sweep):
 def test_a_notebooks_function_is_watched_through_the_modules_that_it_calls(edit):
     def code():
         exec("import mine_helpers\nrule = lambda x, f: mine_helpers.middle(x)", names := {})
-        return Part("notebook.rule", live=user_code.Live.of(names["rule"])).code()
+        return Part("notebook.rule", instance=user_code.UserObject.of(names["rule"])).code()
 
     before = code()
     assert code() == before

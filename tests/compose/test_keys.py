@@ -1,17 +1,17 @@
 import re
 from dataclasses import fields, replace
-from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
 from fedro_flwr import conf
 from fedro_flwr.aggregators.registry import RULES
 from fedro_flwr.attacks.registry import ATTACKS
-from fedro_flwr.compose.app import compose
+from fedro_flwr.compose.app import compose, request_of, requests_of
 from fedro_flwr.compose.arguments import translate
-from fedro_flwr.compose.groups import GROUPS, KEYS
+from fedro_flwr.compose.groups import GROUPS, KEYS, built_in
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Execution, Part, Resources, Settings
 from fedro_flwr.settings.keys import keys, read
@@ -34,9 +34,8 @@ def test_the_command_has_the_declared_keys_and_defaults():
     ("group", "names"),
     [("strategy", RULES), ("attack", ATTACKS), ("model", MODELS), ("data", DATA)],
 )
-def test_everything_built_in_has_its_yaml(group, names):
-    for each in names:
-        assert f"name: {each}\n" in (files("fedro_flwr.conf") / group / f"{each}.yaml").read_text()
+def test_everything_built_in_is_a_choice(group, names):
+    assert {*names} <= {*built_in(group)}
 
 
 @pytest.mark.parametrize(
@@ -164,7 +163,7 @@ def test_a_named_experiment_sweeps_only_what_exists(file):
     assert swept.keys() <= {*KEYS, "data.G", "data.w0"}
     for group in swept.keys() & set(GROUPS):
         for choice in swept[group].replace('"', "").split(","):
-            assert (file.parents[1] / group / f"{choice}.yaml").exists()
+            assert choice in built_in(group)
 
 
 @pytest.mark.parametrize("section", [Settings, Execution, Resources])
@@ -182,3 +181,19 @@ def test_each_limit_that_the_help_states_is_enforced(section):
 
 def test_the_flag_of_a_sweep_may_stand_among_the_keys():
     assert translate(["f=1", "-m", "fhat=1,2"]) == ["-m", "f=1", "fhat=1,2"]
+
+
+@pytest.mark.parametrize("text", ["${f}", "a\\${", "null", "1e3", "it's [a], b", "\\\\${x} \\"])
+def test_a_keywords_text_arrives_as_it_is(text):
+    keywords = {"attack": "tests.release.own.drift", "attack.speed": text, "out": text}
+    request = request_of([], keywords)
+    assert (request.settings.attack.options, request.out) == ({"speed": text}, Path(text))
+
+
+def test_keywords_win_over_an_experiments_grid_but_not_over_its_baselines():
+    keywords = {"strategy": "cwtm", "attack": "ipm", "F": [1, 2], "seed": np.int64(7), "n": 9}
+    requests, invalid = requests_of(["experiment=gauntlet", "hydra.sweeper.cases=null"], keywords)
+    cells = {(s.strategy.name, s.n, s.f, s.fhat, s.seed) for s in (r.settings for r in requests)}
+    assert not invalid
+    assert cells >= {("cwtm", 9, 1, 1, 7), ("cwtm", 9, 2, 2, 7), ("mean", 1, 0, 0, 7)}
+    assert len(cells) == 5

@@ -229,8 +229,8 @@ def test_a_replay_warns_of_edited_code(command, ask, monkeypatch):
     assert ask("experiment=saved strategy=gm").warnings == []
 
 
-def test_a_replay_warns_that_pre_removes_no_step(command, ask):
-    assert command("strategy=krum pre=[nnm] rounds=1 out=saved")[0] == 0
-    assert "part of the saved strategy's name" in ask("experiment=saved pre=[]").warnings[0]
-    assert ask("experiment=saved").warnings == []
-    assert ask("experiment=saved pre=[] strategy=krum").warnings == []
+def test_on_a_replay_pre_takes_the_place_of_the_saved_steps(command, ask):
+    assert command("strategy=krum pre=[clip,nnm] strategy.max_norm=1 rounds=1 out=saved")[0] == 0
+    assert ask("experiment=saved").settings.strategy == Part("krum_nnm_clip", {"max_norm": 1})
+    assert ask("experiment=saved pre=[]").settings.strategy == Part("krum")
+    assert ask("experiment=saved pre=[arc]").settings.strategy == Part("krum_arc")

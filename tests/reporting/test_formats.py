@@ -61,12 +61,15 @@ def test_markdown_escapes_markup_but_leaves_names_readable():
 def test_latex():
     text = latex(DOCUMENT)
     assert text.isascii()
-    assert r"\caption{Accuracy (\%). Underlined: $\hat{f}$ = f. Mean $\pm$ spread.}" in text
+    assert (
+        r"\caption{Accuracy (\%). Underlined: $\hat{f}$ = f. Mean \ensuremath{\pm} spread.}" in text
+    )
     assert r"\label{tab:sweep-1}" in text
     assert r" & \multicolumn{2}{c}{f = 0} & \multicolumn{2}{c}{f = 4} \\" in text
     assert r"\cmidrule(lr){2-3}\cmidrule(lr){4-5}" in text
-    assert r"$\hat{f}$ & $\alpha$ = 1 & " in text
-    assert r"4 & 65.25 {\footnotesize ($-$4.75)} & failed & \underline{70.00} & 9.00$^" in text
+    assert r"$\hat{f}$ & \ensuremath{\alpha} = 1 & " in text
+    assert r"4 & 65.25 {\footnotesize (\ensuremath{-}4.75)} & failed & \underline{70.00}" in text
+    assert r"& 9.00\textdagger{} \\" in text
 
 
 def test_latex_spells_names_as_a_paper_does_and_sets_the_best_in_bold():
@@ -75,7 +78,10 @@ def test_latex_spells_names_as_a_paper_does_and_sets_the_best_in_bold():
     runs = [outcome(x, strategy=rule, attack=attack) for (rule, attack), x in scores.items()]
     text = latex(Document("", [], [], tabulate(runs).tables))
     assert r"rule & ALIE & Opt IPM & worst case \\" in text
-    assert r"Krum$\circ$NNM & \textbf{70.00} & 40.00 & 40.00 {\footnotesize Opt IPM}" in text
+    assert (
+        r"Krum\ensuremath{\circ}NNM & \textbf{70.00} & 40.00 & 40.00 {\footnotesize Opt IPM}"
+        in text
+    )
     assert r"CWTM & 60.00 & \textbf{50.00} & \textbf{50.00} {" in text
 
 

@@ -39,7 +39,7 @@ class Trust(Rule[Memory | None]):
         past = memory.recalled(context.state, rows.ids)
         updates, w = (x.astype(np.float32) for x in rows.projected())
         lengths = rows.norms * rows.unit
-        heard = ~ballot.leaping_half(lengths, past["lengths"][:, 0])
+        heard = ~ballot.suddenly_longer_half(lengths, past["lengths"][:, 0])
         start = safe.weights if heard.all() else heard / heard.sum()
         before = ballot.count(rows.points, start, heard * votes(past["debts"]))
         slopes = evidence.slopes(
@@ -52,7 +52,7 @@ class Trust(Rule[Memory | None]):
         debts = np.column_stack([harm, stubbornness]).clip(LEAST_DEBT, MOST_DEBT)
 
         after = ballot.count(
-            rows.points, start, heard * votes(debts), rows.masses, evidence.needed(slopes)
+            rows.points, start, heard * votes(debts), rows.masses, evidence.clearly_helping(slopes)
         )
         outcome = rows.mean(safe.pulled(after.mean, RADIUS))
         now = Memory(

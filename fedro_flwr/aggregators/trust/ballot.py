@@ -8,7 +8,7 @@ from fedro_flwr.aggregators.kernels.small import lengths
 from fedro_flwr.aggregators.rows import shrinkage
 
 CLIP = 1.2  # in radii: no row pulls harder than this
-FAR = 2.5  # in median distances: a row beyond this is left out, unless it is needed
+FAR = 2.5  # in median distances: a row beyond this is left out, unless it clearly helps
 CROWDING = 1.5  # k who say the same have k / k^1.5 voices between them
 LEAP = 4.0  # in typical lengths of an update
 _BULK = 0.8  # of the votes
@@ -29,7 +29,7 @@ def count(
     start: np.ndarray,
     votes: np.ndarray,
     masses: np.ndarray | float = 1.0,
-    needed: np.ndarray | bool = False,
+    helping: np.ndarray | bool = False,
 ) -> Ballot:
     """Likeness is seen from a centre, and moves that centre, so this repeats from `start`.
 
@@ -40,7 +40,7 @@ def count(
         offsets = points - centre @ points
         distances = lengths(offsets)
         middle = _middle(distances, votes)
-        near = (distances <= FAR * middle) | needed
+        near = (distances <= FAR * middle) | helping
         # By the voices too, or a bloc at the centre would shrink it.
         radius = min(max(middle, median(distances, voices)), FAR * middle)
         voices = np.zeros(len(points))
@@ -53,7 +53,7 @@ def count(
     return Ballot(centre, voices, distances, radius, ~near)
 
 
-def leaping_half(lengths: np.ndarray, before: np.ndarray) -> np.ndarray:
+def suddenly_longer_half(lengths: np.ndarray, before: np.ndarray) -> np.ndarray:
     """The rows of an exact half that is far longer than the other, and than any half was before.
 
     No median can tell which half of a sample to go by, but the clients' earlier updates can.

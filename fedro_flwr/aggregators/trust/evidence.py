@@ -41,7 +41,7 @@ def slopes(
     return np.full(n, np.nan)
 
 
-def needed(slopes: np.ndarray) -> np.ndarray:
+def clearly_helping(slopes: np.ndarray) -> np.ndarray:
     """The rows that help so clearly that they are heard from however far.
 
     A client whose classes the model has lost lies far from the rest. Were it left out for that,
@@ -56,7 +56,7 @@ def harm(debts: np.ndarray, ballot: Ballot, slopes: np.ndarray) -> np.ndarray:
     It is no sum. On a small validation set some honest clients always seem to do a little harm,
     and a sum would silence them.
     """
-    scores = np.where(ballot.far & ~needed(slopes), _WORST, slopes)
+    scores = np.where(ballot.far & ~clearly_helping(slopes), _WORST, slopes)
     return debts + HARM_RATE * np.nan_to_num(HARM_PRICE * (scores - HARM_ALLOWED) - debts)
 
 

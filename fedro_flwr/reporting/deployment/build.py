@@ -53,7 +53,8 @@ def build(folder: Path) -> Path:
     title, summary = folder.resolve().name, _summary(history, len(sites))
     verdict = "No site stands out."
     if found:
-        verdict = f"{count(len(found), 'site')} deserve{'s' * (len(found) == 1)} a look. {CAVEAT}"
+        verb = "deserves" if len(found) == 1 else "deserve"
+        verdict = f"{count(len(found), 'site')} {verb} a look. {CAVEAT}"
 
     marks = _marks(history, sites.index[: _TERMINAL.sites], _TERMINAL.columns)
     strips = marks.map(lambda mark: MARKS[mark].letter).agg("".join, axis=1)

@@ -54,8 +54,8 @@ def facets(
         crowded = max(len(", ".join(each)) for each in words) * across > _TITLE_ROOM
         for k, (ax, item) in enumerate(zip(axes, items, strict=True)):
             lowest = k + across >= len(axes)
-            ax.set_xlabel(style.text(x) * lowest)
-            ax.set_ylabel(_upright(y, tall) * (k % across == 0))
+            ax.set_xlabel(style.text(x) if lowest else "")
+            ax.set_ylabel(_upright(y, tall) if k % across == 0 else "")
             ax.tick_params(labelbottom=lowest or not sharing.get("sharex"))
             ax.set_title(("\n" if crowded else ", ").join(words[k]), size=7.5 if crowded else 9)
             draw(ax, item)
@@ -64,7 +64,7 @@ def facets(
             bar.set_label(_upright(colours, tall))
             bar.ax.spines[:].set_visible(False)
         style.legend(figure, legend)
-        yield Chart(name + f"-page{page}" * (page > 1), caption, figure)
+        yield Chart(name + (f"-page{page}" if page > 1 else ""), caption, figure)
 
 
 def _upright(words: str, inches: float) -> str:

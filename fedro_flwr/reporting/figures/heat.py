@@ -77,7 +77,9 @@ def _heat_maps(
         means, diverged = (grid.pivot(grid.cells[k]).to_numpy(float) for k in ("mean", "diverged"))
         rows, columns = grid.down, grid.across
         for y, x in np.argwhere(~np.isnan(means)):
-            text = f"{means[y, x]:{'.1f' if metric.percent else '.3g'}}" + "†" * int(diverged[y, x])
+            text = f"{means[y, x]:{'.1f' if metric.percent else '.3g'}}" + (
+                "†" if diverged[y, x] else ""
+            )
             dark = (norm(means[y, x]) < 0.55) == metric.higher_is_better
             look = {"color": "white" if dark else "black", "in_layout": False}
             ax.text(x, y, text, look, ha="center", va="center")
@@ -89,7 +91,8 @@ def _heat_maps(
         ticks(ax.xaxis, columns)
         ticks(ax.yaxis, rows)
 
-    caption += " † A run diverged." * cells.diverged.any().item()
+    if cells.diverged.any():
+        caption += " † A run diverged."
     if cells["mean"].count() < sum(len(grid.down) * len(grid.across) for grid in grids):
         caption += " A blank tile has no result."
     x, y = (", ".join(map(symbol, keys)) for keys in (grids[0].columns, grids[0].rows))

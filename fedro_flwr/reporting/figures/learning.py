@@ -27,7 +27,9 @@ def curves(grids: Sequence[Grid], metric: Metric) -> Iterator[Chart]:
     caption = f"The {metric.label} by round."
     if any(grid.cells["std"].notna().any() for grid in grids):
         caption += (
-            " Lines are means over seeds" + ", and bands standard deviations" * metric.percent + "."
+            " Lines are means over seeds"
+            + (", and bands standard deviations" if metric.percent else "")
+            + "."
         )
     if any(grid.cells.diverged.any() for grid in grids):
         caption += " A cross ends the line where a run diverged."

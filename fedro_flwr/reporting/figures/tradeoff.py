@@ -49,7 +49,8 @@ def against_fhat(cells: pd.DataFrame, metric: Metric, with_paper: bool) -> Itera
     caption = (
         f"The {metric.label} against the estimate {FHAT}, which is below f where it is shaded."
     )
-    caption += " Bars are standard deviations over seeds." * cells["std"].notna().any().item()
+    if cells["std"].notna().any():
+        caption += " Bars are standard deviations over seeds."
     x = f"estimate {FHAT}"
     yield from facets(
         "tradeoff", caption, panels, draw, x, metric.heading, height=2.5, legend=names

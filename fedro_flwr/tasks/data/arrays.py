@@ -38,9 +38,10 @@ def read_arrays(source: Path | Mapping[str, Any], options: ArrayOptions) -> Reco
         raise UsageError(f"x must hold numbers, not {x.dtype} of shape {x.shape}; see data=table")
     for name, array in arrays.items():
         if array.shape not in ((len(x),), (len(x), 1)):
+            hint = "; if it is one-hot, save y.argmax(1)" if array.ndim == 2 else ""
             raise UsageError(
                 f"{name} must have one value for each of the {len(x):,} examples in x, but has "
-                f"shape {array.shape}{'; if it is one-hot, save y.argmax(1)' * (array.ndim == 2)}"
+                f"shape {array.shape}{hint}"
             )
     frame = numbered(pd.DataFrame({name: _values(array) for name, array in arrays.items()}))
     label = read_column(frame["y"], "point")

@@ -25,7 +25,7 @@ _NUMBER = {
     )
     for decimal, (mark, group) in _MARKS.items()
 }
-_DRESS = str.maketrans("−", "-", "$€£¥%")
+_SYMBOLS = str.maketrans("−", "-", "$€£¥%")
 # Formats of dates that pandas does not guess.
 _OF_SPREADSHEETS = ["%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y", "%m/%d/%Y %I:%M %p"]
 _FEW = 12  # values. Where some of so few are words, as in 1, 2, 3+, all are categories
@@ -41,7 +41,9 @@ class Column(NamedTuple):
 def decimal_mark(frame: pd.DataFrame, separator: str) -> Decimal:
     """The one that more of the cells agree with."""
     columns = (column for _, column in frame.items() if _is_text(column))
-    cells = [_undressed(plain(cell)) for each in columns for cell in _distinct(each)[:_SAMPLE]]
+    cells = [
+        _without_symbols(plain(cell)) for each in columns for cell in _distinct(each)[:_SAMPLE]
+    ]
     point, comma = ({c for c in cells if _NUMBER[each].fullmatch(c)} for each in _MARKS)
     unusual = {","} if separator in (",", "") else {",", "."}
     doubtful = sorted(cell for cell in point & comma if unusual & {*cell})
@@ -90,7 +92,7 @@ def one_spelling(column: Column, match_case: bool | None) -> Column:
         return column
     text, first = column.values, dict[str, str]()
     same = {cell: first.setdefault(plain(cell), cell) for cell in _distinct(text)}
-    for cell in (cell for cell in same if same[cell] != cell and match_case is None):
+    if match_case is None and (cell := next((k for k in same if same[k] != k), None)):
         remedy = "add data.match_case=false if they are one value, and true if they are two"
         raise fault(text, text == cell, f"differs from {same[cell]!r} only in case", remedy)
     return Column("category", text.map(same))
@@ -131,12 +133,12 @@ def _spelling(cell: object) -> str:
     return " ".join(normalize("NFC", text).split())
 
 
-def _undressed(cell: str) -> str:
-    return cell.translate(_DRESS).strip()
+def _without_symbols(cell: str) -> str:
+    return cell.translate(_SYMBOLS).strip()
 
 
 def _number(cell: str, decimal: Decimal) -> float | None:
-    if not _NUMBER[decimal].fullmatch(cell := _undressed(cell)):
+    if not _NUMBER[decimal].fullmatch(cell := _without_symbols(cell)):
         return None
     mark, group = _MARKS[decimal]
     return float(cell.translate(str.maketrans(mark, ".", f"{group} '’")))

@@ -26,8 +26,8 @@ def read_folders(tree: Tree, size: int, splits: Sequence[str] | None = None) -> 
     for parts in pictures:
         inside[parts[0]] |= {*parts[1:-1][:1]}
     splits = _splits(inside) if splits is None else splits
-    for name in sorted({*splits} - inside.keys()):
-        raise unknown("folder", name, inside)
+    if absent := {*splits} - inside.keys():
+        raise unknown("folder", min(absent), inside)
     train, test = (_below(pictures, splits[k : k + 1]) for k in (0, 1))
     train = train if splits else pictures
 
@@ -95,4 +95,4 @@ def _notes(tree: Tree, images: Images) -> tuple[str, ...]:
     if unused := len(tree) - sum(others.values()) - train - test:
         skipped.append(f"{count(unused, 'image')} outside the classes' folders")
     read = f"Read {train:,} images to train on and {test:,} to test on: {listed(images.classes)}."
-    return (read, *[f"Skipped files: {listed(skipped)}."] * bool(skipped))
+    return (read, *([f"Skipped files: {listed(skipped)}."] if skipped else []))

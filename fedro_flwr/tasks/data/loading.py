@@ -16,7 +16,7 @@ from fedro_flwr.tasks.data.catalogue import DATA
 from fedro_flwr.tasks.data.images import Images
 from fedro_flwr.tasks.examples import Examples, Pixels, as_examples, as_pair
 from fedro_flwr.tasks.parameters import to_tensor
-from fedro_flwr.user_code import Live
+from fedro_flwr.user_code import UserObject
 
 
 class Owners(NamedTuple):
@@ -38,7 +38,7 @@ class Data(NamedTuple):
 
 def load_data(part: Part, root: Path | None, device: torch.device) -> Data:
     """The process keeps the last two, so that an actor's cells load theirs once."""
-    return _load(part.name, json.dumps(dict(part.options)), part.live, root, device)
+    return _load(part.name, json.dumps(dict(part.options)), part.instance, root, device)
 
 
 def forget_data() -> None:
@@ -48,9 +48,9 @@ def forget_data() -> None:
 
 @lru_cache(maxsize=2)
 def _load(
-    name: str, options: str, live: Live | None, root: Path | None, device: torch.device
+    name: str, options: str, instance: UserObject | None, root: Path | None, device: torch.device
 ) -> Data:
-    part = Part(name, json.loads(options), live)
+    part = Part(name, json.loads(options), instance)
     data = (_users if part.custom else _records if name in own.OPTIONS else _ours)(part, root)
     if not len(data.test):
         raise UsageError(f"data={name} has too few examples to leave any for testing")

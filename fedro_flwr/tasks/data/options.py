@@ -10,7 +10,8 @@ from fedro_flwr.settings.keys import CLOSED, AnySpelling, key
 
 def _names(value: Any) -> Any:
     names = value.strip("[]").split(",") if isinstance(value, str) else value
-    names = names if isinstance(names, list | tuple) else [names] * (names is not None)
+    if not isinstance(names, list | tuple):
+        names = [] if names is None else [names]
     return tuple(filter(None, (str(name).strip() for name in names)))
 
 

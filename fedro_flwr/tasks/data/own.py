@@ -15,7 +15,7 @@ from fedro_flwr.tasks.data.tree import damaged
 
 if TYPE_CHECKING:
     from fedro_flwr.tasks.data.records import Records
-    from fedro_flwr.user_code import Live
+    from fedro_flwr.user_code import UserObject
 
 Options = TableOptions | ArrayOptions
 
@@ -34,9 +34,9 @@ def checked(part: Part, root: Path | None) -> Part:
     options = _options(part)
     if isinstance(options, TableOptions) and not options.label:
         raise UsageError("data=table needs data.label=, the name of the column to predict")
-    if (root is None) == (part.live is None):
+    if (root is None) == (part.instance is None):
         raise UsageError(f"data={part.name} needs data.root=, the file to read, or else the data")
-    digests = [part.live.digest] if part.live else [_digest(Path(str(root)), part.name)]
+    digests = [part.instance.digest] if part.instance else [_digest(Path(str(root)), part.name)]
     if isinstance(options.test, str):
         options = replace(options, test=str(Path(options.test).expanduser().absolute()))
         digests.append(_digest(Path(str(options.test)), part.name))
@@ -54,11 +54,11 @@ def records_of(part: Part, root: Path | None) -> "Records":
     contents = checked(part, root).options[_CONTENTS]
     if part.options.get(_CONTENTS, contents) != contents:
         raise UsageError(f"{root} was changed while the command ran")
-    return _read(_options(part), part.live or root, contents)
+    return _read(_options(part), part.instance or root, contents)
 
 
 @lru_cache(maxsize=1)
-def _read(options: Options, source: "Live | Path", contents: str | None) -> "Records":
+def _read(options: Options, source: "UserObject | Path", contents: str | None) -> "Records":
     from fedro_flwr.tasks.data.arrays import read_arrays
     from fedro_flwr.tasks.data.table import read_table
 

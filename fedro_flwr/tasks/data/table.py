@@ -109,7 +109,8 @@ def _inputs(
         for kind, heading in kinds.items()
         if (names := [name for name, column in used.items() if column.kind == kind])
     ]
-    notes += [f"Dropped: {_explained(dropped)}."] * bool(dropped)
+    if dropped:
+        notes.append(f"Dropped: {_explained(dropped)}.")
     return x, [*notes, *map(_counter_warning, filter(_counts_rows, numbers))]
 
 

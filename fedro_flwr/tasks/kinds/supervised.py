@@ -70,7 +70,7 @@ def _model(part: Part) -> Part:
 def _data(settings: Settings) -> Part:
     part, root = settings.data, settings.execution.data_root
     if part.custom:
-        if not part.live or callable(part.live.value):
+        if not part.instance or callable(part.instance.value):
             _without_task(part)[0].checked("data", part.builder("data", DATA))
         return replace(part, options={**part.options, "root": str(root)}) if root else part
     own.check_reader(part.name, root)
@@ -95,7 +95,7 @@ def _without_task(part: Part) -> tuple[Part, str | None]:
     """`data.task` is addressed to us, unless the user's function takes it."""
     if not part.custom or "task" not in part.options:
         return part, None
-    function = part.live.value if part.live else part.resolve()
+    function = part.instance.value if part.instance else part.resolve()
     if callable(function) and (takes_any_keyword(function) or "task" in named_parameters(function)):
         return part, None
     options = dict(part.options)

@@ -1,2 +1,0 @@
-# A little is enough. Option: z.
-name: alie

@@ -1,2 +1,0 @@
-# A trigger that makes the model answer one class. Options: target, share, boost.
-name: backdoor

@@ -1,2 +1,0 @@
-# ascent, where the server's validation loss is level. Option: reach.
-name: blind_spot

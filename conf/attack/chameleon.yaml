@@ -1,2 +1,0 @@
-# blind_spot, made to pass the tests of trust. Options: reach, disguise, flattery.
-name: chameleon

@@ -1,2 +1,0 @@
-# Just past the honest extremes. Option: b.
-name: fang

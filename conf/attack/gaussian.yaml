@@ -1,2 +1,0 @@
-# The paper's: a model of pure noise. Option: variance.
-name: gaussian

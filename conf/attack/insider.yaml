@@ -1,2 +1,0 @@
-# Flipped labels, disguised with the validation set of fhat=auto.
-name: insider

@@ -1,2 +1,0 @@
-# Inner product manipulation. Option: factor.
-name: ipm

@@ -1,2 +1,0 @@
-# Honest training on reversed labels.
-name: label_flip

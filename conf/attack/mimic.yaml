@@ -1,2 +1,0 @@
-# A copy of one honest update. Option: client.
-name: mimic

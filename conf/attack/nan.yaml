@@ -1,2 +1,0 @@
-# A model of NaN.
-name: nan

@@ -1,2 +1,0 @@
-# opt_ipm, with noise that tells the attackers apart.
-name: noisy_opt_ipm

@@ -1,2 +1,0 @@
-# The Byzantine clients behave honestly.
-name: none

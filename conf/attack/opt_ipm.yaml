@@ -1,2 +1,0 @@
-# ipm, at the scale that hurts this round's rule most.
-name: opt_ipm

@@ -1,2 +1,0 @@
-# The same random signs in every round. Option: scale.
-name: poisonedfl

@@ -1,2 +1,0 @@
-# The last aggregate, pushed sideways. Options: z, angle, memory, relocation.
-name: rop

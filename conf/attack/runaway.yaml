@@ -1,2 +1,0 @@
-# The attacker of Theorem 3.
-name: runaway

@@ -1,2 +1,0 @@
-# The honest mean update, reversed.
-name: sign_flip

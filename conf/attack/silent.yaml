@@ -1,2 +1,0 @@
-# No reply.
-name: silent

@@ -1,2 +1,0 @@
-# A validation loss chooses whom to leave out. It needs no fhat.
-name: auto

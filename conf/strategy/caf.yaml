@@ -1,2 +1,0 @@
-# Covariance-bound agnostic filter.
-name: caf

@@ -1,2 +1,0 @@
-# Clipping around the last update. Options: tau, iterations.
-name: centered_clipping

@@ -1,2 +1,0 @@
-# Coordinate-wise median.
-name: cwmed

@@ -1,2 +1,0 @@
-# Nearest-neighbour mixing, then cwmed.
-name: cwmed_nnm

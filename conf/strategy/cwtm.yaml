@@ -1,2 +1,0 @@
-# Coordinate-wise trimmed mean.
-name: cwtm

@@ -1,2 +1,0 @@
-# Nearest-neighbour mixing, then cwtm.
-name: cwtm_nnm

@@ -1,2 +1,0 @@
-# Adaptive clipping, then nearest-neighbour mixing, then cwtm.
-name: cwtm_nnm_arc

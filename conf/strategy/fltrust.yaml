@@ -1,2 +1,0 @@
-# Updates weighed by their cosine with the server's own. It needs no fhat.
-name: fltrust

@@ -1,2 +1,0 @@
-# Geometric median.
-name: gm

@@ -1,2 +1,0 @@
-# Nearest-neighbour mixing, then gm.
-name: gm_nnm

@@ -1,2 +1,0 @@
-# The update nearest to its n - fhat neighbours.
-name: krum

@@ -1,2 +1,0 @@
-# Nearest-neighbour mixing, then krum.
-name: krum_nnm

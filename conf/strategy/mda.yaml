@@ -1,2 +1,0 @@
-# The subset of the least diameter.
-name: mda

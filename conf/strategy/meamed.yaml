@@ -1,2 +1,0 @@
-# The mean of the values nearest the median.
-name: meamed

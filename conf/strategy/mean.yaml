@@ -1,2 +1,0 @@
-# The unweighted mean. Not robust.
-name: mean

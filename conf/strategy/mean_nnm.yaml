@@ -1,2 +1,0 @@
-# Nearest-neighbour mixing, then mean.
-name: mean_nnm

@@ -1,2 +1,0 @@
-# The mean of the honest replies, which only a simulation knows.
-name: oracle

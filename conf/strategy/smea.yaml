@@ -1,2 +1,0 @@
-# The subset of the least variance along its main axis.
-name: smea

@@ -1,0 +1,93 @@
+"""Settings, checked against their rule, attack and task, and given one spelling."""
+
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+from fedro_flwr.aggregators.registry import AUTO, choose_rule, make_rule, require_clients
+from fedro_flwr.attacks.registry import ATTACKS
+from fedro_flwr.errors import UsageError, require
+from fedro_flwr.settings import NO_ATTACK, Part, Settings
+from fedro_flwr.settings.experiment import MOST_PER_ROUND
+from fedro_flwr.simulation.parts import attack_of, needs_of, rule_of
+from fedro_flwr.simulation.step_size import initial_step
+from fedro_flwr.tasks.kinds import kind_of
+
+_OF_AN_ATTACK = "attack_start", "attack_period", "attack_noise", "attack_rename"
+
+
+def checked(typed: Settings) -> Settings:
+    """Raises UsageError for settings that cannot be run."""
+    s = _with_attack(_with_rule(typed))
+    s = kind_of(s).check(s, needs_of(s))
+    try:
+        _check_counts(s)
+    except UsageError as error:
+        why = f" (the data name {s.n} clients)" if s.n != typed.n else ""
+        raise UsageError(f"{error}{why}") from None
+    if s.optimizer == "adam" and s.momentum:
+        raise UsageError("optimizer=adam has its own momentum; leave out momentum=")
+    if s.execution.log:
+        require("tensorboard", extra="tensorboard")
+    s = _without_idle_keys(s)
+    initial_step(s)  # Theorem 5 has none for some rules
+    return replace(
+        s, code={name: digest for part in s.parts for name, digest in part.code().items()}
+    )
+
+
+def _with_rule(s: Settings) -> Settings:
+    """Our rules carry their steps in the name, so `krum` with `pre=[nnm]` is `krum_nnm`."""
+    named = make_rule(s.strategy.resolve(), s.pre, **s.strategy.arguments())
+    rule, fhat = choose_rule(named, s.fhat)
+    s = replace(s, fhat=AUTO if fhat is None else fhat)
+    if rule is not named:
+        return replace(s, strategy=Part(rule.name), pre=())
+    if s.strategy.custom:
+        return s
+    members: list[Any] = [each for each in (rule.rule, *rule.pre) if is_dataclass(each)]
+    defaults = {field.name: field.default for each in members for field in fields(each)}
+    return replace(
+        s, strategy=Part(rule.name, s.strategy.options).without_defaults(defaults), pre=()
+    )
+
+
+def _with_attack(s: Settings) -> Settings:
+    if s.attack.name == NO_ATTACK.name:
+        return replace(s, attack=NO_ATTACK)
+    attack_of(s)  # a slip in its options is named even where nobody attacks
+    attack = s.attack.checked("attack", s.attack.builder("attack", ATTACKS))
+    return replace(s, attack=attack if s.f else NO_ATTACK)
+
+
+def _check_counts(s: Settings) -> None:
+    if s.per_round > s.n:
+        raise UsageError(f"sample must be 1 to n={s.n}, not {s.sample}")
+    if s.per_round > MOST_PER_ROUND:
+        raise UsageError(
+            f"a round can have at most {MOST_PER_ROUND:,} clients, not {s.per_round:,}; set sample="
+        )
+    require_clients(rule_of(s), s.estimate or 0, s.per_round)
+    if 2 * s.f >= s.n:
+        raise UsageError(
+            f"f must be below n/2: with n={s.n}, f can be 0 to {(s.n - 1) // 2}, not {s.f}"
+        )
+
+
+def _without_idle_keys(s: Settings) -> Settings:
+    attack, validates = attack_of(s), needs_of(s).validation != "none"
+    theorem = s.schedule.startswith("theorem")
+    matters = {
+        **dict.fromkeys(_OF_AN_ATTACK, attack is not None),
+        "missing": attack is not None and attack.may_stay_silent,
+        "validation_size": validates,
+        "validation_classes": validates,
+        "server_lr": s.server != "avg",
+        "server_momentum": s.server != "avg",
+        "weights": rule_of(s).rule.sees_weights,
+        "lr": not theorem,
+        "smoothness": theorem,
+        "beta": s.schedule == "theorem5_pl",
+    }
+    s = s.ignoring(*(name for name in matters if not matters[name]))
+    s = replace(s, hold_out=needs_of(s).validation == "by_class")
+    return replace(s, sample=None) if s.sample == s.n else s
