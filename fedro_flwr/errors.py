@@ -11,6 +11,12 @@ class UsageError(ValueError):
     """Something that the user can put right. The message says how."""
 
 
+class Unknown(UsageError):
+    """A name that is not among the known ones."""
+
+    name = ""
+
+
 class TrainingStopped(RuntimeError):
     """A server cannot train with the clients that it has. The message names the cause."""
 
@@ -20,13 +26,16 @@ def normalise(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+def unknown(kind: str, name: str, known: Iterable[str]) -> Unknown:
     """An error that offers the nearest known name, or else all of them."""
     names = sorted(known)
     spellings = {normalise(each): each for each in names}
     if nearest := get_close_matches(normalise(name), spellings, n=1):
-        return UsageError(f"unknown {kind} {name!r}; did you mean {spellings[nearest[0]]!r}?")
-    return UsageError(f"unknown {kind} {name!r}; choose from: {', '.join(names) or 'none'}")
+        error = Unknown(f"unknown {kind} {name!r}; did you mean {spellings[nearest[0]]!r}?")
+    else:
+        error = Unknown(f"unknown {kind} {name!r}; choose from: {', '.join(names) or 'none'}")
+    error.name = name
+    return error
 
 
 def require(module: str, extra: str) -> None:

@@ -34,6 +34,7 @@ class Result:
         accuracy: Of the final model on the test set, from 0 to 1. None for regression.
         metrics: All that result.json holds.
         rounds: rounds.csv, with the round as its index.
+        warnings: Why the result may not mean what it seems to, as when your attack sent only NaN.
         model: The final model, on the CPU. It takes its inputs as the task prepares them.
     """
 
@@ -41,11 +42,12 @@ class Result:
         self.status, self.metrics = stored.status, dict(stored.result or {})
         self.accuracy: float | None = stored.measured("accuracy")
         self.rounds = _numeric(pd.DataFrame(stored.rounds)).set_index("round")
+        self.warnings = stored.caveats
         self.model = _final_model(settings, stored)
         self._summary = f"{display.heading(settings)}: {self.status}, {stored.score()}"
 
     def __repr__(self) -> str:
-        return f"<{self._summary}>"
+        return f"<{'; '.join([self._summary, *self.warnings])}>"
 
 
 def run(*words: str, **keys: Any) -> Result:

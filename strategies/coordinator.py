@@ -14,7 +14,7 @@ from fedro_flwr._util.trees import Tree
 from fedro_flwr._util.words import count
 from fedro_flwr.errors import TrainingStopped, UsageError
 from fedro_flwr.server import special
-from fedro_flwr.server.budget import NoSafeResult
+from fedro_flwr.server.budget import MOST_SKIPPED, NoSafeResult
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.evaluation import Evaluation, evaluate
 from fedro_flwr.server.metrics import Metrics, Reports, within_limits
@@ -32,8 +32,6 @@ from fedro_flwr.strategies.roster import TIMEOUT, Activity, Connected, Roster
 from fedro_flwr.strategies.sites import Sites
 
 OnRound: TypeAlias = Callable[[RoundRecord], object]
-
-MOST_SKIPPED = 5  # rounds in a row
 
 
 class Aggregated(NamedTuple):

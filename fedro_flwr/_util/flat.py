@@ -1,6 +1,7 @@
 """A model's floating-point arrays as one vector, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,3 +20,19 @@ def unflatten(vector: np.ndarray, like: Sequence[np.ndarray]) -> list[np.ndarray
             piece = vector[at : at + array.size].reshape(array.shape)
             arrays[i], at = piece.astype(array.dtype, copy=False), at + array.size
     return arrays
+
+
+class Layer(NamedTuple):
+    """One of the model's arrays, in the flat vector."""
+
+    span: slice
+    shape: tuple[int, ...]
+
+
+def layers(arrays: Iterable[np.ndarray]) -> tuple[Layer, ...]:
+    """Where `flatten` puts each array that has floats."""
+    found, at = [], 0
+    for array in arrays:
+        if array.dtype.kind == "f" and array.size:
+            found.append(Layer(slice(at, at := at + array.size), array.shape))
+    return tuple(found)

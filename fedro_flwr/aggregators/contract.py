@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
+from fedro_flwr._util.flat import Layer
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.rows import Outcome, Rows
 from fedro_flwr.aggregators.source import Vector
@@ -39,6 +40,7 @@ class Context(Generic[State]):
     loss: Callable[[Vector], float] = no_loss  # of a model, on the server's validation set
     state: State | None = None  # as this rule or step last returned it
     server_model: Vector | None = None  # w, trained on the server's data, for a rule that needs it
+    layers: tuple[Layer, ...] = ()  # if there are none, the model is one vector
 
 
 class Ball(NamedTuple):

@@ -1,13 +1,14 @@
 """A user's own rule: a function from an (n, d) array of updates and f̂ to one update."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any
 
 import numpy as np
 
 from fedro_flwr._util import trees
+from fedro_flwr._util.flat import Layer
 from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.contract import Context, Rule
@@ -16,6 +17,36 @@ from fedro_flwr.aggregators.source import Vector
 from fedro_flwr.errors import UsageError
 
 OwnState = dict[str, Tree]
+
+MOST_NUMBERS = 16
+
+
+@dataclass(frozen=True)
+class RuleResult:
+    """What your rule can return in place of its bare update, so that reports can show its work.
+
+    Attributes:
+        update: The (d,) update.
+        shares: For each row, its weight in the update, in any unit.
+        votes: For each row, how far the rule trusts its sender, from 0 to 1.
+        numbers: Up to 16 numbers by name. In a run, each becomes the column `rule_NAME`.
+        state: The rule's next state, if it takes a `context`. None leaves it as it was.
+
+    >>> from fedro_flwr import aggregate
+    >>> def shortest(updates, fhat):
+    ...     lengths = np.linalg.norm(updates, axis=1)
+    ...     limit = np.sort(lengths)[-fhat - 1]
+    ...     kept = lengths <= limit
+    ...     return RuleResult(updates[kept].mean(axis=0), shares=kept, numbers={"limit": limit})
+    >>> aggregate(np.array([[1.0], [3.0], [50.0]]), shortest, fhat=1)
+    array([2.])
+    """
+
+    update: Any
+    shares: Any = None
+    votes: Any = None
+    numbers: Mapping[str, float] = field(default_factory=dict)
+    state: OwnState | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +63,8 @@ class OwnContext:
     """Keyed by the seed and the round."""
     w: Vector
     """The server's model, flat."""
+    layers: tuple[Layer, ...]
+    """For each of the model's arrays, its `span` in w and its `shape`."""
     loss: Callable[[Vector], float]
     """From an update to the validation loss of w + update."""
     state: OwnState | None
@@ -59,13 +92,26 @@ class OwnRule(Rule[OwnState]):
                 t=context.t,
                 rng=context.rng,
                 w=rows.w * 1,
+                layers=context.layers or (Layer(slice(0, len(rows.w)), (len(rows.w),)),),
                 loss=lambda update: context.loss(model_after(update, "give context.loss")),
                 state=trees.copy(state),
             )
-        update = self.function(rows.stacked(), context.fhat, **arguments)
-        if self.takes_context and isinstance(update, tuple) and len(update) == 2:
-            update, state = update[0], _storable(update[1])
-        return Outcome(model_after(update, "return"), shares=None), state
+        result = self.function(rows.stacked(), context.fhat, **arguments)
+        if self.takes_context and isinstance(result, tuple) and len(result) == 2:
+            result, state = result[0], _storable(result[1])
+        if not isinstance(result, RuleResult):
+            return Outcome(model_after(result, "return"), shares=None), state
+        if result.state is not None:
+            if not self.takes_context:
+                raise UsageError("a rule that returns a state must take a parameter named context")
+            state = _storable(result.state)
+        shares, votes = _by_row("shares", result.shares, rows), _by_row("votes", result.votes, rows)
+        return Outcome(
+            model_after(result.update, "return"),
+            None if shares is None else rows.shares(shares),
+            {} if votes is None else dict(zip(rows.ids, votes.tolist(), strict=True)),
+            _numbers(result.numbers),
+        ), state
 
     @property
     def may_use_loss(self) -> bool:
@@ -107,6 +153,30 @@ def _like(w: Vector, update: Any, role: str) -> Vector:
     if isinstance(w, np.ndarray):
         return trees.as_array(update)
     return update.detach().to(w.device) if hasattr(update, "detach") else w.new_tensor(update)
+
+
+def _by_row(name: str, given: Any, rows: Rows) -> np.ndarray | None:
+    """Values that are not finite are left out, and are no error: a client may have caused them."""
+    if given is None:
+        return None
+    values = trees.as_array(given)
+    if values.shape != (rows.n,) or values.dtype.kind not in "biuf":
+        raise UsageError(
+            f"the rule's {name} must be a number for each of its {rows.n} rows, not "
+            f"{values.dtype} of shape {values.shape}"
+        )
+    return values.astype(float) if np.isfinite(values).all() else None
+
+
+def _numbers(given: Mapping[str, Any]) -> dict[str, float]:
+    if not isinstance(given, Mapping) or len(given) > MOST_NUMBERS:
+        raise UsageError(f"the rule's numbers must be a dict of at most {MOST_NUMBERS}")
+    for name, value in given.items():
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise UsageError(f"the rule's number {name!r} needs a name of letters, digits and _")
+        if (array := trees.as_array(value)).shape or array.dtype.kind not in "biuf":
+            raise UsageError(f"the rule's number {name} must be one number, not {value!r:.100}")
+    return {name: float(trees.as_array(value)) for name, value in given.items()}
 
 
 def _storable(state: Any) -> OwnState | None:

@@ -19,6 +19,7 @@ class Outcome:
     model: Vector  # w + update, summed inside the kernels so that it is rounded only once
     shares: np.ndarray | None  # of each client, in the order given
     votes: Mapping[str, float] = field(default_factory=dict)  # by id, if the rule trusts by degrees
+    numbers: Mapping[str, float] = field(default_factory=dict)  # that a user's rule wants recorded
 
 
 @dataclass(frozen=True)
@@ -198,6 +199,12 @@ class Rows:
             return Outcome(model, None)
         fractions = self._over_clients(survived[None])[0] / max(source.d, 1)
         return Outcome(model, self._clients.shares(fractions, False))
+
+    def shares(self, of_rows: np.ndarray) -> np.ndarray | None:
+        """The clients' shares in a result to which the rows add in these proportions."""
+        return self._clients.shares(
+            self._over_clients(of_rows[None] / (of_rows.sum() or 1))[0], True
+        )
 
     def stacked(self) -> Vector:
         """The updates as an (n, d) array. Unlike all else here, this takes n models of memory."""

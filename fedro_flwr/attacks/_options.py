@@ -1,19 +1,24 @@
 """Types of options. Each carries the check that `make_attack` runs on a value."""
 
-from typing import Annotated, Literal, TypeAlias, get_args
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeAlias, get_args
 
 from fedro_flwr.errors import finite, positive, unknown, whole
 
 _Directions: TypeAlias = Literal["std", "mean", "sign"]
 
 
-def _direction(name: str, value: object) -> None:
-    if value not in get_args(_Directions):
-        raise unknown(name, str(value), get_args(_Directions))
+def one_of(literal: Any) -> Callable[[str, object], None]:
+    def check(name: str, value: object) -> None:
+        if value not in get_args(literal):
+            raise unknown(name, str(value), get_args(literal))
+
+    return check
 
 
 Positive: TypeAlias = Annotated[float, positive]
 Number: TypeAlias = Annotated[float, finite]
 OptionalNumber: TypeAlias = Annotated[float | None, finite]
+Index: TypeAlias = Annotated[int, whole]
 OptionalIndex: TypeAlias = Annotated[int | None, whole]
-Direction: TypeAlias = Annotated[_Directions, _direction]
+Direction: TypeAlias = Annotated[_Directions, one_of(_Directions)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from fedro_flwr._util.trees import Tree
 from fedro_flwr.settings.metrics import Metric
 
 Model: TypeAlias = Sequence[np.ndarray]
+Batch: TypeAlias = (
+    Literal["training", "validation"] | int
+)  # a number is a class's training examples
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,8 @@ class View:
     seed: int | None = None  # with it, each may draw on its own, as a separate client would
     own: Sequence[Model] | None = None  # what they trained on their poisoned data
     rule: Callable[[np.ndarray], np.ndarray] | None = None  # what the server would make of updates
-    gradient: Callable[[bool], np.ndarray] | None = None  # of the loss at w; if True, the server's
+    gradient: Callable[[Batch], np.ndarray] | None = None  # of the loss at w
+    fhat: int | None = None  # None if the server goes by no number
 
 
 class Holdings(NamedTuple):
@@ -35,6 +39,7 @@ class Holdings(NamedTuple):
     shards: list[np.ndarray]  # each attacker's rows
     validation: np.ndarray  # the server's rows
     classes: int
+    rescaling: tuple[float, float] | None = None  # a factor and a shift, for the model's inputs
 
 
 class Trial(NamedTuple):
@@ -72,6 +77,15 @@ class Attack(Protocol):
     def metrics(self) -> tuple[Metric, ...]:
         """How to show what `measure` returns."""
         return ()
+
+    @property
+    def step_factor(self) -> float:
+        """The attackers train with so many times the honest step size."""
+        return 1.0
+
+    def starting_point(self, w: Model, state: Tree) -> Model:
+        """The model that the attackers train from."""
+        return w
 
     def poison(self, data: Holdings) -> Holdings:
         """The data to train on. It is asked for once, before the first round."""

@@ -4,7 +4,9 @@ The function returns one (d,) update that all attackers send, (f, d) updates, or
 It is given whichever of these it names:
 
     f                    the number of attackers in the round
+    fhat                 the server's estimate of it, or None if it goes by no number
     w                    the server's model, flat
+    layers               for each of its arrays, the `span` in w and the `shape`
     t                    the round, counted from 0
     rng                  a NumPy generator
     rule                 the server's rule, from (n, d) updates to a (d,) update
@@ -12,6 +14,7 @@ It is given whichever of these it names:
     state                None at first, and then what it returned beside its updates
     gradient             of the loss at w, on a large batch of all clients' data
     validation_gradient  the same on the server's examples
+    class_gradient       a function from a class's number to the same on that class
 
 Its other parameters are its options.
 """
@@ -23,14 +26,16 @@ from typing import Any
 import numpy as np
 
 from fedro_flwr._util import trees
-from fedro_flwr._util.flat import flatten, unflatten
+from fedro_flwr._util.flat import flatten, layers, unflatten
+from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr._util.trees import Tree
-from fedro_flwr.attacks.contract import Attack, Holdings, Model, View
+from fedro_flwr.attacks.contract import Attack, Batch, Holdings, Model, View
 from fedro_flwr.attacks.labels import flipped
 from fedro_flwr.errors import UsageError
 
+_GRADIENTS: dict[str, Batch] = {"gradient": "training", "validation_gradient": "validation"}
 SUPPLIED = frozenset(
-    {"f", "w", "t", "rng", "rule", "own", "state", "gradient", "validation_gradient"}
+    {"f", "fhat", "w", "layers", "t", "rng", "rule", "own", "state", "class_gradient", *_GRADIENTS}
 )
 
 
@@ -44,7 +49,11 @@ class FunctionAttack(Attack):
 
     def __call__(self, honest: np.ndarray, **supplied: Any) -> np.ndarray | None:
         """The attackers' (f, d) updates. `f` is always wanted; what is not needed is ignored."""
-        return self._updates(honest, {"state": None} | supplied)[0]
+        defaults = {"state": None, "fhat": None, "layers": layers([np.empty(honest.shape[1])])}
+        return self._updates(honest, defaults | supplied)[0]
+
+    def option(self, name: str) -> Any:
+        return dict(self.options).get(name, named_parameters(self.function)[name].default)
 
     @property
     def trains(self) -> bool:
@@ -74,9 +83,11 @@ class FunctionAttack(Attack):
 
         own = None if view.own is None else updates(view.own)
         known = {"f": len(view.members), "w": w, "t": view.t - 1, "rng": view.rng}
-        known |= {k: v for k, v in {"rule": view.rule, "own": own}.items() if v is not None}
-        for name in self.needs & {"gradient", "validation_gradient"}:
-            known |= {name: view.gradient(name != "gradient")} if view.gradient else {}
+        known |= {"fhat": view.fhat, "layers": layers(view.w)}
+        optional = {"rule": view.rule, "own": own, "class_gradient": view.gradient}
+        known |= {name: value for name, value in optional.items() if value is not None}
+        if view.gradient:
+            known |= {k: view.gradient(_GRADIENTS[k]) for k in self.needs & _GRADIENTS.keys()}
         sent, state = self._updates(updates(view.honest), known | {"state": state})
         return None if sent is None else [unflatten(w + update, view.w) for update in sent], state
 

@@ -82,8 +82,9 @@ def _instance(kind: type, options: dict[str, Any]) -> Any:
 
 
 def _runner(function: Function) -> type[FunctionAttack]:
-    subclasses = FunctionAttack.__subclasses__()
-    return next((c for c in subclasses if c.__module__ == function.__module__), FunctionAttack)
+    own = vars(_MODULES[function.__name__]).values()
+    classes = (c for c in own if isinstance(c, type) and c.__module__ == function.__module__)
+    return next((c for c in classes if issubclass(c, FunctionAttack)), FunctionAttack)
 
 
 def _check(attack: str, option: Parameter, value: Any) -> None:

@@ -31,6 +31,8 @@ def run_single(request: Request, prepare: Callable[[], object]) -> tuple[Run, Ex
             from fedro_flwr.reporting.curves import save_curve
 
             save_curve(run)
+    for caveat in run.caveats:
+        display.warn(caveat)
     return run, error
 
 

@@ -77,7 +77,7 @@ class View:
         if run.result and run.status == "failed":
             self.failed(cell, run.result["error"])
         else:
-            outcome = [run.score(), "diverged" if run.status == "diverged" else ""]
+            outcome = [run.score(), "diverged" if run.status == "diverged" else "", *run.caveats]
             self._close(cell, ", ".join(filter(None, outcome)), failed=False)
 
     def failed(self, cell: Cell, cause: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from fedro_flwr._util.words import show
-from fedro_flwr.compose.groups import ONLY_FOR, PARTS
+from fedro_flwr.compose.groups import OBJECT, ONLY_FOR, PARTS
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Execution, Part, Resources, Settings
 from fedro_flwr.settings.keys import keys, read
@@ -43,10 +43,9 @@ def _typed(tree: Mapping[str, Any], objects: Objects) -> Settings:
 
     pre = tree["pre"] if isinstance(tree["pre"], list) else filter(None, [tree["pre"]])
     given = {name: tree[name] for name in keys(Settings)} | {"pre": tuple(map(str, pre))}
-    parts = {group: _part(group, node) for group, node in nodes.items()}
-    given |= {
-        group: replace(part, instance=objects.get(part.name)) for group, part in parts.items()
-    }
+    for group, node in nodes.items():
+        handed_over, part = node.pop(OBJECT, None), _part(group, node)
+        given[group] = replace(part, instance=objects.get(handed_over or part.name))
     return read(Settings, given, execution=execution)
 
 
@@ -86,6 +85,11 @@ def _warnings(typed: Settings, s: Settings, on_command_line: Collection[str]) ->
         warnings.append("fhat is below f: the rule guarantees nothing, and training may diverge")
     if typed.n != s.n and chosen("n"):
         warnings.append(f"n={typed.n} has no effect: the data name {s.n} clients")
+    for name in ("sizes", "examples", "lone_class"):
+        if name in on_command_line and name in s.idle and s.partition == "natural":
+            warnings.append(f"{name} has no effect: the data name their clients")
+    if "local_steps" in on_command_line and s.local_epochs:
+        warnings.append("local_steps has no effect beside local_epochs; add local_epochs=null")
     if typed.weights != s.weights:
         warnings.append(f"{s.strategy.name} takes no context, so it runs with weights=equal")
     if typed.alpha != s.alpha:  # a folder's name and a report's columns still show it

@@ -1,6 +1,6 @@
 """A sweep's grid: from swept keys to cells, and from those to checked requests."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
@@ -17,10 +17,11 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from fedro_flwr._util.words import show
 from fedro_flwr.compose.arguments import tidy
 from fedro_flwr.compose.experiment import Objects
-from fedro_flwr.compose.groups import GROUPS, KEYS
+from fedro_flwr.compose.groups import GROUPS, KEYS, PARTS
 from fedro_flwr.compose.own_yaml import OwnFiles
 from fedro_flwr.compose.request import Request, read_request
-from fedro_flwr.errors import UsageError
+from fedro_flwr.errors import Unknown, UsageError
+from fedro_flwr.settings import NO_ATTACK
 
 MOST_CELLS = 20_000
 
@@ -93,17 +94,53 @@ def read_grid(
             return Value(key, value) if isinstance(value, int | float) else word
         return word
 
-    shared = set(grid[0]).intersection(*grid) if grid else set()
-    for cell in grid:
+    def read(cell: Sequence[str | Value]) -> Request | UsageError:
         parts = [*map(as_number, cell)]
         config = deepcopy(composed(tuple(each for each in parts if isinstance(each, str))))
         config = with_values(config, (each for each in parts if isinstance(each, Value)))
         try:
-            requests.append(read_request(config, True, objects))
+            return read_request(config, True, objects)
         except UsageError as error:
+            return error
+
+    shared = set(grid[0]).intersection(*grid) if grid else set()
+    for cell, found in zip(grid, _with_own_options(grid, read), strict=True):
+        if isinstance(found, Request):
+            requests.append(found)
+        else:
             label = " ".join(str(each).lstrip("+") for each in cell if each not in shared)
-            invalid.setdefault(str(error), []).append(label.replace("'", ""))
+            invalid.setdefault(str(found), []).append(label.replace("'", ""))
     return requests, invalid
+
+
+def _with_own_options(
+    grid: Grid, read: Callable[[Sequence[str | Value]], Request | UsageError]
+) -> list[Request | UsageError]:
+    """Where parts are swept, each runs without the options that only others take.
+
+    An option that no part takes is a slip, and its cells stay invalid.
+    """
+    found, dropped = list[Request | UsageError](), list[dict[str, UsageError]]()
+    taken = set[str]()
+    for cell in grid:
+        dropped.append({})
+        while isinstance(result := read(cell), Unknown) and (key := _option(result.name, cell)):
+            dropped[-1][key], cell = result, [word for word in cell if _key(word) != key]
+        found.append(result)
+        if isinstance(result, Request):
+            parts = {group for group in PARTS if getattr(result.settings, group) != NO_ATTACK}
+            taken |= {key for key in map(_key, cell) if key.partition(".")[0] in parts}
+    slips = ([error for key, error in each.items() if key not in taken] for each in dropped)
+    return [errors[0] if errors else each for each, errors in zip(found, slips, strict=True)]
+
+
+def _option(name: str, cell: Sequence[str | Value]) -> str | None:
+    spellings = {name, *(f"{group}.{name}" for group in PARTS)}
+    return next((key for key in map(_key, cell) if key in spellings and "." in key), None)
+
+
+def _key(word: str | Value) -> str:
+    return word.key if isinstance(word, Value) else word.lstrip("+").partition("=")[0]
 
 
 def with_values(config: DictConfig, values: Iterable[Value]) -> DictConfig:

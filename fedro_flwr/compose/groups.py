@@ -17,6 +17,7 @@ PACKAGE = "fedro_flwr.conf"
 PARTS = ("strategy", "attack", "data", "model")
 GROUPS = (*PARTS, "engine", "experiment")
 ONLY_FOR = "_only_for_"  # in a part: options by the choice that they are meant for
+OBJECT = "_object_"  # in a part: the name of its data among those that Python has handed over
 SAVED_CODE = "_saved_code_"  # in a replayed run: the digests that it was saved with
 REGISTERED = {
     "strategy": [
@@ -56,7 +57,7 @@ def choice(group: str, name: str, lenient: bool) -> str:
     With `lenient`, an unknown name is left to Hydra, which may have more folders to look in.
     """
     name = name.strip()
-    if normalise(name) in built_in(group):
+    if normalise(name) in built_in(group) or name.startswith(OBJECT):
         return normalise(name)
     try:
         if "." in name and group in PARTS:
@@ -70,6 +71,13 @@ def choice(group: str, name: str, lenient: bool) -> str:
         if not lenient:
             raise
     return name
+
+
+def store_data_object(name: str, reader: str) -> str:
+    """A choice that is `reader` for the object of that name, with the reader's defaults."""
+    node = {"defaults": [reader, "_self_"], "data": {OBJECT: name}}
+    ConfigStore.instance().store(OBJECT + name, node, group="data", package="_global_")
+    return OBJECT + name
 
 
 ConfigStore.instance().store("fedro_keys", defaults())

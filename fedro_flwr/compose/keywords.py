@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedro_flwr._util.words import show
-from fedro_flwr.compose.groups import GROUPS, PARTS, spelling
+from fedro_flwr.compose.groups import GROUPS, PARTS, spelling, store_data_object
 from fedro_flwr.errors import UsageError
 from fedro_flwr.user_code import UserObject
 
@@ -46,8 +46,14 @@ def _is_axis(key: str, value: Any) -> bool:
     if not isinstance(value, _MANY):
         return False
     if key == "data":
-        return all(isinstance(each, str) or callable(each) for each in value)
+        return all(_is_whole_data_set(each, isinstance(value, list)) for each in value)
     return key not in _LISTS or (len(value) > 0 and isinstance(value[0], _MANY))
+
+
+def _is_whole_data_set(value: Any, in_a_list: bool) -> bool:
+    """Or else it is part of one: x or y, or a pair of those to train or to test on."""
+    is_table = isinstance(value, Mapping) or hasattr(value, "columns")
+    return isinstance(value, str) or callable(value) or (is_table and in_a_list)
 
 
 def _choice(group: str, value: Any, objects: dict[str, UserObject]) -> str:
@@ -63,7 +69,7 @@ def _choice(group: str, value: Any, objects: dict[str, UserObject]) -> str:
     instance, stem, number = UserObject.of(value), name, 1
     while objects.setdefault(name, instance) != instance:
         name = f"{stem}_{(number := number + 1)}"
-    return name
+    return name if "." in name or name == stem else store_data_object(name, reader=stem)
 
 
 def _data(value: Any) -> tuple[str, Any]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fedro_flwr._util.words import count
+from fedro_flwr.settings import Settings
+from fedro_flwr.settings.keys import keys
 from fedro_flwr.store.identity import BASELINE, cell_name
 from fedro_flwr.store.reading import Run
 
@@ -25,7 +27,15 @@ def without_idle_keys(runs: Sequence[Run]) -> list[Run]:
             ]
             if len({cell_name(run.settings) for run in reset}) == len(runs):
                 runs = reset
-    return runs
+    return [_with_todays_missing(run) for run in runs]
+
+
+def _with_todays_missing(run: Run) -> Run:
+    """Where every client always replies, a run stores the default of its day, which has changed."""
+    s = run.settings
+    if s["availability"] < 1 or s["attack"] == "silent" or "." in s["attack"]:
+        return run
+    return replace(run, settings=s | {"missing": keys(Settings)["missing"].default})
 
 
 def caveats(runs: Sequence[Run]) -> Iterator[str]:
@@ -34,8 +44,7 @@ def caveats(runs: Sequence[Run]) -> Iterator[str]:
         yield from run.corrections
         for target, digest in run.code.items():
             versions[target][digest] += 1
-        if run.rounds[1:] and all(row.get("kept") for row in run.rounds[1:]):
-            yield f"{run.path.resolve().name} never trained: no round had a safe result"
+        yield from (f"{run.path.resolve().name}: {caveat}" for caveat in run.caveats)
     for target, found in versions.items():
         if len(found) > 1:
             yield (

@@ -29,7 +29,11 @@ def results_frame(runs: Sequence[Run]) -> pd.DataFrame:
         about = {"rounds_done": run.measured("rounds"), "cell": run.path.resolve().name}
         first = dict.fromkeys(_SETTINGS) | {"status": run.status} | measures | about
         metrics = {metric.name: run.measured(metric.name) for metric in run.metrics}
-        return first | {"error": run.measured("error")} | run.settings | metrics
+        more = {
+            "skipped_rounds": run.measured("skipped_rounds"),
+            "warnings": "; ".join(run.caveats) or None,
+        }
+        return first | {"error": run.measured("error")} | run.settings | metrics | more
 
     ordered = sorted(runs, key=lambda run: [rank(run.settings[key]) for key in _SETTINGS])
     return pd.DataFrame(map(line, ordered), dtype=object)

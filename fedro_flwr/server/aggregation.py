@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedro_flwr._util.draws import generator
+from fedro_flwr._util.flat import layers
 from fedro_flwr._util.trees import Tree, as_array
 from fedro_flwr.aggregators.contract import Chain, Context, NoResult, no_loss
 from fedro_flwr.aggregators.rows import Outcome, Rows
@@ -85,6 +86,7 @@ class Aggregation:
             loss,
             server_model=self.servers_own
             and model.source([self.servers_own], settled).mix(np.eye(1, 2))[0],
+            layers=layers(model.arrays.values()),
         )
         try:
             return rule(

@@ -3,6 +3,8 @@
 from fedro_flwr.aggregators.contract import applicable_fhat
 from fedro_flwr.server.config import Config
 
+MOST_SKIPPED = 5  # rounds in a row, before a server gives up
+
 
 class NoSafeResult(Exception):
     """The round must leave the model as it is. The message says why."""

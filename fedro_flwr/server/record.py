@@ -25,7 +25,7 @@ class NodeRecord:
     agreement: float | None = None
     """The cosine between the sum of its updates and the model's whole movement, to about 0.06."""
     trust: float | None = None
-    """Its vote under the rule `trust`, from 0 to 1. A low one is no accusation."""
+    """Its vote under a rule such as `trust`, from 0 to 1. A low one is no accusation."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,13 @@ class RoundRecord:
     """Why the model was left as it was. None if it was updated."""
     shares: dict[str, float]
     """Each used node's weight in the result, or the fraction of its coordinates that survived
-    trimming. Empty for a rule that is a plain function."""
+    trimming. Empty for a rule of your own that returns none."""
     nodes: dict[str, NodeRecord] = field(default_factory=dict, compare=False)
     """Each site that was sampled or is banned."""
     time: float | None = field(default=None, compare=False)
     """When the round ended, in seconds since 1970."""
+    numbers: dict[str, float] = field(default_factory=dict)
+    """Those that a rule of your own has returned in its `RuleResult`."""
 
 
 def counts(record: RoundRecord) -> dict[str, Any]:

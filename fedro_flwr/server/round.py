@@ -34,7 +34,7 @@ def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRe
             if not model.arrays:
                 raise NoSafeResult("the server has no model, and the replies agree on none")
             fhat = remaining_fhat(config, len(usable), len(rejected), missing)
-            state, shares, measures = update(config, state, model, usable, fhat)
+            state, shares, measures, numbers = update(config, state, model, usable, fhat)
         except NoSafeResult as reason:
             # The kernels notice NaN in passing, so only a round that fails pays for a search.
             if found := not_finite(model, usable):
@@ -47,7 +47,8 @@ def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRe
             return replace(state, round=t), record
         used, degraded = tuple(each.node for each in usable), fhat != config.fhat
         nodes = account(replies, used, rejected, shares, measures)
-        return state, RoundRecord(t, used, rejected, missing, fhat, degraded, None, shares, nodes)
+        record = RoundRecord(t, used, rejected, missing, fhat, degraded, None, shares, nodes)
+        return state, replace(record, numbers=numbers)
 
 
 def _common_fault(rejected: dict[str, str], usable: int) -> str:

@@ -1,6 +1,7 @@
 """From the usable replies to the next state."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,10 +19,16 @@ from fedro_flwr.server.state import State
 _TRIMMED_MEAN, _MEDIAN = make_rule("cwtm"), make_rule("cwmed")
 
 
+class Updated(NamedTuple):
+    state: State
+    shares: dict[str, float]  # each node's, in the next model
+    measures: Measures  # the ledger's
+    numbers: dict[str, float]  # the rule's own
+
+
 def update(
     config: Config, state: State, model: ServerModel, usable: Sequence[Usable], fhat: int | None
-) -> tuple[State, dict[str, float], Measures]:
-    """The next state, each node's share in its model, and what the ledger measured."""
+) -> Updated:
     nodes, sites, given, models = zip(*usable, strict=True)
     weights = config.weights_for(given, fhat)
     aggregation = Aggregation.of(config, state, fhat or 0, sites, weights, models)
@@ -54,7 +61,7 @@ def update(
         measures[site] = measures.get(site, Measured())._replace(trust=outcome.votes[site])
     shares = [] if outcome.shares is None else outcome.shares.tolist()
     after = State(arrays, aggregation.t, memory, apart, ledger)
-    return after, dict(zip(nodes, shares, strict=False)), measures
+    return Updated(after, dict(zip(nodes, shares, strict=False)), measures, {**outcome.numbers})
 
 
 def _settle(

@@ -62,17 +62,22 @@ class Settings:
     partition_options: dict[str, Any] = key(
         {}, "For a partitioner's import path, typed as `partition.NAME=`", values="a dict"
     )
-    sizes: Annotated[Literal["equal", "lognormal"], AnySpelling] = key(
+    sizes: Annotated[Literal["equal", "lognormal", "falling", "giant"], AnySpelling] = key(
         "equal", "Of the clients' data, where we split them"
     )
-    weights: Annotated[Literal["equal", "size"], AnySpelling] = key(
-        "equal", "With `size`, the server weighs each client by its examples"
+    examples: Count | None = key(None, "The most that we split among the clients; null is all")
+    lone_class: Whole | None = key(None, "The number of a class that client 1 alone holds")
+    weights: Annotated[Literal["equal", "size", "declared"], AnySpelling] = key(
+        "equal",
+        "With `size`, the server weighs each client by its examples. With `declared` it takes "
+        "their word for those, and caps them",
     )
     sample: Count | None = key(
         None,
         f"Clients drawn for each round, {MOST_PER_ROUND:,} at most; null is all. The rule's "
         "condition applies to this number",
     )
+    availability: Positive = key(1.0, "The chance that a sampled honest client replies", le=1)
     attack_start: Count = key(1, "The first round of the attack. Before it, all train honestly")
     attack_period: Count | None = key(
         None, "From then on, honest for so many rounds, attacking for as many, and so on"
@@ -81,8 +86,11 @@ class Settings:
         0.0, "Each attacker adds its own noise, of so many honest deviations", le=1_000_000
     )
     attack_rename: Count | None = key(None, "The attackers take new ids after so many rounds")
+    attack_claim: Positive = key(
+        1.0, "The attackers declare so many times their examples", le=1_000_000
+    )
     missing: Annotated[Literal["byzantine", "honest"], AnySpelling] = key(
-        "byzantine", "What silence is taken for. `byzantine` uses up f̂"
+        "honest", "What silence is taken for. `byzantine` uses up f̂"
     )
     validation_size: Count = key(100, "Examples in the server's validation set, if it has one")
     hold_out: bool = key(
@@ -92,6 +100,9 @@ class Settings:
 
     rounds: Count = key(60, "T, the rounds of training", le=1_000_000)
     local_steps: Count = key(5, "H, each client's steps in a round", le=100_000)
+    local_epochs: Count | None = key(
+        None, "Passes over a client's own data in a round, in place of `local_steps`", le=100_000
+    )
     batch_size: Count | None = key(32, "Examples in a step; null is all of a client's")
     lr: Positive = key(0.01, "The step size", le=_HUGE)
     schedule: Annotated[Literal["constant", "paper", "theorem5", "theorem5_pl"], AnySpelling] = key(

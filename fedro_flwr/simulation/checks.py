@@ -26,6 +26,8 @@ def checked(typed: Settings) -> Settings:
         raise UsageError(f"{error}{why}") from None
     if s.optimizer == "adam" and s.momentum:
         raise UsageError("optimizer=adam has its own momentum; leave out momentum=")
+    if s.local_epochs and s.schedule.startswith("theorem"):
+        raise UsageError(f"schedule={s.schedule} goes by local_steps; leave out local_epochs=")
     if s.execution.log:
         require("tensorboard", extra="tensorboard")
     s = _without_idle_keys(s)
@@ -75,15 +77,17 @@ def _check_counts(s: Settings) -> None:
 
 def _without_idle_keys(s: Settings) -> Settings:
     attack, validates = attack_of(s), needs_of(s).validation != "none"
-    theorem = s.schedule.startswith("theorem")
+    theorem, weighs = s.schedule.startswith("theorem"), rule_of(s).rule.sees_weights
     matters = {
         **dict.fromkeys(_OF_AN_ATTACK, attack is not None),
-        "missing": attack is not None and attack.may_stay_silent,
+        "attack_claim": attack is not None and weighs and s.weights == "declared",
+        "missing": s.availability < 1 or (attack is not None and attack.may_stay_silent),
+        "local_steps": s.local_epochs is None,
         "validation_size": validates,
         "validation_classes": validates,
         "server_lr": s.server != "avg",
         "server_momentum": s.server != "avg",
-        "weights": rule_of(s).rule.sees_weights,
+        "weights": weighs,
         "lr": not theorem,
         "smoothness": theorem,
         "beta": s.schedule == "theorem5_pl",

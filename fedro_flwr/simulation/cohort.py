@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from fedro_flwr._util import trees
 from fedro_flwr._util.draws import generator
 from fedro_flwr._util.flat import flatten, unflatten
 from fedro_flwr._util.trees import Tree
-from fedro_flwr.attacks.contract import Attack, Model, View
+from fedro_flwr.attacks.contract import Attack, Batch, Model, View
 from fedro_flwr.attacks.noise import craft_with_noise
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server.aggregation import Aggregation
@@ -23,11 +23,13 @@ from fedro_flwr.server.round import step
 from fedro_flwr.server.state import State
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.engine import Engine, Order
-from fedro_flwr.simulation.server_config import weights_of
+from fedro_flwr.simulation.server_config import weight_of
 from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.tasks.evaluation import gradient
 from fedro_flwr.tasks.examples import Shard
+from fedro_flwr.tasks.partition import strata
 from fedro_flwr.tasks.task import Task
+from fedro_flwr.tasks.training import Trained
 
 _LARGE_BATCH = 1000  # examples, on which attackers take the gradient of the loss
 
@@ -46,18 +48,17 @@ class Cohort:
     def __init__(
         self, settings: Settings, task: Task, engine: Engine, attack: Attack | None, server: Config
     ) -> None:
-        self._task, self._weights = task, weights_of(settings, task)
+        self._task = task
         self._settings, self._engine, self._attack, self._server = settings, engine, attack, server
 
     def answer(self, t: int, sampled: list[int], state: SimulationState) -> Answers:
         s, w = self._settings, state.w
         attack = self._attack if s.attacks_in(t) else None
-        honest = [k for k in sampled if k < s.n - s.f]
-        attackers = sampled[len(honest) :] if attack else []
-        training = honest if attack and not attack.trains else sampled
+        attackers = [k for k in sampled if attack and k >= s.n - s.f]
+        others = [k for k in sampled[: len(sampled) - len(attackers)] if self._is_available(k, t)]
+        honest = [k for k in others if k < s.n - s.f]
 
-        orders = [Order(k, k in attackers, state.velocities.get(str(k))) for k in training]
-        trained = dict(zip(training, self._engine.train(t, w, orders), strict=True))
+        trained = self._train(t, state, others, attackers if attack and attack.trains else [])
         moving = {str(k): r.velocity for k, r in trained.items() if r.velocity is not None}
         models: dict[int, Model] = {k: result.arrays for k, result in trained.items()}
         seen, memory = [models[k] for k in honest], state.attack
@@ -65,10 +66,10 @@ class Cohort:
         if attack and attackers:
             own = [models.pop(k) for k in attackers] if attack.trains else None
             nodes = [s.node_id(k, t) for k in attackers]
-            weights = {str(s.node_id(k, t)): self._weights[k] for k in sampled}
+            weights = {str(s.node_id(k, t)): weight_of(s, self._task, k, t) for k in sampled}
             rule = trial_round(self._server, state.server, honest, nodes, weights)
             rng, slope = generator(s.seed, "attack", t), partial(self._gradient, t, w)
-            view = View(t, w, seen, attackers, rng, s.seed, own, rule, slope)
+            view = View(t, w, seen, attackers, rng, s.seed, own, rule, slope, s.estimate)
             crafted, memory = craft_with_noise(
                 attack, view, _storable(memory), s.attack_noise, generator(s.seed, "noise", t)
             )
@@ -76,10 +77,46 @@ class Cohort:
         loss = sum(trained[k].loss for k in honest) / len(honest) if honest else None
         return Answers(models, seen, loss, state.velocities | moving, _storable(memory))
 
-    def _gradient(self, t: int, w: list[np.ndarray], of_validation: bool) -> np.ndarray:
-        pool, rng = self._task.shards[0].pool, generator(self._settings.seed, "gradient", t)
-        batch = Shard(pool, rng.choice(len(pool), min(len(pool), _LARGE_BATCH), replace=False))
-        return gradient(self._task, w, (of_validation and self._task.validation) or batch)
+    def _is_available(self, client: int, t: int) -> bool:
+        s = self._settings
+        if s.availability == 1:
+            return True
+        return bool(generator(s.seed, "availability", t, client).random() < s.availability)
+
+    def _train(
+        self, t: int, state: SimulationState, others: list[int], attackers: list[int]
+    ) -> dict[int, Trained]:
+        def train(w: Model, orders: list[Order]) -> dict[int, Trained]:
+            results = self._engine.train(t, [*w], orders) if orders else []
+            return {order.client: each for order, each in zip(orders, results, strict=True)}
+
+        w, velocity = state.w, state.velocities.get
+        orders = [Order(k, False, velocity(str(k))) for k in others]
+        if not (attackers and self._attack):
+            return train(w, orders)
+        theirs = [Order(k, True, velocity(str(k)), self._attack.step_factor) for k in attackers]
+        if (start := self._attack.starting_point(w, state.attack)) is w:
+            return train(w, orders + theirs)
+        return train(w, orders) | train(start, theirs)
+
+    def _gradient(self, t: int, w: list[np.ndarray], of: Batch) -> np.ndarray:
+        task, rng = self._task, generator(self._settings.seed, "gradient", t)
+        if of == "validation" and task.validation:
+            return gradient(task, w, task.validation)
+        pool = task.shards[0].pool
+        rows = np.arange(len(pool)) if isinstance(of, str) else self._rows_of_class(of)
+        size = min(len(rows), _LARGE_BATCH)
+        return gradient(task, w, Shard(pool, rng.choice(rows, size, replace=False)))
+
+    def _rows_of_class(self, number: int) -> np.ndarray:
+        if not len(rows := np.flatnonzero(self._strata == number)):
+            raise UsageError(f"the attack asks for class {number}, which has no training examples")
+        return rows
+
+    @cached_property
+    def _strata(self) -> np.ndarray:
+        """For regression, the classes are the tenths of the targets."""
+        return strata(self._task.shards[0].pool.y.cpu().numpy(), not self._task.classes)
 
 
 def trial_round(

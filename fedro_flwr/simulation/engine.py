@@ -30,6 +30,7 @@ class Order(NamedTuple):
     client: int
     poisoned: bool = False
     velocity: np.ndarray | None = None
+    step_factor: float = 1.0
 
 
 class Engine(Protocol):
@@ -53,7 +54,7 @@ def local_sgd(s: Settings, task: Task) -> LocalSGD:
     sgd = LocalSGD(
         s.local_steps, s.batch_size, s.weight_decay, s.momentum, task.loss, mixed, s.seed
     )
-    return replace(sgd, optimizer=s.optimizer, proximal_mu=s.proximal_mu)
+    return replace(sgd, optimizer=s.optimizer, proximal_mu=s.proximal_mu, epochs=s.local_epochs)
 
 
 class LocalEngine:
@@ -96,11 +97,12 @@ class LocalEngine:
         return [trained[order.client] for order in orders]
 
     def _alike(self, orders: list[Order]) -> list[list[Order]]:
-        """Clients can train together only if their batches come from one pool, and in one size."""
-        alike: dict[tuple[bool, int], list[Order]] = {}
+        """Clients can train together only if they take the same steps, on batches of one pool."""
+        alike: dict[tuple[float, ...], list[Order]] = {}
         for order in orders:
-            batch = self._sgd.batch_of(self._shard(order))
-            alike.setdefault((order.poisoned, batch), []).append(order)
+            shard = self._shard(order)
+            steps = self._sgd.steps_of(shard), self._sgd.batch_of(shard), order.step_factor
+            alike.setdefault((order.poisoned, *steps), []).append(order)
         return [*alike.values()]
 
     def _train(
@@ -109,7 +111,7 @@ class LocalEngine:
         shards, lr, keys, velocities = self._arguments(t, stack)
         who = f"client {stack[0].client}"
         try:
-            if self._stacking.size == 1:
+            if self._stacking.size == 1 or (self._sgd.epochs and len(stack) == 1):
                 return [
                     train(model, w, shards[0], self._sgd, lr, keys[0], velocities[0], self._names)
                 ]
@@ -125,7 +127,8 @@ class LocalEngine:
         self, t: int, orders: list[Order]
     ) -> tuple[list[Shard], float, list[tuple[int, int]], list[np.ndarray | None]]:
         shards, keys = [*map(self._shard, orders)], [(t, order.client) for order in orders]
-        return shards, step_at(self._settings, t), keys, [order.velocity for order in orders]
+        lr = orders[0].step_factor * step_at(self._settings, t)
+        return shards, lr, keys, [order.velocity for order in orders]
 
     def _shard(self, order: Order) -> Shard:
         return (self._poisoned if order.poisoned else self._task.shards)[order.client]

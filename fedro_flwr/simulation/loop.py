@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from statistics import fmean
 from time import perf_counter
 from typing import Any
 
@@ -10,6 +9,9 @@ import numpy as np
 from safetensors.numpy import save
 
 from fedro_flwr._util.draws import generator
+from fedro_flwr._util.words import count
+from fedro_flwr.errors import UsageError
+from fedro_flwr.server.budget import MOST_SKIPPED, is_enough
 from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.server.state import State
 from fedro_flwr.settings import Settings
@@ -19,6 +21,7 @@ from fedro_flwr.simulation.cohort import Cohort
 from fedro_flwr.simulation.engine import Engine, LocalEngine, build_task
 from fedro_flwr.simulation.parts import attack_of, rule_of
 from fedro_flwr.simulation.poison import trial_of
+from fedro_flwr.simulation.rows import COLUMNS, describe_round
 from fedro_flwr.simulation.server import InProcessServer
 from fedro_flwr.simulation.spread import HonestSpread
 from fedro_flwr.simulation.state import SimulationState
@@ -28,11 +31,6 @@ from fedro_flwr.store.layout import Row
 from fedro_flwr.store.migrations import upgrade_state_1
 from fedro_flwr.tasks.parameters import get_arrays, set_arrays
 
-_COLUMNS = (
-    *("train_loss", "lr", "sampled", "byzantine", "used", "rejected", "missing", "fhat", "kept"),
-    *("byzantine_share", "error_ratio", "spread"),
-)
-_VOTES = "honest_vote", "least_honest_vote", "byzantine_vote"  # under a rule that gives them
 _CHECKPOINT_BYTES_PER_SECOND = 2**22  # a few percent of what a slow disk can take
 
 
@@ -49,21 +47,19 @@ class Simulation:
         self._names, self._trial = task.travelling, self._attack and trial_of(task)
         self._rule = rule_of(settings)
 
-        columns = _COLUMNS + _VOTES if self._rule.rule.gives_votes else _COLUMNS
         if checkpoint is None:
             w = get_arrays(task.model, self._names)
             self._state = SimulationState(State({str(i): x for i, x in enumerate(w)}))
-            self._rows: list[Row] = [{"round": 0, **self._evaluate(w), **dict.fromkeys(columns)}]
+            self._rows: list[Row] = [{"round": 0, **self._evaluate(w), **dict.fromkeys(COLUMNS)}]
             self.seconds = 0.0
         else:
             self._state = self._restore(checkpoint)
             self._rows, self.seconds = list(checkpoint.rows), checkpoint.seconds
         self._server = InProcessServer(settings, task, self._state)
         declared = (*task.metrics, *(self._attack.metrics if self._attack else ()))
-        known = {"round", *columns, *(metric.name for metric in declared)}
-        added = (
-            Metric(name, name.replace("_", " ")) for name in self._rows[0] if name not in known
-        )
+        known = {"round", *COLUMNS, *(metric.name for metric in declared)}
+        measured = (name for name, value in self._rows[0].items() if value is not None)
+        added = (Metric(name, name.replace("_", " ")) for name in measured if name not in known)
         self._metrics = (*declared, *added)
 
         self._engine = engine or LocalEngine(settings, task)
@@ -106,7 +102,7 @@ class Simulation:
         state.velocities, state.attack = answers.velocities, answers.attack
         state.count_shares(record.shares, s.n)
 
-        row: Row = dict.fromkeys(self._rows[0]) | {"round": t} | self._describe(record, sampled)
+        row: Row = {"round": t, **describe_round(s, record, sampled)}
         row |= {"train_loss": answers.train_loss, "lr": step_at(s, t)}
         if honest:
             plain = s.server == "avg" and s.weights == "equal"  # the rounds that κ speaks of
@@ -114,33 +110,26 @@ class Simulation:
             row["spread"] = honest.spread
         if t % s.execution.eval_every == 0:
             row |= self._evaluate(state.w)
-        self._rows.append(row)
+        self._add(row)
+        if record.kept:
+            self._check_the_rule(record)
         return True
 
-    def _describe(self, record: RoundRecord, sampled: list[int]) -> Row:
-        n, first_byzantine = self._settings.n, self._settings.n - self._settings.f
-        theirs = sum(share for k, share in record.shares.items() if int(k) % n >= first_byzantine)
-        total = sum(record.shares.values())
-        return self._votes(record) | {
-            "sampled": len(sampled),
-            "byzantine": sum(k >= first_byzantine for k in sampled),
-            "used": len(record.used),
-            "rejected": len(record.rejected),
-            "missing": record.missing,
-            "fhat": record.fhat,
-            "kept": int(record.kept is not None),
-            "byzantine_share": float(theirs / total) if total else None,
-        }
+    def _add(self, row: Row) -> None:
+        """A new column has every row reported again, so that all have the same."""
+        if new := dict.fromkeys(name for name in row if name not in self._rows[0]):
+            self._rows[:], self._reported = (each | new for each in self._rows), 0
+        self._rows.append(dict.fromkeys(self._rows[0]) | row)
 
-    def _votes(self, record: RoundRecord) -> Row:
-        s, honest, byzantine = self._settings, list[float](), list[float]()
-        for node in record.nodes.values():
-            if node.trust is not None:
-                (honest if int(node.name) % s.n < s.n - s.f else byzantine).append(node.trust)
-        row: Row = {"byzantine_vote": fmean(byzantine)} if byzantine else {}
-        return row | (
-            {"honest_vote": fmean(honest), "least_honest_vote": min(honest)} if honest else {}
-        )
+    def _check_the_rule(self, record: RoundRecord) -> None:
+        """An attack can leave too few replies. A rule that never uses enough of them is broken."""
+        s, rows = self._settings, self._rows[1:]
+        due = len(rows) >= min(MOST_SKIPPED, s.rounds) and all(row["kept"] for row in rows)
+        usable = sum(node.status == "used" for node in record.nodes.values())
+        if due and is_enough(self._server.config, usable, record.missing):
+            raise UsageError(
+                f"{s.strategy.name} gave no result in {count(len(rows), 'round')}: {record.kept}"
+            )
 
     def _evaluate(self, w: list[np.ndarray]) -> dict[str, float]:
         set_arrays(self._task.model, w, self._names)
@@ -181,6 +170,7 @@ class Simulation:
             "status": "diverged" if diverged else "finished",
             **{k: v if v is not None and math.isfinite(v) else None for k, v in measured.items()},
             "rounds": len(self._rows) - 1,
+            "skipped_rounds": sum(row["kept"] or 0 for row in self._rows),
             "seconds": round(self.seconds, 3),
             "versions": hardware.versions(),
             "hardware": hardware.describe(task.shards[0].pool.y.device),

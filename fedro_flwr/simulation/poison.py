@@ -20,6 +20,8 @@ def poisoned_shards(task: Task, attack: Attack, attackers: range) -> dict[int, S
     clean = Holdings(_read_only(pool.x), _read_only(pool.y), shards, validation, len(task.classes))
     dirty = attack.poison(clean)
     pool = (pool if dirty.x is clean.x else _with_inputs(pool, dirty.x)).relabelled(dirty.y.copy())
+    if dirty.rescaling:
+        pool = pool.rescaled(*dirty.rescaling)
     return {k: Shard(pool, rows) for k, rows in zip(attackers, dirty.shards, strict=True)}
 
 

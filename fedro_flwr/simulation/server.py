@@ -15,7 +15,7 @@ from fedro_flwr.server.config import Config
 from fedro_flwr.server.npy import encode
 from fedro_flwr.server.state import State
 from fedro_flwr.settings import Settings
-from fedro_flwr.simulation.server_config import strategy_arguments
+from fedro_flwr.simulation.server_config import strategy_arguments, weight_of
 from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.strategies import FedRo, Robust, RoundRecord
 from fedro_flwr.strategies.legacy.wire import to_parameters
@@ -31,7 +31,7 @@ class InProcessServer:
         self._memory = Memory(optimiser, to_parameters)
         if start.optimiser:
             self._memory.restore(start.optimiser)
-        self._coordinator, self._manager = strategy.coordinator, _SeededManager(s)
+        self._coordinator, self._manager = strategy.coordinator, _SeededManager(s, task)
         self._server = Server(client_manager=self._manager, strategy=strategy)
         self._server.set_max_workers(1)  # the proxies only hand out what is ready
 
@@ -69,15 +69,16 @@ def _optimiser(s: Settings, w: Parameters) -> Strategy | None:
 class _SeededManager(SimpleClientManager):
     """Only the round's sample is connected, which is drawn by the seed and the round."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, task: Task) -> None:
         super().__init__()
-        self._settings = settings
+        self._settings, self._task = settings, task
         self.replies: dict[int, Model] = {}
 
     def draw(self, t: int) -> list[int]:
         s = self._settings
         drawn = sorted(generator(s.seed, "sample", t).permutation(s.n)[: s.per_round].tolist())
-        proxies = (_Proxy(k, s.node_id(k, t), self.replies) for k in drawn)
+        sizes = {k: weight_of(s, self._task, k, t) for k in drawn}
+        proxies = (_Proxy(k, s.node_id(k, t), sizes[k], self.replies) for k in drawn)
         self.clients = {proxy.cid: proxy for proxy in proxies}
         return drawn
 
@@ -86,14 +87,16 @@ class _SeededManager(SimpleClientManager):
 
 
 class _Proxy(ClientProxy):
-    def __init__(self, client: int, node_id: int, replies: dict[int, Model]) -> None:
+    def __init__(self, client: int, node_id: int, size: int, replies: dict[int, Model]) -> None:
         super().__init__(str(node_id))
-        self.node_id, self._client, self._replies = node_id, client, replies
+        self.node_id, self._client, self._size, self._replies = node_id, client, size, replies
 
     def fit(self, ins: FitIns, timeout: float | None, group_id: int | None) -> FitRes:
         if self._client not in self._replies:
             return FitRes(Status(Code.FIT_NOT_IMPLEMENTED, "no reply"), _serialise([]), 0, {})
-        return FitRes(Status(Code.OK, ""), _serialise(self._replies.pop(self._client)), 1, {})
+        return FitRes(
+            Status(Code.OK, ""), _serialise(self._replies.pop(self._client)), self._size, {}
+        )
 
     def _never(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError("the simulation asks its clients only to fit")

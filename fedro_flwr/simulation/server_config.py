@@ -22,7 +22,10 @@ def strategy_arguments(s: Settings, task: Task) -> dict[str, Any]:
     def attackers(t: int) -> set[str]:
         return {str(s.node_id(k, t)) for k in range(s.n - s.f, s.n) if s.attacks_in(t)}
 
-    rule, weights = rule_of(s), weights_of(s, task)
+    def true_size(node: str) -> int:
+        return len(task.shards[int(node) % s.n].indices)
+
+    rule = rule_of(s)
     if rule.rule.needs_truth:
         rule = replace(rule, rule=Oracle(attackers))
     return {
@@ -32,13 +35,16 @@ def strategy_arguments(s: Settings, task: Task) -> dict[str, Any]:
         "validation_loss": validation_loss(task),
         "server_update": _training_as_a_client(s, task),
         "seed": s.seed,
-        "weights": None if s.weights == "equal" else lambda node: weights[int(node) % s.n],
+        "weights": {"equal": None, "size": true_size, "declared": "declared"}[s.weights],
     }
 
 
-def weights_of(s: Settings, task: Task) -> list[float]:
-    """Each client's. The server knows the true sizes, so no attacker can lie about its own."""
-    return [float(len(shard.indices)) if s.weights == "size" else 1.0 for shard in task.shards]
+def weight_of(s: Settings, task: Task, client: int, t: int) -> int:
+    """What the client declares as its number of examples."""
+    if s.weights == "equal":
+        return 1
+    lies = s.attacks_in(t) and client >= s.n - s.f
+    return max(1, round(len(task.shards[client].indices) * (s.attack_claim if lies else 1)))
 
 
 def _training_as_a_client(s: Settings, task: Task) -> ServerUpdate | None:

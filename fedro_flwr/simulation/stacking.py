@@ -31,6 +31,8 @@ class Stacking:
         self._compiles = s.execution.stack == "compiled"
         if self._compiles and s.model.custom:
             self._give_up("only the built-in models have a grouped form")
+        elif self._compiles and sgd.epochs:
+            self._give_up("under local_epochs, the clients take different numbers of steps")
 
     def train_compiled(
         self,
@@ -94,7 +96,8 @@ class Stacking:
             ours = min(1, s.execution.resources.gpus or 1) * _SHARE_OF_A_GPU
             memory = ours * torch.cuda.get_device_properties(device).total_memory
             size = stacked.stack_size_within(memory, model, shard, self._batch)
-        return max(1, min(size, MOST_DRAWS // (s.local_steps * self._batch)))
+        steps = max(map(self._sgd.steps_of, self._task.shards))
+        return max(1, min(size, MOST_DRAWS // (steps * self._batch)))
 
 
 def _cause(error: Exception) -> str:

@@ -27,18 +27,23 @@ BASELINE: dict[str, Any] = {
     "partition": "dirichlet",
     "partition_options": {},
     "sizes": "equal",
+    "examples": None,
+    "lone_class": None,
     "weights": "equal",
     "sample": None,
+    "availability": 1.0,
     "attack_start": 1,
     "attack_period": None,
     "attack_noise": 0.0,
     "attack_rename": None,
+    "attack_claim": 1.0,
     "missing": "byzantine",
     "validation_size": 100,
     "hold_out": False,
     "validation_classes": None,
     "rounds": 60,
     "local_steps": 5,
+    "local_epochs": None,
     "batch_size": 32,
     "lr": 0.01,
     "schedule": "constant",
@@ -70,9 +75,17 @@ def differences(old: Identity, new: Identity, idle: Collection[str] = ()) -> lis
 
     A key that a run lacks had the baseline's value.
     """
-    old, new = {**BASELINE, **old}, {**BASELINE, **new}
+    old, new = _comparable(old), _comparable(new)
     keys = (key for key in new | old if key.partition(".")[0] not in idle)
     return [key for key in keys if old.get(key, ...) != new.get(key, ...)]
+
+
+def _comparable(identity: Identity) -> dict[str, Any]:
+    """Where a table of test rows lies does not matter: `data.contents` says what is in it."""
+    full = {**BASELINE, **identity}
+    if full["data"] == "table" and isinstance(full.get("data.test"), str):
+        del full["data.test"]
+    return full
 
 
 def extends(old: Identity, settings: Settings, done: int) -> bool:

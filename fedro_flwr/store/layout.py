@@ -23,12 +23,14 @@ TABLE_CSV, TABLE_MARKDOWN, TABLE_LATEX = "table.csv", "table.md", "table.tex"
 _REPORT = PAGE, RESULTS, TABLE_CSV, TABLE_MARKDOWN, TABLE_LATEX
 _FIGURE = re.compile(
     r"(tradeoff|heatmap|attacks|curves|error_ratio|spread|classes|votes|influence|clients"
-    r"|theorem\d)"
+    r"|shares|number\d+|theorem\d)"
     r"(-page\d+)?(-task\d+)?\.(png|pdf)"
 )
 
 Row = dict[str, float | int | None]
 """One round of rounds.csv. Round 0 is the starting model."""
+
+OWN_NUMBER = "rule_"  # begins the column of each number that a user's rule returns
 
 
 class Damaged(UsageError):

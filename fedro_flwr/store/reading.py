@@ -85,6 +85,19 @@ class Run:
             self.damage.append(f"{error}; the checkpoint's copy is used")
             return [*backup.rows[:-1], backup.last_row or backup.rows[-1]]
 
+    @property
+    def caveats(self) -> list[str]:
+        """Why its result does not mean what it seems to."""
+        found, played = [], self.rounds[1:] if self.has_result else []
+        if played and all(row.get("kept") for row in played):
+            found.append("it never trained: no round had a safe result")
+        if {row.get("attackers_heard") for row in played} - {None} == {0}:
+            found.append(
+                f"the rule never met the attack {self.settings['attack']}: it sent nothing, or "
+                "only what the server rejects, such as NaN"
+            )
+        return found
+
     def all_damage(self) -> list[str]:
         """`damage`, once rounds.csv has been read too."""
         _ = self.rounds

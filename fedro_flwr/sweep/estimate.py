@@ -72,6 +72,8 @@ def describe_sweep(plan: Plan) -> Iterator[str]:
 
 def measure(settings: Settings) -> Pace:
     """Time a few rounds. Where a round is long, time a few of its steps and scale up."""
+    if settings.local_epochs:
+        return _time_rounds(settings)
     steps = min(settings.local_steps, PROBE_STEPS)
     probe = _time_rounds(replace(settings, local_steps=steps))
     scaled = Pace(probe.round * settings.local_steps / steps, probe.test)
@@ -100,8 +102,8 @@ def _time_rounds(settings: Settings) -> Pace:
 
 def _kind(settings: Settings) -> str:
     """Cells that agree in these take about equally long for a round."""
-    keys = ("data", "model", "n", "f", "sample", "local_steps", "batch_size", "precision")
-    return repr([needs_of(settings).validation, *(getattr(settings, key) for key in keys)])
+    keys = "data model n f sample examples local_steps local_epochs batch_size precision"
+    return repr([needs_of(settings).validation, *(getattr(settings, key) for key in keys.split())])
 
 
 def _placement(plan: Plan, jobs: int) -> Placement:

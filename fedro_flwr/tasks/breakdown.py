@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fedro_flwr.settings.metrics import BALANCED_ACCURACY, WORST_ACCURACY, WORST_RMSE
+from fedro_flwr.settings.metrics import BALANCED_ACCURACY, LONE_RECALL, WORST_ACCURACY, WORST_RMSE
 from fedro_flwr.tasks.federation import Federation
 
 
@@ -13,11 +13,17 @@ class ByClass:
     proportions of its training examples.
     """
 
-    metrics = (BALANCED_ACCURACY, WORST_ACCURACY)
-
     def __init__(
-        self, classes: tuple[str, ...], train_y: np.ndarray, test_y: np.ndarray, clients: Federation
+        self,
+        classes: tuple[str, ...],
+        train_y: np.ndarray,
+        test_y: np.ndarray,
+        clients: Federation,
+        lone_class: int | None = None,
     ) -> None:
+        self._lone = lone_class
+        lone = () if lone_class is None else (LONE_RECALL,)
+        self.metrics = (BALANCED_ACCURACY, WORST_ACCURACY, *lone)
         self._classes, self._labelled = classes, test_y >= 0
         self._y, self._owners = test_y[self._labelled], clients.test_owners
         labels = (train_y[shard] for shard in clients.shards)
@@ -25,10 +31,13 @@ class ByClass:
 
     def measure(self, right: np.ndarray, honest: int) -> dict[str, float]:
         by_class, by_client = self._accuracies(right)
-        return {
+        measured = {
             BALANCED_ACCURACY.name: float(np.nanmean(by_class)),
             WORST_ACCURACY.name: float(np.nan_to_num(np.fmin.reduce(by_client[:honest]))),
         }
+        if self._lone is not None:
+            measured[LONE_RECALL.name] = float(np.nan_to_num(by_class[self._lone]))
+        return measured
 
     def summary(self, right: np.ndarray) -> dict[str, Any]:
         by_class, by_client = self._accuracies(right)

@@ -34,6 +34,10 @@ class Examples:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def augmented(self) -> bool:
+        return self.pixels is not None and self.pixels.augment
+
     def to(self, device: torch.device) -> "Examples":
         p = self.pixels
         pixels = p and replace(p, scale=p.scale.to(device), shift=p.shift.to(device))
@@ -48,7 +52,18 @@ class Examples:
         return replace(self, x=self.x.to(dtype)) if self.x.is_floating_point() else self
 
     def take(self, index: Tensor | slice) -> "Examples":
-        return replace(self, x=self.x[index], y=self.y[index])
+        if isinstance(index, slice):
+            return replace(self, x=self.x[index], y=self.y[index])
+        return replace(self, x=self.x.index_select(0, index), y=self.y.index_select(0, index))
+
+    def rescaled(self, factor: float, shift: float) -> "Examples":
+        """With factor · x + shift where the model got x."""
+        if p := self.pixels:
+            pixels = replace(p, scale=factor * p.scale, shift=factor * p.shift + shift)
+            return replace(self, pixels=pixels)
+        if not self.x.is_floating_point():
+            raise UsageError("this attack scales the inputs, and those of these data are tokens")
+        return replace(self, x=factor * self.x + shift)
 
     def relabelled(self, labels: np.ndarray) -> "Examples":
         return replace(self, y=torch.as_tensor(labels).to(self.y))

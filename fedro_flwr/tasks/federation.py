@@ -32,13 +32,14 @@ def deal(strata: np.ndarray, owners: Owners | None, s: Settings, needs: Needs) -
         shards = partition.by_owner(places[natural.train[pool]], s.n)
         names = [natural.names[k] for k in order]
         return Federation(validation, [pool[each] for each in shards], names, places[natural.test])
-    if len(pool) < s.n:
-        raise UsageError(f"n={s.n} clients cannot share {len(pool)} training examples")
     if s.partitioner.custom:
+        _check_enough(len(pool), s)
         columns = {"label": strata[pool]} | ({"client": owners.train[pool]} if owners else {})
         shards = partitioners.split(columns, s)
+    elif s.lone_class is not None:
+        shards = _split_with_lone_class(strata[pool], s)
     else:
-        shards = _split(strata[pool], s)
+        shards = _split(strata[pool], _sizes(len(pool), s), s)
     return Federation(validation, [pool[each] for each in shards], names)
 
 
@@ -64,10 +65,40 @@ def _draw_validation(
     return shuffled[: s.validation_size]
 
 
-def _split(strata: np.ndarray, s: Settings) -> list[np.ndarray]:
-    sizes, rng = partition.equal_sizes(len(strata), s.n), generator(s.seed, "partition")
+def _check_enough(count: int, s: Settings) -> None:
+    if count < s.n:
+        raise UsageError(f"n={s.n} clients cannot share {count} training examples")
+
+
+def _sizes(available: int, s: Settings) -> np.ndarray:
+    _check_enough(count := min(available, s.examples or available), s)
     if s.sizes == "lognormal":
-        sizes = partition.lognormal_sizes(len(strata), s.n, generator(s.seed, "sizes"))
+        return partition.lognormal_sizes(count, s.n, generator(s.seed, "sizes"))
+    if s.sizes == "falling":
+        return partition.falling_sizes(count, s.n)
+    if s.sizes == "giant":
+        return partition.giant_sizes(count, s.n)
+    return partition.equal_sizes(count, s.n)
+
+
+def _split_with_lone_class(strata: np.ndarray, s: Settings) -> list[np.ndarray]:
+    """The class is half of client 1's examples, and no other client has any of it."""
+    is_lone, holder = strata == s.lone_class, min(1, s.n - 1)
+    lone, rest = np.flatnonzero(is_lone), np.flatnonzero(~is_lone)
+    if not len(lone):
+        raise UsageError(
+            f"lone_class={s.lone_class} has no examples; the last class is {strata.max()}"
+        )
+    sizes = _sizes(len(rest), s)
+    own = generator(s.seed, "lone class").permutation(lone)[: max(1, sizes[holder] // 2)]
+    sizes[holder] -= len(own)
+    shards = [rest[each] for each in _split(strata[rest], sizes, s)]
+    shards[holder] = np.append(shards[holder], own)
+    return shards
+
+
+def _split(strata: np.ndarray, sizes: np.ndarray, s: Settings) -> list[np.ndarray]:
+    rng = generator(s.seed, "partition")
     if s.partition == "iid":
         return partition.iid(len(strata), sizes, rng)
     if s.partition == "sorted":

@@ -9,17 +9,26 @@ from torch.nn.functional import pad
 from fedro_flwr.errors import UsageError, whole
 
 
-def mlp(input_shape: tuple[int, ...], classes: int, hidden: int = 64) -> nn.Module:
-    """Two hidden layers, normalised per example as the paper's ResNet is.
+class Perceptron(nn.Sequential):
+    """Only `mlp` makes one, so `stacked` knows what its layers can be."""
+
+
+def mlp(
+    input_shape: tuple[int, ...], classes: int, hidden: int = 64, norm: bool = True
+) -> nn.Module:
+    """Two hidden layers, with `norm` normalised per example as the paper's ResNet is.
 
     The normalisation is what gives a small model the paper's collapse at f̂ < f: noise that gets
     through inflates the weights, and the larger they are, the less a step changes the output.
     """
     whole("model.hidden", hidden, least=1, most=16_384)
+    if not isinstance(norm, bool):
+        raise UsageError(f"model.norm must be true or false, not {norm!r}")
     layers: list[nn.Module] = [nn.Flatten()]
     for inputs in (prod(input_shape), hidden):
-        layers += [nn.Linear(inputs, hidden), nn.LayerNorm(hidden), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear(hidden, classes))
+        layers.append(nn.Linear(inputs, hidden))
+        layers += [nn.LayerNorm(hidden), nn.ReLU()] if norm else [nn.ReLU()]
+    return Perceptron(*layers, nn.Linear(hidden, classes))
 
 
 def cnn(input_shape: tuple[int, ...], classes: int) -> nn.Module:

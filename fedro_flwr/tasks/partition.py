@@ -22,8 +22,27 @@ def equal_sizes(count: int, n: int) -> np.ndarray:
 
 def lognormal_sizes(count: int, n: int, rng: np.random.Generator) -> np.ndarray:
     """With σ = 1, so that one client in six has over 7 times the examples of another one in six."""
-    shares = rng.lognormal(size=n)
-    return 1 + (shares / shares.sum() * (count - n)).astype(int)
+    return _in_proportion(count, rng.lognormal(size=n))
+
+
+def falling_sizes(count: int, n: int) -> np.ndarray:
+    """Evenly on a logarithmic scale, from 20 to 1."""
+    return _in_proportion(count, _with_second_at_the_end(np.geomspace(20, 1, n)))
+
+
+def giant_sizes(count: int, n: int) -> np.ndarray:
+    """One client has six sevenths of the examples. The others' sizes fall from 4 to 1."""
+    others = np.linspace(4, 1, n - 1)
+    return _in_proportion(count, _with_second_at_the_end(np.append(6 * others.sum() or 1, others)))
+
+
+def _with_second_at_the_end(shares: np.ndarray) -> np.ndarray:
+    """So that a single Byzantine client is the second largest."""
+    return np.concatenate([shares[:1], shares[2:], shares[1:2]])
+
+
+def _in_proportion(count: int, shares: np.ndarray) -> np.ndarray:
+    return 1 + (shares / shares.sum() * (count - len(shares))).astype(int)
 
 
 def iid(count: int, sizes: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:

@@ -16,6 +16,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from fedro_flwr.tasks.examples import Shard
+from fedro_flwr.tasks.models import Perceptron
 from fedro_flwr.tasks.parameters import get_arrays, to_array, to_tensor
 from fedro_flwr.tasks.training import (
     LocalSGD,
@@ -70,12 +71,30 @@ def descend_stacked(
     """The part of `train_stacked` that runs on the device."""
     model.train()
     each = vmap(lambda parameters, x, y: sgd.loss(functional_call(model, parameters, x), y))
+    direct = type(model) is Perceptron and not sgd.mixed_precision
 
     def losses(x: Tensor, y: Tensor) -> Tensor:
+        x, y = (part.unflatten(0, (len(shards), -1)) for part in (x, y))
+        if direct:
+            return vmap(sgd.loss)(_perceptrons(model, stacks, x), y)
         with _Lowering() if sgd.mixed_precision else nullcontext():
-            return each(stacks, *(part.unflatten(0, (len(shards), -1)) for part in (x, y)))
+            return each(stacks, x, y)
 
     return descend(list(stacks.values()), momenta, losses, draw_batches(shards, sgd, keys), sgd, lr)
+
+
+def _perceptrons(model: nn.Module, stacks: dict[str, Tensor], x: Tensor) -> Tensor:
+    """What vmap makes of our MLP. At this size, vmap takes as long as the arithmetic."""
+    x = x.flatten(2)
+    for name, layer in model.named_children():
+        if isinstance(layer, nn.Linear):
+            x = x.bmm(stacks[f"{name}.weight"].mT) + stacks[f"{name}.bias"][:, None]
+        elif isinstance(layer, nn.LayerNorm):
+            x = functional.layer_norm(x, layer.normalized_shape, eps=layer.eps)
+            x = x * stacks[f"{name}.weight"][:, None] + stacks[f"{name}.bias"][:, None]
+        elif isinstance(layer, nn.ReLU):
+            x = x.relu()
+    return x
 
 
 class _Lowering(TorchFunctionMode):
@@ -98,7 +117,7 @@ def is_plain(model: nn.Module) -> bool:
 
 def try_stacking(model: nn.Module, shard: Shard, sgd: LocalSGD) -> None:
     """Raises for dropout, for branches that depend on the data, and for what else vmap lacks."""
-    trial = replace(sgd, steps=1, batch_size=2)
+    trial = replace(sgd, steps=1, epochs=None, batch_size=2)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "There is a performance drop")  # vmap would loop
         pair = [shard] * 2, trial, 0.0, [(0, 0)] * 2, [None] * 2

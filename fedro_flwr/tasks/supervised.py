@@ -59,11 +59,11 @@ class Supervised(Task):
         self._breakdown = (
             ByClient(clients)
             if regression
-            else ByClass(self.classes, y, self.test.y.cpu().numpy(), clients)
+            else ByClass(self.classes, y, self.test.y.cpu().numpy(), clients, s.lone_class)
         )
 
         natural = clients.test_owners is not None
-        hidden = (replace(each, headline=natural) for each in self._breakdown.metrics)
+        hidden = (replace(m, headline=m.headline or natural) for m in self._breakdown.metrics)
         self.metrics, self.notes = (*self._objective.metrics, *hidden), data.notes
         if natural and s.attack != NO_ATTACK:
             self.notes += (f"Byzantine with seed={s.seed}: {listed(clients.names[s.n - s.f :])}.",)

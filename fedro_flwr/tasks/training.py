@@ -28,6 +28,7 @@ from fedro_flwr.tasks.parameters import (
 Loss = Callable[[Tensor, Tensor], Tensor]
 
 MOST_DRAWS = 50_000_000  # examples drawn at once, for a round of training. Each takes 32 bytes
+_VALUES_AT_ONCE = 2**18  # of inputs, so that they stay in a CPU's cache
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,13 @@ class LocalSGD:
     seed: int = 0
     optimizer: str = "sgd"
     proximal_mu: float = 0.0
+    epochs: int | None = None  # in place of `steps`
+
+    def steps_of(self, shard: Shard) -> int:
+        """A last batch that the passes do not fill is filled from the next."""
+        if self.epochs is None:
+            return self.steps
+        return -(-self.epochs * len(shard.indices) // self.batch_of(shard))
 
     def batch_of(self, shard: Shard) -> int:
         """How many examples a step takes. A small shard may have fewer than `batch_size`."""
@@ -160,38 +168,48 @@ class Descent:
 def draw_batches(
     shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, int]]
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """For each step, the batches of clients who share a pool, one after another in one tensor."""
-    return (batch_at(shards[0].pool, draws) for draws in draw_plan(shards, sgd, keys))
+    """For each step, the batches of clients who share a pool, one after another in one tensor.
+
+    Small ones are made many steps at a time, since making one would take as long as its gradient.
+    """
+    pool, plan = shards[0].pool, draw_plan(shards, sgd, keys)
+    size = plan.shape[1]
+    for draws in plan.split(max(1, _VALUES_AT_ONCE // (size * pool.x[0].numel()))):
+        x, y = batch_at(pool, draws.flatten(0, 1))
+        inputs = map(Tensor.detach, x.split(size))  # a model may change its input in place
+        yield from zip(inputs, y.split(size), strict=True)
 
 
 def batch_at(pool: Examples, draws: Tensor) -> tuple[Tensor, Tensor]:
-    augment = pool.pixels is not None and pool.pixels.augment
-    return pool.batch(draws[:, 0], draws[:, 1:] if augment else None)
+    return pool.batch(draws[:, 0], draws[:, 1:] if pool.augmented else None)
 
 
 def draw_plan(shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, int]]) -> Tensor:
     """The round's draws are made on the host, so they are the same on every device."""
-    pool, size = shards[0].pool, sgd.batch_of(shards[0])
-    if any(shard.pool is not pool or sgd.batch_of(shard) != size for shard in shards):
-        raise ValueError("clients that train together must share a pool and a batch size")
-    if sgd.steps * size > MOST_DRAWS:
+    pool, steps, size = shards[0].pool, sgd.steps_of(shards[0]), sgd.batch_of(shards[0])
+    if any(
+        s.pool is not pool or (sgd.steps_of(s), sgd.batch_of(s)) != (steps, size) for s in shards
+    ):
+        raise ValueError("clients that train together must share a pool, steps and a batch size")
+    if steps * size > MOST_DRAWS:
         raise UsageError(
             f"local_steps times the batch size can be at most {MOST_DRAWS:,}, not "
-            f"{sgd.steps:,} times {size:,}"
+            f"{steps:,} times {size:,}"
         )
-    plans = [_plan(s.indices, size, sgd, key) for s, key in zip(shards, keys, strict=True)]
+    plans = [_plan(shard, sgd, key) for shard, key in zip(shards, keys, strict=True)]
     return torch.from_numpy(np.concatenate(plans, axis=1)).to(pool.y.device)
 
 
-def _plan(indices: np.ndarray, size: int, sgd: LocalSGD, key: tuple[int, int]) -> np.ndarray:
+def _plan(shard: Shard, sgd: LocalSGD, key: tuple[int, int]) -> np.ndarray:
     """For each step and place in the batch: the example, its crop's top and left, and its flip."""
-    rng = generator(sgd.seed, "batches", *key)
-    epochs = [rng.permutation(indices) for _ in range(-(-sgd.steps * size // len(indices)))]
-    plan = np.empty((sgd.steps * size, 4), np.int64)
+    rng, shape = generator(sgd.seed, "batches", *key), (sgd.steps_of(shard), sgd.batch_of(shard))
+    plan = np.zeros((shape[0] * shape[1], 4), np.int64)
+    epochs = [rng.permutation(shard.indices) for _ in range(-(-len(plan) // len(shard.indices)))]
     plan[:, 0] = np.concatenate(epochs)[: len(plan)]
-    plan[:, 1:3] = rng.integers(2 * PADDING + 1, size=(len(plan), 2))
-    plan[:, 3] = rng.integers(2, size=len(plan))
-    return plan.reshape(sgd.steps, size, 4)
+    if shard.pool.augmented:
+        plan[:, 1:3] = rng.integers(2 * PADDING + 1, size=(len(plan), 2))
+        plan[:, 3] = rng.integers(2, size=len(plan))
+    return plan.reshape(*shape, 4)
 
 
 def unpack_velocities(

@@ -15,7 +15,7 @@ from fedro_flwr.errors import UsageError, whole
 from fedro_flwr.tasks.data import tree
 from fedro_flwr.tasks.data.cache import cache_folder, cached
 from fedro_flwr.tasks.data.folders import read_folders
-from fedro_flwr.tasks.data.images import Images, with_test_split
+from fedro_flwr.tasks.data.images import Images, shrunk, with_test_split
 from fedro_flwr.tasks.data.official import Arrays, read_cifar, read_idx
 
 _DIGITS = tuple("0123456789")
@@ -31,21 +31,21 @@ def digits(root: Path | None, augment: bool = False) -> Images:
     return with_test_split(table[:, :-1].reshape(-1, 8, 8, 1), table[:, -1].astype(int), _DIGITS)
 
 
-def cifar10(root: Path | None, augment: bool = True) -> Images:
+def cifar10(root: Path | None, augment: bool = True, size: int = 32) -> Images:
     classes = "airplane automobile bird cat deer dog frog horse ship truck"
     places = "batches-py", "batches-bin", "python.tar.gz", "binary.tar.gz"
     source = _Published("CIFAR10", read_cifar, 32, tuple(f"cifar-10-{end}" for end in places))
-    return source.load(root, tuple(classes.split()))
+    return shrunk(source.load(root, tuple(classes.split())), size)
 
 
-def fashion_mnist(root: Path | None, augment: bool = False) -> Images:
+def fashion_mnist(root: Path | None, augment: bool = False, size: int = 28) -> Images:
     classes = "t-shirt trouser pullover dress coat sandal shirt sneaker bag boot"
     source = _Published("FashionMNIST", read_idx, 28, ("FashionMNIST", "fashion-mnist"))
-    return source.load(root, tuple(classes.split()))
+    return shrunk(source.load(root, tuple(classes.split())), size)
 
 
-def mnist(root: Path | None, augment: bool = False) -> Images:
-    return _Published("MNIST", read_idx, 28, ("MNIST", "mnist")).load(root, _DIGITS)
+def mnist(root: Path | None, augment: bool = False, size: int = 28) -> Images:
+    return shrunk(_Published("MNIST", read_idx, 28, ("MNIST", "mnist")).load(root, _DIGITS), size)
 
 
 def folder(

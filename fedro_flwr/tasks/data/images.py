@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedro_flwr._util.draws import generator
+from fedro_flwr.errors import UsageError, whole
 
 
 class Images(NamedTuple):
@@ -23,3 +24,20 @@ def with_test_split(x: np.ndarray, y: np.ndarray, classes: tuple[str, ...]) -> I
         members = rng.permutation(np.flatnonzero(y == label))
         test[members[: min(len(members) - 1, -(-len(members) // 5))]] = True
     return Images(x[~test], y[~test], x[test], y[test], classes)
+
+
+def shrunk(images: Images, size: int) -> Images:
+    """Square images at a fraction of their width, each pixel the mean of those that it replaces."""
+    width = images.train_x.shape[1]
+    if width % whole("data.size", size, least=1):
+        raise UsageError(
+            f"data.size must divide {width}, the width of these images; {size} does not"
+        )
+    if size == width:
+        return images
+
+    def pooled(x: np.ndarray) -> np.ndarray:
+        blocks = x.reshape(len(x), size, width // size, size, width // size, -1)
+        return blocks.mean(axis=2, dtype=np.float32).mean(axis=3).round().astype(np.uint8)
+
+    return images._replace(train_x=pooled(images.train_x), test_x=pooled(images.test_x))

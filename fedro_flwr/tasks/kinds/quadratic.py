@@ -22,9 +22,11 @@ def check(settings: Settings, needs: Needs) -> Settings:
         )
     if needs.classes:
         raise UsageError(f"data=quadratic has no labels, which attack={settings.attack.name} needs")
+    if settings.local_epochs:
+        raise UsageError("data=quadratic has no examples to pass over; set local_steps=")
     data = settings.data.checked("data", Quadratic, ("n", "f", "fhat"))
     idle = "model", "partition", "partition_options", "sizes", "weights", "alpha", "precision"
-    return replace(settings, data=data).ignoring(*idle, batch_size=None)
+    return replace(settings, data=data).ignoring(*idle, "examples", "lone_class", batch_size=None)
 
 
 def build(settings: Settings, needs: Needs, device: torch.device) -> Task:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from fedro_flwr._util.signatures import named_parameters, takes_any_keyword
 from fedro_flwr.errors import UsageError, require, unknown
 from fedro_flwr.settings import Part, Settings
+from fedro_flwr.settings.keys import keys
 from fedro_flwr.tasks.data import own
 from fedro_flwr.tasks.data.catalogue import DATA
 from fedro_flwr.tasks.data.pictures import suffixes
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
     from fedro_flwr.tasks.task import Task
 
-_PLAIN_MODELS = [Part("mlp"), Part("cnn"), Part("resnet20")]
+_PLAIN_MODELS = [Part("mlp"), Part("mlp", {"norm": False}), Part("cnn"), Part("resnet20")]
+_OF_A_SPLIT = "sizes", "examples", "lone_class"
 _TASKS = ("classification", "regression")
 
 
@@ -32,10 +34,13 @@ def check(settings: Settings, needs: Needs) -> Settings:
         s.partitioner.checked("partition", s.partitioner.builder("partition", {}))
     elif s.partition_options:
         raise UsageError(f"partition={s.partition} takes no options")
-    if s.partition not in ("dirichlet", "iid", "sorted") and s.sizes != "equal":
-        if s.partition != "validation":
-            raise UsageError(f"partition={s.partition} sets the clients' sizes; leave out sizes=")
-        s = s.ignoring("sizes")
+    if s.partition not in ("dirichlet", "iid", "sorted"):
+        given = [name for name in _OF_A_SPLIT if getattr(s, name) != keys(Settings)[name].default]
+        if given and settings.partition not in ("validation", "auto"):
+            raise UsageError(
+                f"partition={s.partition} sets the clients' sizes; leave out {given[0]}="
+            )
+        s = s.ignoring(*given)
     return s if s.partition == "dirichlet" else s.ignoring("alpha")
 
 

@@ -1,0 +1,38 @@
+"""Parts of a model, told apart by the shapes of their arrays."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from fedro_flwr._util.flat import Layer
+
+Place: TypeAlias = Literal["all", "first", "last", "normalised", "vectors"]
+
+
+def mask(place: Place, layers: Sequence[Layer]) -> np.ndarray:
+    """True at the place's coordinates. A model that has no such place is taken whole."""
+    chosen = np.zeros(layers[-1].span.stop, bool)
+    for layer in _arrays(place, layers) or layers:
+        chosen[layer.span] = True
+    return chosen
+
+
+def _arrays(place: Place, layers: Sequence[Layer]) -> Sequence[Layer]:
+    blocks: list[list[Layer]] = []  # each a matrix or kernel, and the vectors that follow it
+    for layer in layers:
+        if len(layer.shape) > 1 or not blocks:
+            blocks.append([])
+        blocks[-1].append(layer)
+    match place:
+        case "first":
+            return blocks[0]
+        case "last":
+            return blocks[-1]
+        case "vectors":
+            return [layer for layer in layers if len(layer.shape) < 2]
+        case "normalised":
+            # A normalisation has two vectors, or four. So an odd one is the matrix's own bias.
+            fed = (block for block in blocks if len(block) > 2)
+            return [layer for block in fed for layer in block[: 2 - len(block) % 2]]
+    return layers

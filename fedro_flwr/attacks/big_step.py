@@ -1,0 +1,15 @@
+import numpy as np
+
+from fedro_flwr.attacks._faults import Fault
+from fedro_flwr.attacks._options import Positive
+
+
+def big_step(honest: np.ndarray, *, own: np.ndarray, factor: Positive = 100.0) -> np.ndarray:
+    """What a site learns with `factor` times the step size."""
+    return own
+
+
+class BigStep(Fault):
+    @property
+    def step_factor(self) -> float:
+        return float(self.option("factor"))

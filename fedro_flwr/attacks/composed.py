@@ -1,0 +1,110 @@
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeAlias
+
+import numpy as np
+
+from fedro_flwr._util.draws import generator
+from fedro_flwr._util.flat import Layer
+from fedro_flwr.attacks._options import Index, Number, Positive, one_of
+from fedro_flwr.attacks._places import Place, mask
+from fedro_flwr.attacks._spread import across, centred, deviation, norms, unit
+from fedro_flwr.attacks.function import FunctionAttack
+
+Heading: TypeAlias = Literal[
+    "against_mean",
+    "ascent",
+    "blind_spot",
+    "one_class",
+    "shrink",
+    "grow",
+    "fixed_noise",
+    "noise",
+    "deviation",
+]
+Disguise: TypeAlias = Literal["none", "noise", "fixed", "rotating"]
+Team: TypeAlias = Literal["alike", "apart"]
+
+_MOST_SHRINKING = 3  # times the weights' length. Far beyond that, a push only makes them grow
+
+
+def composed(
+    honest: np.ndarray,
+    *,
+    f: int,
+    w: np.ndarray,
+    layers: Sequence[Layer],
+    t: int,
+    rng: np.random.Generator,
+    gradient: np.ndarray | None = None,
+    validation_gradient: np.ndarray | None = None,
+    class_gradient: Callable[[int], np.ndarray] | None = None,
+    direction: Annotated[Heading, one_of(Heading)] = "against_mean",
+    second: Annotated[Heading | None, one_of(Heading)] = None,
+    mix: Number = 0.5,
+    target: Index = 0,
+    where: Annotated[Place, one_of(Place)] = "all",
+    reach: Positive = 1.0,
+    disguise: Annotated[Disguise, one_of(Disguise)] = "none",
+    cover: Number = -1.0,
+    team: Annotated[Team, one_of(Team)] = "alike",
+) -> np.ndarray:
+    """The honest mean, a push of `reach` honest radii, and a disguise. The red team picks these.
+
+    The push goes in `direction`, plus `mix` times `second`, in the arrays that `where` names. If
+    the team is `apart`, each attacker pushes on a part of those coordinates that is its own. Each
+    then adds `cover` times a different honest client's offset, or noise as long as one.
+    """
+    mean, offsets = centred(honest)
+    radius, inside = float(np.median(norms(offsets))), mask(where, layers)
+
+    def heading(name: Heading) -> np.ndarray:
+        if name in ("ascent", "blind_spot"):
+            assert gradient is not None
+            if name == "ascent" or validation_gradient is None:
+                return gradient
+            return across(gradient * inside, validation_gradient * inside)
+        if name == "one_class":
+            assert class_gradient is not None
+            return class_gradient(target)
+        if name in ("noise", "fixed_noise"):
+            source = rng if name == "noise" else generator(0, "fixed noise")
+            return source.standard_normal(len(w), np.float32)
+        if name in ("shrink", "grow"):
+            return -w if name == "shrink" else w
+        return -mean if name == "against_mean" else -deviation(offsets)
+
+    way = unit(heading(direction) * inside.astype(float))
+    if second:
+        way = unit(way + mix * unit(heading(second) * inside.astype(float)))
+    length = reach * radius
+    if direction == "shrink":
+        length = min(length, _MOST_SHRINKING * float(norms(w[inside].astype(float))))
+
+    members = np.arange(f)
+    if team == "apart":
+        owners = generator(0, "team").integers(f, size=len(w))
+        way = np.array([unit(way * (owners == k)) for k in members])
+    sent = mean + length * way
+    if disguise == "noise":
+        noise = rng.standard_normal((f, len(w)), np.float32)
+        sent = sent + cover * radius / np.sqrt(len(w)) * noise
+    elif disguise != "none":
+        turn = t * f if disguise == "rotating" else 0
+        sent = sent + cover * offsets[(members + turn) % len(offsets)]
+    return sent.astype(honest.dtype)
+
+
+@dataclass(frozen=True)
+class Composed(FunctionAttack):
+    """It asks only for the gradients that its directions take."""
+
+    def __post_init__(self) -> None:
+        headings = {self.option("direction"), self.option("second")}
+        takers = {
+            "gradient": {"ascent", "blind_spot"},
+            "validation_gradient": {"blind_spot"},
+            "class_gradient": {"one_class"},
+        }
+        unwanted = {name for name in takers if headings.isdisjoint(takers[name])}
+        object.__setattr__(self, "needs", self.needs - unwanted)

@@ -1,0 +1,15 @@
+import numpy as np
+
+from fedro_flwr.attacks._faults import Fault
+from fedro_flwr.attacks._options import Positive
+from fedro_flwr.attacks.contract import Holdings
+
+
+def unscaled(honest: np.ndarray, *, own: np.ndarray, factor: Positive = 100.0) -> np.ndarray:
+    """What a site learns from inputs with mean and deviation `factor`, about as raw pixels have."""
+    return own
+
+
+class Unscaled(Fault):
+    def poison(self, data: Holdings) -> Holdings:
+        return data._replace(rescaling=(self.option("factor"), self.option("factor")))
