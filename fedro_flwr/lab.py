@@ -13,17 +13,21 @@ import pandas as pd
 
 from fedro_flwr.commands import display, single
 from fedro_flwr.commands import sweep as sweeps
+from fedro_flwr.commands.redteam import red_team
 from fedro_flwr.compose.app import request_of, requests_of
 from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting.results import results_frame
 from fedro_flwr.settings import Settings
+from fedro_flwr.store.journal import WORST
 from fedro_flwr.store.layout import MODEL
 from fedro_flwr.store.reading import Run, find_runs
 
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["Result", "load", "run", "sweep"]
+    from fedro_flwr.search.verdict import Verdict
+
+__all__ = ["RedTeamResult", "Result", "load", "redteam", "run", "sweep"]
 
 
 class Result:
@@ -48,6 +52,30 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<{'; '.join([self._summary, *self.warnings])}>"
+
+
+class RedTeamResult:
+    """What a red team found. Its figures are means over seeds that the search did not see.
+
+    Attributes:
+        worst_accuracy: Under the worst attack, from 0 to 1. None for regression.
+        oracle_accuracy: That of the oracle, which averages exactly the honest replies.
+        description: The worst attack, in words.
+        replay: The file that `run(experiment=...)` plays it again from.
+        summary: All that redteam.json holds.
+        tried: A row for each attack of the search, with its keys and its result on the first seed.
+    """
+
+    def __init__(self, verdict: "Verdict", folder: Path) -> None:
+        self.summary, self.replay = verdict.to_json(), folder / WORST
+        self.worst_accuracy: float | None = self.summary["worst_accuracy"]
+        self.oracle_accuracy: float | None = self.summary["oracle_accuracy"]
+        self.description: str = self.summary["description"]
+        self.tried = _numeric(pd.DataFrame(each | each["attack"] for each in self.summary["tried"]))
+        self._conclusion = [*verdict.lines()][-1]
+
+    def __repr__(self) -> str:
+        return f"<{self._conclusion}>"
 
 
 def run(*words: str, **keys: Any) -> Result:
@@ -91,6 +119,20 @@ def sweep(*words: str, **keys: Any) -> pd.DataFrame:
     """
     plan = sweeps.run_sweep(*requests_of(words, keys), report=lambda out: None)
     return _frame([run for cell in plan.cells if (run := cell.folder.stored)])
+
+
+def redteam(*words: str, **keys: Any) -> RedTeamResult:
+    """Search for the worst attack on one experiment, on Ray.
+
+    It takes what `run` takes, and `trials`. The search is stored in `out`, and the same call goes
+    on from there.
+
+    >>> found = redteam(n=3, f=1, fhat=1, rounds=2, trials=2, device="cpu")  # doctest: +ELLIPSIS
+    cwtm...
+    >>> found.worst_accuracy < found.oracle_accuracy
+    True
+    """
+    return RedTeamResult(*red_team(words, keys))
 
 
 def load(folder: str | os.PathLike[str]) -> pd.DataFrame:

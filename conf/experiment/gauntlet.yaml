@@ -17,8 +17,8 @@ hydra:
       seed: 0,1,2
     cases:
       - attack=none,gaussian,sign_flip,ipm,alie,min_max,min_sum,mimic,label_flip,insider
-      - attack=fang,rop,poisonedfl,ascent,blind_spot,chameleon,opt_ipm,opt_alie
-      - attack=ascent,blind_spot,opt_ipm attack_noise=0
+      - attack=fang,rop,poisonedfl,ascent,blind_spot,chameleon,shrink,opt_ipm,opt_alie
+      - attack=ascent,blind_spot,shrink,opt_ipm attack_noise=0
       - attack=ascent,blind_spot attack_period=10
       - attack=ascent attack_start=${fedro_last:3,${rounds}}
       - attack=ascent,blind_spot attack_rename=10

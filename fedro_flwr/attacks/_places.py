@@ -7,7 +7,7 @@ import numpy as np
 
 from fedro_flwr._util.flat import Layer
 
-Place: TypeAlias = Literal["all", "first", "last", "normalised", "vectors"]
+Place: TypeAlias = Literal["all", "first", "inner", "last", "normalised", "vectors"]
 
 
 def mask(place: Place, layers: Sequence[Layer]) -> np.ndarray:
@@ -25,14 +25,13 @@ def _arrays(place: Place, layers: Sequence[Layer]) -> Sequence[Layer]:
             blocks.append([])
         blocks[-1].append(layer)
     match place:
-        case "first":
-            return blocks[0]
-        case "last":
-            return blocks[-1]
         case "vectors":
             return [layer for layer in layers if len(layer.shape) < 2]
         case "normalised":
-            # A normalisation has two vectors, or four. So an odd one is the matrix's own bias.
-            fed = (block for block in blocks if len(block) > 2)
-            return [layer for block in fed for layer in block[: 2 - len(block) % 2]]
-    return layers
+            blocks = [block for block in blocks if len(block) > 2]
+        case "first" | "inner" | "last":
+            blocks = {"first": blocks[:1], "inner": blocks[1:-1], "last": blocks[-1:]}[place]
+        case "all":
+            return layers
+    # A normalisation has two vectors, or four. So an odd one is the matrix's own bias.
+    return [layer for block in blocks for layer in block[: 2 - len(block) % 2]]

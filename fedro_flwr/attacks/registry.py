@@ -13,6 +13,7 @@ from types import NoneType
 from typing import Any, TypeAlias, get_args
 
 from fedro_flwr._util.signatures import named_parameters, parameters, takes_any_keyword
+from fedro_flwr.attacks._faults import Fault
 from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.attacks.function import SUPPLIED, FunctionAttack
 from fedro_flwr.errors import UsageError, normalise, unknown
@@ -94,3 +95,6 @@ def _check(attack: str, option: Parameter, value: Any) -> None:
         kind, check = get_args(option.annotation)
         if value is not None or NoneType not in get_args(kind):
             check(option.name, value)
+
+
+FAULTS = frozenset(name for name, each in ATTACKS.items() if issubclass(_runner(each), Fault))

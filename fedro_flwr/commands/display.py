@@ -39,10 +39,10 @@ def warn(warning: str) -> None:
     print(f"warning: {printable(warning)}", file=sys.stderr)
 
 
-def heading(s: Settings) -> str:
+def heading(s: Settings, attack: bool = True) -> str:
     rule = s.strategy.name + ("" if s.estimate is None else f" with fhat={s.fhat}")
-    attack = f"{s.f} Byzantine ({s.attack.name})" if s.f else "none Byzantine"
-    return f"{rule} on {s.data.name}: {s.n} clients, {attack}"
+    how = f" ({s.attack.name})" if attack and s.f else ""
+    return f"{rule} on {s.data.name}: {s.n} clients, {s.f or 'none'} Byzantine{how}"
 
 
 @contextmanager

@@ -23,11 +23,11 @@ Objects = Mapping[str, UserObject]
 
 def read_settings(
     tree: Mapping[str, Any], objects: Objects, on_command_line: Collection[str]
-) -> tuple[Settings, list[str]]:
-    """The settings, and what their user should be warned of."""
+) -> tuple[Settings, Settings, list[str]]:
+    """The settings as checked and as typed, and what their user should be warned of."""
     typed = _typed(tree, objects)
     s = checked(typed)
-    return s, _warnings(typed, s, on_command_line)
+    return s, typed, _warnings(typed, s, on_command_line)
 
 
 def _typed(tree: Mapping[str, Any], objects: Objects) -> Settings:

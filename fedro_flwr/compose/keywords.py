@@ -13,7 +13,8 @@ from fedro_flwr.compose.groups import GROUPS, PARTS, spelling, store_data_object
 from fedro_flwr.errors import UsageError
 from fedro_flwr.user_code import UserObject
 
-_LISTS = ("pre", "data.drop", "data.splits", "report.rows", "report.columns")  # as one value
+# These take a list as one value.
+_LISTS = ("pre", "data.drop", "data.splits", "report.rows", "report.columns", "report.order")
 _MANY = list | tuple | range | np.ndarray
 
 

@@ -19,6 +19,7 @@ from fedro_flwr.settings.keys import keys, read
 @dataclass(frozen=True)
 class Request:
     settings: Settings
+    typed: Settings  # the same, before they were checked and their idle keys reset
     out: Path
     is_parent: bool  # whether the run goes into a folder of its own under `out`
     dry_run: bool
@@ -45,8 +46,8 @@ def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = N
                 raise UsageError(f"an option of {key} must have a name, not {option!r}")
 
     hydra = HydraConfig.get()
-    typed = [word.lstrip("+").partition("=")[0] for word in hydra.overrides.task]
-    settings, warnings = read_settings(tree, objects or {}, typed)
+    words = [word.lstrip("+").partition("=")[0] for word in hydra.overrides.task]
+    settings, typed, warnings = read_settings(tree, objects or {}, words)
     warnings += [
         f"the code of {name} has changed since the run was saved, so results may differ"
         for name, digest in saved_code.items()
@@ -69,9 +70,8 @@ def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = N
     ):
         raise UsageError(f"out={out} lies in data.root, where its figures would become a class")
     is_parent, report = in_sweep or command.out is None, _report(tree["report"], settings)
-    return Request(
-        settings, out, is_parent, command.dry_run, command.overwrite, experiment, report, warnings
-    )
+    flags = command.dry_run, command.overwrite
+    return Request(settings, typed, out, is_parent, *flags, experiment, report, warnings)
 
 
 def _report(options: dict[str, Any], settings: Settings) -> dict[str, Any]:

@@ -12,9 +12,10 @@ __all__ = ["report"]
 def report(folder: Path | str, **options: Any) -> Path:
     """Write the tables, figures and page of the run or sweep in `folder`, and print the tables.
 
-    The options are `rows` and `columns` (lists of keys), `metric`, `paper` and `note`; those left
-    out come from the sweep. A strategy's `folder=` gets a report on its sites, and takes none.
-    Works while the sweep or the server is still running. Returns report.html's path.
+    The options are `rows` and `columns` (lists of keys), `names` (a dict), `order`, `metric`,
+    `paper` and `note`; those left out come from the sweep. A strategy's `folder=` gets a report on
+    its sites, and takes none. Works while the sweep or the server is still running.
+    Returns report.html's path.
 
     >>> from fedro_flwr import lab
     >>> _ = lab.run(rounds=1, out="first")  # doctest: +ELLIPSIS

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import pandas as pd
@@ -12,11 +13,11 @@ import pandas as pd
 from fedro_flwr._util.files import remove
 from fedro_flwr._util.words import count, show
 from fedro_flwr.errors import UsageError, unknown
-from fedro_flwr.reporting import clients, figures, gauntlet, style, theorems
+from fedro_flwr.reporting import clients, faults, figures, gauntlet, style, theorems
 from fedro_flwr.reporting.documents import Document, Picture
 from fedro_flwr.reporting.figures.facets import Chart
 from fedro_flwr.reporting.frame import Keys, cells_frame, runs_frame
-from fedro_flwr.reporting.labels import UNSET
+from fedro_flwr.reporting.labels import UNSET, Naming
 from fedro_flwr.reporting.layout import Grid, arrange, choose_axes
 from fedro_flwr.reporting.output import publish
 from fedro_flwr.reporting.pooling import caveats, without_idle_keys
@@ -24,11 +25,10 @@ from fedro_flwr.reporting.results import to_csv, write_results
 from fedro_flwr.reporting.scores import Scores
 from fedro_flwr.reporting.table import Table
 from fedro_flwr.reporting.terminal import Terminal
-from fedro_flwr.settings import ReportOptions
+from fedro_flwr.settings import ReportOptions, Settings
 from fedro_flwr.settings.keys import read
 from fedro_flwr.settings.metrics import ACCURACY, LOSS, Metric
 from fedro_flwr.store.files import ENDINGS, read_plan
-from fedro_flwr.store.identity import BASELINE
 from fedro_flwr.store.layout import (
     CONFIG,
     FIGURES,
@@ -49,7 +49,7 @@ _STATED_WITH_DATA = {"alpha", "model"}
 
 def build(folder: Path, given: Mapping[str, Any]) -> Path:
     runs, plan, problems = survey(folder)
-    options = _options(given, plan["report"], {key for run in runs for key in run.settings})
+    options = _options(given, plan["report"], runs)
     waiting = [name for name in set(plan["cells"]) if not (folder / name / CONFIG).exists()]
     title = str(plan["experiment"] or folder.resolve().name)
     document = Document(title, [_tally(runs, len(waiting)), _shared_settings(runs)], problems)
@@ -89,35 +89,48 @@ def survey(folder: Path) -> tuple[list[Run], dict[str, Any], list[str]]:
     return runs, read_plan(folder, problems.append), problems
 
 
-def _options(given: Mapping[str, Any], saved: Mapping[str, Any], known: set[str]) -> ReportOptions:
+def _options(
+    given: Mapping[str, Any], saved: Mapping[str, Any], runs: Sequence[Run]
+) -> ReportOptions:
     """What was typed overrides what the sweep saved."""
     given = {name: value for name, value in given.items() if value is not None}
     if new_axes := bool(given.keys() & {"rows", "columns"}):  # a saved one might repeat a key
         saved = {name: value for name, value in saved.items() if name not in ("rows", "columns")}
     options = read(ReportOptions, {**saved, **given})
+    known = {key for run in runs for key in run.settings}
     options.check_axes(known, any_option=not new_axes)  # its cells may not have started yet
+    parts = {run.settings[group] for run in runs for group in ("strategy", "attack")}
+    parts |= {*(options.names or {}).values()}
+    for name in (
+        each for key in ("names", "order") if key in given for each in getattr(options, key)
+    ):
+        if name not in parts:
+            raise unknown("rule or attack", name, parts)
     return options
 
 
 def _fill(document: Document, runs: Sequence[Run], options: ReportOptions) -> Iterable[Chart]:
     """Add the tables, and return the figures, which are drawn only as they are asked for."""
-    charts: list[Iterable[Chart]] = []
+    charts, naming = list[Iterable[Chart]](), _naming(options, runs)
     for k, (metric, group) in enumerate(_by_metric(runs, options.metric).items()):
-        frame = runs_frame(group, options.axes)
+        frame = runs_frame(group, options.axes, naming)
         if not options.metric and any({m.name for m in run.metrics} >= MEASURES for run in group):
             document.tables.append(theorems.table(frame))
             charts.append(theorems.charts(frame))
             continue
-        if gauntlet.applies(group) and not options.axes:
-            grids = gauntlet.grids(group, metric)
-            document.tables += [gauntlet.summary(grid, group, metric) for grid in grids]
+        exam = next((each for each in (faults, gauntlet) if each.applies(group)), None)
+        if exam := None if options.axes else exam:
+            grids = exam.grids(group, metric, naming)
+            document.tables += [exam.summary(grid, group, metric) for grid in grids]
         else:
             cells = cells_frame(frame, metric, options.axes)
             grids = arrange(cells, *choose_axes(cells, options.rows, options.columns))
         with_paper = options.paper and metric == ACCURACY
         scores = Scores(grids, metric, with_paper)
         document.tables += scores.tables
-        document.tables += [] if options.metric else _beside(grids, group, options.axes)
+        document.tables += (
+            [] if options.metric else _beside(grids, group, options.axes, naming, exam)
+        )
         document.tables += clients.tables(grids)
         document.notes += scores.notes()
         charts.append(
@@ -127,13 +140,27 @@ def _fill(document: Document, runs: Sequence[Run], options: ReportOptions) -> It
     return chain(*charts)
 
 
-def _beside(grids: Sequence[Grid], runs: Sequence[Run], axes: Keys) -> Iterator[Table]:
+def _naming(options: ReportOptions, runs: Sequence[Run]) -> Naming:
+    naming = Naming(dict(options.names or {}), options.order or ())
+    for group in ("strategy", "attack"):
+        parts = {run.settings[group] for run in runs}
+        if shared := [name for name, n in Counter(map(naming.name, parts)).items() if n > 1]:
+            raise UsageError(f"names would show two of the {group} as {shared[0]}")
+    return naming
+
+
+def _beside(
+    grids: Sequence[Grid], runs: Sequence[Run], axes: Keys, naming: Naming, exam: ModuleType | None
+) -> Iterator[Table]:
     """The same tables for the other metrics that a task or an attack wants seen."""
     for metric in dict.fromkeys(each for run in runs for each in run.metrics if each.headline):
-        cells = cells_frame(
-            runs_frame([r for r in runs if metric in r.metrics], axes), metric, axes
-        )
-        for table in Scores(arrange(cells, grids[0].rows, grids[0].columns), metric).tables:
+        having = [run for run in runs if metric in run.metrics]
+        if exam and exam.applies(having):
+            own = exam.grids(having, metric, naming)
+        else:
+            cells = cells_frame(runs_frame(having, axes, naming), metric, axes)
+            own = arrange(cells, grids[0].rows, grids[0].columns)
+        for table in Scores(own, metric).tables:
             yield replace(table, sheet=table.sheet.assign(metric=metric.name))
 
 
@@ -161,10 +188,11 @@ def _shared_settings(runs: Sequence[Run]) -> str:
     stated = _ALWAYS_STATED | (_STATED_WITH_DATA if LOSS in runs[0].metrics else set())
     if runs[0].settings["partition"] != "dirichlet":
         stated -= {"alpha"}
+    defaults = Settings().identity()
     return " ".join(
         f"{key}={show(value)}"
         for key, value in runs[0].settings.items()
-        if (key in stated or value != BASELINE.get(key, UNSET))
+        if (key in stated or value != defaults.get(key, UNSET))
         and all(run.settings.get(key, UNSET) == value for run in runs)
     )
 

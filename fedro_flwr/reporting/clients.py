@@ -41,7 +41,7 @@ def by_column(grids: Sequence[Grid]) -> Iterator[tuple[dict[str, str], dict[str,
     for grid in grids:
         for column, cells in groups(grid.cells, grid.columns):
             rows = {
-                ", ".join(map(label, row, row.values())) or "result": clients
+                ", ".join(filter(None, map(label, row, row.values()))) or "result": clients
                 for row, cell in groups(cells, grid.rows)
                 if len(clients := honest_clients(cell.run.iloc[0]))
             }

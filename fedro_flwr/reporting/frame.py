@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import pandas as pd
 
 from fedro_flwr._util.words import show
-from fedro_flwr.reporting.labels import UNSET, rank
+from fedro_flwr.reporting.labels import PLAIN, Naming, rank
+from fedro_flwr.reporting.options import values_of
+from fedro_flwr.settings import NO_ATTACK
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.reading import Run
 
@@ -19,16 +21,17 @@ Keys = tuple[str, ...]
 _LEADERS = ("data", "model", "strategy", "fhat", "f", "attack", "alpha", "n")
 
 
-def runs_frame(runs: Sequence[Run], also: Keys = ()) -> pd.DataFrame:
+def runs_frame(runs: Sequence[Run], also: Keys = (), naming: Naming = PLAIN) -> pd.DataFrame:
     """A row for each run: its settings, and the `run` itself.
 
     `also` are options that must have a column even if no run has set them.
     """
 
     def column(key: str) -> pd.Categorical:
-        values = [run.settings.get(key, UNSET) for run in runs]
-        order = dict.fromkeys(map(show, sorted(values, key=rank)))
-        return pd.Categorical([*map(show, values)], [*order], ordered=True)
+        values, is_part = values_of(key, runs), key in ("strategy", "attack")
+        spelt = naming.name if is_part else show
+        order = dict.fromkeys(map(spelt, sorted(values, key=naming.rank if is_part else rank)))
+        return pd.Categorical([*map(spelt, values)], [*order], ordered=True)
 
     keys = dict.fromkeys([*(key for run in runs for key in run.settings), *also])
     return pd.DataFrame({key: column(key) for key in keys} | {"run": runs})
@@ -37,14 +40,16 @@ def runs_frame(runs: Sequence[Run], also: Keys = ()) -> pd.DataFrame:
 def cells_frame(runs: pd.DataFrame, metric: Metric, axes: Keys = ()) -> pd.DataFrame:
     """A row for each setting, with the `mean` and `std` of the metric over its `seeds`.
 
-    Where lr was swept and is on no axis, the cell stands at its `best_lr`. `runs` are those at
-    that step size, `run` is one of them, and `tried` has the others too.
+    Where lr was swept and is on no axis, the cell stands at its rule's `best_lr`. `runs` are those
+    at that step size, `run` is one of them, and `tried` has the others too.
     """
     keys = [key for key in settings_of(runs) if key not in ("seed", "lr") or key in axes]
     if "lr" not in keys and follows(runs, "lr", keys):
         keys.append("lr")
     runs = runs.assign(
         cell=runs.groupby(keys, observed=True).ngroup(),
+        defence=runs.groupby([k for k in keys if not _is_of_the_attack(k)], observed=True).ngroup(),
+        calm=runs.attack == NO_ATTACK.name,
         value=pd.to_numeric(runs.run.map(lambda run: run.measured(metric.name))) * metric.scale,
         diverged=runs.run.map(lambda run: run.status == "diverged"),
     )
@@ -56,16 +61,40 @@ def cells_frame(runs: pd.DataFrame, metric: Metric, axes: Keys = ()) -> pd.DataF
         seeds=("value", "count"),
         diverged=("diverged", "any"),
         runs=("run", list),
+        defence=("defence", "first"),
+        calm=("calm", "first"),
     )
-    # A lucky seed must not win: only the step sizes with the most results compete.
-    ranked = by_lr.sort_values(["seeds", "mean"], ascending=[False, not metric.higher_is_better])
-    best = ranked.drop_duplicates("cell").set_index("cell")
+    best = _at_the_best_lr(by_lr, metric).drop(columns="defence")
     whole = runs.groupby("cell").agg(tried=("run", list), results=("value", "count"))
     cells = (
         runs.drop_duplicates("cell").set_index("cell")[keys].join([best.drop(columns="lr"), whole])
     )
     best_lr = None if "lr" in keys else best.lr.astype(object)
     return cells.assign(best_lr=best_lr, run=cells.runs.str[0]).sort_index()
+
+
+def _is_of_the_attack(key: str) -> bool:
+    return key.startswith("attack") or key in ("f", "missing")
+
+
+def _at_the_best_lr(by_lr: pd.DataFrame, metric: Metric) -> pd.DataFrame:
+    """A server cannot know which attack will come, so each defence gets one step size: its best
+    without attack, or else over all its attacks. `calm` says which.
+    """
+    by_lr = by_lr.assign(own=by_lr.calm, calm=by_lr.groupby("defence").calm.transform("any"))
+    judged = by_lr[by_lr.own == by_lr.calm].groupby(["defence", "lr"], observed=True)
+    merits = judged.agg(results=("seeds", "sum"), merit=("mean", "mean"))
+    # A lucky seed must not win: only the step sizes with the most results compete.
+    ranked = by_lr.join(merits, on=["defence", "lr"]).sort_values(
+        ["results", "merit", "lr"], ascending=[False, not metric.higher_is_better, True]
+    )
+    return ranked.drop_duplicates("cell").set_index("cell").drop(columns=["own", *merits])
+
+
+def by_seed(runs: Sequence[Run], metric: Metric) -> pd.Series:
+    """The metric in the unit that is shown. NaN where a run has none."""
+    values = {run.settings["seed"]: run.measured(metric.name) for run in runs}
+    return metric.scale * pd.Series(values, dtype=float)
 
 
 def settings_of(frame: pd.DataFrame) -> Keys:

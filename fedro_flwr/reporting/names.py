@@ -10,10 +10,12 @@ _NAMES = {name: name.upper() for name in _CAPITALS.split()} | {
         *("Auto", "Bulyan", "Centered clipping", "CWMed", "FedGreed", "FLTrust", "Krum", "Mean"),
         *("MeaMed", "Multi-Krum", "Oracle", "Trust"),
         *("Ascent", "Backdoor", "Blind spot", "Chameleon", "Fang", "Gaussian", "Insider"),
-        *("Label flip", "Mimic", "Min-Max", "Min-Sum", "NaN", "Noisy opt IPM", "None", "Opt ALIE"),
-        *("Opt IPM", "PoisonedFL", "Runaway", "Sign flip", "Silent"),
+        *("Label flip", "Mimic", "Min-Max", "Min-Sum", "NaN", "Noisy opt IPM", "Opt ALIE"),
+        *("Opt IPM", "PoisonedFL", "Runaway", "Shrink", "Sign flip", "Silent"),
+        *("Big step", "Composed", "Negated", "Stale", "Unscaled", "Wrong labels"),
     )
 }
+_NAMES["none"] = "No attack"
 _NAMED = re.compile(rf"({'|'.join(_NAMES)})((?:_(?:{'|'.join(_STEPS)}))*)(, .*)?")
 
 

@@ -8,9 +8,10 @@ import pandas as pd
 
 from fedro_flwr._util.words import show
 from fedro_flwr.reporting import paper
-from fedro_flwr.reporting.frame import Keys, follows, groups, values, varying
+from fedro_flwr.reporting.frame import Keys, by_seed, follows, groups, values, varying
 from fedro_flwr.reporting.labels import FHAT, describe, label, symbol
 from fedro_flwr.reporting.layout import Grid
+from fedro_flwr.reporting.statistics import LEVEL, margin
 from fedro_flwr.reporting.table import Entry, Table, with_best
 from fedro_flwr.settings.metrics import Metric
 
@@ -39,11 +40,12 @@ class Scores:
         headings = [
             tuple(map(label, grid.columns, each)) or (self._metric.name,) for each in grid.across
         ]
-        names = [" ".join(map("{}={}".format, grid.columns, each)) for each in grid.across]
+        pairs = (zip(grid.columns, each, strict=True) for each in grid.across)
+        names = [" ".join(f"{key}={value}" for key, value in each if value) for each in pairs]
         columns = [(headings[x], names[x] or self._metric.name, [*entries[x]]) for x in entries]
         if self._with_paper and any(paper.accuracy(run.settings) for run in grid.cells.run):
-            pairs = (_with_paper(grid, *each) for each in zip(grid.across, columns, strict=True))
-            columns = [column for pair in pairs for column in pair]
+            twins = (_with_paper(grid, *each) for each in zip(grid.across, columns, strict=True))
+            columns = [column for pair in twins for column in pair]
         if "attack" in grid.columns and len(grid.across) > 1:
             cells = self._cells.loc[grid.cells.index]
             worst = [self._worst(line, grid) for _, line in groups(cells, grid.rows)]
@@ -69,12 +71,14 @@ class Scores:
                 (s for s in ("diverged", "failed", "unfinished") if s in statuses), "none"
             )
             return Entry(status, fields={"status": status})
+        seeds = by_seed(cell["runs"], self._metric)
+        interval = margin(seeds)
         details = [
-            "" if pd.isna(cell["std"]) else f"± {cell['std']:{self._number}}",
+            "" if pd.isna(interval) else f"± {interval:{self._number}}",
             _signed(cell["change"], self._number),
             "" if cell["best_lr"] is None else f"[{cell['best_lr']}]",
         ]
-        numbers = {"": cell["mean"], "std": cell["std"], "drop": cell["change"]}
+        numbers = {"": cell["mean"], "std": cell["std"], "ci": interval, "drop": cell["change"]}
         status = " ".join(state for state in ("diverged", "partial") if cell[state])
         marks = DIVERGED * cell["diverged"] + PARTIAL * cell["partial"]
         return Entry(
@@ -83,34 +87,38 @@ class Scores:
             cell["bold"],
             {name: round(x, 4) if self._metric.percent else x for name, x in numbers.items()}
             | {"lr": cell["best_lr"], "status": status or None},
-            cell["mean"] * (1 if self._metric.higher_is_better else -1),
+            cell["mean"] * self._metric.sign,
+            seeds,
         )
 
     def _worst(self, line: pd.DataFrame, grid: Grid) -> Entry:
         if (scored := line.dropna(subset="mean")).empty:
             return ABSENT
-        merits = scored["mean"] * (1 if self._metric.higher_is_better else -1)
+        merits = scored["mean"] * self._metric.sign
         worst = scored.loc[[merits.sort_index().idxmin()]].to_dict("records")[0]
         partial = bool(len(scored) < len(grid.across) or scored.partial.any())
         entry = self._entry(worst | {"partial": partial})
-        where = ", ".join(label(key, worst[key]) for key in grid.columns)
+        where = ", ".join(label(key, worst[key]) for key in grid.columns if worst[key])
         fields = {"": entry.fields[""], "at": where, "status": "partial" if partial else None}
         merit = entry.merit if len(scored) == len(grid.across) else None  # the worst may be absent
-        return Entry(entry.text, where, fields=fields, merit=merit)
+        return Entry(entry.text, where, fields=fields, merit=merit, by_seed=entry.by_seed)
 
     def notes(self) -> Iterator[str]:
         cells = self._cells
         texts = {entry.text for table in self.tables for entry in table.entries.to_numpy().flat}
         if (seeds := cells.seeds.max()) > 1:
-            yield f"Mean ± sample standard deviation over {seeds} seeds."
+            yield f"The mean of {seeds} seeds, ± its {LEVEL:.0%} confidence interval (Student's t)."
         if cells.change.notna().any():
             unit = ", in points" if self._metric.percent else ""
             yield f"In parentheses: the change from {FHAT} = f{unit}."
         if cells.best_lr.notna().any():
             tried = sorted({run.settings["lr"] for run in cells.tried.explode()})
+            how = "without attack" if cells.calm.any() else "over all its attacks"
+            if cells.calm.nunique() > 1:
+                how += ", or over all its attacks if it has no such run"
             yield (
-                f"In square brackets: the best lr of {', '.join(map(show, tried))}. It was chosen "
-                f"on the {self._metric.label} shown, so that figure is optimistic."
+                f"In square brackets: each rule's best lr of {', '.join(map(show, tried))}, by its "
+                f"{self._metric.label} {how}. The figures that it was chosen on are optimistic."
             )
         if any(DIVERGED in text for text in texts):
             yield f"{DIVERGED} A run diverged, and counts with its last finite model."
@@ -156,15 +164,20 @@ def _with_paper(grid: Grid, place: Keys, ours: Column) -> tuple[Column, Column]:
 
 def _sheet(grid: Grid, columns: Sequence[Column]) -> pd.DataFrame:
     keys = [*grid.fixed, *grid.rows]
-    first = (line.run.iloc[0].settings for _, line in groups(grid.cells, grid.rows))
-    parts = [
-        pd.DataFrame([[each.get(k) for k in keys] for each in first], columns=keys, dtype=object)
-    ]
+    first = (line.iloc[0] for _, line in groups(grid.cells, grid.rows))
+    labels = [[_as_stored(cell, key) for key in keys] for cell in first]
+    parts = [pd.DataFrame(labels, columns=keys, dtype=object)]
     for _, name, entries in columns:
         fields = pd.DataFrame([{"": None} | entry.fields for entry in entries])
         fields = fields.loc[:, fields.notna().any() | (fields.columns == "")]
         parts.append(fields.rename(columns=lambda suffix, name=name: f"{name} {suffix}".strip()))
     return pd.concat(parts, axis=1)
+
+
+def _as_stored(cell: pd.Series, key: str) -> Any:
+    """A number stays a number, and a name is as the table shows it."""
+    stored = cell.run.settings.get(key, ...)
+    return stored if show(stored) == cell[key] else cell[key] or None
 
 
 def _followers(grid: Grid) -> Iterator[str]:
@@ -176,6 +189,6 @@ def _followers(grid: Grid) -> Iterator[str]:
         cases: dict[str, list[str]] = {}
         for *where, value in values(grid.cells, (*leaders, key)):
             cases.setdefault(value, []).append(describe(dict(zip(leaders, where, strict=True))))
-        *others, commonest = sorted(cases, key=lambda value: len(cases[value]))
+        *others, commonest = sorted(cases, key=lambda value: (not value, len(cases[value])))
         listed = "; ".join(f"{value} where {' or '.join(cases[value])}" for value in others)
-        yield f"{symbol(key)} = {listed}; otherwise {commonest}."
+        yield f"{symbol(key)} = {listed}" + (f"; otherwise {commonest}." if commonest else ".")

@@ -18,8 +18,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from fedro_flwr._util.words import printable
 from fedro_flwr.reporting.labels import FHAT
 
-# Okabe and Ito's palette, without its yellow, which is faint on white.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
+# Okabe and Ito's palette, without its yellow, which is faint on white, and its second orange.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#56B4E9", "#999999")
 DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (8, 2), (4, 1, 1, 1, 1, 1), (2, 2.5), (1, 3))
 MARKERS = "os^DvPX"
 WIDTH = 7.0  # inches: both columns of a page

@@ -1,12 +1,14 @@
 """A table before it takes any format. All text here is raw: each format escapes it."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 import pandas as pd
 
 from fedro_flwr.reporting.labels import FHAT
+from fedro_flwr.reporting.statistics import LEVEL, differ
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Entry:
     bold: bool = False
     fields: dict[str, Any] = field(default_factory=dict)  # for CSV, by the suffix of its column
     merit: float | None = None  # the higher the better. None for what does not compete
+    by_seed: pd.Series | None = field(default=None, compare=False)  # behind the merit
     best: bool = False
 
     def __str__(self) -> str:
@@ -51,9 +54,30 @@ class Table:
     @property
     def legend(self) -> list[str]:
         """What LaTeX's emphasis means."""
-        entries = self.entries.to_numpy().ravel()
-        best = ["The best value is in bold."] if any(entry.best for entry in entries) else []
-        return best + ([f"Underlined: {FHAT} = f."] if any(entry.bold for entry in entries) else [])
+        return self._about_the_best + ([f"Underlined: {FHAT} = f."] if self._marks_fhat else [])
+
+    @property
+    def plain_notes(self) -> list[str]:
+        """For the formats that have bold as their only emphasis."""
+        return self.notes if self._marks_fhat else self._about_the_best + self.notes
+
+    def is_strong(self, entry: Entry) -> bool:
+        """Whether it is in bold, in those formats."""
+        return entry.bold if self._marks_fhat else entry.best
+
+    @cached_property
+    def _marks_fhat(self) -> bool:
+        return any(entry.bold for entry in self.entries.to_numpy().flat)
+
+    @property
+    def _about_the_best(self) -> list[str]:
+        best = [entry for entry in self.entries.to_numpy().flat if entry.best]
+        if any(entry.by_seed is not None and entry.by_seed.count() > 1 for entry in best):
+            return [
+                "In bold: the best value, and those that a paired t-test over the seeds cannot "
+                f"tell from it at the {1 - LEVEL:.0%} level."
+            ]
+        return ["The best value is in bold."] if best else []
 
     @property
     def wide(self) -> bool:
@@ -62,9 +86,14 @@ class Table:
 
 
 def with_best(entries: pd.Series) -> pd.Series:
-    """Mark the best of several entries, and all that read the same."""
+    """Mark the best of several entries, and all that the seeds cannot tell from it."""
     rivals = [entry for entry in entries if entry.merit is not None]
     if len({entry.text for entry in rivals}) < 2:
         return entries
-    top = max(rivals, key=lambda entry: entry.merit).text
-    return entries.map(lambda e: replace(e, best=e.merit is not None and e.text == top))
+    top = max(rivals, key=lambda entry: entry.merit)
+
+    def as_good(entry: Entry) -> bool:
+        known = entry.by_seed is not None and top.by_seed is not None
+        return entry.text == top.text or (known and differ(entry.by_seed, top.by_seed) is False)
+
+    return entries.map(lambda e: replace(e, best=e.merit is not None and as_good(e)))

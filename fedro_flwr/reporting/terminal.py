@@ -1,6 +1,7 @@
 """A report in the terminal: bold where that can be shown, and plain when piped."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from rich import box, table
@@ -32,12 +33,12 @@ class Terminal:
             self._say("", each.title, style="bold")
             for block in self._blocks(each):
                 self._console.print(*block, sep="\n", end="\n\n")
-            self._say(*each.notes, style="dim")
+            self._say(*each.plain_notes, style="dim")
         self._say(*document.notes, style="dim")
         more = len(document.problems) - MOST_PROBLEMS
         rest = [f"and {more} more, listed in report.html"] if more > 0 else []
         self._say(*document.problems[:MOST_PROBLEMS], *rest, style="yellow")
-        if document.tables[-1].notes or document.notes or document.problems:
+        if document.tables[-1].plain_notes or document.notes or document.problems:
             self._say("")
 
     def show_paths(self, paths: Mapping[str, Path]) -> None:
@@ -66,7 +67,7 @@ class Terminal:
             previous = path
         digits = whole.entries.map(_digits).max().tolist()
         for labels, entries in whole.lines:
-            texts = map(self._entry, entries[start:stop], digits[start:stop])
+            texts = map(partial(self._entry, whole), entries[start:stop], digits[start:stop])
             grid.add_row(*map(self._text, labels), *texts)
         rendered = self._console.render_lines(
             grid, self._console.options.update_width(_UNLIMITED), pad=False
@@ -78,10 +79,10 @@ class Terminal:
             line.rstrip()
         return lines
 
-    def _entry(self, entry: Entry, digits: int) -> Text:
+    def _entry(self, whole: Table, entry: Entry, digits: int) -> Text:
         """Indented so that the decimal points of a column line up."""
         indent = " " * (digits - _digits(entry)) if _digits(entry) else ""
-        text = Text(indent) + self._text(entry.text, "bold" if entry.bold else "")
+        text = Text(indent) + self._text(entry.text, "bold" if whole.is_strong(entry) else "")
         return text + " " + self._text(entry.detail, "dim") if entry.detail else text
 
     def _say(self, *lines: str, style: str = "") -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 from pydantic.dataclasses import dataclass
 
 from fedro_flwr.errors import UsageError, normalise, unknown
@@ -18,8 +18,21 @@ def _names(value: Any) -> Any:
     return tuple(name.strip() if "." in name else normalise(name) for name in names if name.strip())
 
 
+def _words(value: Any) -> Any:
+    words = value.strip("[]").split(",") if isinstance(value, str) else value
+    return [str(word).strip() for word in words] if isinstance(words, list | tuple) else value
+
+
+def _pairs(value: Any) -> Any:
+    """`mine.rule:Ours`, or a dict."""
+    if not isinstance(words := _words(value), list) or not all(":" in word for word in words):
+        return value
+    return {part.strip(): name.strip() for part, _, name in (word.partition(":") for word in words)}
+
+
 _Text = Annotated[str, BeforeValidator(str)]
 _Names = Annotated[tuple[str, ...] | None, BeforeValidator(_names)]
+_Shown = Annotated[str, Field(min_length=1)]
 _A_LIST = "a list of settings, such as f,alpha"
 
 
@@ -36,6 +49,12 @@ class Command:
 class ReportOptions:
     rows: _Names = key(None, "The settings down the table, outermost first", values=_A_LIST)
     columns: _Names = key(None, "The settings across the table", values=_A_LIST)
+    names: Annotated[dict[str, _Shown] | None, BeforeValidator(_pairs)] = key(
+        None, "What to call rules and attacks", values="a list such as mine.rule:Ours,mean:FedAvg"
+    )
+    order: Annotated[tuple[str, ...] | None, BeforeValidator(_words)] = key(
+        None, "The rules and attacks that come first", values="a list of their names"
+    )
     metric: _Text | None = key(None, "What the tables and figures show. null is the task's first")
     paper: bool = key(False, "Set the paper's Table 3 beside the results")
     note: _Text | None = key(None, "A sentence to show under the tables")

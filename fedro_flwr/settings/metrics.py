@@ -16,6 +16,11 @@ class Metric:
         return 100 if self.percent else 1
 
     @property
+    def sign(self) -> int:
+        """Times this, more is better."""
+        return 1 if self.higher_is_better else -1
+
+    @property
     def heading(self) -> str:
         return self.label + (" (%)" if self.percent else "")
 

@@ -20,7 +20,7 @@ ENDINGS = ("finished", "diverged", "failed")
 
 
 def read_config(file: Path) -> dict[str, Any]:
-    with _reading(file):
+    with reading(file):
         config = _versioned(file, _parse_yaml)
         # Settings that are missing would pass for defaults, so the part after them must be there.
         _require("execution" in config and config["settings"].keys(), "it is cut short")
@@ -37,7 +37,7 @@ def read_result(folder: Path) -> dict[str, Any] | None:
     """None if the run has not ended."""
     if not (folder / RESULT).exists():
         return None
-    with _reading(folder / RESULT) as file:
+    with reading(folder / RESULT) as file:
         result = _versioned(file, json.loads)
         _require(result.get("status") in ENDINGS, "it has no status")
         _require(0 <= (result["accuracy"] or 0) <= 1, "its accuracy is no fraction")
@@ -50,7 +50,7 @@ def read_rounds(folder: Path, done: int | None) -> list[Row]:
     """`done` is the number of rounds, if the run has ended with a result."""
     if done is None and not (folder / ROUNDS).exists():
         return []
-    with _reading(folder / ROUNDS) as file:
+    with reading(folder / ROUNDS) as file:
         lines = file.read_text("utf-8-sig").splitlines(keepends=True)
         if done is None and lines and not lines[-1].endswith("\n"):
             lines.pop()  # still being written
@@ -68,7 +68,7 @@ def read_plan(folder: Path, on_damage: Callable[[str], object]) -> dict[str, Any
     if not (folder / SWEEP).exists():
         return empty
     try:
-        with _reading(folder / SWEEP) as file:
+        with reading(folder / SWEEP) as file:
             plan = empty | _versioned(file, json.loads)
             return plan | {"report": dict(plan["report"]), "cells": [*map(str, plan["cells"])]}
     except Damaged as error:
@@ -77,7 +77,7 @@ def read_plan(folder: Path, on_damage: Callable[[str], object]) -> dict[str, Any
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[Path]:
+def reading(file: Path) -> Iterator[Path]:
     try:
         yield file
     except UsageError:

@@ -39,6 +39,13 @@ from fedro_flwr.store.reading import Run
 _FILES = (RESULT, MODEL, CHECKPOINT, ROUNDS, CURVE, CONFIG)  # in the order that is safe to delete
 
 
+def config_text(settings: Settings, metrics: tuple[Metric, ...]) -> str:
+    """A run's config.yaml, which `experiment=` replays."""
+    execution = json.loads(json.dumps(asdict(settings.execution), default=str))
+    config = {"format": FORMAT, **describe(settings, metrics), "execution": execution}
+    return yaml.safe_dump(config, sort_keys=False)
+
+
 class RunFolder:
     """Records one experiment. To write, make it with `RunFolder.claim`."""
 
@@ -213,10 +220,7 @@ class RunFolder:
     def _begin(self) -> None:
         self.discard()
         (self.path / RESULT).unlink(missing_ok=True)  # first, or it would seem to be the new one's
-        execution = json.loads(json.dumps(asdict(self._settings.execution), default=str))
-        about = describe(self._settings, self._metrics)
-        config = {"format": FORMAT, **about, "execution": execution}
-        write_atomically(self.path / CONFIG, yaml.safe_dump(config, sort_keys=False))
+        write_atomically(self.path / CONFIG, config_text(self._settings, self._metrics))
 
     def _end(self, result: dict[str, Any]) -> None:
         text = json.dumps({"format": FORMAT, **result}, indent=2, allow_nan=False)

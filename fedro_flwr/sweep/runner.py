@@ -51,10 +51,10 @@ def _rehearse(pool: ActorPool[Cell], cells: Sequence[Cell]) -> None:
             pass
         pool.release(reply)
         if reply.error is not None:
-            raise UsageError(f"{cell.label}: {_cause(reply.error)}; nothing was discarded")
+            raise UsageError(f"{cell.label}: {cause_of(reply.error)}; nothing was discarded")
 
 
-def _cause(error: BaseException | None) -> str:
+def cause_of(error: BaseException | None) -> str:
     plain = isinstance(error, UsageError | ActorDied)
     return str(error) if plain else f"{type(error).__name__}: {error}"
 
@@ -132,7 +132,7 @@ class _Runner:
             self._watcher.ended(cell, self._results.reread(cell))
 
     def _recover(self, reply: CallResult[_Attempt]) -> None:
-        cell, error, cause = reply.job.cell, reply.error, _cause(reply.error)
+        cell, error, cause = reply.job.cell, reply.error, cause_of(reply.error)
         self._crashes[cell.path] += 1
         spent = self._crashes[cell.path] > cell.settings.execution.resources.retries
         if spent or isinstance(error, UsageError):

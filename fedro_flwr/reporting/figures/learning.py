@@ -1,6 +1,7 @@
 """Measures by round: a panel for each column of the table, and a line for each row."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,13 @@ from fedro_flwr.reporting.figures.facets import Chart, by_column, facets, naming
 from fedro_flwr.reporting.frame import groups
 from fedro_flwr.reporting.layout import Grid
 from fedro_flwr.settings.metrics import Metric
+from fedro_flwr.store.layout import OWN_NUMBER
 from fedro_flwr.store.reading import Run
 
 SPREAD = Metric("spread", "honest spread")
+SHARE = Metric("byzantine_share", "Byzantine share of the result", percent=True)
+
+_BAND = "± 1 s.d. over seeds"
 
 
 def of_run(run: Run) -> Iterator[Chart]:
@@ -44,6 +49,21 @@ def spread(grids: Sequence[Grid]) -> Iterator[Chart]:
     yield from _by_round("spread", caption, grids, SPREAD)
 
 
+def shares(grids: Sequence[Grid]) -> Iterator[Chart]:
+    attacked = [replace(grid, cells=grid.cells[grid.cells.f != "0"]) for grid in grids]
+    caption = "The Byzantine clients' share of the result, by round. The plain mean gives them f/n."
+    yield from _by_round("shares", caption, attacked, SHARE)
+
+
+def own_numbers(grids: Sequence[Grid]) -> Iterator[Chart]:
+    runs = (run for grid in grids for run in grid.cells.run if run.rounds)
+    columns = dict.fromkeys(k for run in runs for k in run.rounds[0] if k.startswith(OWN_NUMBER))
+    for k, column in enumerate(columns, 1):
+        name = column.removeprefix(OWN_NUMBER)
+        caption = f"The rule's own number {name}, by round."
+        yield from _by_round(f"number{k}", caption, grids, Metric(column, name))
+
+
 def over_seeds(runs: Sequence[Run], key: str) -> pd.DataFrame:
     """A column for each seed, and a row for each round that all of them measured.
 
@@ -71,8 +91,10 @@ def _by_round(name: str, caption: str, grids: Sequence[Grid], metric: Metric) ->
             seeds = metric.scale * over_seeds(cell.runs.item(), metric.name)
             t, mean, band = seeds.index, seeds.mean(axis=1), seeds.std(axis=1)
             ax.plot(t, mean, label=names[rows.index(row)], linewidth=1, **look)
-            if metric.percent:  # any other may get a logarithmic axis, which a band would swamp
+            # Any other metric may get a logarithmic axis, which a band would swamp.
+            if metric.percent and band.notna().any():
                 ax.fill_between(t, mean - band, mean + band, color=look["color"], alpha=0.15, lw=0)
+                ax.fill_between([], [], color="black", alpha=0.15, lw=0, label=_BAND)
             if cell.diverged.item():
                 ax.plot(t[-1:], mean.tail(1), "x", color=look["color"])
         if not metric.percent:

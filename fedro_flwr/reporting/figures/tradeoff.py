@@ -33,6 +33,8 @@ def against_fhat(cells: pd.DataFrame, metric: Metric, with_paper: bool) -> Itera
             look = style.points(k)
             ax.plot(fhat, mean, label=name, **look)
             ax.vlines(fhat, mean - std, mean + std, color=look["color"], linewidth=0.9)
+            if std.any():
+                ax.plot([], [], "|", color="0.4", markersize=8, label="± 1 s.d. over seeds")
             theirs = [paper.accuracy(run.settings) for run in points.run]
             if with_paper and any(theirs):
                 look |= {"linestyle": ":", "linewidth": 1, "mfc": "white", "zorder": 1.9}
@@ -60,7 +62,7 @@ def against_fhat(cells: pd.DataFrame, metric: Metric, with_paper: bool) -> Itera
 def _mark_f(ax: Axes, f: int, fhat: pd.Series) -> None:
     left, right = min(fhat.min(), f) - 0.4, max(fhat.max(), f) + 0.4
     if fhat.min() < f:
-        ax.axvspan(left, f, color="0.945", linewidth=0, zorder=0)
+        ax.axvspan(left, f, color="0.945", lw=0, zorder=0, label=style.text(f"{FHAT} < f"))
     ax.axvline(f, color="0.4", linestyle="--", lw=0.9, label=style.text(f"{FHAT} = f"), zorder=1)
     ax.set_xlim(left, right)
     ax.xaxis.set_major_locator(MaxNLocator(9, integer=True, steps=[1, 2, 5, 10]))

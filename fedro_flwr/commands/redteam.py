@@ -1,0 +1,87 @@
+"""The command line of `python -m fedro_flwr.redteam`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from shlex import quote
+from textwrap import fill
+from typing import TYPE_CHECKING
+
+from fedro_flwr._util.words import printable
+from fedro_flwr.commands import display
+from fedro_flwr.commands.exits import exit_status
+from fedro_flwr.compose.app import request_of
+from fedro_flwr.compose.request import Request
+from fedro_flwr.errors import UsageError, normalise, whole
+from fedro_flwr.simulation.process import set_switches
+from fedro_flwr.store.identity import cell_name
+from fedro_flwr.store.journal import WORST, Journal
+
+if TYPE_CHECKING:
+    from fedro_flwr.search.verdict import Verdict
+
+TRIALS, MOST_TRIALS = 40, 2000
+
+_HELP = f"""\
+usage: python -m fedro_flwr.redteam [KEY=VALUE ...] [trials={TRIALS}] [out=DIR]
+
+Searches for the worst attack on a rule. It plays every named attack, then `trials` composed ones
+({MOST_TRIALS:,} at most), and confirms the worst on seeds that the search did not see.
+
+  python -m fedro_flwr.redteam strategy=trust
+  python -m fedro_flwr.redteam experiment=quick strategy=mine.rule trials=100
+
+The keys are those of one run: see python -m fedro_flwr.run --help. The same command resumes, and
+so does one with more trials. DIR gets the result, redteam.json, and worst.yaml to replay."""
+
+
+def main(words: Sequence[str]) -> int:
+    set_switches()
+    if {"-h", "--help"} & set(words):
+        return exit_status(lambda: print(_HELP))
+    but = ", without overwrite," if any("overwrite=" in word for word in words) else ""
+    return exit_status(lambda: red_team(words), f"Run the same command again{but} to go on.")
+
+
+def red_team(
+    words: Sequence[str], keywords: dict[str, object] | None = None
+) -> tuple["Verdict", Path]:
+    """Search, show the progress, and say what was found. Returns that, and its folder."""
+    request, trials = _read(words, dict(keywords or {}))
+    # These load Ray and Optuna, which a slip in the keys should not wait for.
+    from fedro_flwr.commands.redteam_view import View
+    from fedro_flwr.search.stages import search
+    from fedro_flwr.search.target import Target
+
+    for warning in request.warnings:
+        display.warn(warning)
+    target, out = Target.of(request.typed), request.out
+    if request.is_parent:
+        s = target.settings
+        digest = cell_name(s.identity()).rpartition("-")[2]
+        out = Path("redteam", f"{s.strategy.name.rpartition('.')[2]}-{digest}")
+    with Journal.claim(out, target.settings, request.overwrite) as journal, View(journal) as view:
+        view.say(f"{display.heading(target.settings, attack=False)}; the search is kept in {out}")
+        verdict = search(target, trials, journal, view)
+    print()
+    for line in verdict.lines():
+        print(line if line.startswith(" ") else fill(printable(line), 100))
+    for warning in verdict.warnings():
+        display.warn(warning)
+    print(f"\nReplay it: python -m fedro_flwr.run experiment={quote(str(out / WORST))}")
+    return verdict, out
+
+
+def _read(words: Sequence[str], keywords: dict[str, object]) -> tuple[Request, int]:
+    trials, keys = keywords.pop("trials", TRIALS), []
+    for word in words:
+        key, _, value = word.partition("=")
+        if normalise(key) == "trials":
+            trials = int(value) if value.isdecimal() else value
+        elif word in ("-m", "--multirun"):
+            raise UsageError("the red team attacks one experiment; run it once for each rule")
+        else:
+            keys.append(word)
+    request = request_of(["hydra.mode=RUN", *keys], keywords)
+    if request.dry_run:
+        raise UsageError("the red team has no dry_run; it plays about 60 runs more than its trials")
+    return request, whole("trials", trials, least=1, most=MOST_TRIALS)

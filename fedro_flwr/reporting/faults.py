@@ -1,0 +1,74 @@
+"""Rules in small federations with ordinary faults, beside FedAvg over the sound sites."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from fedro_flwr._util.words import count
+from fedro_flwr.attacks.registry import FAULTS
+from fedro_flwr.reporting import gauntlet
+from fedro_flwr.reporting.frame import runs_frame, settings_of
+from fedro_flwr.reporting.labels import Naming, describe
+from fedro_flwr.reporting.layout import Grid
+from fedro_flwr.reporting.oracle import Line, is_oracle, summary_table, with_gaps
+from fedro_flwr.reporting.table import Table
+from fedro_flwr.settings import NO_ATTACK
+from fedro_flwr.settings.metrics import LONE_RECALL, Metric
+from fedro_flwr.store.reading import Run
+
+_OF_THE_SITES = ["lone_class", "availability", "sizes", "n"]
+_WORDS = {NO_ATTACK.name: "no fault", "silent": "outage"}
+_UNUSUAL = {"sizes": "{} sizes", "availability": "availability {}", **gauntlet.VARIANTS}
+_NOTE = (
+    "How far each rule falls behind FedAvg over the sound sites, with the same seeds, in its worst "
+    "case of each kind."
+)
+
+
+def applies(runs: Sequence[Run]) -> bool:
+    attacks = {run.settings["attack"] for run in runs}
+    return gauntlet.applies(runs) and bool(attacks & FAULTS) and attacks <= {*FAULTS, *_WORDS}
+
+
+def grids(runs: Sequence[Run], metric: Metric, naming: Naming) -> list[Grid]:
+    """The cases down, and the rules across."""
+    if all(run.settings["weights"] == "size" for run in runs if run.settings["strategy"] == "mean"):
+        naming = replace(naming, names={"mean": "FedAvg", **naming.names})
+    frame = runs_frame([run for run in runs if not is_oracle(run)], naming=naming)
+    of_the_fault = sorted(key for key in settings_of(frame) if key.startswith("attack"))
+    frame = frame.sort_values(keys := [*_OF_THE_SITES, *of_the_fault])
+    usual = frame[keys].mode().iloc[0]
+    names = [_name(line, usual) for line in frame[keys].to_dict("records")]
+    return gauntlet.by_case(frame.drop(columns=keys), names, metric)
+
+
+def summary(grid: Grid, runs: Sequence[Run], metric: Metric) -> Table:
+    cells = with_gaps(grid.cells, runs, metric)
+    sound = cells.run.map(lambda run: run.settings["attack"] == NO_ATTACK.name).astype(bool)
+    lone = cells[cells.run.map(lambda run: LONE_RECALL in run.metrics).astype(bool)]
+    kinds = {("no fault", "at"): cells[sound], ("one broken site", "under"): cells[~sound]}
+    if len(lone):
+        kinds["lone class's recall", "with"] = with_gaps(lone, runs, LONE_RECALL)
+
+    lines: dict[tuple[str, ...], Line] = {}
+    for (column, where), own in kinds.items():
+        for rule, cases in own.dropna(subset="gap").groupby([*grid.columns], observed=True):
+            worst = cases.loc[cases.gap.idxmax()]
+            line = lines.setdefault(rule, {"rule": " ".join(filter(None, rule))})
+            line |= {column: worst.behind, where: worst.attack}
+    signs = {"rule": 0} | {k: sign for a, b in kinds for k, sign in ((a, -1), (b, 0))}
+    title = "Ordinary faults" + (f" at {describe(grid.fixed)}" if grid.fixed else "")
+    return summary_table(title, [*lines.values()], signs, metric, _NOTE)
+
+
+def _name(line: Mapping[str, str], usual: pd.Series) -> str:
+    words = [count(int(line["n"]), "site")]
+    for key, value in line.items():
+        if key == "attack":
+            words.append(_WORDS.get(value, value.replace("_", " ")))
+        elif key == "lone_class" and value != "null":
+            words.append(f"class {value} at one")
+        elif key not in ("n", "lone_class") and value and value != usual[key]:
+            words.append(_UNUSUAL.get(key, f"{key}={{}}").format(value))
+    return ", ".join(words)

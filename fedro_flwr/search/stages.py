@@ -1,0 +1,133 @@
+"""The search from start to end: named attacks, composed ones, a run-off, and the confirmation."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from statistics import fmean
+
+from fedro_flwr._util.words import count
+from fedro_flwr.errors import UsageError
+from fedro_flwr.search.proposals import Proposal, Tried, propose
+from fedro_flwr.search.runs import Job, Runs, Watcher
+from fedro_flwr.search.space import Point, Space
+from fedro_flwr.search.target import CALM, Keys, Target
+from fedro_flwr.search.verdict import Attempt, Confirmed, Verdict
+from fedro_flwr.search.words import brief
+from fedro_flwr.settings import Settings
+from fedro_flwr.store.journal import Journal, Outcome
+
+FINALISTS = {"named": 2, "composed": 4}
+CONFIRMING = 3  # seeds
+
+
+def search(target: Target, trials: int, journal: Journal, watcher: Watcher) -> Verdict:
+    """The search sees the target's seed and the next. The ones after those confirm its result."""
+    with ExitStack() as stack:
+        stages = _Stages(target, journal, watcher, stack)
+        stages.play_without_attack()
+        tried = {"named": stages.try_named(), "composed": stages.try_composed(trials)}
+        confirmed = stages.confirm({"calm": CALM, **stages.run_off(tried)})
+    verdict = Verdict(journal.metrics[0], stages.unseen, confirmed, tried)
+    journal.conclude(verdict.to_json(), target.under(verdict.worst.attack, verdict.seeds[0]))
+    return verdict
+
+
+class _Stages:
+    def __init__(
+        self, target: Target, journal: Journal, watcher: Watcher, stack: ExitStack
+    ) -> None:
+        self._target, self._journal, self._watcher = target, journal, watcher
+        self._runs = Runs(target.settings.execution, journal, watcher, stack)
+        self._seed = target.settings.seed
+        self.unseen = [*range(self._seed + 2, self._seed + 2 + CONFIRMING)]
+
+    def play_without_attack(self) -> None:
+        """A mistake in the experiment shows here, and cannot pass for an attack's success."""
+        self._watcher.stage("Without attack", 2)
+        oracle = Job(self._target.oracle(CALM, self._seed), "the oracle")
+        for job in (self._add(CALM, self._seed), self._runs.add(oracle)):
+            if error := self._runs.wait_for(job).error:
+                raise UsageError(f"the experiment fails without any attack: {error}")
+
+    def try_named(self) -> list[Attempt]:
+        attacks = self._target.named_attacks(bool(self._journal.classes))
+        self._watcher.stage(count(len(attacks), "named attack"), len(attacks))
+        jobs = [self._add(attack, self._seed) for attack in attacks]
+        return [*map(Attempt, attacks, map(self._runs.wait_for, jobs))]
+
+    def try_composed(self, trials: int) -> list[Attempt]:
+        """A trial knows all earlier ones but the last few, one for each actor. So no actor waits,
+        and the search does not depend on which trial happens to end first.
+        """
+        self._watcher.stage(count(trials, "composed attack"), trials)
+        space, points = Space.of(self._target, self._journal.classes), self._journal.points
+        jobs, history = list[Job](), list[Tried]()
+        for number in range(trials):
+            proposal = Proposal(points[number]) if number < len(points) else None
+            if not (proposal and self._journal.outcome(self._settings(space, proposal))):
+                known = 0 if number < len(space.openings) else self._known_before(number, space)
+                for k in range(len(history), known):
+                    history.append(self._tried(points[k], self._runs.wait_for(jobs[k])))
+                proposal = propose(space, history, points[:number], self._seed)
+                points[number : number + 1] = [proposal.point]
+            jobs.append(self._add(space.keys(proposal.point), self._seed, proposal))
+        return [*map(Attempt, map(space.keys, points), map(self._runs.wait_for, jobs))]
+
+    def run_off(self, tried: dict[str, list[Attempt]]) -> dict[str, Keys]:
+        """Of each kind, the worst over two seeds. The worst on one seed is partly the luckiest."""
+        finalists = [
+            (kind, attempt)
+            for kind, attempts in tried.items()
+            for attempt in self._worst_first(attempts)[: FINALISTS[kind]]
+        ]
+        if not finalists:
+            raise UsageError(f"every attack made the run fail: {tried['named'][0].outcome.error}")
+        self._watcher.stage("The worst of those, on a second seed", len(finalists))
+        jobs = [self._add(attempt.attack, self._seed + 1) for _, attempt in finalists]
+        merits = [
+            fmean(map(self._merit, (attempt.outcome, self._runs.wait_for(job))))
+            for (_, attempt), job in zip(finalists, jobs, strict=True)
+        ]
+        best_first = sorted(range(len(finalists)), key=merits.__getitem__, reverse=True)
+        return {finalists[k][0]: finalists[k][1].attack for k in best_first}
+
+    def confirm(self, attacks: dict[str, Keys]) -> dict[str, Confirmed]:
+        target, seeds = self._target, self.unseen
+        self._watcher.stage("On seeds that the search did not see", 2 * len(seeds) * len(attacks))
+        own = {kind: [self._add(each, k) for k in seeds] for kind, each in attacks.items()}
+        oracles = {
+            kind: [
+                self._runs.add(Job(target.oracle(each, k), f"the oracle, seed {k}")) for k in seeds
+            ]
+            for kind, each in attacks.items()
+        }
+        return {
+            kind: Confirmed(each, *([*map(self._runs.wait_for, x[kind])] for x in (own, oracles)))
+            for kind, each in attacks.items()
+        }
+
+    def _add(self, attack: Keys, seed: int, proposal: Proposal | None = None) -> Job:
+        label = brief(attack) + ("" if seed == self._seed else f", seed {seed}")
+        job = Job(self._target.under(attack, seed), label)
+        if proposal and (is_hopeless := proposal.is_hopeless):
+            job.is_hopeless = lambda value: is_hopeless(self._journal.metrics[0].sign * value)
+        return self._runs.add(job)
+
+    def _settings(self, space: Space, proposal: Proposal) -> Settings:
+        return self._target.under(space.keys(proposal.point), self._seed)
+
+    def _known_before(self, number: int, space: Space) -> int:
+        return max(len(space.openings) // 2, number - self._runs.pool.placement.actors)
+
+    def _tried(self, point: Point, outcome: Outcome) -> Tried:
+        sign = self._journal.metrics[0].sign
+        halfway = None if outcome.halfway is None else sign * outcome.halfway
+        return Tried(point, halfway, self._merit(outcome) if outcome.has_result else None)
+
+    def _worst_first(self, attempts: Sequence[Attempt]) -> list[Attempt]:
+        ended = (each for each in attempts if each.outcome.has_result)
+        return sorted(ended, key=lambda each: self._merit(each.outcome))
+
+    def _merit(self, outcome: Outcome) -> float:
+        """A model that has no finite score is the worst of all."""
+        return -math.inf if outcome.final is None else self._journal.metrics[0].sign * outcome.final

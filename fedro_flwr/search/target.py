@@ -1,0 +1,90 @@
+"""The experiment under attack, and the runs that are made of it."""
+
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import Any, TypeAlias
+
+from fedro_flwr.attacks.registry import ATTACKS, make_attack
+from fedro_flwr.errors import UsageError
+from fedro_flwr.settings import NO_ATTACK, Part, Settings
+from fedro_flwr.settings.keys import keys
+from fedro_flwr.simulation.checks import checked
+from fedro_flwr.simulation.parts import needs_of
+
+Keys: TypeAlias = dict[str, Any]
+"""An attack as it would be typed: `attack`, its options, and keys such as `attack_start`."""
+
+CALM: Keys = {"attack": NO_ATTACK.name}
+_TIMING = "attack_start", "attack_period"
+_OF_AN_ATTACK = [name for name in keys(Settings) if name.startswith("attack_")]
+
+
+@dataclass(frozen=True)
+class Target:
+    typed: Settings  # before the keys that the user's own attack leaves idle were reset
+    settings: Settings
+
+    @staticmethod
+    def of(typed: Settings) -> "Target":
+        if not typed.f:
+            raise UsageError("the red team needs attackers: set f to 1 or more")
+        every = ceil(typed.rounds / 2)
+        execution = replace(typed.execution, engine="local", eval_every=every, log=None)
+        # The oracle must go without the same examples as the rule.
+        calm = checked(replace(typed, attack=NO_ATTACK))
+        typed = replace(typed, hold_out=needs_of(calm).held_out, execution=execution)
+        return Target(typed, checked(typed))
+
+    def under(self, attack: Keys, seed: int) -> Settings:
+        """The digests of the user's code stay those from the search's start."""
+        name, given = attack["attack"], self.typed.attack
+        options = {k.removeprefix("attack."): v for k, v in attack.items() if "." in k}
+        part = given if given.custom and given.name == name else Part(name, options)
+        plain = {k: attack.get(k, keys(Settings)[k].default) for k in _OF_AN_ATTACK}
+        settings = checked(replace(self.typed, attack=part, seed=seed, **plain))
+        return replace(
+            settings, code={k: self.settings.code.get(k, v) for k, v in settings.code.items()}
+        )
+
+    def oracle(self, attack: Keys, seed: int) -> Settings:
+        """It does the same under all attacks that are on in the same rounds."""
+        timing = {key: attack[key] for key in _TIMING if key in attack}
+        weights: Any = "equal" if self.settings.weights == "equal" else "size"
+        typed = replace(self.typed, strategy=Part("oracle"), pre=(), fhat=0, weights=weights)
+        stand_in = CALM if attack == CALM else {"attack": "sign_flip", **timing}
+        return Target(typed, self.settings).under(stand_in, seed)
+
+    def named_attacks(self, has_classes: bool) -> list[Keys]:
+        """The user's own choice, all of ours that apply, and one of those at other times."""
+        s, noise = self.settings, self.typed.attack_noise
+        given = {k: v for k, v in s.identity().items() if k.startswith("attack")}
+        named = [{"attack": name} for name in ATTACKS if name != "composed"]
+        named += [{"attack": "ascent", **timing} for timing in self.timings().values() if timing]
+        found = [given, *(each | {"attack_noise": noise} for each in named)]
+        if noise:  # it hides an attack from some rules, and blunts it against others
+            found += [{"attack": name} for name in ("ascent", "blind_spot", "ipm", "shrink")]
+
+        def applies(attack: Keys) -> bool:
+            code = make_attack(attack["attack"])
+            lacking = code.needs_classes and not has_classes
+            return not lacking and (s.hold_out or not code.needs_validation)
+
+        ours = (each for each in found if each["attack"] not in ATTACKS or applies(each))
+        distinct = {str(each): each for each in map(_without_defaults, ours) if each != CALM}
+        return [*distinct.values()]
+
+    def timings(self) -> dict[str, Keys]:
+        rounds = self.settings.rounds
+        tenth = ceil(rounds / 10)
+        return {
+            "throughout": {},
+            "late": {"attack_start": rounds // 2 + 1},
+            "at_the_end": {"attack_start": max(1, rounds - 2)},
+            "on_and_off": {"attack_period": tenth},
+            "renamed": {"attack_rename": tenth},
+        }
+
+
+def _without_defaults(attack: Keys) -> Keys:
+    usual = {name: keys(Settings)[name].default for name in _OF_AN_ATTACK}
+    return {key: value for key, value in attack.items() if value != usual.get(key, ...)}
