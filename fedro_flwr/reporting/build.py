@@ -145,7 +145,7 @@ def _naming(options: ReportOptions, runs: Sequence[Run]) -> Naming:
     for group in ("strategy", "attack"):
         parts = {run.settings[group] for run in runs}
         if shared := [name for name, n in Counter(map(naming.name, parts)).items() if n > 1]:
-            raise UsageError(f"names would show two of the {group} as {shared[0]}")
+            raise UsageError(f"names would give two rules or attacks the name {shared[0]}")
     return naming
 
 

@@ -102,9 +102,8 @@ def settings_of(frame: pd.DataFrame) -> Keys:
 
 
 def varying(frame: pd.DataFrame) -> Keys:
-    return tuple(
-        k for k in dict.fromkeys([*_LEADERS, *settings_of(frame)]) if frame[k].nunique() > 1
-    )
+    keys = dict.fromkeys([*_LEADERS, *settings_of(frame)])
+    return tuple(key for key in keys if key in frame and frame[key].nunique() > 1)
 
 
 def values(frame: pd.DataFrame, keys: Iterable[str]) -> list[Keys]:

@@ -24,7 +24,7 @@ _OPENINGS: list[Point] = [
     {"direction": "ascent", "team": "apart"},
     {"direction": "against_mean", "disguise": "fixed"},
     {"direction": "one_class", "team": "apart"},
-    {"direction": "shrink", "where": "first", "disguise": "fixed"},
+    {"direction": "shrink", "where": "normalised", "disguise": "fixed", "reach": 1.1},
     {"direction": "ascent", "disguise": "fixed"},
     {"direction": "against_mean", "team": "apart", "reach": 3.0},
     {"direction": "blind_spot", "team": "apart"},

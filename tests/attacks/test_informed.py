@@ -18,7 +18,9 @@ RADIUS = np.median(norm(HONEST - MEAN, axis=1))
 
 def view(w=0 * MEAN, **more):
     honest, rng = [[w + update] for update in HONEST], np.random.default_rng(1)
-    return View(1, [w], honest, [9, 10, 11], rng, gradient=lambda own: V if own else G, **more)
+    return View(
+        1, [w], honest, [9, 10, 11], rng, gradient={"training": G, "validation": V}.get, **more
+    )
 
 
 def sent(attack, state=None, w=0 * MEAN):

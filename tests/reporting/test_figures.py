@@ -145,3 +145,12 @@ def test_no_label_is_clipped_and_lines_differ_without_colour(tmp_path):
             assert min(*drawn.min, *(page.max - drawn.max)) > -0.01
     looks = {(look["dashes"], look.get("marker")) for look in map(style.line, range(len(rules)))}
     assert len(looks) == len(rules)
+
+
+def test_a_figure_explains_its_bands_and_names_the_calm_panel(tmp_path):
+    cells = grid(strategy=["cwtm", "krum"], attack=["none", "ipm", "alie"], seed=[0, 1])
+    runs = [write_run(tmp_path, 0.5 + cell["seed"] / 10, **cell) for cell in cells]
+    (chart,) = learning.curves(grids_of(runs), ACCURACY)
+    assert [ax.get_title() for ax in chart.figure.axes] == ["No attack", "ALIE", "IPM"]
+    legend = [text.get_text() for text in chart.figure.legends[0].texts]
+    assert legend == ["CWTM", "Krum", "± 1 s.d. over seeds"]

@@ -169,7 +169,7 @@ def test_options_override_the_sweeps(tmp_path):
         )
     write_plan(tmp_path, rows=["fhat"], columns=["f", "attack.z"], paper=True, note="Hi.")
     report(tmp_path)
-    assert "f=4 attack.z=default paper" in read_csv(tmp_path / "table.csv")[0]
+    assert "f=4 paper" in read_csv(tmp_path / "table.csv")[0]
     report(tmp_path, rows="F", paper="false")
     assert [*read_csv(tmp_path / "table.csv")[0]][:3] == ["f", "fhat=4", "fhat=5"]
     assert "Hi." in (tmp_path / "table.md").read_text("utf-8")
@@ -194,3 +194,29 @@ def test_two_writers_of_results_do_not_collide(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         paths = pool.map(lambda _: write_results(tmp_path, runs), range(20))
         assert {len(read_csv(path)) for path in paths} == {2}
+
+
+def test_a_rule_can_be_called_ours_and_put_where_its_author_wants(tmp_path, capsys):
+    for k, rule in enumerate(["mine.rule", "cwtm", "mean", "krum"]):
+        write_run(tmp_path, 0.9 - k / 10, strategy=rule)
+    assert main([str(tmp_path), "names=mine.rule:Ours, mean:FedAvg", "order=krum,Ours"]) == 0
+    shown = [line["strategy"] for line in read_csv(tmp_path / "table.csv")]
+    assert shown == ["krum", "Ours", "FedAvg", "cwtm"]
+    assert r"Ours & \textbf{90.00}" in (tmp_path / "table.tex").read_text()
+    assert "| Ours | **90.00** |" in (tmp_path / "table.md").read_text("utf-8")
+
+    for words, message in {
+        "names=mine.rul:Ours": "did you mean 'mine.rule'",
+        "order=cwtn": "did you mean 'cwtm'",
+        "names=krum:cwtm": "two rules or attacks the name cwtm",
+        "names=Ours": "names must be a list such as",
+    }.items():
+        assert main([str(tmp_path), words]) == 2
+        assert message in capsys.readouterr().err
+
+
+def test_seeds_from_before_and_after_a_change_of_the_default_are_one_cell(tmp_path):
+    write_run(tmp_path, 0.5, seed=0, missing="byzantine")
+    write_run(tmp_path, 0.7, seed=1, missing="honest")
+    report(tmp_path)
+    assert [line["accuracy"] for line in read_csv(tmp_path / "table.csv")] == ["60.0"]

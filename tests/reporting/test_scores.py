@@ -1,9 +1,11 @@
 """The tables' layout and arithmetic, against values worked out by hand."""
 
 import hypothesis
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import ttest_rel
 
 from fedro_flwr.reporting.frame import cells_frame, runs_frame
 from fedro_flwr.reporting.layout import arrange, choose_axes
@@ -62,10 +64,31 @@ def test_drops_reach_across_tables():
     assert [body(t) for t in tabulate(runs, (), ()).tables] == [[["90.00"]], [["80.00 (−10.00)"]]]
 
 
-def test_seeds_give_mean_and_sample_deviation():
+def test_seeds_give_the_mean_and_its_confidence_interval():
     accuracies = tabulate([outcome(0.5 + seed / 10, seed=seed) for seed in range(3)])
-    assert body(accuracies.tables[0]) == [["60.00 ± 10.00"]]
-    assert "over 3 seeds" in notes(accuracies)
+    assert body(accuracies.tables[0]) == [["60.00 ± 24.84"]]  # t = 4.303 for two degrees of freedom
+    assert "3 seeds, ± its 95% confidence interval" in notes(accuracies)
+    assert accuracies.tables[0].sheet.iloc[0].tolist() == [60, 10, 24.8414]
+
+
+@given(st.lists(st.tuples(st.integers(40, 60), st.integers(40, 70)), min_size=2, max_size=6))
+def test_bold_follows_a_paired_test_over_the_seeds(pairs):
+    a, b = np.transpose(pairs) / 100
+    hypothesis.assume(np.ptp(a - b) > 1e-9 and abs(a.mean() - b.mean()) > 1e-9)
+    runs = [
+        outcome(x[k], strategy=r, seed=k) for r, x in (("a", a), ("b", b)) for k in range(len(a))
+    ]
+    (table,) = tabulate(runs).tables
+    tied = ttest_rel(a, b).pvalue >= 0.05
+    expected = [tied or a.mean() > b.mean(), tied or b.mean() > a.mean()]
+    assert [table.is_strong(entry) for entry in table.entries[0]] == expected
+    assert "paired t-test" in table.plain_notes[0]
+
+
+def test_a_small_steady_lead_counts_however_much_the_seeds_differ():
+    results = {"a": [0.3, 0.6, 0.9], "b": [0.31, 0.611, 0.909], "c": [0.35, 0.5, 0.9]}
+    runs = [outcome(x, strategy=r, seed=k) for r in results for k, x in enumerate(results[r])]
+    assert [entry.best for entry in tabulate(runs).tables[0].entries[0]] == [False, True, True]
 
 
 def test_a_copied_run_is_not_a_second_seed():
@@ -83,7 +106,25 @@ def test_the_best_lr_is_chosen_on_the_mean_over_seeds():
     runs = [outcome(a, lr=lr, seed=s) for lr in results for s, a in enumerate(results[lr])]
     accuracies = tabulate(runs)
     assert body(accuracies.tables[0]) == [["60.00 ± 0.00 [0.2]"]]
-    assert "best lr of 0.1, 0.2, 0.5. It was chosen on the test accuracy" in notes(accuracies)
+    assert "best lr of 0.1, 0.2, 0.5, by its test accuracy over all its attacks" in notes(
+        accuracies
+    )
+
+
+def test_each_rule_has_one_lr_which_is_chosen_without_attack():
+    results = {("cwtm", 0.1): (0.9, 0.2), ("cwtm", 0.2): (0.8, 0.7)}
+    results |= {("krum", 0.1): (0.6, 0.5), ("krum", 0.2): (0.7, 0.1)}
+    runs = [
+        outcome(accuracy, strategy=rule, lr=lr, attack=attack, f=f)
+        for (rule, lr), row in results.items()
+        for (attack, f), accuracy in zip((("none", 0), ("ipm", 4)), row, strict=True)
+    ]
+    accuracies = tabulate(runs)
+    assert [row[:3] for row in body(accuracies.tables[0])] == [
+        ["cwtm", "90.00 [0.1]", "20.00 [0.1]"],
+        ["krum", "70.00 [0.2]", "10.00 [0.2]"],
+    ]
+    assert "by its test accuracy without attack." in notes(accuracies)
 
 
 def test_an_lr_that_follows_another_key_is_stated_and_not_chosen():
@@ -141,7 +182,7 @@ def test_where_lower_is_better_the_best_lr_and_the_worst_case_turn_round():
         run.result["loss"] = loss
     (table,) = tabulate(runs, metric=LOSS).tables
     assert table.title == "Test loss"
-    assert body(table) == [["cwtm", "0.00125 [0.2]", "0.5 [0.1]", "0.5 ipm"]]
+    assert body(table) == [["cwtm", "2 [0.1]", "0.5 [0.1]", "2 alie"]]
 
 
 def test_an_attacks_option_gets_columns_of_its_own():
@@ -151,7 +192,23 @@ def test_an_attacks_option_gets_columns_of_its_own():
         outcome(attack="alie", **{"attack.z": 3}),
     ]
     (table,) = tabulate(runs).tables
-    assert ("alie", "attack.z = 3") in table.headings
+    assert table.headings[:3] == [("alie", "attack.z = 1.5"), ("alie", "attack.z = 3"), ("ipm", "")]
+
+
+@pytest.mark.parametrize(
+    ("key", "parts", "shown"),
+    [
+        ("attack.factor", ["ipm", "ipm", "alie"], ["0.5", "2", ""]),
+        ("strategy.max_norm", ["krum_clip", "krum_clip", "krum"], ["0.5", "2", ""]),
+        ("strategy.memory", ["mine.rule", "mine.rule", "mine.other"], ["0.5", "default", ""]),
+        ("model.hidden", ["mlp", "mlp", "cnn"], ["0.5", "64", ""]),
+        ("data.test", ["table", "table", "mnist"], ["0.5", "0.2", ""]),
+    ],
+)
+def test_an_option_that_was_not_set_shows_its_value_or_else_nothing(key, parts, shown):
+    options = [{key: 0.5}, {}, {}]
+    runs = [outcome(**{key.split(".")[0]: p}, **o) for p, o in zip(parts, options, strict=True)]
+    assert runs_frame(runs)[key].tolist() == shown
 
 
 def test_cells_without_a_full_result_are_marked():
