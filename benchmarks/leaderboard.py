@@ -5,6 +5,7 @@ It resumes from `--out`. Further words, such as data.root=PATH, are keys for eve
 
 import argparse
 import re
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -31,11 +32,13 @@ def under_attack(rule: str, out: Path, keys: list[str]) -> dict[str, tuple[float
     return gaps | {"worst": (100 * (found["oracle"] - found["worst"]), brief(found["attack"]))}
 
 
-def under_faults(rules: list[str], out: Path, keys: list[str]) -> pd.DataFrame:
+def under_faults(out: Path, keys: list[str]) -> pd.DataFrame:
     """By rule, the report's summary. The mean runs as FedAvg, which the experiment has anyway."""
-    lab.sweep("experiment=faults", *keys, strategy=[r for r in rules if r != "mean"], out=out)
+    lab.sweep("experiment=faults", *keys, strategy=[r for r in RULES if r != "mean"], out=out)
     report(out)
     summary = pd.read_csv(out / "table.csv").dropna(subset="rule")
+    if summary.cases.nunique() > 1:
+        sys.exit(f"error: some rules lack cases; see {out / 'report.html'}")
     return summary.set_index("rule").rename(index={"FedAvg": "mean"})
 
 
@@ -56,12 +59,11 @@ def table(attacks: dict[str, dict[str, tuple[float, str]]], faults: pd.DataFrame
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("sweeps/leaderboard"))
-    parser.add_argument("--rules", type=lambda text: text.split(","), default=[*RULES])
     parser.add_argument("keys", nargs="*")
     args = parser.parse_args()
 
-    attacks = {rule: under_attack(rule, args.out, args.keys) for rule in args.rules}
-    text = table(attacks, under_faults(args.rules, args.out / "faults", args.keys))
+    attacks = {rule: under_attack(rule, args.out, args.keys) for rule in RULES}
+    text = table(attacks, under_faults(args.out / "faults", args.keys))
     print(text)
     page = re.sub(r"(?m)^\| Rule \|.*\n(\|.*\n)+", lambda _: text, PAGE.read_text("utf-8"), count=1)
     PAGE.write_text(page, "utf-8")

@@ -1,7 +1,7 @@
 """The error that commands show as one line, and helpers to word it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from importlib.util import find_spec
 from numbers import Integral, Real
@@ -15,6 +15,12 @@ class Unknown(UsageError):
     """A name that is not among the known ones."""
 
     name = ""
+
+
+class NeverTrained(UsageError):
+    """A simulated rule made nothing of enough replies."""
+
+    metrics: Mapping[str, float | None] = {}  # of the model, which is still the first
 
 
 class TrainingStopped(RuntimeError):

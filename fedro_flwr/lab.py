@@ -61,7 +61,7 @@ class RedTeamResult:
         worst_accuracy: Under the worst attack, from 0 to 1. None for regression.
         oracle_accuracy: That of the oracle, which averages exactly the honest replies.
         description: The worst attack, in words.
-        replay: The file that `run(experiment=...)` plays it again from.
+        replay: The file that `run(experiment=...)` plays it again from. Pass your own objects too.
         summary: All that redteam.json holds.
         tried: A row for each attack of the search, with its keys and its result on the first seed.
     """
@@ -72,7 +72,7 @@ class RedTeamResult:
         self.oracle_accuracy: float | None = self.summary["oracle_accuracy"]
         self.description: str = self.summary["description"]
         self.tried = _numeric(pd.DataFrame(each | each["attack"] for each in self.summary["tried"]))
-        self._conclusion = [*verdict.lines()][-1]
+        self._conclusion = verdict.conclusion
 
     def __repr__(self) -> str:
         return f"<{self._conclusion}>"

@@ -27,8 +27,8 @@ class RuleResult:
 
     Attributes:
         update: The (d,) update.
-        shares: For each row, its weight in the update, in any unit.
-        votes: For each row, how far the rule trusts its sender, from 0 to 1.
+        shares: For each row, its weight in the update, in any unit. Its sign is ignored.
+        votes: For each row, how far the rule trusts its sender. It is cut to between 0 and 1.
         numbers: Up to 16 numbers by name. In a run, each becomes the column `rule_NAME`.
         state: The rule's next state, if it takes a `context`. None leaves it as it was.
 
@@ -108,8 +108,8 @@ class OwnRule(Rule[OwnState]):
         shares, votes = _by_row("shares", result.shares, rows), _by_row("votes", result.votes, rows)
         return Outcome(
             model_after(result.update, "return"),
-            None if shares is None else rows.shares(shares),
-            {} if votes is None else dict(zip(rows.ids, votes.tolist(), strict=True)),
+            None if shares is None else rows.shares(abs(shares)),
+            {} if votes is None else dict(zip(rows.ids, votes.clip(0, 1).tolist(), strict=True)),
             _numbers(result.numbers),
         ), state
 

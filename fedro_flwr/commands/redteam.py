@@ -10,6 +10,7 @@ from fedro_flwr._util.words import printable
 from fedro_flwr.commands import display
 from fedro_flwr.commands.exits import exit_status
 from fedro_flwr.compose.app import request_of
+from fedro_flwr.compose.groups import PARTS
 from fedro_flwr.compose.request import Request
 from fedro_flwr.errors import UsageError, normalise, whole
 from fedro_flwr.simulation.process import set_switches
@@ -67,7 +68,11 @@ def red_team(
         print(line if line.startswith(" ") else fill(printable(line), 100))
     for warning in verdict.warnings():
         display.warn(warning)
-    print(f"\nReplay it: python -m fedro_flwr.run experiment={quote(str(out / WORST))}")
+    file, s = str(out / WORST), target.settings
+    if objects := "".join(f", {group}=..." for group in PARTS if getattr(s, group).instance):
+        print(f"\nReplay it: lab.run(experiment={file!r}{objects})")
+    else:
+        print(f"\nReplay it: python -m fedro_flwr.run experiment={quote(file)}")
     return verdict, out
 
 

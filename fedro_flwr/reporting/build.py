@@ -25,7 +25,7 @@ from fedro_flwr.reporting.results import to_csv, write_results
 from fedro_flwr.reporting.scores import Scores
 from fedro_flwr.reporting.table import Table
 from fedro_flwr.reporting.terminal import Terminal
-from fedro_flwr.settings import ReportOptions, Settings
+from fedro_flwr.settings import NO_ATTACK, ReportOptions, Settings
 from fedro_flwr.settings.keys import read
 from fedro_flwr.settings.metrics import ACCURACY, LOSS, Metric
 from fedro_flwr.store.files import ENDINGS, read_plan
@@ -142,6 +142,8 @@ def _fill(document: Document, runs: Sequence[Run], options: ReportOptions) -> It
 
 def _naming(options: ReportOptions, runs: Sequence[Run]) -> Naming:
     naming = Naming(dict(options.names or {}), options.order or ())
+    if NO_ATTACK.name in naming.names:
+        raise UsageError("names is for rules and attacks, and none is neither")
     for group in ("strategy", "attack"):
         parts = {run.settings[group] for run in runs}
         if shared := [name for name, n in Counter(map(naming.name, parts)).items() if n > 1]:

@@ -51,13 +51,17 @@ def summary(grid: Grid, runs: Sequence[Run], metric: Metric) -> Table:
     if len(lone):
         kinds["lone class's recall", "with"] = with_gaps(lone, runs, LONE_RECALL)
 
-    lines: dict[tuple[str, ...], Line] = {}
+    lines: dict[tuple[str, ...], Line] = {
+        rule: {"rule": " ".join(filter(None, rule)), "cases": (own.gap.count(), len(grid.down))}
+        for rule, own in cells.groupby([*grid.columns], observed=True)
+    }
     for (column, where), own in kinds.items():
         for rule, cases in own.dropna(subset="gap").groupby([*grid.columns], observed=True):
             worst = cases.loc[cases.gap.idxmax()]
-            line = lines.setdefault(rule, {"rule": " ".join(filter(None, rule))})
-            line |= {column: worst.behind, where: worst.attack}
-    signs = {"rule": 0} | {k: sign for a, b in kinds for k, sign in ((a, -1), (b, 0))}
+            lines[rule] |= {column: worst.behind, where: worst.attack}
+    signs = (
+        {"rule": 0} | {k: sign for a, b in kinds for k, sign in ((a, -1), (b, 0))} | {"cases": 0}
+    )
     title = "Ordinary faults" + (f" at {describe(grid.fixed)}" if grid.fixed else "")
     return summary_table(title, [*lines.values()], signs, metric, _NOTE)
 

@@ -49,7 +49,7 @@ def cells_frame(runs: pd.DataFrame, metric: Metric, axes: Keys = ()) -> pd.DataF
     runs = runs.assign(
         cell=runs.groupby(keys, observed=True).ngroup(),
         defence=runs.groupby([k for k in keys if not _is_of_the_attack(k)], observed=True).ngroup(),
-        calm=runs.attack == NO_ATTACK.name,
+        calm=runs.run.map(lambda run: run.settings["attack"] == NO_ATTACK.name),
         value=pd.to_numeric(runs.run.map(lambda run: run.measured(metric.name))) * metric.scale,
         diverged=runs.run.map(lambda run: run.status == "diverged"),
     )

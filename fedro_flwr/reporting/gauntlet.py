@@ -49,7 +49,7 @@ def grids(runs: Sequence[Run], metric: Metric, naming: Naming) -> list[Grid]:
 def by_case(frame: pd.DataFrame, cases: Sequence[str], metric: Metric) -> list[Grid]:
     """With these names in the column `attack`, in the order in which they first occur."""
     column = pd.Categorical(cases, [*dict.fromkeys(cases)], ordered=True)
-    frame = frame.drop(columns="missing").assign(attack=column)
+    frame = frame.assign(attack=column)
     options = [key for key in settings_of(frame) if key.startswith("strategy.")]
     return arrange(cells_frame(frame, metric), ("attack",), ("strategy", *options))
 
@@ -67,7 +67,7 @@ def summary(grid: Grid, runs: Sequence[Run], metric: Metric) -> Table:
         if len(calm):
             found["no attack"] = calm[value].iloc[0]
         if value == "own":
-            found |= {"under": worst.attack, "attacks": f"{len(own)} of {len(grid.down)}"}
+            found |= {"under": worst.attack, "attacks": (len(own), len(grid.down))}
             if own.gap.notna().any():
                 farthest = own.loc[own.gap.idxmax()]
                 found |= {"most behind": farthest.behind, "at": farthest.attack}

@@ -16,8 +16,8 @@ from fedro_flwr.store.reading import Run
 
 OF_THE_RULE = "strategy", "pre", "fhat", "missing", "weights"
 
-Line = dict[str, str | pd.Series]
-"""A line of a summary: by column, words or else a value for each seed."""
+Line = dict[str, str | pd.Series | tuple[int, int]]
+"""A line of a summary. By column: words, a value for each seed, or how many cases it has of all."""
 
 
 def is_oracle(run: Run) -> bool:
@@ -62,17 +62,20 @@ def summary_table(
 ) -> Table:
     """`signs` has the columns in order: 1 where more is better, -1 where less is, 0 for words.
 
-    The oracle does not compete.
+    The oracle does not compete. Nor does a rule that lacks cases, which may hold its worst.
     """
     number = "z.2f" if metric.percent else "z.4g"
 
     def entry(line: Line, column: str) -> Entry:
-        if isinstance(value := line.get(column, ""), str):
+        if isinstance(value := line.get(column, ""), tuple):
+            value = "{} of {}".format(*value)
+        if isinstance(value, str):
             return Entry(value, fields={"": value or None})
         if pd.isna(mean := value.mean(skipna=False)):
             return Entry("", fields={"": None})
         detail = "" if pd.isna(interval := margin(value)) else f"± {interval:{number}}"
-        merit = None if line["rule"] == "oracle" else signs[column] * mean
+        lacks_cases = any(isinstance(each, tuple) and each[0] < each[1] for each in line.values())
+        merit = None if lacks_cases or line["rule"] == "oracle" else signs[column] * mean
         fields = {"": round(mean, 4)}
         return Entry(f"{mean:{number}}", detail, fields=fields, merit=merit, by_seed=value)
 

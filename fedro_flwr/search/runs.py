@@ -10,7 +10,8 @@ from typing import Protocol
 
 from fedro_flwr.cluster.placement import Placement
 from fedro_flwr.cluster.pool import ActorDied, ActorPool, CallResult
-from fedro_flwr.settings import Execution, Settings
+from fedro_flwr.errors import NeverTrained
+from fedro_flwr.settings import NO_ATTACK, Execution, Settings
 from fedro_flwr.store.checkpoint import Progress
 from fedro_flwr.store.identity import cell_name
 from fedro_flwr.store.journal import Journal, Outcome
@@ -51,6 +52,7 @@ class Runs:
     ) -> None:
         self._execution, self._journal = execution, journal
         self._watcher, self._stack = watcher, stack
+        self.failures: dict[str, list[str]] = {}  # the labels of the runs, by their error
         self._waiting, self._open = deque[Job](), dict[str, list[Job]]()
 
     @cached_property
@@ -61,9 +63,8 @@ class Runs:
         return pool
 
     def add(self, job: Job) -> Job:
-        """Jobs that are the same run share one. A run that failed is tried again."""
-        known = self._journal.outcome(job.settings)
-        if known and known.status != "failed":
+        """Jobs that are the same run share one. The journal has no failed runs."""
+        if known := self._journal.outcome(job.settings):
             job.outcome = known
             self._watcher.ended(job, played=False)
         else:
@@ -102,7 +103,7 @@ class Runs:
             self._end(reply, Outcome(result["status"], job.halfway, result[metric]))
         else:
             self.pool.call(job, reply.actor, "advance")
-        if job.settings.attack.name == "none":
+        if job.settings.attack == NO_ATTACK:
             for note in progress.notes:
                 self._watcher.note(note)
 
@@ -112,12 +113,17 @@ class Runs:
         if isinstance(reply.error, ActorDied) and job.crashes <= self._execution.resources.retries:
             self._waiting.appendleft(job)
             self.pool.release(reply)
+        elif isinstance(reply.error, NeverTrained) and job.settings.attack != NO_ATTACK:
+            untrained = reply.error.metrics[self._journal.metrics[0].name]
+            self._end(reply, Outcome("frozen", final=_finite(untrained)))
         else:
             self._end(reply, Outcome("failed", error=cause_of(reply.error)))
 
     def _end(self, reply: CallResult[Job], outcome: Outcome) -> None:
         self.pool.release(reply)
-        if outcome.status != "failed" or self._journal.metrics:
+        if outcome.error:
+            self.failures.setdefault(outcome.error, []).append(reply.job.label)
+        else:
             self._journal.record(reply.job.settings, outcome)
         for job in self._open.pop(cell_name(reply.job.settings.identity())):
             job.outcome = outcome

@@ -13,7 +13,6 @@ from fedro_flwr.search.space import Point, Space
 from fedro_flwr.search.target import CALM, Keys, Target
 from fedro_flwr.search.verdict import Attempt, Confirmed, Verdict
 from fedro_flwr.search.words import brief
-from fedro_flwr.settings import Settings
 from fedro_flwr.store.journal import Journal, Outcome
 
 FINALISTS = {"named": 2, "composed": 4}
@@ -27,7 +26,9 @@ def search(target: Target, trials: int, journal: Journal, watcher: Watcher) -> V
         stages.play_without_attack()
         tried = {"named": stages.try_named(), "composed": stages.try_composed(trials)}
         confirmed = stages.confirm({"calm": CALM, **stages.run_off(tried)})
-    verdict = Verdict(journal.metrics[0], stages.unseen, confirmed, tried)
+    if not any(each.scored for kind, each in confirmed.items() if kind != "calm"):
+        raise UsageError(f"the attacks made every run fail: {next(iter(stages.failures))}")
+    verdict = Verdict(journal.metrics[0], stages.unseen, confirmed, tried, stages.failures)
     journal.conclude(verdict.to_json(), target.under(verdict.worst.attack, verdict.seeds[0]))
     return verdict
 
@@ -38,7 +39,7 @@ class _Stages:
     ) -> None:
         self._target, self._journal, self._watcher = target, journal, watcher
         self._runs = Runs(target.settings.execution, journal, watcher, stack)
-        self._seed = target.settings.seed
+        self._seed, self.failures = target.settings.seed, self._runs.failures
         self.unseen = [*range(self._seed + 2, self._seed + 2 + CONFIRMING)]
 
     def play_without_attack(self) -> None:
@@ -56,40 +57,38 @@ class _Stages:
         return [*map(Attempt, attacks, map(self._runs.wait_for, jobs))]
 
     def try_composed(self, trials: int) -> list[Attempt]:
-        """A trial knows all earlier ones but the last few, one for each actor. So no actor waits,
-        and the search does not depend on which trial happens to end first.
-        """
         self._watcher.stage(count(trials, "composed attack"), trials)
         space, points = Space.of(self._target, self._journal.classes), self._journal.points
-        jobs, history = list[Job](), list[Tried]()
+        jobs = list[Job]()
         for number in range(trials):
-            proposal = Proposal(points[number]) if number < len(points) else None
-            if not (proposal and self._journal.outcome(self._settings(space, proposal))):
-                known = 0 if number < len(space.openings) else self._known_before(number, space)
-                for k in range(len(history), known):
-                    history.append(self._tried(points[k], self._runs.wait_for(jobs[k])))
+            if number < len(points) and self._has_ended(space.keys(points[number])):
+                proposal = Proposal(points[number])
+            else:
+                history = self._history(space, points, jobs)
                 proposal = propose(space, history, points[:number], self._seed)
-                points[number : number + 1] = [proposal.point]
+            if number == len(points):
+                points.append(proposal.point)
+            points[number] = proposal.point
             jobs.append(self._add(space.keys(proposal.point), self._seed, proposal))
         return [*map(Attempt, map(space.keys, points), map(self._runs.wait_for, jobs))]
 
     def run_off(self, tried: dict[str, list[Attempt]]) -> dict[str, Keys]:
         """Of each kind, the worst over two seeds. The worst on one seed is partly the luckiest."""
-        finalists = [
-            (kind, attempt)
-            for kind, attempts in tried.items()
-            for attempt in self._worst_first(attempts)[: FINALISTS[kind]]
-        ]
-        if not finalists:
-            raise UsageError(f"every attack made the run fail: {tried['named'][0].outcome.error}")
-        self._watcher.stage("The worst of those, on a second seed", len(finalists))
-        jobs = [self._add(attempt.attack, self._seed + 1) for _, attempt in finalists]
-        merits = [
-            fmean(map(self._merit, (attempt.outcome, self._runs.wait_for(job))))
-            for (_, attempt), job in zip(finalists, jobs, strict=True)
-        ]
-        best_first = sorted(range(len(finalists)), key=merits.__getitem__, reverse=True)
-        return {finalists[k][0]: finalists[k][1].attack for k in best_first}
+        finalists = {kind: self._worst_first(tried[kind])[: FINALISTS[kind]] for kind in tried}
+        self._watcher.stage(
+            "The worst of those, on a second seed", sum(map(len, finalists.values()))
+        )
+        pairs = {
+            kind: [(each, self._add(each.attack, self._seed + 1)) for each in attempts]
+            for kind, attempts in finalists.items()
+            if attempts
+        }
+
+        def merit(pair: tuple[Attempt, Job]) -> float:
+            outcomes = pair[0].outcome, self._runs.wait_for(pair[1])
+            return fmean(self._merit(each) for each in outcomes if each.has_result)
+
+        return {kind: min(each, key=merit)[0].attack for kind, each in pairs.items()}
 
     def confirm(self, attacks: dict[str, Keys]) -> dict[str, Confirmed]:
         target, seeds = self._target, self.unseen
@@ -113,11 +112,17 @@ class _Stages:
             job.is_hopeless = lambda value: is_hopeless(self._journal.metrics[0].sign * value)
         return self._runs.add(job)
 
-    def _settings(self, space: Space, proposal: Proposal) -> Settings:
-        return self._target.under(space.keys(proposal.point), self._seed)
+    def _has_ended(self, attack: Keys) -> bool:
+        return self._journal.outcome(self._target.under(attack, self._seed)) is not None
 
-    def _known_before(self, number: int, space: Space) -> int:
-        return max(len(space.openings) // 2, number - self._runs.pool.placement.actors)
+    def _history(self, space: Space, points: Sequence[Point], jobs: Sequence[Job]) -> list[Tried]:
+        """All earlier trials but the last few, one for each actor. So no actor waits, and the
+        search does not depend on which trial happens to end first.
+        """
+        if len(jobs) < len(space.openings):
+            return []
+        known = max(len(space.openings) // 2, len(jobs) - self._runs.pool.placement.actors)
+        return [*map(self._tried, points, map(self._runs.wait_for, jobs[:known]))]
 
     def _tried(self, point: Point, outcome: Outcome) -> Tried:
         sign = self._journal.metrics[0].sign

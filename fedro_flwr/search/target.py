@@ -33,7 +33,13 @@ class Target:
         # The oracle must go without the same examples as the rule.
         calm = checked(replace(typed, attack=NO_ATTACK))
         typed = replace(typed, hold_out=needs_of(calm).held_out, execution=execution)
-        return Target(typed, checked(typed))
+        settings = checked(typed)
+        if needs_of(settings).held_out and not settings.hold_out:
+            raise UsageError(
+                f"attack={typed.attack.name} uses the server's examples, and this rule holds none; "
+                "add hold_out=true"
+            )
+        return Target(typed, settings)
 
     def under(self, attack: Keys, seed: int) -> Settings:
         """The digests of the user's code stay those from the search's start."""
@@ -55,14 +61,18 @@ class Target:
         return Target(typed, self.settings).under(stand_in, seed)
 
     def named_attacks(self, has_classes: bool) -> list[Keys]:
-        """The user's own choice, all of ours that apply, and one of those at other times."""
+        """The user's own choice, all of ours that apply, and the gauntlet's variants of those."""
         s, noise = self.settings, self.typed.attack_noise
         given = {k: v for k, v in s.identity().items() if k.startswith("attack")}
         named = [{"attack": name} for name in ATTACKS if name != "composed"]
-        named += [{"attack": "ascent", **timing} for timing in self.timings().values() if timing]
+        timings = self.timings()
+        named += [{"attack": "ascent", **timing} for timing in timings.values()]
+        named += [{"attack": "blind_spot", **timings[each]} for each in ("on_and_off", "renamed")]
         found = [given, *(each | {"attack_noise": noise} for each in named)]
         if noise:  # it hides an attack from some rules, and blunts it against others
-            found += [{"attack": name} for name in ("ascent", "blind_spot", "ipm", "shrink")]
+            found += [
+                {"attack": name} for name in ("ascent", "blind_spot", "ipm", "opt_ipm", "shrink")
+            ]
 
         def applies(attack: Keys) -> bool:
             code = make_attack(attack["attack"])

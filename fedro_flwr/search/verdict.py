@@ -27,11 +27,22 @@ class Confirmed(NamedTuple):
     own: list[Outcome]
     oracle: list[Outcome]
 
+    @property
+    def scored(self) -> list[tuple[Outcome, Outcome]]:
+        """The rule's and the oracle's, for each seed on which neither failed."""
+        pairs = zip(self.own, self.oracle, strict=True)
+        return [pair for pair in pairs if all(each.has_result for each in pair)]
+
+    @property
+    def means(self) -> tuple[float | None, float | None]:
+        """The rule's and the oracle's. None where a model has no finite score."""
+        return _mean([own for own, _ in self.scored]), _mean([other for _, other in self.scored])
+
     def to_json(self) -> dict[str, Any]:
         return {
             "attack": self.attack,
-            "mean": _mean(self.own),
-            "oracle": _mean(self.oracle),
+            "mean": self.means[0],
+            "oracle": self.means[1],
             "by_seed": [each.final for each in self.own],
             "oracle_by_seed": [each.final for each in self.oracle],
         }
@@ -43,16 +54,18 @@ class Verdict:
     seeds: list[int]
     confirmed: dict[str, Confirmed]  # by kind: calm, named and composed
     tried: dict[str, list[Attempt]]
+    failures: dict[str, list[str]]  # the labels of the runs, by their error
 
     @property
     def worst(self) -> Confirmed:
         def merit(each: Confirmed) -> float:
-            return -math.inf if (mean := _mean(each.own)) is None else self.metric.sign * mean
+            return -math.inf if (mean := each.means[0]) is None else self.metric.sign * mean
 
-        return min((each for kind, each in self.confirmed.items() if kind != "calm"), key=merit)
+        attacks = (each for kind, each in self.confirmed.items() if kind != "calm" and each.scored)
+        return min(attacks, key=merit)
 
     def to_json(self) -> dict[str, Any]:
-        worst, oracle = _mean(self.worst.own), _mean(self.worst.oracle)
+        worst, oracle = self.worst.means
         is_accuracy = self.metric.name == ACCURACY.name
         return {
             "worst_accuracy": worst if is_accuracy else None,
@@ -77,26 +90,28 @@ class Verdict:
         yield f"The {self.metric.label}, as the mean of seeds {show(self.seeds).strip('[]')}:"
         yield f"  {'':24}{'the rule':>12}{'the oracle':>12}"
         for kind in filter(self.confirmed.__contains__, _TITLES):
-            attack, own, oracle = self.confirmed[kind]
-            values = "".join(f"{self._show(_mean(each)):>12}" for each in (own, oracle))
-            name = f"   {brief(attack)}" if kind == "named" else ""
+            values = "".join(f"{self._show(mean):>12}" for mean in self.confirmed[kind].means)
+            name = f"   {brief(self.confirmed[kind].attack)}" if kind == "named" else ""
             yield f"  {_TITLES[kind]:24}{values}{name}"
         yield ""
-        yield f"The worst attack found {self._cost()}. {in_words(self.worst.attack)}"
+        yield self.conclusion
+
+    @property
+    def conclusion(self) -> str:
+        sentences = [f"The worst attack found {self._cost()}.", in_words(self.worst.attack)]
+        if any(each.status == "frozen" for each in self.worst.own):
+            sentences.append("Under it the rule gives no result, and the model stays untrained.")
+        if failed := sum(map(len, self.failures.values())):
+            sentences.append(f"Perhaps worse: {count(failed, 'run')} ended in an error.")
+        return " ".join(sentences)
 
     def warnings(self) -> Iterator[str]:
         """An attack that stops the run has no score, but may be the worst of all."""
-        attempts = [each for attempts in self.tried.values() for each in attempts]
-        attempts += [Attempt(each.attack, x) for each in self.confirmed.values() for x in each.own]
-        failures: dict[str, list[Keys]] = {}
-        for attack, outcome in attempts:
-            if outcome.error:
-                failures.setdefault(outcome.error, []).append(attack)
-        for error, attacks in failures.items():
-            yield f"{count(len(attacks), 'run')} failed, first under {brief(attacks[0])}: {error}"
+        for error, labels in self.failures.items():
+            yield f"{count(len(labels), 'run')} failed, first under {labels[0]}: {error}"
 
     def _cost(self) -> str:
-        own, oracle = _mean(self.worst.own), _mean(self.worst.oracle)
+        own, oracle = self.worst.means
         if own is None or oracle is None:
             return "leaves no model that can be scored"
         gap = self.metric.sign * (oracle - own)
@@ -109,4 +124,4 @@ class Verdict:
 
 def _mean(outcomes: Sequence[Outcome]) -> float | None:
     values = [each.final for each in outcomes if each.final is not None]
-    return fmean(values) if len(values) == len(outcomes) else None
+    return fmean(values) if values and len(values) == len(outcomes) else None

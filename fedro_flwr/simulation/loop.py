@@ -10,7 +10,8 @@ from safetensors.numpy import save
 
 from fedro_flwr._util.draws import generator
 from fedro_flwr._util.words import count
-from fedro_flwr.errors import UsageError
+from fedro_flwr.aggregators.own import MOST_NUMBERS
+from fedro_flwr.errors import NeverTrained, UsageError
 from fedro_flwr.server.budget import MOST_SKIPPED, is_enough
 from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.server.state import State
@@ -27,7 +28,7 @@ from fedro_flwr.simulation.spread import HonestSpread
 from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.simulation.step_size import step_at
 from fedro_flwr.store.checkpoint import Checkpoint, Progress, describe
-from fedro_flwr.store.layout import Row
+from fedro_flwr.store.layout import OWN_NUMBER, Row
 from fedro_flwr.store.migrations import upgrade_state_1
 from fedro_flwr.tasks.parameters import get_arrays, set_arrays
 
@@ -119,6 +120,10 @@ class Simulation:
         """A new column has every row reported again, so that all have the same."""
         if new := dict.fromkeys(name for name in row if name not in self._rows[0]):
             self._rows[:], self._reported = (each | new for each in self._rows), 0
+            if sum(name.startswith(OWN_NUMBER) for name in self._rows[0]) > MOST_NUMBERS:
+                raise UsageError(
+                    f"the rule's numbers can have at most {MOST_NUMBERS} names in a run"
+                )
         self._rows.append(dict.fromkeys(self._rows[0]) | row)
 
     def _check_the_rule(self, record: RoundRecord) -> None:
@@ -127,9 +132,10 @@ class Simulation:
         due = len(rows) >= min(MOST_SKIPPED, s.rounds) and all(row["kept"] for row in rows)
         usable = sum(node.status == "used" for node in record.nodes.values())
         if due and is_enough(self._server.config, usable, record.missing):
-            raise UsageError(
-                f"{s.strategy.name} gave no result in {count(len(rows), 'round')}: {record.kept}"
-            )
+            rounds = count(len(rows), "round")
+            error = NeverTrained(f"{s.strategy.name} gave no result in {rounds}: {record.kept}")
+            error.metrics = self._rows[0]
+            raise error
 
     def _evaluate(self, w: list[np.ndarray]) -> dict[str, float]:
         set_arrays(self._task.model, w, self._names)

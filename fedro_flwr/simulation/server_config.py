@@ -1,6 +1,7 @@
 """What a simulated server is told, and what it can do with the examples that it holds."""
 
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,8 @@ def _training_as_a_client(s: Settings, task: Task) -> ServerUpdate | None:
     if (shard := task.validation) is None:
         return None
     sgd, last = local_sgd(s, task), dict[int, list[np.ndarray]]()
+    # A pass over its few examples would be far shorter than a client's.
+    sgd = replace(sgd, epochs=None, steps=round(fmean(map(sgd.steps_of, task.shards))))
 
     def update(t: int, w: list[np.ndarray]) -> list[np.ndarray]:
         if t not in last:  # an attacker's search asks many times in one round

@@ -24,14 +24,14 @@ JOURNAL, VERDICT, WORST = "journal.json", "redteam.json", "worst.yaml"
 class Outcome(NamedTuple):
     """Of one run, in the task's first metric."""
 
-    status: str  # finished, diverged, stopped (halfway, as hopeless) or failed
+    status: str  # finished, diverged, frozen (it never trained), stopped (as hopeless) or failed
     halfway: float | None = None
     final: float | None = None  # None where it is not finite, too
     error: str | None = None
 
     @property
     def has_result(self) -> bool:
-        return self.status in ("finished", "diverged")
+        return self.status in ("finished", "diverged", "frozen")
 
 
 class Journal:

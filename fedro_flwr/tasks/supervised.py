@@ -65,6 +65,11 @@ class Supervised(Task):
         natural = clients.test_owners is not None
         hidden = (replace(m, headline=m.headline or natural) for m in self._breakdown.metrics)
         self.metrics, self.notes = (*self._objective.metrics, *hidden), data.notes
+        if needs.held_out and s.n > 1 and 4 * len(clients.validation) > len(y):
+            self.notes += (
+                f"The server takes {len(clients.validation):,} of the {len(y):,} training "
+                "examples from the clients; validation_size= sets how many.",
+            )
         if natural and s.attack != NO_ATTACK:
             self.notes += (f"Byzantine with seed={s.seed}: {listed(clients.names[s.n - s.f :])}.",)
 

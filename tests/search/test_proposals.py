@@ -4,13 +4,16 @@ import math
 
 import pytest
 
-from fedro_flwr.compose.app import request_of
+from fedro_flwr.compose.app import request_of, requests_of
 from fedro_flwr.errors import UsageError
 from fedro_flwr.search.proposals import Tried, propose
 from fedro_flwr.search.space import Space
 from fedro_flwr.search.target import CALM, Target
+from fedro_flwr.search.verdict import Confirmed, Verdict
 from fedro_flwr.search.words import in_words
+from fedro_flwr.settings.metrics import ACCURACY
 from fedro_flwr.simulation.parts import attack_of, needs_of
+from fedro_flwr.store.journal import Outcome
 
 
 def target(*words):
@@ -86,6 +89,8 @@ def test_attacks_that_would_change_the_task_or_cannot_run_are_left_out():
     assert own.under(own.named_attacks(True)[0], 0) == own.settings
     with pytest.raises(UsageError, match="needs attackers"):
         target("f=0")
+    with pytest.raises(UsageError, match="add hold_out=true"):
+        target("attack=blind_spot")
 
 
 def test_the_oracle_is_told_when_the_attack_is_on_and_keeps_the_users_other_keys():
@@ -94,3 +99,33 @@ def test_the_oracle_is_told_when_the_attack_is_on_and_keeps_the_users_other_keys
     assert (oracle.attack_start, oracle.attack_rename, oracle.weights) == (5, None, "size")
     assert not aim.oracle(CALM, seed=0).attacks_in(1)
     assert aim.under({"attack": "silent"}, seed=0).missing == "byzantine"
+
+
+def test_the_named_attacks_include_every_case_of_the_gauntlet():
+    words = ["experiment=gauntlet", "strategy=trust", "seed=0"]
+    aim = target("hydra.mode=RUN", *words)
+    named = [aim.under(each, seed=0).identity() for each in [CALM, *aim.named_attacks(True)]]
+    cells = [each.settings for each in requests_of(words, {})[0]]
+    cases = {str(s.identity()) for s in cells if s.strategy.name == "trust"}
+    assert len(cases) == 28
+    assert cases <= {*map(str, named)}
+
+
+def test_a_failed_run_is_no_score_and_hides_no_worse_attack():
+    def confirmed(name, *finals):
+        own = [
+            Outcome("finished", final=x) if x else Outcome("failed", error="died") for x in finals
+        ]
+        return Confirmed(
+            {"attack": name}, own, [Outcome("finished", final=x) for x in (1, 0.9, 0.5)]
+        )
+
+    attacks = {
+        "named": confirmed("ipm", 0.8, 0.8, None),
+        "composed": confirmed("alie", None, 0.3, 0.5),
+    }
+    found = Verdict(ACCURACY, [2, 3, 4], attacks, {"composed": []}, {"died": ["ipm", "alie"]})
+    summary = found.to_json()
+    assert (summary["worst_accuracy"], summary["oracle_accuracy"]) == (0.4, 0.7)
+    assert "30.0 points behind" in found.conclusion
+    assert "2 runs ended in an error" in found.conclusion

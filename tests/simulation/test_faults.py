@@ -10,12 +10,15 @@ from torch.nn.functional import cross_entropy
 from fedro_flwr._util.flat import flatten
 from fedro_flwr.compose.app import compose, requests_of
 from fedro_flwr.errors import UsageError
-from fedro_flwr.reporting import report
+from fedro_flwr.reporting import faults, report
+from fedro_flwr.reporting.labels import PLAIN
+from fedro_flwr.settings.metrics import ACCURACY
 from fedro_flwr.simulation.engine import LocalEngine, Order, build_task, local_sgd
 from fedro_flwr.store.identity import cell_name
 from fedro_flwr.tasks.data.images import Images, shrunk
 from fedro_flwr.tasks.parameters import get_arrays
 from fedro_flwr.tasks.training import draw_plan
+from tests.reporting.folders import outcome
 from tests.simulation.running import run_in, settings, simulate
 from tests.tasks.tables import patients
 
@@ -175,3 +178,31 @@ def test_smaller_images_are_means_of_blocks():
     assert_allclose(shrunk(images, 2).test_x, pooled.permute(0, 2, 3, 1), atol=0.5)
     with pytest.raises(UsageError, match="must divide 4"):
         shrunk(images, 3)
+
+
+def test_under_local_epochs_fltrusts_server_goes_as_far_as_the_sites():
+    given = {"strategy": "fltrust", "fhat": "auto", "n": 3, "f": 0, "examples": 960, "rounds": 3}
+    by_epochs, by_steps = (
+        simulate(**given, **x) for x in ({"local_epochs": 1}, {"local_steps": 10})
+    )
+    assert by_epochs.result["loss"] == pytest.approx(by_steps.result["loss"], rel=1e-4)
+
+
+def test_a_rule_that_lacks_a_case_is_not_the_best_and_its_lr_is_chosen_without_a_fault():
+    by_lr = {0.01: (0.8, 0.8, 0.8), 0.1: (0.85, 0.3, 0.7)}
+    results = {"oracle": dict.fromkeys(by_lr, (0.9,) * 3), "cwtm": by_lr}
+    results["krum"] = dict.fromkeys(by_lr, (0.89, None, 0.89))
+    runs = [
+        outcome(x or 0, "finished" if x else "failed", strategy=rule, lr=lr, attack=fault)
+        for rule in results
+        for lr, row in results[rule].items()
+        for fault, x in zip(("none", "big_step", "stale"), row, strict=True)
+    ]
+    (grid,) = faults.grids(runs, ACCURACY, PLAIN)
+    table = faults.summary(grid, runs, ACCURACY)
+    columns = ["rule", "one broken site", "cases"]
+    assert table.sheet[columns].to_numpy().tolist() == [
+        ["cwtm", 60, "3 of 3"],
+        ["krum", 1, "2 of 3"],
+    ]
+    assert not table.entries["one broken site"][1].best

@@ -61,6 +61,14 @@ def test_a_slip_in_the_result_is_named(extra, message):
         aggregate(np.eye(3), lambda updates, fhat: RuleResult(updates[0], **extra), fhat=1)
 
 
+def test_numbers_cannot_take_new_names_for_ever():
+    def rule(updates, fhat, context):
+        return RuleResult(updates[0], numbers={f"in_{context.t}": 1})
+
+    with pytest.raises(UsageError, match="at most 16 names"):
+        lab.run(strategy=rule, **SMALL | {"rounds": 17})
+
+
 def test_rules_and_attacks_can_ask_for_the_layers_and_attacks_for_fhat():
     def rule(updates, fhat, context):
         assert [layer.shape for layer in context.layers[:2]] == [(64, 64), (64,)]

@@ -97,10 +97,15 @@ def test_a_users_rule_on_a_regression_table_and_the_attacks_that_crash_it(cluste
     def touchy(updates, fhat):
         if len(updates) < 5:
             raise ArithmeticError("somebody is missing")
+        if abs(updates).max() > 1e6:
+            return updates[0] * np.nan
         return np.median(updates, axis=0)
 
     keys = {"data": patients(), "data.label": "Cost", "data.client": "Site", "out": tmp_path}
+    keys |= {"attack": "negated", "attack.factor": 1e12}
     found = lab.redteam(*KEYS[:-1], strategy=touchy, trials=2, **keys)
+    assert (found.tried.status[0], found.tried.final[0] < 0.1) == ("frozen", True)
+    assert "ended in an error" in repr(found)
     assert (found.worst_accuracy, found.summary["metric"]) == (None, "r2")
     assert found.summary["worst"] < found.summary["oracle"]
     assert {"nan", "silent"} <= {*found.tried.attack[found.tried.status == "failed"]}

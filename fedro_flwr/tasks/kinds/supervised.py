@@ -36,7 +36,7 @@ def check(settings: Settings, needs: Needs) -> Settings:
         raise UsageError(f"partition={s.partition} takes no options")
     if s.partition not in ("dirichlet", "iid", "sorted"):
         given = [name for name in _OF_A_SPLIT if getattr(s, name) != keys(Settings)[name].default]
-        if given and settings.partition not in ("validation", "auto"):
+        if given and settings.partition not in ("validation", "auto", "natural"):
             raise UsageError(
                 f"partition={s.partition} sets the clients' sizes; leave out {given[0]}="
             )
