@@ -62,7 +62,7 @@ class RedTeamResult:
         oracle_accuracy: That of the oracle, which averages exactly the honest replies.
         description: The worst attack, in words.
         replay: The file that `run(experiment=...)` plays it again from. Pass your own objects too.
-        summary: All that redteam.json holds.
+        summary: The fields of redteam.json.
         tried: A row for each attack of the search, with its keys and its result on the first seed.
     """
 

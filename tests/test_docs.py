@@ -18,7 +18,12 @@ WITH_EXAMPLES = {
     if ">>> " in f.read_text("utf-8")
 } ^ {"lab", "strategies.message.named"}
 PUBLIC = "aggregators attacks clients lab reporting strategies strategies.message theory"
-RESULTS = {"Result", "RoundRecord", "NodeRecord"}  # which users are given, and never make
+RESULTS = {
+    "Result",
+    "RedTeamResult",
+    "RoundRecord",
+    "NodeRecord",
+}  # which users are given, and never make
 
 
 @pytest.mark.parametrize("module", sorted(WITH_EXAMPLES))

@@ -19,6 +19,7 @@ from fedro_flwr.reporting.figures.facets import Chart
 from fedro_flwr.reporting.frame import Keys, cells_frame, runs_frame
 from fedro_flwr.reporting.labels import UNSET, Naming
 from fedro_flwr.reporting.layout import Grid, arrange, choose_axes
+from fedro_flwr.reporting.options import values_of
 from fedro_flwr.reporting.output import publish
 from fedro_flwr.reporting.pooling import caveats, without_idle_keys
 from fedro_flwr.reporting.results import to_csv, write_results
@@ -191,11 +192,11 @@ def _shared_settings(runs: Sequence[Run]) -> str:
     if runs[0].settings["partition"] != "dirichlet":
         stated -= {"alpha"}
     defaults = Settings().identity()
+    values = {key: values_of(key, runs) for key in runs[0].settings}
     return " ".join(
-        f"{key}={show(value)}"
-        for key, value in runs[0].settings.items()
-        if (key in stated or value != defaults.get(key, UNSET))
-        and all(run.settings.get(key, UNSET) == value for run in runs)
+        f"{key}={show(first)}"
+        for key, (first, *others) in values.items()
+        if (key in stated or first != defaults.get(key, UNSET)) and all(x == first for x in others)
     )
 
 

@@ -9,12 +9,15 @@ from fedro_flwr.aggregators.registry import RULES, STEPS, split_name
 from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting.labels import NOT_TAKEN, UNSET
+from fedro_flwr.settings import Settings
 from fedro_flwr.settings.keys import keys
 from fedro_flwr.store.reading import Run
 
 
 def values_of(key: str, runs: Sequence[Run]) -> list[Any]:
     """For each run, the key's value. A user's code is never imported to learn its defaults."""
+    if key == "missing":
+        return _missing(runs)
     group, _, option = key.partition(".")
     takers = {run.settings.get(group) for run in runs if option and key in run.settings}
     lacking = {str(run.settings.get(group)) for run in runs if key not in run.settings}
@@ -23,6 +26,16 @@ def values_of(key: str, runs: Sequence[Run]) -> list[Any]:
         for name in lacking
     }
     return [run.settings.get(key, defaults.get(str(run.settings.get(group)))) for run in runs]
+
+
+def _missing(runs: Sequence[Run]) -> list[str]:
+    """The default has changed, and must not split the runs to which it made no difference."""
+    cases = [(run.settings["attack"], run.settings["availability"]) for run in runs]
+    matters = {case for case, run in zip(cases, runs, strict=True) if run.met_silence}
+    return [
+        run.settings["missing"] if case in matters else keys(Settings)["missing"].default
+        for case, run in zip(cases, runs, strict=True)
+    ]
 
 
 def _defaults(group: str, name: str) -> dict[str, Any]:

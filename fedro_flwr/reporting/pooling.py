@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fedro_flwr._util.words import count
-from fedro_flwr.settings import Settings
-from fedro_flwr.settings.keys import keys
 from fedro_flwr.store.identity import BASELINE, cell_name
 from fedro_flwr.store.reading import Run
 
@@ -27,15 +25,7 @@ def without_idle_keys(runs: Sequence[Run]) -> list[Run]:
             ]
             if len({cell_name(run.settings) for run in reset}) == len(runs):
                 runs = reset
-    return [_with_todays_missing(run) for run in runs]
-
-
-def _with_todays_missing(run: Run) -> Run:
-    """Where every client always replies, a run stores the default of its day, which has changed."""
-    s = run.settings
-    if s["availability"] < 1 or s["attack"] == "silent" or "." in s["attack"]:
-        return run
-    return replace(run, settings=s | {"missing": keys(Settings)["missing"].default})
+    return runs
 
 
 def caveats(runs: Sequence[Run]) -> Iterator[str]:

@@ -78,7 +78,8 @@ class Space:
 def active(point: Point) -> list[str]:
     """The parts that have an effect."""
     idle = {
-        "mix": point["second"] == _NONE,
+        "second": point["second"] == point["direction"],
+        "mix": point["second"] in (_NONE, point["direction"]),
         "target": "one_class" not in (point["direction"], point["second"]),
         "cover": point["disguise"] == _NONE,
     }

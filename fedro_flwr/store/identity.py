@@ -81,11 +81,18 @@ def differences(old: Identity, new: Identity, idle: Collection[str] = ()) -> lis
 
 
 def _comparable(identity: Identity) -> dict[str, Any]:
-    """Where a table of test rows lies does not matter: `data.contents` says what is in it."""
     full = {**BASELINE, **identity}
     if full["data"] == "table" and isinstance(full.get("data.test"), str):
-        del full["data.test"]
+        del full["data.test"]  # `data.contents` says what is in that file, wherever it lies
+    if not may_meet_silence(full):
+        full["missing"] = BASELINE["missing"]  # and not the default of the run's day
     return full
+
+
+def may_meet_silence(identity: Identity) -> bool:
+    """Whether the key `missing` can matter. Of our attacks, only one ever sends nothing."""
+    attack = identity["attack"]
+    return bool(identity["availability"] < 1 or attack == "silent" or "." in attack)
 
 
 def extends(old: Identity, settings: Settings, done: int) -> bool:

@@ -33,7 +33,8 @@ class Folders:
         if (path / CONFIG).exists():
             return path
         runs = filter(None, map(self._open, self._others.get(_family(path.name), ())))
-        same = [run for run in runs if not differences(run.settings, identity, settings.idle)]
+        idle = settings.idle
+        same = [r for r in runs if not differences(r.settings_beside(settings), identity, idle)]
         return max(same, key=lambda run: run.has_result).path if same else path
 
 

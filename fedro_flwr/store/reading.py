@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from fedro_flwr.errors import UsageError
+from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.checkpoint import Checkpoint
 from fedro_flwr.store.files import begins_as_ours, read_config, read_result, read_rounds
-from fedro_flwr.store.identity import BASELINE
+from fedro_flwr.store.identity import BASELINE, may_meet_silence
 from fedro_flwr.store.layout import CONFIG, Damaged, Row
 
 _START_OVER = ", and no checkpoint has a copy; restore it, or add overwrite=true to start over"
@@ -84,6 +85,17 @@ class Run:
                 return []
             self.damage.append(f"{error}; the checkpoint's copy is used")
             return [*backup.rows[:-1], backup.last_row or backup.rows[-1]]
+
+    @property
+    def met_silence(self) -> bool:
+        """If not, the run would have been the same with any value of `missing`."""
+        return may_meet_silence(self.settings) and (
+            not self.rounds or any(row.get("missing") for row in self.rounds)
+        )
+
+    def settings_beside(self, other: Settings) -> dict[str, Any]:
+        """Its settings, with the other's `missing` if that has made no difference so far."""
+        return self.settings if self.met_silence else self.settings | {"missing": other.missing}
 
     @property
     def caveats(self) -> list[str]:

@@ -180,7 +180,7 @@ class RunFolder:
             return Run(self.path, self._identity, None, damage=[str(damage)])
 
     def _differences(self, run: Run) -> list[str]:
-        return differences(run.settings, self._identity, self._settings.idle)
+        return differences(run.settings_beside(self._settings), self._identity, self._settings.idle)
 
     def _changed_code(self, run: Run) -> list[str]:
         """Format 1 has no digests, and gets the benefit of the doubt."""
@@ -197,7 +197,8 @@ class RunFolder:
         self.check_code()
 
     def _check_extension(self, run: Run, keys: list[str]) -> None:
-        checkpoint, old, new = Checkpoint.read(self.path), run.settings, self._identity
+        old, new = run.settings_beside(self._settings), self._identity
+        checkpoint = Checkpoint.read(self.path)
         done = checkpoint.round if checkpoint else run.measured("rounds") or 0
         if extends(old, self._settings, done):
             return

@@ -116,7 +116,7 @@ def test_one_experiment_has_one_name(a, b):
 
 def test_other_science_has_another_name():
     lines = ["", "lr=0.3", "rounds=61", "attack.variance=1", "model.hidden=8", "momentum=0.9"]
-    lines += ["attack=silent", "attack=silent missing=honest", "alpha=2", "partition=iid"]
+    lines += ["attack=silent", "attack=silent missing=byzantine", "alpha=2", "partition=iid"]
     assert len({name(line) for line in lines}) == len(lines)
 
 

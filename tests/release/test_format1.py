@@ -54,7 +54,8 @@ def test_a_run_is_reused_reported_and_continued(command, name):
     status, out, _ = command(f"{line} rounds=4 out={name}")
     assert (status, "Resumed" in out) == (0, True)
     rounds = lines(f"{name}/rounds.csv")
-    assert rounds[:3] == lines(STORED / name / "rounds.csv")
+    for now, then in zip(rounds[:3], lines(STORED / name / "rounds.csv"), strict=True):
+        assert now == dict.fromkeys(now, "") | then  # a new column is empty in the old rounds
     assert float(list(rounds[4].values())[1]) == pytest.approx(expected, rel=1e-5)
 
 
@@ -79,7 +80,7 @@ def test_a_new_seed_joins_cells_that_kept_a_key_without_effect(command):
         shutil.rmtree(cell)
     command(f"{SWEEP} seed=1 hydra/launcher=basic")
     report("sweep")
-    assert "over 2 seeds" in Path("sweep/table.md").read_text("utf-8")
+    assert "mean of 2 seeds" in Path("sweep/table.md").read_text("utf-8")
 
 
 def test_a_step_size_that_has_since_been_corrected_is_named(command):

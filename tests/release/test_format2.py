@@ -24,7 +24,7 @@ RUNS = {
         f"{SHORT} strategy=tests.release.own.smoothed attack=tests.release.own.drift",
         2.4739325,
     ),
-    "silent": (f"{SHORT} fhat=2 attack=silent", 2.4708307),
+    "silent": (f"{SHORT} fhat=2 attack=silent missing=byzantine", 2.4708307),
     "auto": (f"{SHORT} fhat=auto validation_size=10 attack=noisy_opt_ipm", 2.4773140),
     "table": (f"{TABLE} f=1 fhat=1 device=cpu model.hidden=2", 0.6926913),
 }
@@ -46,8 +46,14 @@ def test_a_run_is_reused_and_continued(command, name):
     assert now.loss[4] == pytest.approx(expected, rel=1e-5)
 
 
+def test_a_run_that_met_silence_names_the_key_whose_default_has_changed(command):
+    status, _, error = command(f"{SHORT} fhat=2 attack=silent rounds=2 out=silent")
+    assert (status, "holds a run with missing=byzantine, not honest" in error) == (2, True)
+
+
 def test_a_sweep_is_reused_and_reported_as_it_was(command):
-    status, out, _ = command(f"-m {SHORT} fhat=1,2 rounds=2 attack=alie,silent out=sweep")
+    grid = "fhat=1,2 rounds=2 attack=alie,silent missing=byzantine"
+    status, out, _ = command(f"-m {SHORT} {grid} out=sweep")
     assert (status, "done already" in out, "Ray" in out) == (0, True, False)
     assert Path("sweep/table.csv").read_text() == Path("reported/table.csv").read_text()
     now, then = (pd.read_csv(f"{each}/results.csv", dtype=str) for each in ("sweep", "reported"))

@@ -220,3 +220,16 @@ def test_seeds_from_before_and_after_a_change_of_the_default_are_one_cell(tmp_pa
     write_run(tmp_path, 0.7, seed=1, missing="honest")
     report(tmp_path)
     assert [line["accuracy"] for line in read_csv(tmp_path / "table.csv")] == ["60.0"]
+
+
+def test_runs_that_differ_in_what_silence_counts_for_are_never_pooled(tmp_path):
+    rows = [{"round": t, "missing": 4 * bool(t)} for t in range(4)]
+    for rule, missing, accuracy in (
+        ("oracle", "honest", 0.9),
+        ("cwtm", "honest", 0.8),
+        ("cwtm", "byzantine", 0.3),
+    ):
+        write_run(tmp_path, accuracy, rows=rows, strategy=rule, attack="silent", missing=missing)
+    report(tmp_path)
+    summaries = [line for line in read_csv(tmp_path / "table.csv") if line["rule"] == "cwtm"]
+    assert sorted(line["worst case"] for line in summaries) == ["30.0", "80.0"]

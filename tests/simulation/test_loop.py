@@ -93,8 +93,8 @@ def test_every_attack_runs_from_its_start_and_stays_under_the_proven_bound(attac
 
 def test_silence_counts_against_the_budget_only_if_told_so():
     given = {"rounds": 1, "f": 7, "fhat": 7, "attack": "silent"}
-    assert column(simulate(**given), "fhat") == [0]
-    assert column(simulate(missing="honest", **given), "kept") == [1]
+    assert column(simulate(missing="byzantine", **given), "fhat") == [0]
+    assert column(simulate(**given), "kept") == [1]
 
 
 def test_sampling_is_recorded():

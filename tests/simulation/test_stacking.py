@@ -6,6 +6,7 @@ import torch
 from safetensors.numpy import load
 from torch import nn
 
+from fedro_flwr.settings import Part
 from fedro_flwr.simulation.engine import LocalEngine, Order, build_task
 from fedro_flwr.tasks.parameters import get_arrays
 from tests.simulation.running import settings, simulate
@@ -56,9 +57,19 @@ def test_a_users_model_keeps_the_general_path(stack, notes):
     assert not notes or "cannot be stacked" in run.notes[0]
 
 
+@pytest.mark.parametrize("precision", ["full", "mixed"])
+@pytest.mark.parametrize("norm", [True, False])
+def test_the_short_cut_for_our_mlp_gives_the_bits_of_vmap(norm, precision, monkeypatch):
+    given = {"model": Part("mlp", {"norm": norm}), "precision": precision, "stack": True}
+    direct = simulate(**given, **SMALL).model
+    monkeypatch.setattr("fedro_flwr.tasks.stacked.Perceptron", None)
+    assert simulate(**given, **SMALL).model == direct
+
+
 @pytest.mark.parametrize("model", ["mlp", "cnn"])
 @pytest.mark.parametrize("precision", ["full", "mixed"])
-def test_the_precision_holds_in_every_layer_of_a_stack(model, precision):
+def test_the_precision_holds_in_every_layer_of_a_stack(model, precision, monkeypatch):
+    monkeypatch.setattr("fedro_flwr.tasks.stacked.Perceptron", None)  # its short cut calls no layer
     s, seen = settings(model=model, precision=precision, stack=True, **SMALL), set()
     engine = LocalEngine(s, task := build_task(s))
 

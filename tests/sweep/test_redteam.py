@@ -59,7 +59,7 @@ def test_a_finished_search_needs_no_ray_and_says_what_it_found(searched, monkeyp
     monkeypatch.delattr(ActorPool, "start")
     before = verdict(searched)
     found = lab.redteam(*KEYS, trials=20, out=searched)
-    assert found.summary == before == verdict(searched)
+    assert {"format": 1} | found.summary == before == verdict(searched)
     assert (found.tried.kind == "composed").sum() == 20
     out = " ".join(capsys.readouterr().out.split())
     assert found.description in out
@@ -102,7 +102,7 @@ def test_a_users_rule_on_a_regression_table_and_the_attacks_that_crash_it(cluste
         return np.median(updates, axis=0)
 
     keys = {"data": patients(), "data.label": "Cost", "data.client": "Site", "out": tmp_path}
-    keys |= {"attack": "negated", "attack.factor": 1e12}
+    keys |= {"attack": "negated", "attack.factor": 1e12, "lr": 0.01}
     found = lab.redteam(*KEYS[:-1], strategy=touchy, trials=2, **keys)
     assert (found.tried.status[0], found.tried.final[0] < 0.1) == ("frozen", True)
     assert "ended in an error" in repr(found)
@@ -113,4 +113,4 @@ def test_a_users_rule_on_a_regression_table_and_the_attacks_that_crash_it(cluste
 
     with pytest.raises(UsageError, match="fails without any attack: ZeroDivisionError"):
         lab.redteam(*KEYS[:-1], strategy=lambda updates, fhat: 1 / 0, overwrite=True, **keys)
-    assert verdict(tmp_path) == found.summary
+    assert verdict(tmp_path) == {"format": 1} | found.summary
