@@ -15,7 +15,7 @@ from fedro_flwr.reporting import report
 from fedro_flwr.search.words import brief
 
 PAGE = Path(__file__).parents[1] / "docs" / "leaderboard.md"
-RULES = ("trust", "cwtm_nnm_arc", "mean", "cwtm", "krum_nnm", "caf", "fltrust", "fedgreed")
+RULES = ("trust", "cwtm_nnm_arc", "mean", "cwtm", "krum_nnm", "caf", "fltrust")
 HEADINGS = (
     *("Rule", "Calm, 16 clients", "Calm, few sites", "A lone class's recall", "Worst fault"),
     *("Worst known attack", "Worst found"),

@@ -26,4 +26,4 @@ hydra:
       # The oracle does the same under every attack, so one stands for all.
       - strategy=oracle fhat=0 attack=none
       - strategy=oracle fhat=0 attack=sign_flip attack_noise=0 attack_rename=null
-      - strategy=mean partition=validation n=1 f=0 fhat=0 sample=null
+      - strategy=mean partition=validation alpha=1 n=1 f=0 fhat=0 sample=null

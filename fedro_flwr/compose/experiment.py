@@ -15,6 +15,7 @@ from fedro_flwr.settings import Execution, Part, Resources, Settings
 from fedro_flwr.settings.keys import keys, read
 from fedro_flwr.settings.part import TARGET
 from fedro_flwr.simulation.checks import checked
+from fedro_flwr.simulation.parts import rule_of
 from fedro_flwr.user_code import UserObject
 
 Objects = Mapping[str, UserObject]
@@ -81,7 +82,8 @@ def _warnings(typed: Settings, s: Settings, on_command_line: Collection[str]) ->
     replaced = not s.strategy.custom and typed.strategy.name not in s.strategy.name
     if s.estimate is None and replaced and (chosen("strategy") or chosen("pre")):
         warnings.append("fhat=auto takes the place of the rule, so strategy and pre are ignored")
-    if s.estimate is not None and s.estimate < min(s.f, s.per_round):
+    is_low = s.estimate is not None and s.estimate < min(s.f, s.per_round)
+    if is_low and rule_of(s).needs_fhat:
         warnings.append("fhat is below f: the rule guarantees nothing, and training may diverge")
     if typed.n != s.n and chosen("n"):
         warnings.append(f"n={typed.n} has no effect: the data name {s.n} clients")

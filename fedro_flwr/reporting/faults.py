@@ -37,9 +37,10 @@ def grids(runs: Sequence[Run], metric: Metric, naming: Naming) -> list[Grid]:
         naming = replace(naming, names={"mean": "FedAvg", **naming.names})
     frame = runs_frame([run for run in runs if not is_oracle(run)], naming=naming)
     of_the_fault = sorted(key for key in settings_of(frame) if key.startswith("attack"))
-    frame = frame.sort_values(keys := [*_OF_THE_SITES, *of_the_fault])
-    usual = frame[keys].mode().iloc[0]
-    names = [_name(line, usual) for line in frame[keys].to_dict("records")]
+    keys = [*_OF_THE_SITES, *of_the_fault]
+    frame = frame.sort_values(keys, ascending=[key != "availability" for key in keys])
+    usual = {k: part[keys].mode().iloc[0] for k, part in frame.groupby("lone_class", observed=True)}
+    names = [_name(line, usual[line["lone_class"]]) for line in frame[keys].to_dict("records")]
     return gauntlet.by_case(frame.drop(columns=keys), names, metric)
 
 
@@ -67,12 +68,10 @@ def summary(grid: Grid, runs: Sequence[Run], metric: Metric) -> Table:
 
 
 def _name(line: Mapping[str, str], usual: pd.Series) -> str:
-    words = [count(int(line["n"]), "site")]
-    for key, value in line.items():
-        if key == "attack":
-            words.append(_WORDS.get(value, value.replace("_", " ")))
-        elif key == "lone_class" and value != "null":
-            words.append(f"class {value} at one")
-        elif key not in ("n", "lone_class") and value and value != usual[key]:
-            words.append(_UNUSUAL.get(key, f"{key}={{}}").format(value))
-    return ", ".join(words)
+    keys = (k for k in line if k not in ("n", "attack") and line[k] and line[k] != usual[k])
+    words = [_UNUSUAL.get(key, f"{key}={{}}").format(line[key]) for key in keys]
+    if line["lone_class"] != "null":
+        words.append(f"lone class {line['lone_class']}")
+    if (fault := line["attack"]) != NO_ATTACK.name or not words:
+        words.insert(0, _WORDS.get(fault, fault.replace("_", " ")))
+    return ", ".join([count(int(line["n"]), "site"), *words])

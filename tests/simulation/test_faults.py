@@ -158,7 +158,9 @@ def test_the_report_measures_each_rule_from_fedavg_over_the_sound_sites(tmp_path
     assert summary.loc["cwtm", "no fault"] == behind("accuracy", [False])
     assert summary.loc["cwtm", "one broken site"] == behind("accuracy", [True])
     assert summary.loc["cwtm", "lone class's recall"] == behind("lone_recall", [False, True])
-    assert {"3 sites, big step", "3 sites, giant sizes, no fault"} <= {*table.attack}
+    assert {"3 sites, big step", "3 sites, giant sizes", "3 sites, wrong labels, lone class 1"} <= {
+        *table.attack
+    }
 
 
 @pytest.mark.parametrize("label", ["Outcome", "Cost"])

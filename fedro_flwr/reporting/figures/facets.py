@@ -90,13 +90,13 @@ def measured(runs: Sequence[Run], key: str) -> bool:
 
 def naming(settings: Mapping[str, str]) -> list[str]:
     return [
-        style.text(displayed(label(key, value)), 32) for key, value in settings.items() if value
+        style.text(displayed(label(key, value)), 36) for key, value in settings.items() if value
     ]
 
 
 def ticks(axis: Axis, values: Sequence[Keys], spelt: Callable[[str], str] = displayed) -> None:
     """One tick for each row or column of a table. Names under a panel are slanted to fit."""
-    names = [style.text(", ".join(map(spelt, filter(None, each))), 30) for each in values]
+    names = [style.text(", ".join(map(spelt, filter(None, each))), 36) for each in values]
     slanted = isinstance(axis, XAxis) and max(map(len, names)) > 4
     look: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     axis.set_ticks(range(len(names)), names, **(look if slanted else {}))
