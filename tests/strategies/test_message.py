@@ -95,9 +95,8 @@ def test_an_error_that_the_superlink_wrote_is_one_missing_site(make, expired):
 
 
 def test_a_run_without_training_returns_its_model(make):
-    result = make(1, fraction_train=0.0).start(
-        Grid([*map(always, near_one(3))]), record(model()), 7
-    )
+    strategy = make(1, fraction_train=0.0, min_train_nodes=0)  # older Flowers need both
+    result = strategy.start(Grid([*map(always, near_one(3))]), record(model()), 7)
     assert result.arrays == record(model()) and len(result.evaluate_metrics_clientapp) == 7
 
 
