@@ -129,10 +129,15 @@ def test_a_report_says_that_its_runs_come_from_different_code(command, edit):
     assert "2 runs come from 2 versions of mine.rule" in report("sweep").read_text("utf-8")
 
 
-def test_a_report_says_that_a_run_never_trained(command, edit):
+def test_a_rule_that_returns_only_nan_is_an_error(command, edit):
     edit("1.0", "float('nan')")
-    command(f"{LINE} out=run")
-    assert "run never trained" in report("run").read_text("utf-8")
+    status, _, error = command(f"{LINE} out=run")
+    assert (status, "mine.rule gave no result" in error) == (2, True)
+
+
+def test_a_run_and_its_report_say_that_it_never_had_enough_replies(command):
+    assert "it never trained" in command("n=3 f=1 fhat=1 attack=silent rounds=2 out=run")[2]
+    assert "run: it never trained" in report("run").read_text("utf-8")
 
 
 def test_an_edit_after_the_digest_was_taken_is_refused(edit):

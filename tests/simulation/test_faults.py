@@ -164,7 +164,8 @@ def test_the_report_measures_each_rule_from_fedavg_over_the_sound_sites(tmp_path
 
 
 @pytest.mark.parametrize("label", ["Outcome", "Cost"])
-def test_the_faults_work_on_a_table_with_its_own_sites(tmp_path, label):
+def test_the_faults_work_on_a_table_with_its_own_sites(tmp_path, label, monkeypatch):
+    monkeypatch.setattr("fedro_flwr.reporting.figures.charts", lambda *given, **more: ())  # slow
     words = f"data.label={label}", "data.client=Site", "strategy=cwtm"
     runs = play(tmp_path, *words, data=patients())
     assert {(run.settings["n"], run.status) for run in runs} <= {(5, "finished"), (5, "diverged")}
