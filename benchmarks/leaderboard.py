@@ -34,7 +34,8 @@ def under_attack(rule: str, out: Path, keys: list[str]) -> dict[str, tuple[float
 
 def under_faults(out: Path, keys: list[str]) -> pd.DataFrame:
     """By rule, the report's summary. The mean runs as FedAvg, which the experiment has anyway."""
-    lab.sweep("experiment=faults", *keys, strategy=[r for r in RULES if r != "mean"], out=out)
+    robust = [rule for rule in RULES if rule != "mean"]
+    lab.sweep("experiment=faults", *keys, strategy=robust, seed=[0, 1], out=out)
     report(out)
     summary = pd.read_csv(out / "table.csv").dropna(subset="rule")
     if summary.cases.nunique() > 1:

@@ -21,6 +21,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since the tests of Ray and of Flower's servers mostly wait."""
+    return (os.cpu_count() or 1) + 1
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """The two slow folders go first, each to one process. Any other file stays together too."""
+    slow = "deployment", "sweep"
+    items.sort(key=lambda item: item.path.parent.name not in slow)
+    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+        folder = item.path.parent.name
+        group = folder if folder in slow else f"{folder}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_data_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
