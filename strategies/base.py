@@ -111,9 +111,8 @@ class RobustStrategy:
         return vars(self).get("inner") or super()
 
     def _arguments_of(self, base: type) -> dict[str, Any]:
-        return {
-            name: value for name, value in vars(self).items() if name in signature(base).parameters
-        }
+        taken = signature(base).parameters
+        return {name: value for name, value in vars(self).items() if name in taken}
 
     def _checked(self, inner: Any, kind: type) -> Any:
         if not isinstance(inner, kind):

@@ -3,7 +3,7 @@
 import io
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fedro_flwr._util.words import printable
 from fedro_flwr.errors import UsageError
@@ -25,3 +25,8 @@ def exit_status(work: Callable[[], object], if_interrupted: str = "") -> int:
     finally:
         signal.signal(signal.SIGTERM, before)
     return 0
+
+
+def how_to_resume(words: Sequence[str]) -> str:
+    but = ", without overwrite," if any("overwrite=" in word for word in words) else ""
+    return f"Run the same command again{but} to go on."

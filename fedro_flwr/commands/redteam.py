@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from fedro_flwr._util.words import printable
 from fedro_flwr.commands import display
-from fedro_flwr.commands.exits import exit_status
+from fedro_flwr.commands.exits import exit_status, how_to_resume
 from fedro_flwr.compose.app import request_of
 from fedro_flwr.compose.groups import PARTS
 from fedro_flwr.compose.request import Request
@@ -39,8 +39,7 @@ def main(words: Sequence[str]) -> int:
     set_switches()
     if {"-h", "--help"} & set(words):
         return exit_status(lambda: print(_HELP))
-    but = ", without overwrite," if any("overwrite=" in word for word in words) else ""
-    return exit_status(lambda: red_team(words), f"Run the same command again{but} to go on.")
+    return exit_status(lambda: red_team(words), how_to_resume(words))
 
 
 def red_team(

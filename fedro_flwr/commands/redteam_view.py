@@ -1,23 +1,18 @@
 """What a red team shows while it runs: a line for each run, and in a terminal a bar below them."""
 
-from time import monotonic
-
 from rich import progress as bars
-from rich.console import Console
-from rich.text import Text
 
-from fedro_flwr._util.words import escape
-from fedro_flwr.cluster.placement import Placement
-from fedro_flwr.commands.sweep_view import QUIET_SECONDS
+from fedro_flwr.commands.lines import Lines
 from fedro_flwr.search.runs import Job
 from fedro_flwr.store.journal import Journal
 
 
-class View:
+class View(Lines):
     """The search's `Watcher`."""
 
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._console = journal, Console(highlight=False, force_jupyter=False)
+        super().__init__()
+        self._journal = journal
         self._bar = bars.Progress(
             bars.BarColumn(),
             bars.MofNCompleteColumn(),
@@ -28,7 +23,6 @@ class View:
         )
         self._task = self._bar.add_task("")
         self._done = self._runs = 0
-        self._spoke, self._noted = monotonic(), set[str]()
 
     def __enter__(self) -> "View":
         self._bar.start()
@@ -37,21 +31,6 @@ class View:
     def __exit__(self, *error: object) -> None:
         if self._console.is_interactive:
             self._bar.stop()
-
-    def say(self, line: str, style: str = "") -> None:
-        self._console.print(Text(escape(line), style), soft_wrap=True)
-        self._spoke = monotonic()
-
-    def warn(self, warning: str) -> None:
-        self.say(f"warning: {warning}", "yellow")
-
-    def note(self, note: str) -> None:
-        if note not in self._noted:
-            self._noted.add(note)
-            self.say(note)
-
-    def placed(self, placement: Placement) -> None:
-        self.say(f"Ray: {placement}")
 
     def stage(self, title: str, runs: int) -> None:
         self._done, self._runs = 0, runs
@@ -69,5 +48,5 @@ class View:
             self.say(f"  [{place}] {shown:>8}  {job.label}", "red" if outcome.error else "")
 
     def tick(self) -> None:
-        if not self._console.is_interactive and monotonic() - self._spoke > QUIET_SECONDS:
+        if not self._console.is_interactive and self._is_too_quiet:
             self.say(f"  {self._done} of {self._runs} done")

@@ -5,7 +5,7 @@ from textwrap import fill
 
 from fedro_flwr._util.cores import default_threads
 from fedro_flwr.commands import display
-from fedro_flwr.commands.exits import exit_status
+from fedro_flwr.commands.exits import exit_status, how_to_resume
 from fedro_flwr.commands.help import describe_keys
 from fedro_flwr.commands.single import run_single
 from fedro_flwr.compose.app import launch
@@ -26,8 +26,7 @@ def main() -> int:
     set_switches()
     if {"-h", "--help"} & set(sys.argv[1:]):
         return exit_status(lambda: print(_help()))
-    but = ", without overwrite," if any("overwrite=" in word for word in sys.argv) else ""
-    return exit_status(lambda: launch(_job), f"Run the same command again{but} to go on.")
+    return exit_status(lambda: launch(_job), how_to_resume(sys.argv))
 
 
 def _help() -> str:

@@ -11,36 +11,27 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from fedro_flwr._util.words import count, duration, escape
-from fedro_flwr.cluster.placement import Placement
+from fedro_flwr._util.words import count, duration
 from fedro_flwr.commands.display import RunStatus
+from fedro_flwr.commands.lines import Lines
 from fedro_flwr.store.checkpoint import Progress
 from fedro_flwr.store.reading import Run
 from fedro_flwr.sweep.plan import Cell
 from fedro_flwr.sweep.tally import Tally
 
 BARS = 12
-QUIET_SECONDS = 60  # the longest that a log stays silent
 
 
-class View:
+class View(Lines):
     """A sweep's `Watcher`. `failures` holds the labels of the failed cells, by cause."""
 
     def __init__(self, console: Console | None = None) -> None:
+        super().__init__(console)
         self.failures: dict[str, list[str]] = {}
-        self._console = console or Console(highlight=False, force_jupyter=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._tally = Tally((), ())
         self._bars: dict[Path, tuple[Cell, RunStatus]] = {}
-        self._noted: set[str] = set()
-        self._spoke = self._drew = monotonic()
-
-    def say(self, line: str, style: str = "") -> None:
-        self._console.print(Text(escape(line), style), soft_wrap=True)
-        self._spoke = monotonic()
-
-    def warn(self, warning: str) -> None:
-        self.say(f"warning: {warning}", "yellow")
+        self._drew = monotonic()
 
     @contextmanager
     def showing(self, cells: Sequence[Cell], todo: Sequence[Cell]) -> Iterator[None]:
@@ -52,18 +43,13 @@ class View:
         if todo:
             self.say(f"{self._tally}, in {duration(monotonic() - start)}")
 
-    def placed(self, placement: Placement) -> None:
-        self.say(f"Ray: {placement}")
-
     def began(self, cell: Cell, round_: int) -> None:
         self._tally.began(cell, round_)
         self._bars[cell.path] = cell, RunStatus(round_)
 
     def advanced(self, cell: Cell, progress: Progress) -> None:
         for note in progress.notes:
-            if note not in self._noted:
-                self._noted.add(note)
-                self.say(note)
+            self.note(note)
         _, status = self._bars[cell.path]
         status.update(progress)
         self._tally.advanced(cell, status.round)
@@ -89,7 +75,7 @@ class View:
 
     def tick(self) -> None:
         if not self._console.is_interactive:
-            if monotonic() - self._spoke > QUIET_SECONDS:
+            if self._is_too_quiet:
                 self.say(self._status())
         elif monotonic() - self._drew > 0.2:
             self._live.update(self._picture(), refresh=True)

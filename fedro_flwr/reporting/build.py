@@ -114,17 +114,17 @@ def _fill(document: Document, runs: Sequence[Run], options: ReportOptions) -> It
     """Add the tables, and return the figures, which are drawn only as they are asked for."""
     charts, naming = list[Iterable[Chart]](), _naming(options, runs)
     for k, (metric, group) in enumerate(_by_metric(runs, options.metric).items()):
-        frame = runs_frame(group, options.axes, naming)
         if not options.metric and any({m.name for m in run.metrics} >= MEASURES for run in group):
+            frame = runs_frame(group, options.axes, naming)
             document.tables.append(theorems.table(frame))
             charts.append(theorems.charts(frame))
             continue
-        exam = next((each for each in (faults, gauntlet) if each.applies(group)), None)
-        if exam := None if options.axes else exam:
+        exams = () if options.axes else (faults, gauntlet)
+        if exam := next((each for each in exams if each.applies(group)), None):
             grids = exam.grids(group, metric, naming)
             document.tables += [exam.summary(grid, group, metric) for grid in grids]
         else:
-            cells = cells_frame(frame, metric, options.axes)
+            cells = cells_frame(runs_frame(group, options.axes, naming), metric, options.axes)
             grids = arrange(cells, *choose_axes(cells, options.rows, options.columns))
         with_paper = options.paper and metric == ACCURACY
         scores = Scores(grids, metric, with_paper)

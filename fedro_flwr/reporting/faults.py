@@ -46,7 +46,7 @@ def grids(runs: Sequence[Run], metric: Metric, naming: Naming) -> list[Grid]:
 
 def summary(grid: Grid, runs: Sequence[Run], metric: Metric) -> Table:
     cells = with_gaps(grid.cells, runs, metric)
-    sound = cells.run.map(lambda run: run.settings["attack"] == NO_ATTACK.name).astype(bool)
+    sound = cells.run.map(lambda run: run.is_calm).astype(bool)
     lone = cells[cells.run.map(lambda run: LONE_RECALL in run.metrics).astype(bool)]
     kinds = {("no fault", "at"): cells[sound], ("one broken site", "under"): cells[~sound]}
     if len(lone):

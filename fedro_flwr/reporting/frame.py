@@ -11,7 +11,6 @@ import pandas as pd
 from fedro_flwr._util.words import show
 from fedro_flwr.reporting.labels import PLAIN, Naming, rank
 from fedro_flwr.reporting.options import values_of
-from fedro_flwr.settings import NO_ATTACK
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.reading import Run
 
@@ -49,7 +48,7 @@ def cells_frame(runs: pd.DataFrame, metric: Metric, axes: Keys = ()) -> pd.DataF
     runs = runs.assign(
         cell=runs.groupby(keys, observed=True).ngroup(),
         defence=runs.groupby([k for k in keys if not _is_of_the_attack(k)], observed=True).ngroup(),
-        calm=runs.run.map(lambda run: run.settings["attack"] == NO_ATTACK.name),
+        calm=runs.run.map(lambda run: run.is_calm),
         value=pd.to_numeric(runs.run.map(lambda run: run.measured(metric.name))) * metric.scale,
         diverged=runs.run.map(lambda run: run.status == "diverged"),
     )

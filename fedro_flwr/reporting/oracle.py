@@ -9,7 +9,6 @@ from fedro_flwr.aggregators.registry import RULES
 from fedro_flwr.reporting.frame import by_seed
 from fedro_flwr.reporting.statistics import margin
 from fedro_flwr.reporting.table import Entry, Table, with_best
-from fedro_flwr.settings import NO_ATTACK
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.identity import differences
 from fedro_flwr.store.reading import Run
@@ -52,9 +51,8 @@ def matching(
 
 def _is_oracle_of(run: Run, oracle: Run) -> bool:
     """The oracle is affected by when the attack is on, and by nothing else about it."""
-    calm = [each.settings["attack"] == NO_ATTACK.name for each in (run, oracle)]
     idle = *OF_THE_RULE, "attack", "attack_noise", "attack_rename", "attack_claim"
-    return calm[0] == calm[1] and not differences(run.settings, oracle.settings, idle)
+    return run.is_calm == oracle.is_calm and not differences(run.settings, oracle.settings, idle)
 
 
 def summary_table(

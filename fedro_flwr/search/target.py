@@ -16,7 +16,7 @@ Keys: TypeAlias = dict[str, Any]
 
 CALM: Keys = {"attack": NO_ATTACK.name}
 _TIMING = "attack_start", "attack_period"
-_OF_AN_ATTACK = [name for name in keys(Settings) if name.startswith("attack_")]
+_USUAL = {name: key.default for name, key in keys(Settings).items() if name.startswith("attack_")}
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,8 @@ class Target:
     def under(self, attack: Keys, seed: int) -> Settings:
         """The digests of the user's code stay those from the search's start."""
         name, given = attack["attack"], self.typed.attack
-        options = {k.removeprefix("attack."): v for k, v in attack.items() if "." in k}
-        part = given if given.custom and given.name == name else Part(name, options)
-        plain = {k: attack.get(k, keys(Settings)[k].default) for k in _OF_AN_ATTACK}
+        part = given if given.custom and given.name == name else Part(name, options_of(attack))
+        plain = {key: attack.get(key, default) for key, default in _USUAL.items()}
         settings = checked(replace(self.typed, attack=part, seed=seed, **plain))
         return replace(
             settings, code={k: self.settings.code.get(k, v) for k, v in settings.code.items()}
@@ -95,6 +94,9 @@ class Target:
         }
 
 
+def options_of(attack: Keys) -> dict[str, Any]:
+    return {key.removeprefix("attack."): value for key, value in attack.items() if "." in key}
+
+
 def _without_defaults(attack: Keys) -> Keys:
-    usual = {name: keys(Settings)[name].default for name in _OF_AN_ATTACK}
-    return {key: value for key, value in attack.items() if value != usual.get(key, ...)}
+    return {key: value for key, value in attack.items() if value != _USUAL.get(key, ...)}

@@ -2,7 +2,7 @@
 
 from fedro_flwr._util.words import count, show
 from fedro_flwr.attacks import make_attack
-from fedro_flwr.search.target import CALM, Keys
+from fedro_flwr.search.target import CALM, Keys, options_of
 
 _HEADINGS = {
     "against_mean": "against the honest mean",
@@ -45,7 +45,7 @@ def brief(attack: Keys) -> str:
 
 
 def in_words(attack: Keys) -> str:
-    options = {k.removeprefix("attack."): v for k, v in attack.items() if "." in k}
+    options = options_of(attack)
     if attack["attack"] == "composed":
         sentences = _composed(options)
     else:

@@ -46,7 +46,6 @@ class Simulation:
         remote = engine is not None and settings.execution.device != "cpu"
         task = self._task = build_task(settings, "auto" if remote else None)
         self._names, self._trial = task.travelling, self._attack and trial_of(task)
-        self._rule = rule_of(settings)
 
         if checkpoint is None:
             w = get_arrays(task.model, self._names)
@@ -149,7 +148,7 @@ class Simulation:
         tree = checkpoint.state
         if checkpoint.format == 1:
             travels = [name in self._names for name in self._task.model.state_dict()]
-            steps = len(self._rule.pre)
+            steps = len(rule_of(self._settings).pre)
             tree = upgrade_state_1(tree, checkpoint.round, steps, travels)
         return SimulationState.from_tree(tree)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.settings import Settings
+from fedro_flwr.settings import NO_ATTACK, Settings
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.checkpoint import Checkpoint
 from fedro_flwr.store.files import begins_as_ours, read_config, read_result, read_rounds
@@ -85,6 +85,11 @@ class Run:
                 return []
             self.damage.append(f"{error}; the checkpoint's copy is used")
             return [*backup.rows[:-1], backup.last_row or backup.rows[-1]]
+
+    @property
+    def is_calm(self) -> bool:
+        """Whether nobody attacks, and no site is broken."""
+        return bool(self.settings["attack"] == NO_ATTACK.name)
 
     @property
     def met_silence(self) -> bool:

@@ -12,7 +12,6 @@ from fedro_flwr.reporting.curves import curve, series
 from fedro_flwr.reporting.figures.facets import Chart, by_column, facets, naming
 from fedro_flwr.reporting.frame import groups
 from fedro_flwr.reporting.layout import Grid
-from fedro_flwr.settings import NO_ATTACK
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.layout import OWN_NUMBER
 from fedro_flwr.store.reading import Run
@@ -51,13 +50,9 @@ def spread(grids: Sequence[Grid]) -> Iterator[Chart]:
 
 
 def shares(grids: Sequence[Grid]) -> Iterator[Chart]:
-    attacked = [replace(grid, cells=grid.cells[grid.cells.run.map(_is_attacked)]) for grid in grids]
+    attacked = [replace(g, cells=g.cells[[not run.is_calm for run in g.cells.run]]) for g in grids]
     caption = "The attackers' share of the result, by round. The plain mean gives them f/n."
     yield from _by_round("shares", caption, attacked, SHARE)
-
-
-def _is_attacked(run: Run) -> bool:
-    return bool(run.settings["attack"] != NO_ATTACK.name)
 
 
 def own_numbers(grids: Sequence[Grid]) -> Iterator[Chart]:
