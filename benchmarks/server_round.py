@@ -27,7 +27,7 @@ from fedro_flwr.aggregators.threads import spread
 from fedro_flwr.server.npy import encode
 from fedro_flwr.strategies import FedRo
 
-RULES = ("cwtm", "cwmed", "krum", "krum_nnm", "cwtm_nnm", "gm", "centered_clipping")
+RULES = ("cwtm", "trust", "cwmed", "krum", "krum_nnm", "cwtm_nnm", "gm", "centered_clipping")
 Shape = tuple[int, ...]
 
 

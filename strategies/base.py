@@ -26,9 +26,9 @@ class RobustStrategy:
     on_round: OnRound | None = None
     validation_loss: ValidationLoss | None = None
     server_update: ServerUpdate | None = None
-    seed: int = 0
+    seed: int | None = None
     names: Names = None
-    weights: Weights = None
+    weights: Weights | None = None
     apart: Sequence[str | int] | str = ()
     folder: str | PathLike[str] | None = None
 
@@ -44,16 +44,18 @@ class RobustStrategy:
         return super().__new__(cls)
 
     def _build(self, rule: RuleLike, fhat: Fhat) -> None:
-        sites = Sites(self.names, self.weights, self._id_type)
         given = self.missing, self.validation_loss, self.seed, self.server_update
+        config = Config.of(rule, fhat, *given)
+        usual: Weights = "declared" if config.rule.rule.checks_sizes else "equal"
+        sites = Sites(self.names, usual if self.weights is None else self.weights, self._id_type)
         config = replace(
-            Config.of(rule, fhat, *given),
+            config,
             accept_failures=all(getattr(x, "accept_failures", True) for x in flower.layers(self)),
             measure=self.on_round is not None or self.folder is not None,
             weights=sites.weighting,
             apart=special.entries(self.apart),
         )
-        if self.weights is not None and not config.rule.rule.sees_weights:
+        if config.weights != "equal" and not config.rule.rule.sees_weights:
             raise UsageError(f"to use the weights, {config.rule.name} must take a context")
         self.coordinator = Coordinator(config, sites, self.folder, self.on_round)
         self.fhat: Fhat = self.coordinator.config.fhat
@@ -63,9 +65,7 @@ class RobustStrategy:
         if name == "fhat" and "coordinator" in vars(self):
             self.coordinator.open()
             config = self.coordinator.config
-            rule, value = choose_rule(config.rule, value)
-            if rule.name != config.rule.name:
-                raise UsageError(f"that fhat would change the rule to {rule.name}")
+            _, value = choose_rule(config.rule, value)
             self.coordinator.config = replace(config, fhat=value)
         super().__setattr__(name, value)
 

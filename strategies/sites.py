@@ -8,7 +8,7 @@ from fedro_flwr.server.metrics import is_number
 from fedro_flwr.strategies.log import Warnings, log_error
 
 Names: TypeAlias = Mapping[Any, str] | Callable[[Any], str | None] | None
-Weights: TypeAlias = Mapping[Any, float] | Callable[[str], float] | Literal["declared"] | None
+Weights: TypeAlias = Mapping[Any, float] | Callable[[str], float] | Literal["equal", "declared"]
 
 _MOST_DECLARED = 1e18  # so that sums stay finite
 
@@ -23,9 +23,10 @@ class Sites:
             checked_name(name)
         if isinstance(weights, Mapping) and weights:
             weights = {self.known(k): positive(f"weights[{k!r}]", v) for k, v in weights.items()}
-        elif not (weights is None or weights == "declared" or callable(weights)):
+        elif not (weights in ("equal", "declared") or callable(weights)):
             raise UsageError(
-                f'weights must be a dict from names, a function or "declared", not {weights!r}'
+                "weights must be a dict from names, a function, "
+                f'"equal" or "declared", not {weights!r}'
             )
         self._weights = weights
 
@@ -49,9 +50,7 @@ class Sites:
 
     @property
     def weighting(self) -> Literal["equal", "given", "declared"]:
-        if self._weights is None:
-            return "equal"
-        return "declared" if self._weights == "declared" else "given"
+        return self._weights if isinstance(self._weights, str) else "given"
 
     def name(self, node: str) -> str:
         """A node without a name goes by its id."""
@@ -76,7 +75,7 @@ class Sites:
         return {node: weight or least for node, weight in found.items()}
 
     def _weight(self, node: str, name: str, declared: Any) -> float | None:
-        if self._weights is None:
+        if self._weights == "equal":
             return 1.0
         if isinstance(self._weights, Mapping):
             return self._weights.get(name) or self._weights.get(node)

@@ -13,10 +13,10 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      strategy: trust,auto,fltrust,fedgreed,cwtm_nnm_arc
+      strategy: trust,fltrust,fedgreed,cwtm_nnm_arc
       seed: 0,1,2
     cases:
-      - attack=none,gaussian,sign_flip,ipm,alie,min_max,min_sum,mimic,label_flip,insider
+      - attack=none,gaussian,sign_flip,ipm,alie,min_max,min_sum,mimic,label_flip
       - attack=fang,rop,poisonedfl,ascent,blind_spot,chameleon,shrink,opt_ipm,opt_alie
       - attack=ascent,blind_spot,shrink,opt_ipm attack_noise=0
       - attack=ascent,blind_spot attack_period=10

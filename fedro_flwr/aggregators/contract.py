@@ -41,6 +41,7 @@ class Context(Generic[State]):
     state: State | None = None  # as this rule or step last returned it
     server_model: Vector | None = None  # w, trained on the server's data, for a rule that needs it
     layers: tuple[Layer, ...] = ()  # if there are none, the model is one vector
+    declared: bool = False  # whether the rows' weights are the clients' own word
 
 
 class Ball(NamedTuple):
@@ -55,12 +56,14 @@ class Rule(ABC, Generic[State]):
 
     needs_fhat: ClassVar[bool] = True
     needs_loss: ClassVar[bool] = False
+    welcomes_loss: ClassVar[bool] = False  # it does without one, and better with one
     needs_server_update: ClassVar[bool] = False
     needs_truth: ClassVar[bool] = False  # in its field `attackers`, which a simulation fills
-    validates_by_class: ClassVar[bool] = True  # how a simulation draws the server's examples
     robust: ClassVar[bool] = True  # a baseline is not, and gets no help from the server either
     per_coordinate: ClassVar[bool] = False  # so no array can drown out another
     needs_capped_weights: ClassVar[bool] = False  # since weight could buy control of it
+    checks_sizes: ClassVar[bool] = False  # so it gets the declared ones by default, and uncapped
+    keeps_secret: ClassVar[bool] = False  # so its seed is drawn at random, unless one is given
     gives_votes: ClassVar[bool] = False  # in its outcomes
     ball: ClassVar[Ball | None] = None  # from which `theory` derives a bound on κ
 
@@ -75,7 +78,7 @@ class Rule(ABC, Generic[State]):
 
     @property
     def may_use_loss(self) -> bool:
-        return self.needs_loss
+        return self.needs_loss or self.welcomes_loss
 
     @property
     def sees_weights(self) -> bool:
@@ -144,6 +147,10 @@ class Chain:
     @property
     def needs_server_data(self) -> bool:
         return self.rule.needs_loss or self.rule.needs_server_update
+
+    @property
+    def uses_server_data(self) -> bool:
+        return self.needs_server_data or self.rule.welcomes_loss
 
     def check_size(self, n: int, fhat: int) -> None:
         for step in self.pre:

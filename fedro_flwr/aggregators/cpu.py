@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from functools import cache, reduce
+from functools import lru_cache, reduce
 from hashlib import shake_128
 from itertools import accumulate
 from operator import iadd
@@ -15,10 +15,10 @@ from fedro_flwr.aggregators.kernels.blocks import SIDE
 from fedro_flwr.aggregators.kernels.gram import gram, mirrored, rough_gram
 from fedro_flwr.aggregators.kernels.lanes import LANES
 from fedro_flwr.aggregators.kernels.mix import mix, mix_many
-from fedro_flwr.aggregators.kernels.sketch import PERIOD, WIDTH, sketch
+from fedro_flwr.aggregators.kernels.sketch import PERIOD, sketch
 from fedro_flwr.aggregators.kernels.small import address
 from fedro_flwr.aggregators.kernels.trim import merges, trim
-from fedro_flwr.aggregators.source import NotFiniteError, Source
+from fedro_flwr.aggregators.source import ModelSketch, NotFiniteError, Projection, Sketch, Source
 from fedro_flwr.aggregators.threads import spread
 
 Model = Sequence[np.ndarray]
@@ -132,29 +132,28 @@ class ArraySource(Source):
 
         return out, sum(self._run(work, np.arange(self.n + 1)), np.zeros(m * count))
 
-    def sketch(self) -> tuple[np.ndarray, np.ndarray]:
-        signs = _signs(self._dtype)
+    def sketch(self, projection: Projection) -> Sketch:
+        signs, shape = _signs(self._dtype, projection.key), (self.n, projection.width + 2)
 
-        def work(spans: Spans) -> tuple[np.ndarray, np.ndarray]:
-            squares, projections = np.zeros(self.n), np.zeros((self.n, WIDTH))
+        def work(spans: Spans) -> np.ndarray:
+            part = np.zeros(shape)
             for span, rows in spans:
-                sketch(rows, span.flat.start, span.size, signs, squares, projections)
-            return squares, projections
+                sketch(rows, span.flat.start, span.size, signs, part)
+            return part
 
-        parts = self._run(work, np.arange(self.n + 1))
         with np.errstate(all="ignore"):
-            squares = sum((part[0] for part in parts), np.zeros(self.n))
-            return np.sqrt(squares), sum((part[1] for part in parts), np.zeros((self.n, WIDTH)))
+            sums = reduce(iadd, self._run(work, np.arange(self.n + 1)), np.zeros(shape))
+            return Sketch(np.sqrt(sums[:, -2]), sums[:, -1], sums[:, :-2])
 
-    def sketch_of_w(self) -> np.ndarray:
+    def sketch_of_w(self, projection: Projection) -> ModelSketch:
         if self._w is None:
-            return np.zeros(WIDTH)
+            return ModelSketch(self.d, 0.0, np.zeros(projection.width))
         # `ServerModel.source` hides an array by giving every row w's own.
-        origin = [
-            w if x is w else np.zeros(w.shape, w.dtype)
-            for x, w in zip(self._rows[0], self._w, strict=True)
-        ]
-        return ArraySource([self._w], origin, self._dtype).sketch()[1][0]
+        pairs = [*zip(self._rows[0], self._w, strict=True)]
+        origin = [w if x is w else np.zeros(w.shape, w.dtype) for x, w in pairs]
+        found = ArraySource([self._w], origin, self._dtype).sketch(projection)
+        size = sum(w.size for x, w in pairs if x is not w)
+        return ModelSketch(size, found.lengths[0], found.projections[0])
 
     def _run(self, work: Callable[[Spans], Result], rows: np.ndarray) -> list[Result]:
         """Call `work` once per job, with its spans of the given rows. Row n is w."""
@@ -192,10 +191,11 @@ def _address(array: np.ndarray, dtype: np.dtype) -> int:
     return address(array.ravel()) if readable else 0
 
 
-@cache
-def _signs(dtype: np.dtype) -> np.ndarray:
+@lru_cache(maxsize=16)
+def _signs(dtype: np.dtype, key: int | None) -> np.ndarray:
     """Stored projections depend on these, so they come from a hash, which no upgrade changes."""
-    bits = np.frombuffer(shake_128(b"signs").digest(PERIOD), np.uint8) & 1
+    text = b"signs" if key is None else b"signs %d" % key
+    bits = np.frombuffer(shake_128(text).digest(PERIOD), np.uint8) & 1
     return np.resize(1 - 2 * bits.astype(dtype), PERIOD + LANES)
 
 

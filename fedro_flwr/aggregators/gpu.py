@@ -6,8 +6,7 @@ import numpy as np
 import torch
 
 from fedro_flwr.aggregators.cpu import ArraySource
-from fedro_flwr.aggregators.kernels.sketch import WIDTH
-from fedro_flwr.aggregators.source import NotFiniteError, Source
+from fedro_flwr.aggregators.source import ModelSketch, NotFiniteError, Projection, Sketch, Source
 
 _CHUNK_VALUES = 2**24  # bounds the float64 copy of the rows
 
@@ -44,12 +43,12 @@ class TensorSource(Source):
         parts = [_finite(y).to(self._like.dtype) for y in self._mixed(weights)]
         return torch.cat(parts, dim=1)
 
-    def sketch(self) -> tuple[np.ndarray, np.ndarray]:
+    def sketch(self, projection: Projection) -> Sketch:
         rows = [[row.to("cpu", self._precision).numpy()] for row in self._rows]
-        return ArraySource(rows, None, rows[0][0].dtype).sketch()
+        return ArraySource(rows, None, rows[0][0].dtype).sketch(projection)
 
-    def sketch_of_w(self) -> np.ndarray:
-        return np.zeros(WIDTH)
+    def sketch_of_w(self, projection: Projection) -> ModelSketch:
+        return ModelSketch(self.d, 0.0, np.zeros(projection.width))
 
     def trim(
         self,

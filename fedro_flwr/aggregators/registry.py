@@ -6,7 +6,7 @@ from importlib import import_module
 from inspect import Parameter
 from pkgutil import iter_modules
 from types import ModuleType
-from typing import Any, Final, TypeAlias
+from typing import Any, TypeAlias
 
 from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr.aggregators import rules, steps
@@ -15,9 +15,6 @@ from fedro_flwr.aggregators.own import OwnRule, asks_for_context, options_of
 from fedro_flwr.errors import UsageError, normalise, unknown, whole
 
 RuleLike: TypeAlias = str | Chain | Callable[..., Any]
-
-AUTO: Final = "auto"
-"""As a value of f̂, this is another spelling of the rule of that name."""
 
 
 def _discover(package: ModuleType, base: type[Any]) -> dict[str, type[Any]]:
@@ -105,24 +102,28 @@ def _users_rule(rule: Any, options: _Options) -> Chain:
 
 
 def choose_rule(rule: RuleLike, fhat: object) -> tuple[Chain, int | None]:
-    """The rule that a name and f̂ ask for together, and its f̂: None if it goes by no number."""
+    """The rule, and its f̂: None if it goes by no number."""
     chain = make_rule(rule)
-    if isinstance(fhat, str) and normalise(fhat) == AUTO:
-        chain, fhat = (chain if _finds_fhat(chain) else make_rule(AUTO)), None
     number = resolve_fhat(chain, fhat)
-    return chain, None if fhat is None or _finds_fhat(chain) else number
+    return chain, None if fhat is None or judges_for_itself(chain) else number
 
 
-def _finds_fhat(chain: Chain) -> bool:
-    return chain.needs_server_data and not chain.needs_fhat
+def judges_for_itself(chain: Chain) -> bool:
+    """Whether a number for f̂ would mean nothing, even to the count of usable replies."""
+    return chain.uses_server_data and not chain.needs_fhat
 
 
 def resolve_fhat(rule: Chain, fhat: object) -> int:
     """Check f̂. It may be left out only where the rule ignores it."""
+    if isinstance(fhat, str) and normalise(fhat) == "auto":
+        raise UsageError("fhat must be a number; if you have none, the rule trust does without")
     if fhat is not None:
         return whole("fhat", fhat)
     if rule.needs_fhat:
-        raise UsageError(f"{rule.name} needs fhat, the number of Byzantine clients to withstand")
+        raise UsageError(
+            f"{rule.name} needs fhat, the number of Byzantine clients to withstand; the rule trust "
+            "does without"
+        )
     return 0
 
 

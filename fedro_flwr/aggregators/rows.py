@@ -9,7 +9,7 @@ from fedro_flwr.aggregators.cached import Cached
 from fedro_flwr.aggregators.geometry import Geometry, distance_bounds, embed
 from fedro_flwr.aggregators.kernels.small import lengths, matmul, squared_distances
 from fedro_flwr.aggregators.ordering import canonical_groups
-from fedro_flwr.aggregators.source import Source, Vector
+from fedro_flwr.aggregators.source import ModelSketch, Projection, Sketch, Source, Vector
 
 
 @dataclass(frozen=True)
@@ -128,12 +128,13 @@ class Rows:
     def norms(self) -> np.ndarray:
         return lengths(self.updates)
 
-    def projected(self) -> tuple[np.ndarray, np.ndarray]:
-        """The updates and w in a few fixed directions, so that rounds can be compared cheaply."""
+    def sketched(self, projection: Projection) -> tuple[Sketch, ModelSketch]:
+        """The updates and w in a few numbers each, so that rounds can be compared cheaply."""
         source = self._clients.source
-        _, updates = source.sketch()
-        mixed = updates if self._mixing is None else self._mixing[:, :-1] @ np.nan_to_num(updates)
-        return mixed, source.sketch_of_w()
+        _, *found = source.sketch(projection)
+        if self._mixing is not None:
+            found = [self._mixing[:, :-1] @ np.nan_to_num(each) for each in found]
+        return Sketch(self.norms * self.unit, *found), source.sketch_of_w(projection)
 
     # New rows.
 
@@ -217,7 +218,7 @@ class Rows:
         return matmul(np.ascontiguousarray(matrix), self._mixing)
 
 
-def shrinkage(lengths: np.ndarray, limit: float) -> np.ndarray:
+def shrinkage(lengths: np.ndarray, limit: np.ndarray | float) -> np.ndarray:
     """min(1, limit / length), where a length of 0 is left alone."""
     return np.divide(limit, lengths, out=np.ones(len(lengths)), where=lengths > limit)
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,29 @@ Vector: TypeAlias = Any
 
 class NotFiniteError(ValueError):
     """A pass met NaN or an infinity."""
+
+
+class Projection(NamedTuple):
+    """Random directions. Cosines between projections on them are off by about 1/√width."""
+
+    width: int  # a power of two
+    key: int | None = None  # whoever knows it can move a model in ways that they do not show
+
+
+class Sketch(NamedTuple):
+    """Of each row less w."""
+
+    lengths: np.ndarray
+    along_w: np.ndarray  # its product with w
+    projections: np.ndarray
+
+
+class ModelSketch(NamedTuple):
+    """Of w, apart from arrays that are hidden from the rule."""
+
+    size: int
+    length: float
+    projection: np.ndarray
 
 
 class Source(ABC):
@@ -46,12 +69,10 @@ class Source(ABC):
         """`weights @ rows`, for (m, n + 1) weights whose rows sum to 1."""
 
     @abstractmethod
-    def sketch(self) -> tuple[np.ndarray, np.ndarray]:
-        """The length of each row less w, and its projection on a few fixed random directions."""
+    def sketch(self, projection: Projection) -> Sketch: ...
 
     @abstractmethod
-    def sketch_of_w(self) -> np.ndarray:
-        """The same projection of w, apart from arrays that are hidden from the rule."""
+    def sketch_of_w(self, projection: Projection) -> ModelSketch: ...
 
     @abstractmethod
     def trim(

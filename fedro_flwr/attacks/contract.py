@@ -37,7 +37,6 @@ class Holdings(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     shards: list[np.ndarray]  # each attacker's rows
-    validation: np.ndarray  # the server's rows
     classes: int
     rescaling: tuple[float, float] | None = None  # a factor and a shift, for the model's inputs
 

@@ -79,9 +79,6 @@ def _warnings(typed: Settings, s: Settings, on_command_line: Collection[str]) ->
         return key in on_command_line or getattr(typed, key) != keys(Settings)[key].default
 
     warnings = []
-    replaced = not s.strategy.custom and typed.strategy.name not in s.strategy.name
-    if s.estimate is None and replaced and (chosen("strategy") or chosen("pre")):
-        warnings.append("fhat=auto takes the place of the rule, so strategy and pre are ignored")
     is_low = s.estimate is not None and s.estimate < min(s.f, s.per_round)
     if is_low and rule_of(s).needs_fhat:
         warnings.append("fhat is below f: the rule guarantees nothing, and training may diverge")
@@ -92,7 +89,7 @@ def _warnings(typed: Settings, s: Settings, on_command_line: Collection[str]) ->
             warnings.append(f"{name} has no effect: the data name their clients")
     if "local_steps" in on_command_line and s.local_epochs:
         warnings.append("local_steps has no effect beside local_epochs; add local_epochs=null")
-    if typed.weights != s.weights:
+    if typed.weights not in ("auto", s.weights):
         warnings.append(f"{s.strategy.name} takes no context, so it runs with weights=equal")
     if typed.alpha != s.alpha:  # a folder's name and a report's columns still show it
         warnings.append(

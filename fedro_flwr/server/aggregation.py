@@ -87,6 +87,7 @@ class Aggregation:
             server_model=self.servers_own
             and model.source([self.servers_own], settled).mix(np.eye(1, 2))[0],
             layers=layers(model.arrays.values()),
+            declared=self.config.weights == "declared",
         )
         try:
             return rule(

@@ -1,5 +1,6 @@
 """What a server is told once, and keeps to in every round."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
@@ -11,7 +12,7 @@ from fedro_flwr.aggregators.registry import RuleLike, choose_rule
 from fedro_flwr.aggregators.weights import capped
 from fedro_flwr.errors import UsageError, unknown, whole
 
-Fhat: TypeAlias = int | Literal["auto"] | None
+Fhat: TypeAlias = int | None
 Missing: TypeAlias = Literal["honest", "byzantine"]
 ValidationLoss: TypeAlias = Callable[[list[np.ndarray]], float]
 ServerUpdate: TypeAlias = Callable[[int, list[np.ndarray]], Sequence[np.ndarray]]
@@ -37,7 +38,7 @@ class Config:
         fhat: Fhat,
         missing: Missing = "honest",
         validation_loss: ValidationLoss | None = None,
-        seed: int = 0,
+        seed: int | None = 0,
         server_update: ServerUpdate | None = None,
     ) -> "Config":
         """From a user's arguments, which are checked here."""
@@ -62,20 +63,22 @@ class Config:
             )
         if chain.rule.needs_truth and not callable(getattr(chain.rule, "attackers", None)):
             raise UsageError(f"{chain.name} needs to know who attacks, as only a simulation can")
+        if seed is None:
+            seed = secrets.randbits(63) if chain.rule.keeps_secret else 0
         return Config(chain, number, missing, validation_loss, whole("seed", seed), server_update)
 
     @property
     def min_clients(self) -> int:
         """Two replies have no majority, so a rule that must find one by itself needs three."""
-        by_majority = (
-            self.fhat is None and self.rule.rule.robust and not self.rule.needs_server_data
-        )
+        by_majority = self.fhat is None and self.rule.rule.robust and not self.rule.uses_server_data
         return max(self.rule.min_clients(self.fhat or 0), 3 if by_majority else 1)
 
     def weights_for(self, given: Sequence[float], fhat: int | None) -> list[float]:
         """Capped if they are the clients' own word, or are for a rule that they could buy."""
-        at_risk = self.weights == "given" and self.rule.rule.needs_capped_weights
-        if not given or not (at_risk or self.weights == "declared"):
+        rule = self.rule.rule
+        at_risk = self.weights == "given" and rule.needs_capped_weights
+        unchecked = self.weights == "declared" and not rule.checks_sizes
+        if not given or not (at_risk or unchecked):
             return list(given)
         return list(
             capped(np.array(given, float), (len(given) - 1) // 2 if fhat is None else fhat).tolist()

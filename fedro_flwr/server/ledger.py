@@ -8,11 +8,12 @@ import numpy as np
 from fedro_flwr._util.words import shorten
 from fedro_flwr.aggregators.absent import remembered
 from fedro_flwr.aggregators.cpu import ArraySource
-from fedro_flwr.aggregators.kernels.sketch import WIDTH
+from fedro_flwr.aggregators.source import Projection
 from fedro_flwr.server.record import NodeRecord
 from fedro_flwr.server.replies import Replies
 
 _RESTING = "not asked in this round, since it has stopped answering"
+_WIDTH = 256  # of a projection
 _LONGEST_ERROR = 500  # characters
 _LONGEST_UPDATE = 1e30  # so that sums of projections stay finite in float32
 
@@ -40,9 +41,9 @@ def measure(
     ledger: Ledger | None, sites: Sequence[str], updates: ArraySource
 ) -> tuple[Ledger, Measures]:
     """`updates` has a row for each site, and then the next model."""
-    norms, projections = updates.sketch()
+    norms, _, projections = updates.sketch(Projection(_WIDTH))
     projections[~(norms < _LONGEST_UPDATE)] = 0
-    ledger = ledger or Ledger(sites=[], pulls=np.zeros((0, WIDTH)), movement=np.zeros(WIDTH))
+    ledger = ledger or Ledger(sites=[], pulls=np.zeros((0, _WIDTH)), movement=np.zeros(_WIDTH))
     places = {site: k for k, site in enumerate(ledger["sites"])}
     pulls = projections[:-1].astype(np.float32)
     returning = [k for k, site in enumerate(sites) if site in places]

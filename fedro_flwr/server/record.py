@@ -43,7 +43,7 @@ class RoundRecord:
     missing: int
     """How many of the sampled nodes failed or timed out."""
     fhat: int | None
-    """The f̂ applied. None if the model was kept, or f̂ is "auto" or was left out."""
+    """The f̂ applied. None if the model was kept, or the rule goes by no number."""
     degraded: bool
     """Whether f̂ was lowered because faulty nodes had used up part of it."""
     kept: str | None

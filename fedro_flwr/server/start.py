@@ -57,7 +57,7 @@ def consensus(config: Config, replies: Replies) -> Arrays:
     for sent in alike:
         if alike.count(sent) >= quorum:  # clients that share a seed; one of them is honest
             return decode_model(sent)
-    fhat = 0 if config.min_clients < 3 else config.fhat  # a rule that can do without a majority
+    fhat = 0 if config.min_clients < 2 else config.fhat  # a rule that can do without a majority
     median = Config(make_rule("cwmed"), fhat, config.missing)
     for arrays in map(decode_model, alike):
         state, record = step(median, State(arrays), replies)

@@ -44,7 +44,9 @@ class Settings:
     n: Count = key(16, "Clients", le=1_000_000)
     f: Whole = key(4, "How many of them are Byzantine: the last f, with f < n/2")
     fhat: Annotated[Whole | Literal["auto"], AnySpelling] = key(
-        4, "The server's estimate of f. Below f it draws a warning. `auto` is `strategy=auto`"
+        4,
+        "The server's estimate of f. Below f it draws a warning. A rule that finds the attackers "
+        "itself, such as `trust`, is recorded with `auto`",
     )
     alpha: Number = key(
         1.0, "Dirichlet concentration: the smaller, the more the clients differ", ge=_TINY
@@ -67,10 +69,10 @@ class Settings:
     )
     examples: Count | None = key(None, "The most that we split among the clients; null is all")
     lone_class: Whole | None = key(None, "The number of a class that client 1 alone holds")
-    weights: Annotated[Literal["equal", "size", "declared"], AnySpelling] = key(
-        "equal",
+    weights: Annotated[Literal["auto", "equal", "size", "declared"], AnySpelling] = key(
+        "auto",
         "With `size`, the server weighs each client by its examples. With `declared` it takes "
-        "their word for those, and caps them",
+        "their word for those, and caps them. `auto` is `declared` for `trust`, and else `equal`",
     )
     sample: Count | None = key(
         None,
@@ -92,7 +94,9 @@ class Settings:
     missing: Annotated[Literal["byzantine", "honest"], AnySpelling] = key(
         "honest", "What silence is taken for. `byzantine` uses up f̂"
     )
-    validation_size: Count = key(100, "Examples in the server's validation set, if it has one")
+    validation_size: Whole = key(
+        100, "Examples in the server's validation set, if it has one. `trust` can do with 0"
+    )
     hold_out: bool = key(
         False, "Draw them evenly by class and keep them from the clients, whatever the rule"
     )

@@ -3,7 +3,7 @@
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
-from fedro_flwr.aggregators.registry import AUTO, choose_rule, make_rule, require_clients
+from fedro_flwr.aggregators.registry import judges_for_itself, require_clients
 from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.errors import UsageError, require
 from fedro_flwr.settings import NO_ATTACK, Part, Settings
@@ -39,11 +39,16 @@ def checked(typed: Settings) -> Settings:
 
 def _with_rule(s: Settings) -> Settings:
     """Our rules carry their steps in the name, so `krum` with `pre=[nnm]` is `krum_nnm`."""
-    named = make_rule(s.strategy.resolve(), s.pre, **s.strategy.arguments())
-    rule, fhat = choose_rule(named, s.fhat)
-    s = replace(s, fhat=AUTO if fhat is None else fhat)
-    if rule is not named:
-        return replace(s, strategy=Part(rule.name), pre=())
+    rule = rule_of(s)
+    if judges_for_itself(rule):
+        s = replace(s, fhat="auto")
+    elif s.estimate is None:
+        raise UsageError(f"{rule.name} needs a number for fhat; strategy=trust does without")
+    if s.weights == "auto":
+        s = replace(s, weights="declared" if rule.rule.checks_sizes else "equal")
+    if not s.validation_size and (rule.needs_server_data or s.partition == "validation"):
+        who = rule.name if rule.needs_server_data else "partition=validation"
+        raise UsageError(f"{who} needs examples on the server, and validation_size is 0")
     if s.strategy.custom:
         return s
     members: list[Any] = [each for each in (rule.rule, *rule.pre) if is_dataclass(each)]
@@ -87,11 +92,11 @@ def _without_idle_keys(s: Settings) -> Settings:
         "validation_classes": validates,
         "server_lr": s.server != "avg",
         "server_momentum": s.server != "avg",
-        "weights": weighs,
         "lr": not theorem,
         "smoothness": theorem,
         "beta": s.schedule == "theorem5_pl",
     }
     s = s.ignoring(*(name for name in matters if not matters[name]))
+    s = s if weighs else s.ignoring(weights="equal")
     s = replace(s, hold_out=needs_of(s).validation == "by_class")
     return replace(s, sample=None) if s.sample == s.n else s

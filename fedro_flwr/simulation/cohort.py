@@ -32,6 +32,7 @@ from fedro_flwr.tasks.task import Task
 from fedro_flwr.tasks.training import Trained
 
 _LARGE_BATCH = 1000  # examples, on which attackers take the gradient of the loss
+_STAND_IN = 100  # fixed examples that they take for the server's, where it has none
 
 
 class Answers(NamedTuple):
@@ -106,6 +107,8 @@ class Cohort:
         pool = task.shards[0].pool
         rows = np.arange(len(pool)) if isinstance(of, str) else self._rows_of_class(of)
         size = min(len(rows), _LARGE_BATCH)
+        if of == "validation":
+            rng, size = generator(self._settings.seed, "validation"), min(size, _STAND_IN)
         return gradient(task, w, Shard(pool, rng.choice(rows, size, replace=False)))
 
     def _rows_of_class(self, number: int) -> np.ndarray:

@@ -105,7 +105,7 @@ class Simulation:
         row: Row = {"round": t, **describe_round(s, record, sampled)}
         row |= {"train_loss": answers.train_loss, "lr": step_at(s, t)}
         if honest:
-            plain = s.server == "avg" and s.weights == "equal"  # the rounds that κ speaks of
+            plain = s.server == "avg" and self._server.config.weights == "equal"  # as κ asks
             row["error_ratio"] = honest.error_ratio(state.w) if plain else None
             row["spread"] = honest.spread
         if t % s.execution.eval_every == 0:

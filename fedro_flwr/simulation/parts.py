@@ -2,7 +2,7 @@
 
 from fedro_flwr import user_code
 from fedro_flwr.aggregators.contract import Chain
-from fedro_flwr.aggregators.registry import choose_rule, make_rule
+from fedro_flwr.aggregators.registry import make_rule
 from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.attacks.registry import build_attack
 from fedro_flwr.errors import UsageError
@@ -13,8 +13,7 @@ _last_run: list[str] = []  # the import paths of the rule and the attack that la
 
 
 def rule_of(s: Settings) -> Chain:
-    named = make_rule(s.strategy.resolve(), s.pre, **s.strategy.arguments())
-    return choose_rule(named, s.fhat)[0]
+    return make_rule(s.strategy.resolve(), s.pre, **s.strategy.arguments())
 
 
 def attack_of(s: Settings) -> Attack | None:
@@ -29,9 +28,9 @@ def needs_of(s: Settings) -> Needs:
     """
     rule, attack = rule_of(s), attack_of(s)
     classes = bool(attack and attack.needs_classes)
-    if s.hold_out or (rule.needs_server_data and rule.rule.validates_by_class):
+    if s.hold_out or rule.uses_server_data:
         return Needs("by_class", classes)
-    if rule.needs_loss or s.partition == "validation" or (attack and attack.needs_validation):
+    if s.partition == "validation" or (attack and attack.needs_validation):
         return Needs("uniform", classes)
     return Needs("shared" if rule.rule.may_use_loss else "none", classes)
 

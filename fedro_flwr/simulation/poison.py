@@ -16,8 +16,7 @@ from fedro_flwr.tasks.task import Task
 def poisoned_shards(task: Task, attack: Attack, attackers: range) -> dict[int, Shard]:
     """What each attacker trains on. The honest clients' pool stays as it is."""
     pool, shards = task.shards[0].pool, [task.shards[k].indices for k in attackers]
-    validation = task.validation.indices if task.validation else np.array([], int)
-    clean = Holdings(_read_only(pool.x), _read_only(pool.y), shards, validation, len(task.classes))
+    clean = Holdings(_read_only(pool.x), _read_only(pool.y), shards, len(task.classes))
     dirty = attack.poison(clean)
     pool = (pool if dirty.x is clean.x else _with_inputs(pool, dirty.x)).relabelled(dirty.y.copy())
     if dirty.rescaling:

@@ -22,18 +22,18 @@ class FedRo(Adapter, FedAvg):
     Args:
         rule: A name such as "krum_nnm", the result of `make_rule`, or a function
             `(updates, fhat) -> update`.
-        fhat: How many Byzantine clients to withstand among those sampled. "auto" replaces the
-            rule by one that needs no such number.
+        fhat: How many Byzantine clients to withstand among those sampled. "trust" needs none.
         missing: "byzantine" counts clients that fail or time out against `fhat`. That is safe
             only where honest clients never drop out.
         on_round: Called with a `RoundRecord` after each round of training.
         validation_loss: For a rule that asks: the loss of a list of arrays on the server's data.
         server_update: For "fltrust": from the round and a list of arrays, to those arrays after
             training on the server's data.
-        seed: For rules that draw random numbers.
+        seed: For rules that draw random numbers. Without one, "trust" draws a secret of its own.
         names: The sites' names, as a dict from node ids or a function of one.
-        weights: How much each site counts: a dict from names, a function of one, or "declared"
-            for the sizes that clients report, which are capped.
+        weights: How much each site counts: a dict from names, a function of one, "equal", or
+            "declared" for the sizes that clients report, which are capped. The default is
+            "declared" for "trust", and "equal" for other rules.
         apart: Arrays, by name, pattern or index, that are each aggregated on their own.
         folder: Where to keep the ledger and the state. The next start goes on from there.
 

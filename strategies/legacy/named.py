@@ -102,9 +102,9 @@ class CAF(Named):
 
 
 class Trust(Named):
-    """A mean by votes, which sites earn and lose over the rounds.
+    """FedAvg until there is evidence against a site. It needs no f̂, and no data on the server.
 
-    >>> strategy = Trust(validation_loss=lambda arrays: 0.0)
+    >>> strategy = Trust()
     """
 
     rule = "trust"

@@ -17,7 +17,7 @@ from tests.aggregators import definitions
 PLAIN = [
     name
     for name, rule in RULES.items()
-    if not (make_rule(name).needs_server_data or rule.needs_truth)
+    if not (make_rule(name).uses_server_data or rule.needs_truth)
 ]
 CHAINS = [
     *((rule,) for rule in PLAIN),

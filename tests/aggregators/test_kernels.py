@@ -24,6 +24,7 @@ from fedro_flwr.aggregators.kernels.gram import gram, rough_gram
 from fedro_flwr.aggregators.kernels.mix import mix, mix_many
 from fedro_flwr.aggregators.kernels.trim import trim
 from fedro_flwr.aggregators.rows import Rows
+from fedro_flwr.aggregators.source import Projection
 from fedro_flwr.aggregators.spectrum import top_direction
 from fedro_flwr.aggregators.threads import spread
 from tests.aggregators import definitions
@@ -206,11 +207,13 @@ def test_a_sketch_has_exact_lengths_and_fair_angles_however_the_pass_is_cut(d, d
     x[1] = w + 0.5 * (x[0] - w) + 0.5 * (x[1] - w)
 
     def sketched(rows, cuts):
-        return ArraySource([np.split(r, cuts) for r in rows], np.split(w, cuts), w.dtype).sketch()
+        source = ArraySource([np.split(r, cuts) for r in rows], np.split(w, cuts), w.dtype)
+        return source.sketch(Projection(256))
 
-    (lengths, projections), updates = sketched(x, []), np.array(x, float) - w
+    (lengths, along_w, projections), updates = sketched(x, []), np.array(x, float) - w
+    assert_allclose(along_w, updates @ w, rtol=1e-5)
     assert_allclose(lengths, definitions.norm(updates), rtol=1e-6)
-    assert_allclose(sketched(x[:2], [d // 3])[1], projections[:2], atol=1e-3)
+    assert_allclose(sketched(x[:2], [d // 3]).projections, projections[:2], atol=1e-3)
     ours, true = (y / definitions.norm(y)[:, None] for y in (projections, updates))
     assert_allclose(ours @ ours.T, true @ true.T, atol=1e-5 if d < 256 else 0.2)
 

@@ -91,7 +91,7 @@ def test_a_context_is_supplied_whether_or_not_it_has_a_default():
         (lambda x, fhat, context: (x[0], {"seen": {1}}), r"state\['seen'\] is set"),
         (lambda x, fhat, context: context.loss(x[0]), "give a strategy validation_loss="),
         (lambda x, fhat, context: context.loss(x), "must give context.loss an array of shape"),
-        ("auto", "needs a validation loss"),
+        ("fedgreed", "needs a validation loss"),
     ],
 )
 def test_mistakes_are_named(rule, message):

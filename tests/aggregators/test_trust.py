@@ -1,95 +1,175 @@
 """The rule `trust`, on clients that each descend a quadratic of their own."""
 
-import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from numpy.linalg import norm
 
 from fedro_flwr import aggregate
-from fedro_flwr._util import trees
 from fedro_flwr.aggregators import make_rule
-from fedro_flwr.aggregators.arrays import array_source
-from fedro_flwr.aggregators.contract import Context
+from fedro_flwr.aggregators.contract import no_loss
+from fedro_flwr.aggregators.cpu import ArraySource
 from fedro_flwr.aggregators.rows import Rows
-from fedro_flwr.aggregators.trust import ballot, memory
+from fedro_flwr.aggregators.source import Projection
+from fedro_flwr.aggregators.trust import ballot, conduct, memory
+from fedro_flwr.errors import UsageError
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
 from fedro_flwr.server.state import State
-from fedro_flwr.theory import audit, kappa_bounds
-from tests.theory.test_auto_guarantee import LOSSES, sigma_squared
+from tests.aggregators.table import by_torch, cloud
+from tests.theory.test_trust_guarantee import trust
 
-D, N = 200, 12
+pytestmark = pytest.mark.filterwarnings("error")
 
-
-def play(attack, rounds, loss=lambda w: float(np.square(w[0]).sum()), name=lambda k, t: str(k)):
-    """The records, and the last state. Clients 0 to 2 send `attack(t, honest update, w)`."""
-    rng = np.random.default_rng(0)
-    optima = rng.normal(size=(N, D))
-    optima -= optima.mean(axis=0)
-    config, state = Config.of("trust", None, validation_loss=loss), State({"w": np.full(D, 5.0)})
-    records = []
-    for t in range(1, rounds + 1):
-        w = state.model["w"]
-        updates = 0.3 * (optima - w) + rng.normal(0, 0.1, (N, D))
-        updates[:3] = [attack(t, update, w) for update in updates[:3]]
-        replies = [Reply(name(k, t), {"w": w + update}) for k, update in enumerate(updates)]
-        state, record = step(config, state, Replies(replies))
-        records.append(record)
-    return records, state
+D, N = 2000, 12
+BEST = np.random.default_rng(1).normal(0, 10, D)
 
 
-def votes(record):
-    return np.array([record.nodes[str(k)].trust for k in range(N)])
+def distance(arrays):
+    return np.square(arrays[0] - BEST).sum()
 
 
-def test_honest_clients_earn_their_votes():
-    records, state = play(lambda t, update, w: update, 15)
-    assert votes(records[0]).max() < 0.2 < 0.5 < np.median(votes(records[-1]))
-    assert np.linalg.norm(state.model["w"]) < 0.2 * D**0.5
+with_and_without_data = pytest.mark.parametrize("loss", [None, distance])
 
 
-def test_climbers_lose_their_votes_even_if_the_loss_says_nothing():
-    records, _ = play(lambda t, update, w: -update, 15, loss=lambda w: 1.0)
-    assert votes(records[-1])[:3].max() < 0.01 < 0.9 < np.median(votes(records[-1])[3:])
+class Federation:
+    """The mean of the clients' optima is BEST. Clients 0 to 2 send `attack(t, update, w)`."""
+
+    def __init__(self, loss=None, n=N, rule="trust", weights="declared"):
+        self.rng = np.random.default_rng(0)
+        self.optima = self.rng.normal(size=(n, D))
+        self.optima += BEST - self.optima.mean(axis=0)
+        self.config = replace(Config.of(rule, None, validation_loss=loss), weights=weights)
+        self.state, self.records = State({"w": BEST + 5}), []
+
+    @property
+    def w(self):
+        return self.state.model["w"]
+
+    def updates(self):
+        return 0.1 * (self.optima - self.w) + self.rng.normal(0, 0.03, self.optima.shape)
+
+    def round(self, updates, ids=None, sizes=None):
+        """How far the model moves."""
+        w, n = self.w, len(updates)
+        sent = zip(ids or range(n), updates, sizes or [1] * n, strict=True)
+        replies = [Reply(str(k), {"w": w + update}, weight=size) for k, update, size in sent]
+        self.state, record = step(self.config, self.state, Replies(replies))
+        self.records.append(record)
+        return norm(self.w - w)
+
+    def play(self, rounds, attack=None, ids=lambda t: None, sizes=None):
+        for t in range(self.state.round + 1, self.state.round + 1 + rounds):
+            updates = self.updates()
+            if attack:
+                updates[:3] = [attack(t, update, self.w) for update in updates[:3]]
+            self.round(updates, ids(t), sizes)
+        return self
+
+    def votes(self, index=-1):
+        nodes = self.records[index].nodes
+        return np.array([nodes[str(k)].trust for k in range(len(nodes))])
+
+    def shares(self, index=-1):
+        return np.array([self.records[index].shares[str(k)] for k in range(len(self.optima))])
+
+
+@pytest.mark.parametrize("n", [2, 3, 5, N])
+def test_honest_clients_are_averaged_as_by_fedavg(n):
+    ours, plain = Federation(n=n).play(60), Federation(n=n, rule="mean").play(60)
+    assert norm(ours.w - plain.w) < 0.02 * D**0.5
+    assert ours.shares() == pytest.approx(1 / n, rel=0.03)
+
+
+@with_and_without_data
+def test_honest_clients_earn_their_votes(loss):
+    found = Federation(loss).play(25)
+    assert found.votes(0).max() < 0.2 < 0.8 < np.median(found.votes())
+
+
+@with_and_without_data
+def test_climbers_lose_their_votes_and_have_no_say(loss):
+    found = Federation(loss).play(30, lambda t, update, w: -update)
+    assert found.votes()[:3].max() < 0.01 < 0.8 < np.median(found.votes()[3:])
+    assert not found.shares()[:3].any()
+
+
+def test_a_bloc_that_drives_the_model_where_the_others_do_not_care_loses_its_votes():
+    found = Federation().play(100)
+    for _ in range(30):
+        updates = found.updates()
+        updates[:, :300] = 0
+        updates[:3, :300] = np.repeat(np.eye(3), 100, axis=1) * np.resize([0.4, -0.4], 300)
+        found.round(updates)
+    assert found.votes()[:3].max() < 0.1 < 0.9 < found.votes()[3:].min()
+
+
+def test_an_unknown_kind_of_evidence_is_refused():
+    with pytest.raises(UsageError, match="did you mean 'likeness'"):
+        make_rule("trust", without="likenes")
 
 
 def test_clients_who_descend_towards_a_bad_model_are_outvoted_by_the_loss():
-    records, seeing = play(lambda t, update, w: update + 0.3, 15)
-    _, blind = play(lambda t, update, w: update + 0.3, 15, loss=lambda w: 1.0)
-    assert votes(records[-1])[:3].max() < votes(records[-1])[3:].min()
-    assert 0 < seeing.model["w"].mean() < 0.75 * blind.model["w"].mean()
+    seeing, blind = (
+        Federation(loss).play(30, lambda t, update, w: update + 0.05) for loss in (distance, None)
+    )
+    assert seeing.votes()[:3].max() < seeing.votes()[3:].min()
+    assert abs((seeing.w - BEST).mean()) < 0.75 * (blind.w - BEST).mean()
 
 
-def test_a_client_that_mends_its_ways_regains_its_vote():
-    records, _ = play(lambda t, update, w: update + (1e3 if t <= 20 else 0), 50)
-    assert votes(records[19])[:3].max() < 0.01
-    assert votes(records[-1])[:3].mean() > 0.5
+@with_and_without_data
+@pytest.mark.parametrize("wild", [lambda u: u * 1e3, lambda u: u + 1e3])
+def test_a_blatant_attackers_vote_stays_low_in_a_settled_model(loss, wild):
+    found = Federation(loss).play(100, lambda t, update, w: wild(update))
+    assert max(found.votes(t)[:3].max() for t in range(1, 100)) < 0.001
+
+
+@with_and_without_data
+@pytest.mark.parametrize("wild", [lambda u: u * 1e3, lambda u: u + 1e3])
+def test_a_client_that_mends_its_ways_regains_its_vote(loss, wild):
+    found = Federation(loss).play(50, lambda t, update, w: wild(update) if t <= 20 else update)
+    assert found.votes(19)[:3].max() < 0.001
+    assert found.votes()[:3].mean() > 0.5
+
+
+def test_a_climber_that_mends_its_ways_is_heard_again():
+    found = Federation().play(70, lambda t, update, w: -update if t <= 30 else update)
+    assert not found.shares(29)[:3].any()
+    assert found.votes()[:3].min() > 0.5
+
+
+def test_a_site_that_joins_a_settled_model_earns_its_vote():
+    found = Federation()
+    for _ in range(60):
+        found.round(found.updates()[:-1])
+    assert found.play(25).votes().min() > 0.8
 
 
 def test_a_new_id_has_less_say_than_an_old_one():
-    records, _ = play(
-        lambda t, update, w: update, 8, name=lambda k, t: f"{k}.{t}" if k < 3 else str(k)
-    )
-    assert sum(share for k, share in records[-1].shares.items() if "." in k) < 0.06
+    found = Federation().play(20, ids=lambda t: [f"{k}.{t}" if k < 3 else k for k in range(N)])
+    assert sum(share for k, share in found.records[-1].shares.items() if "." in k) < 0.06
 
 
-@pytest.mark.parametrize("noise", [0, 0.3, 1])
-def test_a_bloc_has_less_than_one_voice_under_noise_as_large_as_its_push(noise):
+def test_those_who_return_gain_nothing_on_a_majority_that_is_seen_once():
+    found = Federation().play(30, ids=lambda t: [k if k < 3 else f"{k}.{t}" for k in range(N)])
+    assert max(found.records[-1].shares[k] for k in "012") <= 1 / N
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_a_bloc_counts_for_less_than_one_client(noise):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(16, 3000))
     x[:5] = x[5:].mean(axis=0) + 0.8 * (x[0] + noise * rng.normal(size=(5, 3000)))
-    voices = ballot.count(x, np.full(16, 1 / 16), np.ones(16)).voices
-    assert voices[:5].sum() < voices[5:].min()
+    shares = trust(x, no_loss)[0].shares
+    assert shares[:5].sum() < shares[5:].min()
 
 
-def trust(x, loss, state=None, weights=None):
-    rows = Rows.of(array_source(x), weights=weights)
-    context = Context(0, np.random.default_rng(0), loss=loss)
-    outcome, (state,) = make_rule("trust")(rows, context, [state])
-    return outcome, state
+def test_the_odd_one_out_gains_little_on_a_majority_that_agrees():
+    x = np.random.default_rng(0).normal(size=(5, 3000))
+    x[1:] = x[1] + 0.3 * x[1:]
+    assert trust(x, no_loss)[0].shares[0] < 0.25
 
 
 @pytest.mark.parametrize(("n", "most"), [(16, 32), (300, 128)])
@@ -99,93 +179,138 @@ def test_a_round_takes_two_losses_a_client_up_to_a_limit(n, most):
     assert len(asked) == most
 
 
-def test_weights_count_inside_the_ball():
-    x = np.eye(8)
-    plain, heavy = (trust(x, lambda w: 0.0, weights=each)[0] for each in (None, [3] + [1] * 7))
-    assert plain.shares == pytest.approx(1 / 8, abs=0.01)
-    assert heavy.shares[0] == pytest.approx(0.3, abs=0.02)
+def test_given_weights_count_in_full_and_declared_ones_up_to_the_median():
+    x, sizes = np.eye(8), [4, 0.5, *[1] * 6]
+    given, said = (trust(x, no_loss, None, sizes, each)[0].shares for each in (False, True))
+    assert given == pytest.approx(np.array(sizes) / 10.5)
+    assert said == pytest.approx(np.minimum(sizes, 1) / 7.5)
 
 
-@given(st.integers(3, 12), st.integers(1, 4), st.sampled_from([*LOSSES]), st.integers(0, 999))
-def test_the_output_stays_in_the_ball_whatever_the_loss_history_and_weights(n, d, loss, seed):
-    rng = np.random.default_rng(seed)
-    x = rng.normal(size=(n, d)) * 10 ** rng.uniform(-1, 2, size=(n, 1))
-    x[: rng.integers((n + 1) // 2)] *= rng.choice([1, 1e30, 1e150])
-    state = memory.recalled(None, [*map(str, range(n))])
-    for name in ("debts", "updates", "models"):
-        state[name][:] = rng.normal(size=state[name].shape) * rng.choice([0, 3, 1e37])
-    outcome, after = trust(x, LOSSES[loss], state, 10 ** rng.uniform(-6, 6, n))
-    safe = aggregate(x, "krum_nnm", (n - 1) // 2)
-    with np.errstate(over="ignore"):
-        assert np.square(outcome.model - safe).sum() <= 9 * sigma_squared(x) * (1 + 1e-6)
-    memory.check(trees.load(trees.save(after)))
+def test_a_claim_that_the_updates_do_not_bear_out_buys_little():
+    assert Federation().play(30, sizes=[1e6] * 3 + [1] * 9).shares()[:3].max() < 1.25 / N
 
 
-@pytest.mark.parametrize(("n", "f"), [(3, 1), (9, 4)])
-def test_the_audit_stays_under_the_bound_and_finds_more_with_a_history(n, f, monkeypatch):
-    found = audit("trust", n, f, trials=40).kappa
-    monkeypatch.setattr(type(make_rule("trust").rule), "gives_votes", False)
-    assert (
-        audit("trust", n, f, trials=40).kappa
-        < found
-        <= kappa_bounds("trust", n=n, f=f).upper
-        < math.inf
-    )
+def test_all_claims_together_earn_a_bounded_surplus():
+    sizes, eager = np.array([0.2, 1, 1, 1, 1.5, 1e9, 1e9]), np.full(7, 9.0)
+    found = ballot.believed(sizes, eager)
+    assert found[:4].tolist() == [0.2, 1, 1, 1]
+    assert (found[4:] - 1).sum() == pytest.approx(ballot.SURPLUS)
 
 
-def test_the_longest_absent_are_forgotten_first_and_the_others_keep_their_own_debts(monkeypatch):
+def test_a_site_that_has_lost_its_vote_has_no_say_however_heavy():
+    found = Federation(weights="given").play(25)
+    found.play(3, lambda t, update, w: 1e3 * update)
+    found.play(1, lambda t, update, w: -update, sizes=[1e12] * 3 + [1] * 9)
+    assert not found.shares()[:3].any()
+
+
+@pytest.mark.parametrize("bad", [N // 2, N - 2, N])
+@pytest.mark.parametrize("size", [3, 1e30])
+def test_a_round_with_a_majority_of_attackers_moves_at_most_twice_the_usual(bad, size):
+    found = Federation().play(60)
+    usual, updates = max(found.round(found.updates()) for _ in range(5)), found.updates()
+    updates[:bad] = size
+    assert found.round(updates) <= 2 * usual
+    assert norm(found.play(20).w - BEST) < 0.1 * D**0.5
+
+
+def test_a_majority_that_has_lost_its_votes_moves_nothing():
+    found = Federation().play(30, lambda t, update, w: -update)
+    updates = found.updates()[:4]
+    updates[:3] = 1
+    assert found.round(updates) == 0
+
+
+def test_a_lasting_change_of_the_step_size_is_accepted():
+    found = Federation().play(60)
+    usual = found.round(found.updates())
+    steps = [found.round(8 * found.updates()) for _ in range(4)]
+    assert max(steps[:3]) < 2.5 * usual < 6 * usual < steps[3]
+    assert found.votes().min() > 0.9
+
+
+def test_two_of_three_sites_go_on_and_no_further_than_usual():
+    found = Federation(n=3).play(10)
+    usual = max(found.round(found.updates()) for _ in range(5))
+    assert 0 < found.round(found.updates()[:2]) <= usual
+    assert all(0 < found.round(found.updates()[:2] * [[1], [1e6]]) <= usual for _ in range(10))
+
+
+@pytest.mark.parametrize("n", [2, 16])
+def test_in_the_first_round_a_half_cannot_outweigh_the_other(n):
+    x = np.random.default_rng(0).normal(size=(n, 300))
+    x[: n // 2] = 1e3
+    assert norm(trust(x, no_loss)[0].model) < 2 * norm(x[-1])
+
+
+def test_the_longest_absent_are_forgotten_first_and_the_others_keep_their_penalties(monkeypatch):
     monkeypatch.setattr("fedro_flwr.aggregators.absent.MOST_ABSENT", 3)
-    state = None
+    clients = memory.Clients.new([])
     for ids in ("abc", "da", "e"):
-        now = memory.recalled(state, [*ids])
-        now["debts"][:, 0] = [*map(ord, ids)]
-        state = memory.merged(now, state)
-    assert state["ids"] == [*"edab"]
-    assert state["debts"][:, 0].tolist() == [*map(ord, "edab")]
+        now = clients.only([*ids])
+        now.penalties[:, 0] = [*map(ord, ids)]
+        clients = now.before(clients)
+    assert clients.ids == [*"edab"]
+    assert clients.penalties[:, 0].tolist() == [*map(ord, "edab")]
 
 
-def test_a_byzantine_half_that_has_lost_its_votes_does_not_set_the_scale():
-    x, ids = np.random.default_rng(0).normal(size=(16, 300)), [*map(str, range(16))]
-    x[:8] *= 1e4
-    outcome, _ = trust(x, lambda w: 0.0, make_rule("trust").rule.worst_state(ids[:8], ids[8:]))
-    assert np.linalg.norm(outcome.model - x[8:].mean(axis=0)) < np.linalg.norm(x[-1])
+def test_the_memory_does_not_grow_with_the_model():
+    def size(d):
+        state = trust(cloud(5, d), no_loss)[1]
+        return sum(np.asarray(x).nbytes for x in [*state.pop("clients").values(), *state.values()])
+
+    assert size(10) == size(100_000) < 6 * 8500
 
 
-def test_a_minority_at_the_centre_cannot_shut_out_the_rest_whatever_its_votes():
-    x = np.random.default_rng(0).normal(size=(16, 300))
-    x[:7] = x[7:].mean(axis=0)
-    assert not ballot.count(x, np.full(16, 1 / 16), np.repeat([1, 0.001], [7, 9])).far.any()
+def test_the_angles_are_the_plain_cosines_within_the_projections_noise():
+    rng, projection = np.random.default_rng(0), Projection(memory.WIDTH, key=7)
+    w, earlier, old = rng.normal(size=(3, 20_000))
+    mixes = rng.normal(size=(6, 3))
+    updates = mixes @ [w, earlier, old] + rng.normal(size=(6, 20_000))
+
+    def sketched(x, w):
+        rows = Rows.of(ArraySource([[w + u] for u in x], [w], w.dtype))
+        return *rows.sketched(projection), [*map(int, rows.ids)]
+
+    (now, model, order), (then, model_then, _) = sketched(updates, w), sketched([old], earlier)
+    past = memory.Clients.new("abcdef")._replace(
+        updates=then.projections, models=np.tile(model_then.projection, (6, 1))
+    )
+    found = conduct.angles(now, model, model.projection - model_then.projection, past).cosines
+    pairs = (updates, w - earlier), (updates, w), (updates - old, w - earlier)
+    plain = np.array([x @ way / norm(x, axis=1) / norm(way) for x, way in pairs]).T[order]
+    assert found == pytest.approx(plain, abs=0.1)
+    assert found[:, 1] == pytest.approx(plain[:, 1])
 
 
-@pytest.mark.parametrize("noise", [0, 1])
-def test_a_half_in_good_standing_cannot_leap_but_one_that_was_always_long_is_heard(noise):
-    calm, ids = np.random.default_rng(0).normal(size=(16, 300)), [*map(str, range(16))]
-    x = np.vstack([1e3 + noise * calm[:8], calm[8:]])
-    favoured = make_rule("trust").rule.worst_state(ids[8:], ids[:8]) | {"debts": np.zeros((16, 2))}
-    for state in (None, favoured | {"lengths": np.full((16, 1), 17.0)}):
-        outcome, after = trust(x, lambda w: 0.0, state)
-        assert np.linalg.norm(outcome.model - x[8:].mean(axis=0)) < np.linalg.norm(x[-1])
-    assert trust(x, lambda w: 0.0, after)[0].shares[:8].sum() > 0.01
+def test_an_array_that_begins_to_train_is_no_movement():
+    config, rng = Config.of("trust", None), np.random.default_rng(0)
+    state = State({"a": rng.normal(size=500) * 100, "b": np.zeros(500)})
+    for moving in ("b", "ab", "ab"):
+        sent = [
+            {k: w + (k in moving) * rng.normal(size=500) for k, w in state.model.items()}
+            for _ in range(4)
+        ]
+        state, _ = step(config, state, Replies([Reply(str(k), x) for k, x in enumerate(sent)]))
+    now = ArraySource([[*map(np.copy, state.model.values())]], None, np.dtype(float))
+    known = memory.Memory.from_tree(state.rule[-1], 0)
+    moved = now.sketch(Projection(memory.WIDTH, known.key)).projections[0] - known.anchor
+    assert norm(moved) < 100
 
 
-def with_a_far_row(n, length):
-    x = np.random.default_rng(0).normal(size=(n, D))
-    x[0] = length
-    return x
+@pytest.mark.parametrize("name", ["trust", "trust_nnm", "trust_bucketing", "trust_clip"])
+def test_on_plain_arrays_it_keeps_the_promises_of_every_rule(name):
+    x, fhat = cloud(13, 37, dtype=np.float64), 2 * (name != "trust")
+    assert by_torch(x, name, fhat) == pytest.approx(aggregate(x, name, fhat))
+    assert aggregate(x[::-1], name, fhat).tobytes() == aggregate(x, name, fhat).tobytes()
+    assert aggregate(x[:, :0], name, fhat).shape == (0,)
+    for row in (np.zeros(5), np.array([0.1, -0.3, 1e-30, 0.7, 0])):
+        assert aggregate(np.tile(row, (11, 1)), name, fhat).tolist() == row.tolist()
+    x[0], x[1] = np.finfo(float).max, np.finfo(float).min
+    assert np.abs(aggregate(x, name, fhat)).max() < 10
 
 
-@pytest.mark.parametrize("n", [N, 300])
-def test_a_far_client_is_heard_only_if_it_clearly_helps(n):
-    x = with_a_far_row(n, 10)
-    (helps, liked), (harms, disliked) = trust(x, lambda w: -w.sum()), trust(x, lambda w: w.sum())
-    assert helps.shares[0] > 0 == harms.shares[0]
-    assert liked["debts"][0, 0] < disliked["debts"][0, 0]
-
-
-@pytest.mark.parametrize("length", [1e3, 1e30])
-def test_a_helpful_client_gains_nothing_by_lying_farther_out(length):
-    state = make_rule("trust").rule.worst_state([*map(str, range(1, N))], ["0"])
-    models = [
-        trust(with_a_far_row(N, each), lambda w: -w.sum(), state)[0].model for each in (10, length)
-    ]
-    assert models[1].mean() == pytest.approx(models[0].mean(), rel=0.05)
+@pytest.mark.parametrize("scale", [1e-300, 1e-25, 1e37, 1e300])
+def test_a_first_round_is_the_same_at_any_scale(scale):
+    x = cloud(13, 37, dtype=np.float64)
+    assert aggregate(scale * x, "trust") / scale == pytest.approx(aggregate(x, "trust"))

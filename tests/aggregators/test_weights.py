@@ -116,7 +116,7 @@ def test_bulyan_and_buckets_average_what_they_keep_by_weight():
     assert_allclose(weighted("mean_bucketing", x[:6], p[:6], 0).model, np.average(x[:6], 0, p[:6]))
 
 
-@pytest.mark.parametrize("name", [*TABLE, "auto"])
+@pytest.mark.parametrize("name", [*TABLE, "trust"])
 def test_equal_weights_change_no_bit_and_order_changes_none_with_any(name):
     x, order = cloud(13, 5), np.random.default_rng(0).permutation(13)
     x[1], p = x[0], np.arange(1, 14)
@@ -149,7 +149,7 @@ def test_the_weighted_bounds_hold(weights, seed, far):
     n, rng = len(weights), np.random.default_rng(seed)
     f, x = rng.integers(1, (n + 1) // 2), rng.normal(size=(n, 2)) * rng.uniform(0, 2, (n, 1))
     x[:f], h = far * rng.normal(size=2), n - f
-    for name in ("cwtm", "cwmed", "cwtm_nnm", "krum", "auto", "gm"):
+    for name in ("cwtm", "cwmed", "cwtm_nnm", "krum", "trust", "gm"):
         p = capped(np.array(weights), f) if name == "gm" else np.array(weights)
         mean, least, theirs = (
             np.average(x[f:], 0, p[f:]),

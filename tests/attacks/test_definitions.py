@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fedro_flwr import aggregate
 from fedro_flwr.attacks import make_attack
-from fedro_flwr.attacks.contract import Holdings
 from fedro_flwr.attacks.labels import flipped
 
 HONEST = np.array([[0.0, 0.0], [3.0, -4.0], [6.0, -8.0]])  # mean (3, -4), deviation (3, 4)
@@ -65,11 +64,6 @@ def test_label_flip_reverses_the_classes_and_sends_what_was_trained():
     assert_array_equal(make_attack("label_flip")(HONEST, f=2, own=HONEST[1:]), HONEST[1:])
 
 
-def test_insider_moves_only_the_rows_that_stand_out():
-    sent = make_attack("insider")(HONEST, f=3, own=np.array([[3, 96], [4, -4], [3, -4]]))
-    assert_allclose(sent, [[3, 1], [4, -4], [3, -4]])
-
-
 @pytest.mark.parametrize("direction", ["std", "mean", "sign"])
 @pytest.mark.parametrize(("name", "reduce"), [("min_max", np.max), ("min_sum", np.sum)])
 def test_the_closed_forms_meet_their_constraint_exactly(name, reduce, direction):
@@ -118,17 +112,3 @@ def test_a_slight_gain_leaves_the_fixed_form_as_it_is():
         return np.tanh(rows[-1:, 0])
 
     assert make_attack("opt_ipm")(np.ones((3, 1)), f=1, rule=saturating).tolist() == [[-2]]
-
-
-def test_noisy_opt_ipm_scatters_around_ipm_where_no_scale_does_better():
-    attack, rng = make_attack("noisy_opt_ipm"), np.random.default_rng(0)
-    sent = attack(HONEST, f=10_000, rng=rng, rule=lambda rows: rows[0])
-    assert_allclose(sent.mean(axis=0), [-6, 8], atol=0.03)
-    assert_allclose(sent.std(axis=0), [0.75, 1], atol=0.03)
-
-
-def test_insider_trains_half_on_the_server_s_examples_with_their_true_labels():
-    data = Holdings(np.zeros(6), np.arange(6), [np.array([0, 1, 2])], np.array([4, 5]), classes=6)
-    poisoned = make_attack("insider").poison(data)
-    assert poisoned.y[poisoned.shards[0]].tolist() == [5, 4, 3, 4, 5, 4]
-    assert data.y.tolist() == [*range(6)]

@@ -62,7 +62,7 @@ def test_an_attack_says_what_it_needs_and_can_travel():
     needs = {name: make_attack(name).needs for name in ATTACKS}
     assert needs["gaussian"] == {"f", "w", "rng"}
     assert needs["opt_ipm"] == {"f", "rule"}
-    assert needs["label_flip"] == needs["insider"] == {"own"}
+    assert needs["label_flip"] == {"own"}
     attack = make_attack("Min-Max", direction="sign")
     assert attack.name == "min_max"
     assert pickle.loads(pickle.dumps(attack)) == attack

@@ -207,13 +207,6 @@ def test_a_file_may_build_on_one_beside_it(ask, line):
     assert ask(line).settings.attack == Part("ipm")
 
 
-def test_auto_warns_only_of_a_rule_that_the_user_chose(ask):
-    write("mine.yaml", "defaults:\n  - override /strategy: krum\n")
-    for line in ("strategy=cwtm", "pre=[nnm]", "experiment=mine"):
-        assert "takes the place of the rule" in ask(f"fhat=auto {line}").warnings[0]
-    assert ask("fhat=auto").warnings == ask("fhat=auto experiment=paper").warnings == []
-
-
 def test_a_file_that_one_of_our_experiments_hides_is_named(ask):
     write("paper.yaml", "experiment: paper\nrounds: 3\n")
     assert "say experiment=paper.yaml" in ask("experiment=paper").warnings[0]

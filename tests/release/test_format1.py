@@ -31,7 +31,6 @@ RUNS = {
         f"{SMALL} data=quadratic strategy._target_=tests.release.own.midrange",
         -0.5835982076905013,
     ),
-    "auto": (f"{SHORT} fhat=auto model.hidden=2 validation_size=10", 2.4660189151763916),
 }
 
 
@@ -89,3 +88,9 @@ def test_a_step_size_that_has_since_been_corrected_is_named(command):
     stored["settings"] |= {"sample": 4, "schedule": "theorem5"}
     config.write_text(yaml.safe_dump(stored, sort_keys=False))
     assert "step size was set for all n clients" in report("quadratic").read_text("utf-8")
+
+
+def test_a_run_of_a_rule_that_is_gone_is_still_reported(tmp_path):
+    report(tmp_path / "auto")
+    (row,) = lines(tmp_path / "auto/results.csv")
+    assert (row["strategy"], row["status"]) == ("auto", "finished")

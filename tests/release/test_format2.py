@@ -14,7 +14,6 @@ TABLE = "data=table data.root=patients.csv data.label=outcome data.client=site"
 
 # Each run's command, and the test loss of round 4 when the release itself continued it.
 RUNS = {
-    "trust": (f"{SHORT} strategy=trust validation_size=10 attack=ipm sample=4", 2.4639387),
     "optimiser": (
         f"{SHORT} strategy=centered_clipping server=adam attack=rop momentum=0.9 sizes=lognormal "
         "weights=size",
@@ -25,7 +24,6 @@ RUNS = {
         2.4739325,
     ),
     "silent": (f"{SHORT} fhat=2 attack=silent missing=byzantine", 2.4708307),
-    "auto": (f"{SHORT} fhat=auto validation_size=10 attack=noisy_opt_ipm", 2.4773140),
     "table": (f"{TABLE} f=1 fhat=1 device=cpu model.hidden=2", 0.6926913),
 }
 
@@ -44,6 +42,22 @@ def test_a_run_is_reused_and_continued(command, name):
     now, then = (pd.read_csv(each / name / "rounds.csv") for each in (Path(), STORED))
     pd.testing.assert_frame_equal(now.loc[:2, then.columns], then)
     assert now.loss[4] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_run_of_trust_goes_on_under_todays_rule(command):
+    line = f"{SHORT} strategy=trust validation_size=10 attack=ipm sample=4 out=trust"
+    assert "holds a run with weights=equal, not declared" in command(f"{line} rounds=2")[2]
+    assert "ended already" in command(f"{line} weights=equal rounds=2")[1]
+    assert "Resumed" in command(f"{line} weights=equal rounds=4")[1]
+    now, then = (pd.read_csv(each / "trust/rounds.csv") for each in (Path(), STORED))
+    pd.testing.assert_frame_equal(now.loc[:2, then.columns], then)
+    assert now.loss[4] < now.loss[2]
+
+
+def test_a_run_of_a_rule_and_an_attack_that_are_gone_is_still_reported(tmp_path):
+    report(tmp_path / "auto")
+    (row,) = pd.read_csv(tmp_path / "auto/results.csv").itertuples()
+    assert (row.strategy, row.attack, row.status) == ("auto", "noisy_opt_ipm", "finished")
 
 
 def test_a_run_that_met_silence_names_the_key_whose_default_has_changed(command):

@@ -81,7 +81,7 @@ def test_attacks_that_would_change_the_task_or_cannot_run_are_left_out():
     def names(aim, has_classes=True):
         return {each["attack"] for each in aim.named_attacks(has_classes)}
 
-    needing_data = {"blind_spot", "chameleon", "insider"}
+    needing_data = {"blind_spot", "chameleon"}
     assert names(target("strategy=trust")) - names(target()) == needing_data
     assert names(target()) - names(target(), False) == {"label_flip", "backdoor"}
     assert "blind_spot" not in Space.of(target(), 10).distributions["direction"].choices

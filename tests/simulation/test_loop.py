@@ -135,18 +135,18 @@ def test_error_ratio_by_hand():
 
 
 def test_the_validation_set_comes_from_the_training_pool_and_no_client_has_it():
-    task = build_task(settings(fhat="auto", strategy="auto", validation_classes=5))
+    task = build_task(settings(strategy="trust", validation_classes=5))
     held = task.validation.indices
     assert task.validation.pool is task.shards[0].pool
     assert (len(held), set(task.validation.examples().y.tolist())) == (100, set(range(5)))
     assert not set(held) & {index for shard in task.shards for index in shard.indices}
 
 
-def test_auto_beats_a_fixed_rule_under_attack_and_records_no_estimate():
+def test_trust_without_data_beats_a_fixed_rule_under_attack_and_records_no_estimate():
     given = {"rounds": 12, "alpha": 0.1, "attack": "ipm"}
-    auto = simulate(fhat="auto", strategy="auto", **given)
-    assert auto.result["accuracy"] > simulate(**given).result["accuracy"] + 0.1
-    assert set(column(auto, "fhat")) == {None}
+    trust = simulate(strategy="trust", validation_size=0, **given)
+    assert trust.result["accuracy"] > simulate(**given).result["accuracy"] + 0.1
+    assert set(column(trust, "fhat")) == {None}
 
 
 def with_batch_norm(classes, activation):

@@ -89,17 +89,20 @@ def test_a_result_is_never_given_up_for_want_of_a_checkpoint(command, sound):
 
 @pytest.mark.parametrize("kind", ["an empty result", "a result without status", "semicolons"])
 def test_format_1_is_mended_too(command, kind):
-    damaged(STORED / "auto", "run", *DAMAGE[kind])
-    assert command(f"{RUNS['auto'][0]} rounds=2 out=run")[0] == 0
-    mended, stored = Run.open("run"), Run.open(STORED / "auto")
+    damaged(STORED / "stateful", "run", *DAMAGE[kind])
+    assert command(f"{RUNS['stateful'][0]} rounds=2 out=run")[0] == 0
+    mended, stored = Run.open("run"), Run.open(STORED / "stateful")
     assert (mended.all_damage(), mended.rounds[:2]) == ([], stored.rounds[:2])
     assert mended.measured("loss") == pytest.approx(stored.measured("loss"))
 
 
 def test_its_checkpoint_has_no_settings_but_its_folder_s_name_may_stand_for_them(command):
-    line, name = f"{RUNS['auto'][0]} rounds=2", cell_name(Run.open(STORED / "auto").settings)
+    line, name = (
+        f"{RUNS['stateful'][0]} rounds=2",
+        cell_name(Run.open(STORED / "stateful").settings),
+    )
     for target in ("run", f"runs/{name}"):
-        damaged(STORED / "auto", target, *DAMAGE["a config cut after a line"])
+        damaged(STORED / "stateful", target, *DAMAGE["a config cut after a line"])
     with pytest.raises(UsageError, match=r"cut short.*restore it, or add overwrite=true"):
         Run.open("run")
     assert command(f"{line} out=run")[0] == 2

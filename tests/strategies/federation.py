@@ -130,11 +130,9 @@ def always(sent):
 
 
 class Api:
-    def strategy(self, rule, fhat=2, loss=distance_to_one, **kwargs):
-        if rule == "auto":
-            return self.ours.FedRo(fhat="auto", validation_loss=loss, **kwargs)
+    def strategy(self, rule, fhat=2, **kwargs):
         if rule == "trust":
-            return self.ours.Trust(validation_loss=loss, **kwargs)
+            return self.ours.Trust(seed=0, **kwargs)
         return self.ours.FedRo(rule, fhat, **kwargs)
 
 

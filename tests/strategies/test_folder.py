@@ -20,7 +20,6 @@ from tests.strategies.federation import (
     FAILS,
     Sent,
     always,
-    distance_to_one,
     flat,
     flowers,
     model,
@@ -216,8 +215,8 @@ def test_an_assigned_fhat_outlives_a_restart_until_the_program_gives_another(api
 def test_a_rules_memory_waits_in_the_folder_while_another_rule_runs(api, tmp_path):
     api.run(first := api.strategy("trust", folder=tmp_path), model(), federation(), 2)
     api.run(api.ours.CWTM(1, folder=tmp_path), model(), federation(), 3)
-    debts = api.strategy("trust", folder=tmp_path).rule_state["debts"]
-    assert np.array_equal(debts, first.rule_state["debts"])
+    clients = api.strategy("trust", folder=tmp_path).rule_state["clients"]
+    assert np.array_equal(clients["penalties"], first.rule_state["clients"]["penalties"])
 
 
 def with_momentum(api, base, box):
@@ -285,7 +284,6 @@ def test_a_folder_of_another_optimiser_is_refused(api, tmp_path):
 @pytest.mark.parametrize(
     ("name", "expected"),  # the first and last weight, when the release itself went on
     [
-        ("trust", [0.9938668, 0.9977749]),
         ("adam", [1.0662417, 1.0745844]),
         ("momentum", [1.0272032, 1.0328664]),
     ],
@@ -294,9 +292,7 @@ def test_a_folder_of_the_last_release_goes_on(tmp_path, name, expected):
     shutil.copytree(Path(__file__).parents[1] / "release/format2/server" / name, tmp_path / name)
     api = APIS["legacy" if name == "adam" else "message"]
     ours = {"names": {k: NAMES[k] for k in range(7)}, "folder": tmp_path / name}
-    if name == "trust":
-        strategy = api.ours.Trust(validation_loss=distance_to_one, **ours)
-    elif name == "adam":
+    if name == "adam":
         inner = api.inner(api.flower.FedAdam, model())
         strategy = api.ours.Robust(inner, "centered_clipping", 1, apart=[1], **ours)
     else:
@@ -304,3 +300,15 @@ def test_a_folder_of_the_last_release_goes_on(tmp_path, name, expected):
     new = api.run(strategy, model(), [*map(pulling, near_one(6)), always(FAILS)], 4)
     assert flat(new)[[0, -1]] == pytest.approx(expected, rel=1e-5)
     assert strategy.coordinator.record.nodes["site 0"].status == "banned"
+
+
+def test_trust_goes_on_with_the_penalties_of_the_last_release(api, tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "release/format2/server/trust", tmp_path / "old")
+    strategy = api.ours.Trust(names={k: NAMES[k] for k in range(7)}, folder=tmp_path / "old")
+    strategy.rule_state = old = strategy.rule_state
+    api.run(strategy, model(), [*map(pulling, near_one(6)), always(FAILS)], 3)
+    now = strategy.rule_state["clients"]
+    assert strategy.coordinator.record.nodes["site 0"].status == "banned"
+    assert dict(zip(now["ids"], now["penalties"].tolist(), strict=True)) == dict(
+        zip(old["ids"], old["debts"].tolist(), strict=True)
+    )

@@ -104,7 +104,7 @@ def test_other_encodings_of_the_same_numbers_change_nothing(api, rule):
         assert flat(new).tobytes() == flat(expected).tobytes()
 
 
-@every_rule
+@pytest.mark.parametrize("rule", [rule for rule in EVERY_RULE if rule != "trust"])
 def test_claimed_sizes_and_repeats_carry_no_weight(api, rule):
     attacker, honest = Sent(model(50.0)), near_one(10)
     expected, _ = play(api, rule, [attacker, *honest])
@@ -148,9 +148,7 @@ def test_both_apis_give_the_same_bits(rule):
     assert legacy[1] == message[1]
 
 
-@pytest.mark.parametrize(
-    "rule", [r for r in EVERY_RULE if r not in ("auto", "trust", "cwtm_bucketing")]
-)
+@pytest.mark.parametrize("rule", [r for r in EVERY_RULE if r not in ("trust", "cwtm_bucketing")])
 def test_the_server_update_is_w_plus_the_aggregate(api, rule):
     rng = np.random.default_rng(1)
     w, *models = ([rng.normal(size=(4, 3)), rng.normal(size=5)] for _ in range(12))
@@ -168,7 +166,7 @@ def test_attackers_cannot_make_a_variance_negative(api, rule):
     assert new[1].min() >= 0
 
 
-@pytest.mark.parametrize("rule", ["krum", "krum_nnm", "multi_krum", "auto"])
+@pytest.mark.parametrize("rule", ["krum", "krum_nnm", "multi_krum"])
 def test_nor_use_that_guard_to_plant_a_value(api, rule):
     biases = [-0.04, -0.03, -0.02, -0.01, 0.001, 0.002, 0.003] + [1e30] * 4
     sent = [Sent([np.ones(2), np.array([bias])]) for bias in biases]

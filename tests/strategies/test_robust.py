@@ -85,7 +85,7 @@ def test_a_subclass_that_saves_checkpoints(api, tmp_path):
 
 
 def test_auto_inside_robust(api):
-    strategy = api.ours.Robust(api.flower.FedAvg(), fhat="auto", validation_loss=distance_to_one)
+    strategy = api.ours.Robust(api.flower.FedAvg(), "trust", validation_loss=distance_to_one)
     new, _ = api.train(strategy, model(), near_one(6) + ATTACKERS)
     np.testing.assert_allclose(flat(new), 1, atol=0.05)
 

@@ -1,4 +1,4 @@
-"""Lost replies, the round's record, state, and fhat="auto"."""
+"""Lost replies, the round's record and state."""
 
 import dataclasses
 import pickle
@@ -69,10 +69,9 @@ def test_nobody_replies(api):
     assert new is None and record.missing == 3
 
 
-@pytest.mark.parametrize("fhat", [None, "auto"])
-def test_without_a_number_a_minority_never_decides(api, fhat):
+def test_without_a_number_a_minority_never_decides(api):
     def result(sent):
-        return play(api, "cwmed", fhat, sent, validation_loss=distance_to_one)[0]
+        return play(api, "cwmed", None, sent)[0]
 
     assert result([EVIL] * 5 + [STALLS] * 5) is None
     assert result(near_one(6) + [STALLS] * 5) is not None
@@ -144,20 +143,19 @@ def test_draws_follow_the_seed_and_the_round(api):
     assert len({result(0, 1), result(0, 2), result(1, 1)}) == 3
 
 
-def test_auto_follows_the_loss_and_reports_no_fhat(api):
+def test_trust_takes_a_loss_and_reports_no_fhat(api):
     seen = []
 
     def loss(arrays):
         seen.append([(x.shape, x.dtype) for x in arrays])
         return distance_to_one(arrays)
 
-    new, record, metrics = play(api, "mean", "auto", near_one(6) + [EVIL] * 5, validation_loss=loss)
+    new, record, metrics = play(api, "trust", 3, near_one(6) + [EVIL] * 5, validation_loss=loss)
     np.testing.assert_allclose(flat(new), 1, atol=0.05)
     assert record.fhat is None and "fedro_fhat" not in metrics and not record.degraded
     assert seen[0] == [(x.shape, x.dtype) for x in model()]
 
 
-@pytest.mark.parametrize("rule", ["auto", "trust"])
 @pytest.mark.parametrize(
     ("broken", "cause"),
     [
@@ -166,14 +164,14 @@ def test_auto_follows_the_loss_and_reports_no_fhat(api):
         (lambda: None, "raised Type"),
     ],
 )
-def test_a_broken_loss_is_survived_unless_it_fails_on_w_too(api, rule, broken, cause):
+def test_a_broken_loss_is_survived_unless_it_fails_on_w_too(api, broken, cause):
     def only_on_w(arrays):
         return 0.0 if np.array_equal(flat(arrays), flat(model())) else broken()
 
     sent = near_one(6) + [EVIL] * 5
-    new, _, _ = play(api, rule, None, sent, validation_loss=only_on_w)
+    new, _, _ = play(api, "trust", None, sent, validation_loss=only_on_w)
     np.testing.assert_allclose(flat(new), 1, atol=0.05)
-    new, record, _ = play(api, rule, None, sent, validation_loss=lambda arrays: broken())
+    new, record, _ = play(api, "trust", None, sent, validation_loss=lambda arrays: broken())
     assert new is None and record.kept.startswith(f"validation_loss {cause}")
 
 
@@ -183,7 +181,7 @@ def test_a_broken_loss_is_survived_unless_it_fails_on_w_too(api, rule, broken, c
         ({}, "cwtm needs fhat"),
         ({"fhat": -1}, "at least 0"),
         ({"fhat": 1.5}, "whole number"),
-        ({"fhat": "auto"}, "needs validation_loss.*distances alone"),
+        ({"fhat": "auto"}, "must be a number; if you have none, the rule trust"),
         ({"rule": "krumm", "fhat": 1}, "did you mean 'krum'"),
         ({"fhat": 1, "missing": "byzantin"}, "did you mean 'byzantine'"),
         ({"fhat": 1, "on_round": []}, "on_round must be a function"),
@@ -201,10 +199,7 @@ def test_a_round_takes_at_most_four_models_of_memory(rule):
     d, rng = 2**21, np.random.default_rng(0)
     w, *sent = (parameters([rng.random(d, np.float32)]) for _ in range(12))
     results = [(Proxy(k, None), FitRes(OK, own, 1, {})) for k, own in enumerate(sent)]
-    fhat = "auto" if rule == "auto" else 2
-    strategy = FedRo(
-        rule.replace("auto", "cwtm"), fhat, validation_loss=lambda a: a[0][0], initial_parameters=w
-    )
+    strategy = FedRo(rule, 2, validation_loss=lambda a: a[0][0], initial_parameters=w)
     strategy.aggregate_fit(1, results, [])
     tracemalloc.start()
     try:
@@ -261,9 +256,3 @@ def test_or_as_soon_as_there_is_a_model_to_hold_it_against(api):
     given = FedRo("centered_clipping", 2, initial_parameters=parameters(model()))
     with pytest.raises(UsageError, match="3 values"):
         given.rule_state = np.zeros(3)
-
-
-def test_auto_is_a_rule_like_any_other(api):
-    by_name, _, _ = play(api, "auto", None, near_one(), validation_loss=distance_to_one)
-    by_fhat, _, _ = play(api, "krum", "auto", near_one(), validation_loss=distance_to_one)
-    assert flat(by_name).tobytes() == flat(by_fhat).tobytes()

@@ -1,10 +1,20 @@
-"""The rules for a server that has data of its own."""
+"""`Trust`, and the rules for a server that has data of its own."""
 
 import numpy as np
 import pytest
 
 from fedro_flwr.errors import UsageError
-from tests.strategies.federation import Sent, always, distance_to_one, flat, model, near_one
+from tests.strategies.federation import (
+    DIES,
+    FAILS,
+    STALLS,
+    Sent,
+    always,
+    distance_to_one,
+    flat,
+    model,
+    near_one,
+)
 
 
 def sites():
@@ -14,12 +24,13 @@ def sites():
     return [*map(descending, near_one(7)), always(Sent(model(-3.0)))]
 
 
+@pytest.mark.parametrize("loss", [None, distance_to_one])
 @pytest.mark.parametrize("wrapped", [False, True])
-def test_trust_trains_records_its_votes_and_restarts_to_the_bit(api, tmp_path, wrapped):
+def test_trust_trains_records_its_votes_and_restarts_to_the_bit(api, tmp_path, wrapped, loss):
     pytest.importorskip("safetensors")
 
     def run(folder, until):
-        options = {"validation_loss": distance_to_one, "on_round": records.append}
+        options = {"validation_loss": loss, "on_round": records.append, "seed": 3}
         options["folder"] = tmp_path / folder
         inner = api.inner(api.flower.FedAvg, model())
         strategy = (
@@ -29,28 +40,57 @@ def test_trust_trains_records_its_votes_and_restarts_to_the_bit(api, tmp_path, w
 
     records = []
     run("broken", 4)
-    whole = run("whole", 9)
-    assert run("broken", 9).tobytes() == whole.tobytes()
+    whole = run("whole", 26)
+    assert run("broken", 26).tobytes() == whole.tobytes()
     assert whole == pytest.approx(1, abs=0.02)
-    assert min(record.nodes["7"].trust for record in records) < 0.02
+    assert records[-1].nodes["7"].trust < 0.01
     assert '"trust": 0.9' in (tmp_path / "whole" / "ledger.jsonl").read_text()
 
 
-def test_a_far_site_that_helps_a_settled_model_by_chance_cannot_move_it(api):
+@pytest.mark.parametrize("loss", [None, distance_to_one])
+def test_a_blatant_attackers_vote_stays_low_in_a_settled_model(api, loss):
     records = []
-    strategy = api.ours.Trust(validation_loss=distance_to_one, on_round=records.append)
-    assert flat(api.run(strategy, model(), sites(), 30)) == pytest.approx(1, abs=0.01)
-    shares = [record.nodes["7"].share for record in records]
-    assert not any(shares[:6])
-    assert 0 < max(shares) < 0.001
+    strategy = api.ours.Trust(validation_loss=loss, on_round=records.append)
+    assert flat(api.run(strategy, model(), sites(), 40)) == pytest.approx(1, abs=0.01)
+    assert max(record.nodes["7"].trust for record in records) < 0.01
+    assert not any(record.nodes["7"].share for record in records)
+
+
+def test_trust_draws_a_secret_unless_it_is_given_a_seed(api):
+    def key(**given):
+        api.train(strategy := api.ours.Trust(**given), model(), near_one())
+        return strategy.rule_state["key"]
+
+    assert key() != key()
+    assert key(seed=1) == key(seed=1)
+
+
+@pytest.mark.parametrize(("weights", "small"), [(None, 1 / 41), ("equal", 1 / 5)])
+def test_trust_goes_by_the_declared_sizes_unless_told_otherwise(api, weights, small):
+    sent, records = near_one(5), []
+    sent[0].num_examples = 1
+    api.train(api.ours.Trust(weights=weights, on_round=records.append), model(), sent)
+    assert records[0].shares["0"] == pytest.approx(small, rel=0.05)
+
+
+@pytest.mark.parametrize("down", [FAILS, STALLS, DIES, Sent(model(np.nan)), None])
+def test_trust_goes_on_with_one_of_three_sites_down(api, down):
+    strategy, nodes = api.ours.Trust(), api.federation(sites()[:3])
+    w = api.run(strategy, model(), nodes, 1)
+    nodes.leave(2)
+    nodes.join({2: always(down)} if down else {})
+    assert flat(api.run(strategy, w, nodes, 8, timeout=5)) == pytest.approx(1, abs=0.03)
 
 
 def test_a_state_that_is_not_trusts_is_refused(api):
     strategy = api.strategy("trust")
     api.train(strategy, model(), near_one())
     strategy.rule_state = state = strategy.rule_state
-    with pytest.raises(UsageError, match=r"debts must be floats of shape \(11, 2\)"):
-        strategy.rule_state = state | {"debts": np.zeros(3)}
+    with pytest.raises(UsageError, match=r"penalties must be floats of shape \(11, 2\)"):
+        strategy.rule_state = state | {"clients": state["clients"] | {"penalties": np.zeros(3)}}
+    for wrong in (np.zeros(3), {}, state | {"clients": 1}, {"debts": 1}):
+        with pytest.raises(UsageError, match="must be a dict of clients"):
+            strategy.rule_state = wrong
 
 
 def test_fltrust_follows_the_servers_own_update(api):
@@ -91,7 +131,7 @@ def test_no_reply_ends_the_run_of_a_rival(api, rule, value):
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        ("trust", "needs validation_loss"),
+        ("fedgreed", "needs validation_loss"),
         ("fltrust", "needs server_update"),
         ("oracle", "simulation"),
     ],

@@ -96,7 +96,7 @@ def test_the_lower_bound_does_not_bind_a_rule_that_is_not_robust():
 
 
 @pytest.mark.parametrize(
-    "rule", [*sorted(RULES.keys() - {"mean", "auto", "trust", *ROBUST}), "cwtm_arc", "krum_nnm_arc"]
+    "rule", [*sorted(RULES.keys() - {"mean", "trust", *ROBUST}), "cwtm_arc", "krum_nnm_arc"]
 )
 def test_rules_outside_the_paper_are_unknown(rule):
     bounds = kappa_bounds(rule, n=16, f=2, fhat=2)
@@ -112,10 +112,9 @@ def test_a_rule_is_known_by_what_it_does_and_not_by_its_name():
     assert built == kappa_bounds("krum_nnm", n=16, f=4, fhat=5)
 
 
-def test_auto_stands_for_the_rule_or_for_fhat():
-    bounds = kappa_bounds("auto", n=16, f=4)
-    assert (bounds.lower, bounds.upper) == pytest.approx((1.4, (107.8**0.5 + 2**0.5) ** 2))
-    assert bounds == kappa_bounds("cwtm", n=16, f=4, fhat="auto")
+def test_trust_has_the_bound_of_its_ball():
+    bounds = kappa_bounds("trust", n=16, f=4)
+    assert (bounds.lower, bounds.upper) == pytest.approx((1.4, (107.8**0.5 + 3 * 2**0.5) ** 2))
 
 
 @pytest.mark.parametrize(

@@ -1,77 +1,98 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from fedro_flwr.aggregators.contract import Ball, Context, Rule
-from fedro_flwr.aggregators.rows import Outcome, Rows
-from fedro_flwr.aggregators.safe_point import SafePoint
-from fedro_flwr.aggregators.trust import ballot, evidence, memory
-from fedro_flwr.aggregators.trust.memory import LEAST_DEBT, MOST_DEBT, Memory, votes
+from fedro_flwr._util.draws import generator
+from fedro_flwr.aggregators.contract import Ball, Context, Rule, no_loss
+from fedro_flwr.aggregators.kernels.small import lengths
+from fedro_flwr.aggregators.rows import Outcome, Rows, shrinkage
+from fedro_flwr.aggregators.source import Projection
+from fedro_flwr.aggregators.trust import ball, ballot, harm, memory, pace, verdict
+from fedro_flwr.aggregators.trust.memory import LEAST_PENALTY, MOST_PENALTY, Clients, Memory, votes
+from fedro_flwr.errors import unknown
 
-RADIUS = 3  # in σ: of the ball around the safe point
+Evidence: TypeAlias = Literal["course", "weights", "stubbornness", "agreement", "likeness"]
+State: TypeAlias = dict[str, Any] | None
 
 
 @dataclass(frozen=True)
-class Trust(Rule[Memory | None]):
-    """The mean by votes, which clients earn and lose over the rounds, inside a ball that is safe
-    anyway. It needs no f̂, but a validation loss on examples that mirror the population.
+class Trust(Rule[State]):
+    """FedAvg until there is evidence against a client. It needs no f̂, and a validation loss is
+    optional. docs/trust.md has the method and the proof of its bound.
 
-    A client loses its vote while it raises that loss, or while its updates do not give way as the
-    model moves. Clients who say the same have less than one voice between them.
+    `without` leaves one kind of evidence out, in order to measure what it is worth.
     """
 
+    without: Evidence | None = None
+
     needs_fhat = False
-    needs_loss = True
-    gives_votes = True
-    ball = Ball(around="krum_nnm", sigmas=RADIUS)
+    welcomes_loss = checks_sizes = keeps_secret = gives_votes = True
+    ball = Ball(around="krum_nnm", sigmas=ball.RADIUS)
+
+    def __post_init__(self) -> None:
+        if self.without not in (None, *get_args(Evidence)):
+            raise unknown("value of without", str(self.without), get_args(Evidence))
 
     @np.errstate(all="ignore")
-    def __call__(
-        self, rows: Rows, context: Context[Memory | None]
-    ) -> tuple[Outcome, Memory | None]:
-        if rows.n < 3:  # all the faulty have been rejected, or there is no majority to go by
+    def __call__(self, rows: Rows, context: Context[State]) -> tuple[Outcome, State]:
+        known = Memory.from_tree(context.state, key=int(context.rng.integers(2**63)))
+        updates, w = rows.sketched(Projection(memory.WIDTH, known.key))
+        if rows.n < 2 or not w.size:
             return rows.mean_of(np.ones(rows.n)), context.state
-        safe = SafePoint.of(rows)
-        if safe.sigma == 0:  # a majority agrees to the bit
-            return rows.mean(safe.weights), context.state
+        known, sizes = known.of_size(w.size), rows.masses / np.median(rows.masses)
 
-        past = memory.recalled(context.state, rows.ids)
-        updates, w = (x.astype(np.float32) for x in rows.projected())
-        lengths = rows.norms * rows.unit
-        heard = ~ballot.suddenly_longer_half(lengths, past["lengths"][:, 0])
-        start = safe.weights if heard.all() else heard / heard.sum()
-        before = ballot.count(rows.points, start, heard * votes(past["debts"]))
-        slopes = evidence.slopes(
-            before, lambda mean: context.loss(rows.mean(mean).model), context.rng
+        # Whom to believe.
+        far = pace.far_limit(updates.lengths, known)
+        heard = updates.lengths <= far * sizes.clip(1)
+        clients, typical, agreement, course = verdict.judge(
+            known, known.clients.only(rows.ids), (updates, w), sizes, heard, self.without
         )
-        harm = evidence.harm(past["debts"][:, 0], before, slopes)
-        stubbornness = evidence.stubbornness(
-            past["debts"][:, 1], before, updates - past["updates"], w - past["models"]
-        )
-        debts = np.column_stack([harm, stubbornness]).clip(LEAST_DEBT, MOST_DEBT)
+        sent = updates.projections * shrinkage(updates.lengths, far)[:, None]
+        clients = clients.having_sent(sent, w.projection).forgetting(~heard)
 
-        after = ballot.count(
-            rows.points, start, heard * votes(debts), rows.masses, evidence.clearly_helping(slopes)
+        # How much each counts, and how long its update may be.
+        sizes = ballot.believed(sizes, agreement) if context.declared else sizes
+        allowed = ballot.allowed_lengths(sizes, agreement, course)
+        shortened = shrinkage(updates.lengths, allowed * ballot.typical_length(updates.lengths))
+        points = rows.updates * shortened[:, None]
+        clarity = 0 if self.without == "likeness" else verdict.clarity(w.size)
+        shares = ballot.shares(clients, heard, sizes, points, clarity)
+        if context.loss is not no_loss and rows.n > 2:
+            slopes = harm.slopes(
+                points,
+                shares,
+                lambda mean: context.loss(rows.sum(mean * shortened).model),
+                generator(known.key, "examined", context.t),
+            )
+            clients = harm.blamed(clients, slopes)
+            shares = ballot.shares(clients, heard, sizes, points, clarity)
+
+        # The step.
+        factors = shares * shortened
+        factors = ball.pulled_in(rows, factors) if rows.n > 2 else factors
+        step = lengths(factors[None] @ rows.updates) * rows.unit
+        # The ball goes by the majority. If that has lost its votes, the model should not follow.
+        backed = factors[shares > 0].sum() / (factors.sum() or 1)
+        factors *= shrinkage(step, pace.step_limit(rows.n, known) * backed)
+
+        known = known._replace(
+            clients=clients.before(known.clients),
+            anchor=memory.averaged(known.anchor, w.projection, 1 / memory.HORIZON),
+            typical=typical,
         )
-        outcome = rows.mean(safe.pulled(after.mean, RADIUS))
-        now = Memory(
-            ids=[*rows.ids],
-            debts=debts,
-            lengths=lengths[:, None],
-            updates=updates,
-            models=np.tile(w, (rows.n, 1)),
-        )
-        by_id = dict(zip(rows.ids, votes(debts).tolist(), strict=True))
-        return replace(outcome, votes=by_id), memory.merged(now, context.state)
+        known = pace.noted(known, updates.lengths, step[0]) if rows.n > 2 else known
+        by_id = dict(zip(rows.ids, votes(clients.penalties).tolist(), strict=True))
+        return replace(rows.sum(factors), votes=by_id), known.to_tree()
 
     def min_clients(self, fhat: int) -> int:
-        return max(3, 2 * fhat + 1)
+        return max(2, 2 * fhat + 1)
 
-    def check_state(self, state: Memory | None, d: int | None) -> None:
+    def check_state(self, state: State, d: int | None) -> None:
         memory.check(state)
 
-    def worst_state(self, suspects: Sequence[str], favoured: Sequence[str]) -> Memory:
-        state = memory.recalled(None, [*suspects, *favoured])
-        state["debts"][: len(suspects)], state["debts"][len(suspects) :] = MOST_DEBT, LEAST_DEBT
-        return state
+    def worst_state(self, suspects: Sequence[str], favoured: Sequence[str]) -> State:
+        clients, count = Clients.new([*suspects, *favoured]), len(suspects)
+        clients.penalties[:count], clients.penalties[count:] = MOST_PENALTY, LEAST_PENALTY
+        return Memory.new(0, clients).to_tree()

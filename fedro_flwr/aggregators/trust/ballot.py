@@ -1,93 +1,74 @@
-"""From the clients' votes to their mean, in which saying the same as others adds nothing."""
-
-from typing import NamedTuple
+"""From the clients' votes, sizes and likeness to their shares, and how long an update may be."""
 
 import numpy as np
 
 from fedro_flwr.aggregators.kernels.small import lengths
 from fedro_flwr.aggregators.rows import shrinkage
+from fedro_flwr.aggregators.trust.memory import NEWCOMER, Clients, votes
 
-CLIP = 1.2  # in radii: no row pulls harder than this
-FAR = 2.5  # in median distances: a row beyond this is left out, unless it clearly helps
-CROWDING = 1.5  # k who say the same have k / k^1.5 voices between them
-LEAP = 4.0  # in typical lengths of an update
-_BULK = 0.8  # of the votes
-_REPEATS = 4
-_FAINT = 0.05  # a sum of squared cosines this small says nothing
+LOST = 0.02  # of the typical vote: with less, a client has no say
+SURPLUS = 2.0  # in median sites: the weight above the median that all claims together can earn
+LONGEST, SHORTEST = 1.45, 1.0  # an update's allowed length, in typical ones
+_PER_AGREEMENT = 0.6  # of that length
 
 
-class Ballot(NamedTuple):
-    mean: np.ndarray  # as weights on the rows
-    voices: np.ndarray  # they sum to 1
-    distances: np.ndarray  # of the rows, from the centre that they were counted around
-    radius: float  # a typical one of those
-    far: np.ndarray  # the rows that were left out
+def typical_length(values: np.ndarray) -> float:
+    """The median. If half are far longer than the rest, the shorter half sets it."""
+    low, high = np.sort(values)[[(len(values) - 1) // 2, len(values) // 2]]
+    return float(low if len(values) < 3 else min(low / 2 + high / 2, 2 * low))
 
 
-def count(
-    points: np.ndarray,
-    start: np.ndarray,
-    votes: np.ndarray,
-    masses: np.ndarray | float = 1.0,
-    helping: np.ndarray | bool = False,
-) -> Ballot:
-    """Likeness is seen from a centre, and moves that centre, so this repeats from `start`.
+def believed(sizes: np.ndarray, agreement: np.ndarray) -> np.ndarray:
+    """Declared sizes, in medians. More than the median counts as far as the updates bear it out.
 
-    The sites' `masses` come in only at the end, so that a heavy one cannot set the standard.
+    A site that trains on more data has less noise in its update, so it follows the course better.
     """
-    centre, voices = start, np.ones(len(points))
-    for repeat in range(_REPEATS):
-        offsets = points - centre @ points
-        distances = lengths(offsets)
-        middle = _middle(distances, votes)
-        near = (distances <= FAR * middle) | helping
-        # By the voices too, or a bloc at the centre would shrink it.
-        radius = min(max(middle, median(distances, voices)), FAR * middle)
-        voices = np.zeros(len(points))
-        own = votes[near] / votes[near].max()
-        voices[near] = own / (1 + likeness(offsets[near], distances[near]) @ own) ** CROWDING
-        voices *= masses if repeat == _REPEATS - 1 else 1
-        voices /= voices.sum()
-        pulls = voices * shrinkage(distances, CLIP * radius)
-        centre = (1 - pulls.sum()) * centre + pulls
-    return Ballot(centre, voices, distances, radius, ~near)
+    surplus = np.minimum(sizes - 1, 2 * agreement).clip(0)
+    return np.minimum(sizes, 1) + surplus * SURPLUS / max(surplus.sum(), SURPLUS)
 
 
-def suddenly_longer_half(lengths: np.ndarray, before: np.ndarray) -> np.ndarray:
-    """The rows of an exact half that is far longer than the other, and than any half was before.
+def allowed_lengths(sizes: np.ndarray, agreement: np.ndarray, course: np.ndarray) -> np.ndarray:
+    """In typical lengths. An update that points straight back along the course gets almost none."""
+    allowed = (LONGEST + _PER_AGREEMENT * agreement).clip(SHORTEST, LONGEST)
+    return allowed * np.sqrt(sizes.clip(1)) * (1 - np.square(course.clip(-1, 0)))
 
-    No median can tell which half of a sample to go by, but the clients' earlier updates can.
+
+def says(own: np.ndarray, heard: np.ndarray) -> np.ndarray:
+    """The votes, as fractions of the most that counts: the median's, or else a newcomer's.
+
+    So attackers who always come back gain nothing on honest clients who are seen once.
     """
-    n = len(lengths)
-    leaping = lengths > LEAP * max(np.sort(lengths)[(n - 1) // 2], np.sort(before)[n // 2])
-    return leaping & (2 * leaping.sum() == n)
+    enough = max(np.sort(own)[len(own) // 2], votes(np.array([NEWCOMER])))
+    found = heard * np.minimum(own, enough)
+    found /= found.max()
+    return np.where(found < LOST, 0, found)
 
 
-def _middle(distances: np.ndarray, votes: np.ndarray) -> float:
-    """A median, so that no minority sets the scale, whatever its votes.
+def shares(
+    clients: Clients, heard: np.ndarray, sizes: np.ndarray, points: np.ndarray, clarity: float
+) -> np.ndarray:
+    """They sum to 1. Likeness is seen in this round, and in the past, where disguises even out."""
+    say = says(votes(clients.penalties), heard)
+    found = say * sizes
+    if len(say) > 2:
+        sent = lengths(past := np.nan_to_num(clients.updates))
+        past *= shrinkage(sent, LONGEST * np.median(sent))[:, None]
+        alike = np.maximum(_likeness(points, found), _likeness(past, found))
+        found *= _discounts(clarity * alike, say)
+    return found / found.sum()
 
-    A sample may be half Byzantine. So of two medians, the nearer is taken if the votes say so.
+
+def _likeness(points: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """For each two rows, from 0 to 1: whether they leave the mean in the same direction."""
+    offsets = points - shares @ points / shares.sum()
+    directions = np.nan_to_num(offsets / lengths(offsets)[:, None])
+    return (directions @ directions.T).clip(0, 1) * (1 - np.eye(len(points)))
+
+
+def _discounts(alike: np.ndarray, say: np.ndarray) -> np.ndarray:
+    """For clients with more look-alikes than the median client has: k copies count as 1/k of one.
+
+    Having fewer earns nothing, or the odd one out would gain on a majority that agrees.
     """
-    n = len(distances)
-    low, high = np.sort(distances)[[(n - 1) // 2, n // 2]].tolist()
-    return low if low and votes[distances <= low].sum() > _BULK * votes.sum() else high
-
-
-def likeness(offsets: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    """For each two rows, from 0 to 1: whether they point one way, or stand alike to all others.
-
-    The second sees through whatever a client adds in directions that no other client cares about.
-    """
-    directions = offsets / np.where(distances > 0, distances, 1)[:, None]
-    others = 1 - np.eye(len(offsets))
-    cosines = directions @ directions.T * others
-    stances = (cosines - np.median(cosines, axis=0)) * others
-    squares = np.square(stances).sum(axis=1, keepdims=True) - np.square(stances)  # less the pair's
-    alike = stances @ stances.T / np.sqrt((squares + _FAINT) * (squares.T + _FAINT))
-    return np.maximum(cosines, alike.clip(0, 1) ** 4) * others
-
-
-def median(values: np.ndarray, weights: np.ndarray) -> float:
-    order = values.argsort(kind="stable")
-    below = weights[order].cumsum()
-    return float(values[order][np.searchsorted(below, below[-1] / 2)])
+    crowds = 1 + np.square(alike) @ say
+    return np.square(np.minimum(1, np.median(crowds) / crowds))

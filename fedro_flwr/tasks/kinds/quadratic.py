@@ -16,17 +16,19 @@ from fedro_flwr.tasks.task import Task
 
 
 def check(settings: Settings, needs: Needs) -> Settings:
-    if needs.held_out:
+    if needs.held_out and settings.validation_size:
         raise UsageError(
-            "data=quadratic has no validation set, which this rule, attack or partition needs"
+            "data=quadratic has no validation set, which this rule, attack or partition needs; "
+            "for trust, add validation_size=0"
         )
     if needs.classes:
         raise UsageError(f"data=quadratic has no labels, which attack={settings.attack.name} needs")
     if settings.local_epochs:
         raise UsageError("data=quadratic has no examples to pass over; set local_steps=")
     data = settings.data.checked("data", Quadratic, ("n", "f", "fhat"))
-    idle = "model", "partition", "partition_options", "sizes", "weights", "alpha", "precision"
-    return replace(settings, data=data).ignoring(*idle, "examples", "lone_class", batch_size=None)
+    idle = "model", "partition", "partition_options", "sizes", "alpha", "precision"
+    s = replace(settings, data=data)
+    return s.ignoring(*idle, "examples", "lone_class", batch_size=None, weights="equal")
 
 
 def build(settings: Settings, needs: Needs, device: torch.device) -> Task:

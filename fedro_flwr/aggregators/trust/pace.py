@@ -1,0 +1,28 @@
+"""How long updates and steps have been, so that one bad round cannot undo the training."""
+
+import numpy as np
+
+from fedro_flwr.aggregators.trust.ballot import typical_length
+from fedro_flwr.aggregators.trust.memory import Memory
+
+FAR = 5.0  # in typical lengths of an update
+LEAP = 2.0  # in usual steps
+ROUNDS = 5  # whose median is the usual, so a lasting change is accepted after three
+
+
+def far_limit(lengths: np.ndarray, memory: Memory) -> float:
+    """It does not fall as the model settles. A site whose data are still unlearnt would be far."""
+    return FAR * max(np.sort(lengths)[len(lengths) // 2], memory.longest)
+
+
+def step_limit(n: int, memory: Memory) -> float:
+    """Two clients have no majority, so they may go no further than usual."""
+    if not len(memory.recent):
+        return np.inf
+    return (LEAP if n > 2 else 1) * float(np.median(memory.recent[:, 1]))
+
+
+def noted(memory: Memory, lengths: np.ndarray, step: float) -> Memory:
+    recent = np.vstack([memory.recent, [typical_length(lengths), step]])[-ROUNDS:]
+    usual = np.sort(recent[:, 0])[(len(recent) - 1) // 2]
+    return memory._replace(recent=recent, longest=max(memory.longest, float(usual)))
