@@ -96,14 +96,18 @@ def test_climbers_lose_their_votes_and_have_no_say(loss):
     assert not found.shares()[:3].any()
 
 
-def test_a_bloc_that_drives_the_model_where_the_others_do_not_care_loses_its_votes():
-    found = Federation().play(100)
-    for _ in range(30):
-        updates = found.updates()
-        updates[:, :300] = 0
-        updates[:3, :300] = np.repeat(np.eye(3), 100, axis=1) * np.resize([0.4, -0.4], 300)
-        found.round(updates)
-    assert found.votes()[:3].max() < 0.1 < 0.9 < found.votes()[3:].min()
+@pytest.mark.parametrize(("factor", "count"), [(-0.01, 1), (0.01, 3)])
+def test_those_who_shrink_or_inflate_the_weights_lose_their_votes(factor, count):
+    def votes(rule):
+        found = Federation(rule=rule).play(60)
+        for _ in range(10):
+            updates = found.updates()
+            updates[:count] += factor * found.w
+            found.round(updates)
+        return found.votes()
+
+    seeing, blind = votes("trust"), votes(make_rule("trust", without="weights"))
+    assert seeing[:count].max() < 0.01 < 0.9 < min(seeing[count:].min(), blind.min())
 
 
 def test_an_unknown_kind_of_evidence_is_refused():

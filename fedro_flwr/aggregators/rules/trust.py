@@ -13,7 +13,7 @@ from fedro_flwr.aggregators.trust import ball, ballot, harm, memory, pace, verdi
 from fedro_flwr.aggregators.trust.memory import LEAST_PENALTY, MOST_PENALTY, Clients, Memory, votes
 from fedro_flwr.errors import unknown
 
-Evidence: TypeAlias = Literal["course", "weights", "stubbornness", "agreement", "likeness"]
+Evidence: TypeAlias = Literal["weights", "stubbornness", "agreement", "likeness"]
 State: TypeAlias = dict[str, Any] | None
 
 

@@ -66,21 +66,19 @@ def noted(past: Clients, typical: np.ndarray, found: Angles) -> tuple[Clients, T
 def excesses(
     standings: np.ndarray, typical: Typical, sizes: np.ndarray, d: int
 ) -> dict[str, np.ndarray]:
-    """How far each client stands out by each angle, where 1 is the most that is tolerated.
+    """How far each client stands out by the last two angles, where 1 is the most that is tolerated.
 
     The unit is the clients' spread, but no less than a part of the typical angle, nor than chance.
     """
-    n, away = len(standings), standings - np.median(standings, axis=0)
+    n, away = len(standings), (standings - np.median(standings, axis=0))[:, 1:]
     chance = max(0.3 / n, d**-0.5)
     floors = [
-        max(0.6 * typical.course_size, 2 * chance),
         max(typical.weights_size, chance),
         max((0.3 + 1 / n) * typical.course_size, -0.2 * typical.stubbornness, chance / 2, _NOISE),
     ]
     spread = MAD_TO_DEVIATION * np.median(np.abs(away), axis=0) * (n > FEW)
-    course, weights, stubbornness = (away / np.maximum(spread, floors)).T
+    weights, stubbornness = (away / np.maximum(spread, floors)).T
     return {
-        "course": _in_company(course) / 3,
         "weights": np.maximum(_in_company(weights), -weights) / 3,
         # A small site's updates are mostly noise, which does not give way.
         "stubbornness": stubbornness / 2 * sizes.clip(max=1),
