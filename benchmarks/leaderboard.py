@@ -6,6 +6,7 @@ It resumes from `--out`. Further words, such as data.root=PATH, are keys for eve
 import argparse
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -15,6 +16,7 @@ from fedro_flwr.reporting import report
 from fedro_flwr.search.words import brief
 
 PAGE = Path(__file__).parents[1] / "docs" / "leaderboard.md"
+NO_DATA = "validation_size=0"
 RULES = ("trust", "cwtm_nnm_arc", "mean", "cwtm", "krum_nnm", "caf", "fltrust")
 HEADINGS = (
     *("Rule", "Calm, 16 clients", "Calm, few sites", "A lone class's recall", "Worst fault"),
@@ -32,9 +34,9 @@ def under_attack(rule: str, out: Path, keys: list[str]) -> dict[str, tuple[float
     return gaps | {"worst": (100 * (found["oracle"] - found["worst"]), brief(found["attack"]))}
 
 
-def under_faults(out: Path, keys: list[str]) -> pd.DataFrame:
+def under_faults(rules: Sequence[str], out: Path, keys: list[str]) -> pd.DataFrame:
     """By rule, the report's summary. The mean runs as FedAvg, which the experiment has anyway."""
-    robust = [rule for rule in RULES if rule != "mean"]
+    robust = [rule for rule in rules if rule != "mean"]
     lab.sweep("experiment=faults", *keys, strategy=robust, seed=[0, 1], out=out)
     report(out)
     summary = pd.read_csv(out / "table.csv").dropna(subset="rule")
@@ -51,9 +53,8 @@ def table(attacks: dict[str, dict[str, tuple[float, str]]], faults: pd.DataFrame
         gaps = calm[0], own["no fault"], own["lone class's recall"]
         fault = f"{own['one broken site']:z.1f} ({own['under']})"
         known = f"{named[0]:z.1f} (`{named[1].split()[0]}`)"
-        lines.append(
-            (f"`{rule}`", *map("{:z.1f}".format, gaps), fault, known, f"**{worst[0]:z.1f}**")
-        )
+        name = rule if "`" in rule else f"`{rule}`"
+        lines.append((name, *map("{:z.1f}".format, gaps), fault, known, f"**{worst[0]:z.1f}**"))
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
@@ -64,7 +65,11 @@ def main() -> None:
     args = parser.parse_args()
 
     attacks = {rule: under_attack(rule, args.out, args.keys) for rule in RULES}
-    text = table(attacks, under_faults(args.out / "faults", args.keys))
+    faults = under_faults(RULES, args.out / "faults", args.keys)
+    name, out, keys = "`trust`, no data", args.out / "no_data", [NO_DATA, *args.keys]
+    attacks[name] = under_attack("trust", out, keys)
+    faults.loc[name] = under_faults(["trust"], out / "faults", keys).loc["trust"]
+    text = table(attacks, faults)
     print(text)
     page = re.sub(r"(?m)^\| Rule \|.*\n(\|.*\n)+", lambda _: text, PAGE.read_text("utf-8"), count=1)
     PAGE.write_text(page, "utf-8")

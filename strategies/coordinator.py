@@ -26,7 +26,7 @@ from fedro_flwr.server.start import consensus
 from fedro_flwr.server.state import State, check_rule_state
 from fedro_flwr.store.deployment import DeploymentFolder, Saved, rescue
 from fedro_flwr.strategies.bans import Bans
-from fedro_flwr.strategies.log import describe, log, log_error, log_round
+from fedro_flwr.strategies.log import Warnings, describe, log, log_error, log_round
 from fedro_flwr.strategies.memory import Memory
 from fedro_flwr.strategies.roster import TIMEOUT, Activity, Connected, Roster
 from fedro_flwr.strategies.sites import Sites
@@ -64,7 +64,7 @@ class Coordinator:
         self.last_round: int | None = None  # of the present run, if a loop has said which it is
         self._trained = self._skipped = 0  # in the present run; and in a row
         self._tensors: Tensors = {}  # the model, as Flower holds it
-        self._awaits_aggregate = False
+        self._awaits_aggregate, self._warnings = False, Warnings()
         self._memory: Memory | None = None
         self._inner: Tree = None  # that memory as the folder had it, until it is restored
         self.open()
@@ -207,6 +207,8 @@ class Coordinator:
             self.state, self._skipped = replace(self.state, round=record.round), self._skipped + 1
         self.record = record
         log_round(self.config.rule.name, record)
+        if self.config.rule.rule.ball and len(record.used) == 2:
+            self._warnings.once("two sites have no majority: a bad one is limited, but not found")
         try:
             if self._on_round is not None:
                 self._on_round(record)

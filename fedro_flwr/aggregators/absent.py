@@ -1,12 +1,32 @@
-"""How much is remembered of clients that are not in the round, so that new ids cannot fill it."""
+"""Tables with a row for each client, in which those who are absent cannot fill the memory.
 
-from collections.abc import Sequence
+A table is a named tuple: the clients' ids, the most recently seen first, and then arrays.
+"""
+
 from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
 
 MOST_ABSENT = 5_000
 
+Table = TypeVar("Table", bound=tuple[Any, ...])
 
-def remembered(earlier: Sequence[str], present: Sequence[str]) -> list[int]:
-    """The places in `earlier`, which has the most recently seen first, of the absent to keep."""
-    here = set(present)
-    return [*islice((k for k, client in enumerate(earlier) if client not in here), MOST_ABSENT)]
+
+def recalled(fresh: Table, known: Table) -> Table:
+    """`fresh`, in which the rows of the clients that are `known` are overwritten with theirs."""
+    places = {client: k for k, client in enumerate(known[0])}
+    returning = [k for k, client in enumerate(fresh[0]) if client in places]
+    for target, column in zip(fresh[1:], known[1:], strict=True):
+        target[returning] = column[[places[fresh[0][k]] for k in returning]]
+    return fresh
+
+
+def merged(present: Table, known: Table) -> Table:
+    """The present clients, and then those of the others that were seen last."""
+    here = set(present[0])
+    away = [*islice((k for k, client in enumerate(known[0]) if client not in here), MOST_ABSENT)]
+    pairs = zip(present[1:], known[1:], strict=True)
+    columns = (np.concatenate([new, old[away]], dtype=old.dtype) for new, old in pairs)
+    make: Any = type(present)
+    return make([*present[0], *(known[0][k] for k in away)], *columns)

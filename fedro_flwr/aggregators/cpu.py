@@ -1,8 +1,8 @@
 """Rows in host memory, read in place by the compiled kernels."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from hashlib import shake_128
 from itertools import accumulate
 from operator import iadd
@@ -31,10 +31,15 @@ _ZEROS_AT = _ZEROS.ctypes.data
 
 
 class ArraySource(Source):
-    """Each row is a list of arrays, shaped as those of w. Without a w, it is zero."""
+    """Each row is a list of arrays, shaped as those of w. Without a w, it is zero.
 
-    def __init__(self, rows: Sequence[Model], w: Model | None, dtype: np.dtype) -> None:
-        self._rows, self._w, self._dtype = rows, w, dtype
+    The arrays at the places `aside` change by other means than the rule, as running statistics do.
+    """
+
+    def __init__(
+        self, rows: Sequence[Model], w: Model | None, dtype: np.dtype, aside: Iterable[int] = ()
+    ) -> None:
+        self._rows, self._w, self._dtype, self._aside = rows, w, dtype, frozenset(aside)
         self._sizes = [array.size for array in rows[0]]
         if any([array.size for array in model] != self._sizes for model in self._models):
             raise ValueError("the rows differ in size")
@@ -146,14 +151,19 @@ class ArraySource(Source):
             return Sketch(np.sqrt(sums[:, -2]), sums[:, -1], sums[:, :-2])
 
     def sketch_of_w(self, projection: Projection) -> ModelSketch:
-        if self._w is None:
-            return ModelSketch(self.d, 0.0, np.zeros(projection.width))
+        if (model := self._w) is None:
+            return ModelSketch(self.d, 0.0, self.d, np.zeros(projection.width))
+
+        @cache
+        def without(arrays: frozenset[int]) -> tuple[int, Sketch]:
+            origin = [w if k in arrays else np.zeros(w.shape, w.dtype) for k, w in enumerate(model)]
+            size = self.d - sum(self._sizes[k] for k in arrays)
+            return size, ArraySource([model], origin, self._dtype).sketch(projection)
+
         # `ServerModel.source` hides an array by giving every row w's own.
-        pairs = [*zip(self._rows[0], self._w, strict=True)]
-        origin = [w if x is w else np.zeros(w.shape, w.dtype) for x, w in pairs]
-        found = ArraySource([self._w], origin, self._dtype).sketch(projection)
-        size = sum(w.size for x, w in pairs if x is not w)
-        return ModelSketch(size, found.lengths[0], found.projections[0])
+        hidden = frozenset(k for k, w in enumerate(model) if self._rows[0][k] is w)
+        (size, seen), (projected, found) = without(hidden), without(self._aside)
+        return ModelSketch(size, seen.lengths[0], projected, found.projections[0])
 
     def _run(self, work: Callable[[Spans], Result], rows: np.ndarray) -> list[Result]:
         """Call `work` once per job, with its spans of the given rows. Row n is w."""

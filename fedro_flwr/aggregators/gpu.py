@@ -48,7 +48,7 @@ class TensorSource(Source):
         return ArraySource(rows, None, rows[0][0].dtype).sketch(projection)
 
     def sketch_of_w(self, projection: Projection) -> ModelSketch:
-        return ModelSketch(self.d, 0.0, np.zeros(projection.width))
+        return ModelSketch(self.d, 0.0, self.d, np.zeros(projection.width))
 
     def trim(
         self,

@@ -30,10 +30,11 @@ class Sketch(NamedTuple):
 
 
 class ModelSketch(NamedTuple):
-    """Of w, apart from arrays that are hidden from the rule."""
+    """Of w. Arrays that the replies leave unchanged are projected too, since that may change."""
 
-    size: int
+    size: int  # these two are of the arrays that the rule sees
     length: float
+    projected: int  # how many values
     projection: np.ndarray
 
 

@@ -12,6 +12,7 @@ from fedro_flwr._util.trees import Tree, as_array
 from fedro_flwr.aggregators.contract import Chain, Context, NoResult, no_loss
 from fedro_flwr.aggregators.rows import Outcome, Rows
 from fedro_flwr.aggregators.source import NotFiniteError
+from fedro_flwr.server import special
 from fedro_flwr.server.budget import NoSafeResult
 from fedro_flwr.server.config import Config, ValidationLoss
 from fedro_flwr.server.model import Arrays, ServerModel
@@ -78,7 +79,9 @@ class Aggregation:
         """Equation 3 of the paper: w + A({w_k - w}), where no w_k moves what is `settled`."""
         if not model.floats:
             return Outcome(np.empty(0), shares=None), states
-        source = model.source(self.models, hidden=settled)
+        changed = {name for name, x in settled.items() if x is not model.arrays[name]}
+        aside = changed | (settled.keys() & special.statistics(model)) if settled else changed
+        source = model.source(self.models, settled, aside)
         context = Context[Tree](
             self.fhat,
             generator(self.config.seed, "rule", self.t),

@@ -28,6 +28,8 @@ def remaining_fhat(config: Config, usable: int, rejected: int, missing: int) -> 
 
 
 def is_enough(config: Config, usable: int, missing: int) -> bool:
+    if config.shadow:
+        return usable > 0
     try:
         remaining_fhat(config, usable, 0, missing)
     except NoSafeResult:

@@ -28,9 +28,10 @@ class Config:
     server_update: ServerUpdate | None = None  # from the round and w, to w after its own training
     accept_failures: bool = True  # if not, one missing reply leaves the model as it is
     explain: bool = True  # whether to count the shares, which an attacker's trial can do without
-    measure: bool = False  # whether to keep the ledger's norms and agreements
+    measure: bool = False  # whether to keep the ledger's norms and agreements, and raise alerts
     weights: Literal["equal", "given", "declared"] = "equal"  # where the replies' weights are from
     apart: tuple[str | int, ...] = ()  # arrays that are each aggregated on their own
+    shadow: bool = False  # if so, FedAvg trains, and the rule only says what it would have done
 
     @staticmethod
     def of(
@@ -70,6 +71,8 @@ class Config:
     @property
     def min_clients(self) -> int:
         """Two replies have no majority, so a rule that must find one by itself needs three."""
+        if self.shadow:
+            return 1
         by_majority = self.fhat is None and self.rule.rule.robust and not self.rule.uses_server_data
         return max(self.rule.min_clients(self.fhat or 0), 3 if by_majority else 1)
 

@@ -18,8 +18,10 @@ class Evaluation(NamedTuple):
 def evaluate(config: Config, t: int, replies: Replies) -> tuple[Evaluation | None, RoundRecord]:
     """The sites' losses and metrics. If there are none, the record's `kept` says why."""
     by_site = sorted({replies.name(reply.node): reply for reply in replies.received}.items())
-    usable = [reply for _, reply in by_site if is_number(reply.loss)]
-    rejected = {r.node: "its loss is no finite number" for _, r in by_site if not is_number(r.loss)}
+    usable = [reply for _, reply in by_site if reply.loss is None or is_number(reply.loss)]
+    rejected = {reply.node: "its loss is no finite number" for _, reply in by_site}
+    for reply in usable:
+        del rejected[reply.node]
     used, missing = tuple(reply.node for reply in usable), replies.missing
     nodes = account(replies, used, rejected, {}, {})
     try:
@@ -30,7 +32,7 @@ def evaluate(config: Config, t: int, replies: Replies) -> tuple[Evaluation | Non
         return None, RoundRecord(t, (), rejected, missing, None, False, str(reason), {}, nodes)
     examples = [reply.examples for reply in usable]
     evaluation = Evaluation(
-        Reports.of([{"loss": reply.loss} for reply in usable], examples),
+        Reports.of([{"loss": reply.loss or 0.0} for reply in usable], examples),
         Reports.of([reply.metrics for reply in usable], examples),
     )
     return evaluation, RoundRecord(t, used, rejected, missing, None, False, None, {}, nodes)

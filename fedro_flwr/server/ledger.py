@@ -1,19 +1,21 @@
 """An account of every site: what became of it in this round, and where it has pulled so far."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from fedro_flwr._util.words import shorten
-from fedro_flwr.aggregators.absent import remembered
+from fedro_flwr.aggregators.absent import merged, recalled
 from fedro_flwr.aggregators.cpu import ArraySource
 from fedro_flwr.aggregators.source import Projection
+from fedro_flwr.server.metrics import for_the_record
 from fedro_flwr.server.record import NodeRecord
 from fedro_flwr.server.replies import Replies
 
+WIDTH = 256  # of a projection
 _RESTING = "not asked in this round, since it has stopped answering"
-_WIDTH = 256  # of a projection
 _LONGEST_ERROR = 500  # characters
 _LONGEST_UPDATE = 1e30  # so that sums of projections stay finite in float32
 
@@ -24,6 +26,18 @@ class Ledger(TypedDict):
     sites: list[str]  # the most recently seen first
     pulls: np.ndarray  # for each site, the sum of its updates, projected
     movement: np.ndarray  # the same for the aggregates
+
+
+class _Pulls(NamedTuple):
+    sites: list[str]
+    pulls: np.ndarray
+
+
+class Movement(NamedTuple):
+    """Of one round, projected."""
+
+    updates: dict[str, tuple[float, np.ndarray]]  # by site, each with its length
+    step: np.ndarray
 
 
 class Measured(NamedTuple):
@@ -39,25 +53,24 @@ Measures = dict[str, Measured]  # by site
 
 def measure(
     ledger: Ledger | None, sites: Sequence[str], updates: ArraySource
-) -> tuple[Ledger, Measures]:
+) -> tuple[Ledger, Measures, Movement]:
     """`updates` has a row for each site, and then the next model."""
-    norms, _, projections = updates.sketch(Projection(_WIDTH))
+    norms, _, projections = updates.sketch(Projection(WIDTH))
     projections[~(norms < _LONGEST_UPDATE)] = 0
-    ledger = ledger or Ledger(sites=[], pulls=np.zeros((0, _WIDTH)), movement=np.zeros(_WIDTH))
-    places = {site: k for k, site in enumerate(ledger["sites"])}
-    pulls = projections[:-1].astype(np.float32)
-    returning = [k for k, site in enumerate(sites) if site in places]
-    pulls[returning] += ledger["pulls"][[places[sites[k]] for k in returning]]
-    away = remembered(ledger["sites"], sites)
-    movement, own = ledger["movement"] + projections[-1], pulls.astype(float)
+    ledger = ledger or Ledger(sites=[], pulls=np.zeros((0, WIDTH), "f4"), movement=np.zeros(WIDTH))
+    known = _Pulls(ledger["sites"], ledger["pulls"])
+    present = recalled(_Pulls([*sites], np.zeros((len(sites), WIDTH), np.float32)), known)
+    present.pulls[:] += projections[:-1]
+    movement, own = ledger["movement"] + projections[-1], present.pulls.astype(float)
     with np.errstate(all="ignore"):
         lengths = np.sqrt(np.square(own).sum(axis=1) * np.square(movement).sum())
         cosines = (own * movement).sum(axis=1) / lengths
     agreements = [cosine if np.isfinite(cosine) else None for cosine in cosines.tolist()]
     measures = dict(zip(sites, map(Measured, norms.tolist(), agreements), strict=True))
-    names = [*sites, *(ledger["sites"][k] for k in away)]
-    pulls = np.vstack([pulls, ledger["pulls"][away]], dtype=np.float32)
-    return Ledger(sites=names, pulls=pulls, movement=movement), measures
+    sent = {site: (norms[k], projections[k]) for k, site in enumerate(sites)}
+    names, pulls = merged(present, known)
+    after = Ledger(sites=names, pulls=pulls, movement=movement)
+    return after, measures, Movement(sent, projections[-1])
 
 
 def account(
@@ -69,14 +82,12 @@ def account(
 ) -> dict[str, NodeRecord]:
     """A record for each site that was sampled or is banned, in the order of their names."""
     sent, name = replies.by_node, replies.name
-    nodes = [
-        *(NodeRecord(name(k), k, "rejected", reason) for k, reason in rejected.items()),
-        *_absent(replies),
-        *(NodeRecord(site, None, "banned") for site in replies.banned),
-    ]
+    nodes = [NodeRecord(name(k), k, "rejected", reason) for k, reason in rejected.items()]
     for k in used:
         measured = measures.get(name(k), ())
         nodes.append(NodeRecord(name(k), k, "used", sent[k].note, shares.get(k), *measured))
+    nodes = [replace(node, metrics=for_the_record(sent[str(node.id)])) for node in nodes]
+    nodes += [*_absent(replies), *(NodeRecord(site, None, "banned") for site in replies.banned)]
     return {node.name: node for node in sorted(nodes, key=lambda node: node.name)}
 
 

@@ -19,6 +19,7 @@ from fedro_flwr.server.replies import Reply
 Metrics: TypeAlias = dict[str, Any]
 
 MOST_KEYS, MOST_VALUES = 10_000, 500_000  # in one reply; a value is a number or a character
+RECORDED_KEYS, RECORDED_VALUES = 50, 1_000  # of those, in a site's record
 
 
 @dataclass(frozen=True)
@@ -66,15 +67,26 @@ class Reports:
 
 def within_limits(reply: Reply) -> Reply:
     """The reply, without its metrics if they are too large."""
-
-    def size(item: object) -> int:
-        return len(item) if isinstance(item, str | bytes | list) else 1
-
-    sizes = (size(key) + size(value) for key, value in reply.metrics.items())
+    sizes = (_size(key) + _size(value) for key, value in reply.metrics.items())
     if len(reply.metrics) <= MOST_KEYS and sum(sizes) <= MOST_VALUES:
         return reply
     limits = f"over {MOST_KEYS:,} keys, or {MOST_VALUES:,} values or letters"
     return replace(reply, metrics={}, note=f"its metrics were dropped: {limits}")
+
+
+def for_the_record(reply: Reply) -> Metrics:
+    """A reply's loss and metrics as they came, as far as they fit: numbers first, then the rest."""
+    sent = {**reply.metrics, **({} if reply.loss is None else {"loss": reply.loss})}
+    kept, room = Metrics(), RECORDED_VALUES
+    for key in sorted(sent, key=lambda key: _size(sent[key])):
+        size = _size(key) + _size(sent[key])
+        if isinstance(key, str) and size <= room and len(kept) < RECORDED_KEYS:
+            kept[key], room = sent[key], room - size
+    return {key: kept[key] for key in sent if key in kept}
+
+
+def _size(item: object) -> int:
+    return len(item) if isinstance(item, str | bytes | list) else 1
 
 
 def is_number(value: Any) -> bool:

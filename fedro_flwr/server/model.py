@@ -63,16 +63,20 @@ class ServerModel:
         own = ((name, self.arrays[name]) for name in self.floats if name not in apart_from)
         return next((name for name, w in own if not fits(w, w.dtype)), None)
 
-    def source(self, replies: Sequence[Arrays], hidden: Collection[str] = ()) -> ArraySource:
+    def source(
+        self, replies: Sequence[Arrays], hidden: Collection[str] = (), aside: Collection[str] = ()
+    ) -> ArraySource:
         """The replies' float arrays as a rule's rows, read where they lie.
 
-        In the `hidden` arrays, every row is the same as w, and finite.
+        In the `hidden` arrays, every row is the same as w, and finite. Of those, the ones `aside`
+        change by other means than the rule.
         """
         own = {name: self.arrays[name] for name in self.floats if name in hidden}
         same = {k: w if fits(w, w.dtype) else np.zeros(w.shape, w.dtype) for k, w in own.items()}
         *rows, w = ([same.get(k, each[k]) for k in self.floats] for each in [*replies, self.arrays])
         double = any(array.itemsize == 8 for array in w)
-        return ArraySource(rows, w, np.dtype(np.float64 if double else np.float32))
+        places = (k for k, name in enumerate(self.floats) if name in aside)
+        return ArraySource(rows, w, np.dtype(np.float64 if double else np.float32), places)
 
     def medians(self, replies: Sequence[Arrays]) -> Arrays:
         """The next values of the arrays that are not floats."""

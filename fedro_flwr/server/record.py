@@ -26,6 +26,22 @@ class NodeRecord:
     """The cosine between the sum of its updates and the model's whole movement, to about 0.06."""
     trust: float | None = None
     """Its vote under a rule such as `trust`, from 0 to 1. A low one is no accusation."""
+    metrics: dict[str, Any] = field(default_factory=dict)
+    """What it reported with this reply, unchanged: up to 50 keys, and 1,000 values or letters."""
+    evaluation: dict[str, Any] = field(default_factory=dict)
+    """The same for its evaluation in the round before, which was of the model that it was sent."""
+
+
+@dataclass(frozen=True)
+class ShadowRecord:
+    """What the rule would have done in a round in which FedAvg trained."""
+
+    turned_down: tuple[str, ...] = ()
+    """The sites that would have had under a quarter of the share that their weight gives them."""
+    distance: float | None = None
+    """Between the rule's model and FedAvg's, in lengths of FedAvg's step."""
+    kept: str | None = None
+    """Why the rule would have left the model as it was."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +73,10 @@ class RoundRecord:
     """When the round ended, in seconds since 1970."""
     numbers: dict[str, float] = field(default_factory=dict)
     """Those that a rule of your own has returned in its `RuleResult`."""
+    alerts: dict[str, str] = field(default_factory=dict)
+    """For each site that seems broken now, by its name, what is wrong with it."""
+    shadow: ShadowRecord | None = None
+    """With `shadow=True`. The shares, votes and `fhat` are then the rule's, and had no effect."""
 
 
 def counts(record: RoundRecord) -> dict[str, Any]:
@@ -68,5 +88,6 @@ def counts(record: RoundRecord) -> dict[str, Any]:
         "fhat": record.fhat,
         "degraded": record.degraded,
         "kept": record.kept is not None,
+        "alerts": len(record.alerts),
     }
     return {PREFIX + key: int(value) for key, value in values.items() if value is not None}

@@ -16,10 +16,15 @@ class Reply:
     node: str
     arrays: Sent = field(default_factory=dict)
     metrics: Mapping[str, object] = field(default_factory=dict)
-    loss: float = 0.0
+    loss: float | None = None  # of an evaluation, on the legacy API
     examples: object = None
     weight: float = 1.0
     note: str | None = None  # for the record
+
+    @property
+    def size(self) -> float:
+        k = self.examples
+        return float(k) if isinstance(k, int | float) and 1 <= k < 2**64 else 1.0
 
 
 class Failure(NamedTuple):
@@ -44,6 +49,11 @@ class Replies:
     @property
     def by_node(self) -> dict[str, Reply]:
         return {reply.node: reply for reply in self.received}
+
+    @property
+    def sizes(self) -> dict[str, float]:
+        """The sites' numbers of examples, by their own word. One that is no number counts as 1."""
+        return {self.name(reply.node): reply.size for reply in self.received}
 
     @property
     def absent(self) -> dict[str, str]:

@@ -3,14 +3,18 @@
 from collections import Counter
 from dataclasses import replace
 
+from fedro_flwr.server import shadow
+from fedro_flwr.server.alerts import watch
 from fedro_flwr.server.budget import NoSafeResult, remaining_fhat
 from fedro_flwr.server.config import Config
-from fedro_flwr.server.ledger import account
+from fedro_flwr.server.ledger import Movement, account
 from fedro_flwr.server.model import ServerModel
 from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.server.replies import Replies, not_finite, screen
 from fedro_flwr.server.state import State
 from fedro_flwr.server.update import update
+
+_Played = tuple[State, RoundRecord, Movement | None]
 
 
 def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRecord]:
@@ -27,6 +31,14 @@ def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRe
     >>> state.model, record.rejected
     ({'w': array([2.])}, {'d': "array 'w' holds NaN or infinity"})
     """
+    after, record, movement = (_in_shadow if config.shadow else _play)(config, state, replies)
+    if not config.measure:
+        return after, record
+    memory = watch(state.watch, record.round, record.nodes, replies.sizes, movement)
+    return replace(after, watch=memory), replace(record, alerts=dict(memory["alerts"]))
+
+
+def _play(config: Config, state: State, replies: Replies) -> _Played:
     t, model, missing = state.round + 1, ServerModel(state.model), replies.missing
     usable, rejected = screen(model, replies)
     while True:
@@ -34,7 +46,7 @@ def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRe
             if not model.arrays:
                 raise NoSafeResult("the server has no model, and the replies agree on none")
             fhat = remaining_fhat(config, len(usable), len(rejected), missing)
-            state, shares, measures, numbers = update(config, state, model, usable, fhat)
+            after, shares, measures, numbers, movement = update(config, state, model, usable, fhat)
         except NoSafeResult as reason:
             # The kernels notice NaN in passing, so only a round that fails pays for a search.
             if found := not_finite(model, usable):
@@ -44,11 +56,20 @@ def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRe
             why = f"{reason}{_common_fault(rejected, len(usable))}"
             nodes = account(replies, (each.node for each in usable), rejected, {}, {})
             record = RoundRecord(t, (), rejected, missing, None, False, why, {}, nodes)
-            return replace(state, round=t), record
+            return replace(state, round=t), record, None
         used, degraded = tuple(each.node for each in usable), fhat != config.fhat
         nodes = account(replies, used, rejected, shares, measures)
         record = RoundRecord(t, used, rejected, missing, fhat, degraded, None, shares, nodes)
-        return state, replace(record, numbers=numbers)
+        return after, replace(record, numbers=numbers), movement
+
+
+def _in_shadow(config: Config, state: State, replies: Replies) -> _Played:
+    """The model and the ledger are FedAvg's. The memory, shares and votes are the rule's."""
+    plain = shadow.fedavg(config), replace(state, rule=None, apart={}), shadow.by_size(replies)
+    after, record, movement = _play(*plain)
+    ruled, verdict, _ = _play(replace(config, shadow=False, measure=False), state, replies)
+    after = replace(after, rule=ruled.rule, apart=ruled.apart)
+    return after, shadow.beside(record, verdict, replies, state, after, ruled), movement
 
 
 def _common_fault(rejected: dict[str, str], usable: int) -> str:

@@ -21,6 +21,7 @@ class State:
     rule: list[Tree] | None = None  # the state of each step, and then the rule's
     apart: dict[str, list[Tree] | None] = field(default_factory=dict)  # the same, by array
     ledger: Ledger | None = None
+    watch: Tree = None  # what the alerts go by
 
 
 def rule_state(state: State) -> Tree:

@@ -11,7 +11,7 @@ from fedro_flwr.server.aggregation import Aggregation
 from fedro_flwr.server.budget import NoSafeResult
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.dominance import dominant_arrays
-from fedro_flwr.server.ledger import Measured, Measures, measure
+from fedro_flwr.server.ledger import Measured, Measures, Movement, measure
 from fedro_flwr.server.model import Arrays, ServerModel
 from fedro_flwr.server.replies import Usable
 from fedro_flwr.server.state import State
@@ -24,6 +24,7 @@ class Updated(NamedTuple):
     shares: dict[str, float]  # each node's, in the next model
     measures: Measures  # the ledger's
     numbers: dict[str, float]  # the rule's own
+    movement: Movement | None
 
 
 def update(
@@ -53,15 +54,16 @@ def update(
     if robust:
         model.protect_variances(arrays, models, honest)
 
-    ledger, measures = state.ledger, Measures()
+    ledger, measures, movement = state.ledger, Measures(), None
     if config.measure and model.floats:
         hidden = [*settled, *special.statistics(model)]
-        ledger, measures = measure(ledger, sites, model.source([*models, arrays], hidden))
+        ledger, measures, movement = measure(ledger, sites, model.source([*models, arrays], hidden))
     for site in outcome.votes.keys() & {*sites}:  # a bucket's vote is no site's
         measures[site] = measures.get(site, Measured())._replace(trust=outcome.votes[site])
     shares = [] if outcome.shares is None else outcome.shares.tolist()
-    after = State(arrays, aggregation.t, memory, apart, ledger)
-    return Updated(after, dict(zip(nodes, shares, strict=False)), measures, {**outcome.numbers})
+    after = State(arrays, aggregation.t, memory, apart, ledger, state.watch)
+    by_node = dict(zip(nodes, shares, strict=False))
+    return Updated(after, by_node, measures, {**outcome.numbers}, movement)
 
 
 def _settle(

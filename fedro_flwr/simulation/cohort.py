@@ -134,7 +134,7 @@ def trial_round(
     Where that round would keep the model, as with too few updates, it is the rule's own result.
     """
 
-    model, config = ServerModel(state.model), replace(config, explain=False)
+    model, config = ServerModel(state.model), replace(config, explain=False, measure=False)
     arrays = list(state.model.values())
     w = flatten(arrays)
 

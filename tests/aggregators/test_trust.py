@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.linalg import norm
 
 from fedro_flwr import aggregate
-from fedro_flwr.aggregators import make_rule
+from fedro_flwr.aggregators import absent, make_rule
 from fedro_flwr.aggregators.contract import no_loss
 from fedro_flwr.aggregators.cpu import ArraySource
 from fedro_flwr.aggregators.rows import Rows
@@ -201,6 +203,41 @@ def test_all_claims_together_earn_a_bounded_surplus():
     assert (found[4:] - 1).sum() == pytest.approx(ballot.SURPLUS)
 
 
+@given(st.lists(st.floats(1, 1e18), min_size=2, max_size=12))
+def test_no_minority_holds_more_than_half_by_its_claims_alone(claims):
+    n = len(claims)
+    sizes = ballot.believed(ballot.relative_sizes(np.array(claims), True), np.zeros(n))
+    assert np.sort(sizes)[::-1][: max(1, (n - 1) // 2)].sum() <= sizes.sum() / 2 * (1 + 1e-9)
+
+
+def test_a_claim_is_no_excuse_for_a_wild_update():
+    found = Federation().play(10, lambda t, update, w: 1e3 * update, sizes=[1e6] * 3 + [1] * 9)
+    assert found.votes()[:3].max() < 0.001
+
+
+def test_half_of_the_sites_can_regain_their_votes():
+    found = Federation(n=4)
+    for t in range(1, 60):
+        found.round(
+            found.updates() * [[1e3 if t < 15 else 1], [1e6 if t in (12, 13) else 1], [1], [1]]
+        )
+    assert found.votes().min() > 0.5
+
+
+def test_a_passing_majority_of_wild_updates_does_not_make_them_usual():
+    found = Federation(n=5)
+    for t in range(1, 40):
+        wild = [1e3 if t < 20 else 100] * 2 + [1e3 if t in (10, 11, 12) else 1, 1, 1]
+        found.round(found.updates() * np.array(wild)[:, None])
+    assert found.votes()[:2].max() < 0.001
+
+
+def test_two_sites_alone_have_a_limit_on_their_step_too():
+    found = Federation(n=2).play(10)
+    usual = max(found.round(found.updates()) for _ in range(5))
+    assert found.round(found.updates() + 1e6) <= 2 * usual
+
+
 def test_a_site_that_has_lost_its_vote_has_no_say_however_heavy():
     found = Federation(weights="given").play(25)
     found.play(3, lambda t, update, w: 1e3 * update)
@@ -251,9 +288,9 @@ def test_the_longest_absent_are_forgotten_first_and_the_others_keep_their_penalt
     monkeypatch.setattr("fedro_flwr.aggregators.absent.MOST_ABSENT", 3)
     clients = memory.Clients.new([])
     for ids in ("abc", "da", "e"):
-        now = clients.only([*ids])
+        now = absent.recalled(memory.Clients.new(ids), clients)
         now.penalties[:, 0] = [*map(ord, ids)]
-        clients = now.before(clients)
+        clients = absent.merged(now, clients)
     assert clients.ids == [*"edab"]
     assert clients.penalties[:, 0].tolist() == [*map(ord, "edab")]
 
@@ -287,10 +324,10 @@ def test_the_angles_are_the_plain_cosines_within_the_projections_noise():
     assert found[:, 1] == pytest.approx(plain[:, 1])
 
 
-def test_an_array_that_begins_to_train_is_no_movement():
+def test_an_array_that_trains_only_now_and_then_hides_nothing():
     config, rng = Config.of("trust", None), np.random.default_rng(0)
     state = State({"a": rng.normal(size=500) * 100, "b": np.zeros(500)})
-    for moving in ("b", "ab", "ab"):
+    for moving in ("b", "ab", "b", "ab"):
         sent = [
             {k: w + (k in moving) * rng.normal(size=500) for k, w in state.model.items()}
             for _ in range(4)
@@ -300,6 +337,7 @@ def test_an_array_that_begins_to_train_is_no_movement():
     known = memory.Memory.from_tree(state.rule[-1], 0)
     moved = now.sketch(Projection(memory.WIDTH, known.key)).projections[0] - known.anchor
     assert norm(moved) < 100
+    assert known.clients.rounds.tolist() == [3] * 4
 
 
 @pytest.mark.parametrize("name", ["trust", "trust_nnm", "trust_bucketing", "trust_clip"])

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 
 from fedro_flwr._util.draws import generator
+from fedro_flwr.aggregators.absent import merged, recalled
 from fedro_flwr.aggregators.contract import Ball, Context, Rule, no_loss
 from fedro_flwr.aggregators.kernels.small import lengths
 from fedro_flwr.aggregators.rows import Outcome, Rows, shrinkage
@@ -41,13 +42,17 @@ class Trust(Rule[State]):
         updates, w = rows.sketched(Projection(memory.WIDTH, known.key))
         if rows.n < 2 or not w.size:
             return rows.mean_of(np.ones(rows.n)), context.state
-        known, sizes = known.of_size(w.size), rows.masses / np.median(rows.masses)
+        known, sizes = (
+            known.of_size(w.projected),
+            ballot.relative_sizes(rows.masses, context.declared),
+        )
 
         # Whom to believe.
         far = pace.far_limit(updates.lengths, known)
         heard = updates.lengths <= far * sizes.clip(1)
+        clients = recalled(Clients.new(rows.ids), known.clients)
         clients, typical, agreement, course = verdict.judge(
-            known, known.clients.only(rows.ids), (updates, w), sizes, heard, self.without
+            known, clients, (updates, w), sizes, heard, self.without
         )
         sent = updates.projections * shrinkage(updates.lengths, far)[:, None]
         clients = clients.having_sent(sent, w.projection).forgetting(~heard)
@@ -78,11 +83,11 @@ class Trust(Rule[State]):
         factors *= shrinkage(step, pace.step_limit(rows.n, known) * backed)
 
         known = known._replace(
-            clients=clients.before(known.clients),
+            clients=merged(clients, known.clients),
             anchor=memory.averaged(known.anchor, w.projection, 1 / memory.HORIZON),
             typical=typical,
         )
-        known = pace.noted(known, updates.lengths, step[0]) if rows.n > 2 else known
+        known = pace.noted(known, rows.n, updates.lengths[shares > 0], step[0])
         by_id = dict(zip(rows.ids, votes(clients.penalties).tolist(), strict=True))
         return replace(rows.sum(factors), votes=by_id), known.to_tree()
 

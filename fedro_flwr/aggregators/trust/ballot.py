@@ -8,6 +8,7 @@ from fedro_flwr.aggregators.trust.memory import NEWCOMER, Clients, votes
 
 LOST = 0.02  # of the typical vote: with less, a client has no say
 SURPLUS = 2.0  # in median sites: the weight above the median that all claims together can earn
+MOST_DECLARED = 20.0  # in median sites. It excuses a long update, so it must have an end
 LONGEST, SHORTEST = 1.45, 1.0  # an update's allowed length, in typical ones
 _PER_AGREEMENT = 0.6  # of that length
 
@@ -16,6 +17,18 @@ def typical_length(values: np.ndarray) -> float:
     """The median. If half are far longer than the rest, the shorter half sets it."""
     low, high = np.sort(values)[[(len(values) - 1) // 2, len(values) // 2]]
     return float(low if len(values) < 3 else min(low / 2 + high / 2, 2 * low))
+
+
+def relative_sizes(weights: np.ndarray, declared: bool) -> np.ndarray:
+    """In medians. For declared ones that unit is lowered until a minority, each with at most one,
+    holds at most half. So liars who raise the median cannot shrink the others to nothing.
+    """
+    n, most = len(weights), (len(weights) - 1) // 2
+    if not declared:
+        return weights / np.median(weights)
+    ceilings = np.sort(weights).cumsum()[n - 2 * most : n - most] / np.arange(1, most + 1)
+    unit = ceilings.min(initial=np.median(weights)) if most else weights.min()
+    return np.minimum(weights / unit, MOST_DECLARED)
 
 
 def believed(sizes: np.ndarray, agreement: np.ndarray) -> np.ndarray:

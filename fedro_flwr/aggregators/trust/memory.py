@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedro_flwr._util.trees import Tree
-from fedro_flwr.aggregators.absent import remembered
 
 WIDTH = 1024  # of a projection. With 256, its noise hides clients who climb the loss
 HORIZON = 30  # rounds, over which the models and each client's updates are averaged
@@ -31,14 +30,6 @@ class Clients(NamedTuple):
         unknown = (np.full((n, WIDTH), np.nan, np.float32) for _ in range(2))
         return Clients([*ids], penalties, np.zeros(n), np.zeros((n, 3)), *unknown)
 
-    def only(self, ids: Sequence[str]) -> "Clients":
-        """Those that are not among these clients are newcomers."""
-        found, places = Clients.new(ids), {client: k for k, client in enumerate(self.ids)}
-        known = [k for k, client in enumerate(ids) if client in places]
-        for target, column in zip(found[1:], self[1:], strict=True):
-            target[known] = column[[places[ids[k]] for k in known]]
-        return found
-
     def having_sent(self, updates: np.ndarray, model: np.ndarray) -> "Clients":
         return self._replace(
             updates=averaged(self.updates, updates, 1 / HORIZON),
@@ -51,13 +42,6 @@ class Clients(NamedTuple):
             updates=np.where(mask[:, None], np.nan, self.updates),
             models=np.where(mask[:, None], np.nan, self.models),
         )
-
-    def before(self, earlier: "Clients") -> "Clients":
-        """These clients, and then the earlier ones that are absent now."""
-        away = remembered(earlier.ids, self.ids)
-        pairs = zip(self[1:], earlier[1:], strict=True)
-        columns = (np.concatenate([new, old[away]], dtype=old.dtype) for new, old in pairs)
-        return Clients([*self.ids, *(earlier.ids[k] for k in away)], *columns)
 
 
 class Memory(NamedTuple):
@@ -75,7 +59,7 @@ class Memory(NamedTuple):
         return Memory(clients or Clients.new([]), key, 0, anchor, typical, np.zeros((0, 2)), 0.0)
 
     def of_size(self, size: int) -> "Memory":
-        """Projections of other arrays, as before a frozen one began to train, are of no use."""
+        """Projections of other arrays, as before one was taken apart, are of no use."""
         if size == self.size:
             return self
         clients = self.clients.forgetting(np.ones(len(self.clients.ids), bool))

@@ -16,13 +16,20 @@ def far_limit(lengths: np.ndarray, memory: Memory) -> float:
 
 
 def step_limit(n: int, memory: Memory) -> float:
-    """Two clients have no majority, so they may go no further than usual."""
     if not len(memory.recent):
         return np.inf
-    return (LEAP if n > 2 else 1) * float(np.median(memory.recent[:, 1]))
+    return (1 if _has_lost_its_majority(n, memory) else LEAP) * np.median(memory.recent[:, 1])
 
 
-def noted(memory: Memory, lengths: np.ndarray, step: float) -> Memory:
+def noted(memory: Memory, n: int, lengths: np.ndarray, step: float) -> Memory:
+    """`lengths` are those of the clients that have a say, of n in all."""
+    if _has_lost_its_majority(n, memory):
+        return memory
     recent = np.vstack([memory.recent, [typical_length(lengths), step]])[-ROUNDS:]
     usual = np.sort(recent[:, 0])[(len(recent) - 1) // 2]
     return memory._replace(recent=recent, longest=max(memory.longest, float(usual)))
+
+
+def _has_lost_its_majority(n: int, memory: Memory) -> bool:
+    """Two clients that are left of more may go no further than usual, nor change what is usual."""
+    return n < 3 and len(memory.clients.ids) > 2

@@ -39,8 +39,11 @@ def judge(
     """No angle is judged before the model has moved, nor without a majority that has a say."""
     (updates, w), neutral = sketches, np.zeros(len(sizes))
     say = ballot.says(votes(clients.penalties), np.ones(len(sizes)))
-    if len(say) < 3 or 2 * np.count_nonzero(say) <= len(say) or np.isnan(known.anchor).any():
-        return Verdict(_blamed(clients, MOST_BLAME * ~heard), known.typical, neutral, neutral)
+    outvoted = 2 * np.count_nonzero(say) <= len(say)
+    if len(say) < 3 or outvoted or np.isnan(known.anchor).any():
+        # Or those without a say would stay so for good.
+        blame = np.where(heard, -CREDIT * (say == 0) * (len(say) > 2), MOST_BLAME)
+        return Verdict(_blamed(clients, blame), known.typical, neutral, neutral)
 
     angles = conduct.angles(updates, w, w.projection - known.anchor, clients)
     angles.cosines[~heard] = np.nan

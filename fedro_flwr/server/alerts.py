@@ -1,0 +1,163 @@
+"""Which sites seem broken now, each in a sentence. This is evidence, and no proof of intent.
+
+A round can be odd for a site in several ways, and each is judged beside the other sites and beside
+the site's own past. An alert starts with the second odd round in three, and ends after three
+ordinary ones.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedro_flwr._util.words import count, shorten
+from fedro_flwr.aggregators.absent import merged, recalled
+from fedro_flwr.aggregators.kernels.small import lengths
+from fedro_flwr.server.ledger import WIDTH, Movement
+from fedro_flwr.server.record import NodeRecord
+
+LONG, ABSURD, SHORT = 8.0, 100.0, 0.02  # an update's length, in typical ones for a site of its size
+JUMP = 4.0  # how much more than the others' a site's updates may grow or shrink at once
+REVERSED, AGAINST = -0.2, -0.5  # cosines: with its own earlier updates, and with the model's course
+NO_SAY = 0.002  # of a vote
+UNLIKELY = 5e-4  # the chance of so many silent rounds in a row, going by the earlier ones
+WINDOW = 3  # of a site's own rounds
+FORGOTTEN = 100  # rounds without a site, after which its alert ends
+_RATE = 0.2  # of running averages
+
+
+class Sites(NamedTuple):
+    """A row for each site. The averages leave out its odd rounds."""
+
+    names: list[str]
+    replies: np.ndarray
+    silences: np.ndarray  # apart from those since its last reply
+    streaks: np.ndarray  # which are these
+    odd: np.ndarray  # for its last rounds, the latest first, 1 where that was
+    seen: np.ndarray  # the round
+    lengths: np.ndarray  # of its updates on average, in the rounds' medians. 0 until it has one
+    directions: np.ndarray  # the average of those, projected
+
+    @staticmethod
+    def new(names: Sequence[str]) -> "Sites":
+        n = len(names)
+        replies, silences, streaks, seen, usual = np.zeros((5, n))
+        odd, directions = np.zeros((n, WINDOW)), np.zeros((n, WIDTH), np.float32)
+        return Sites([*names], replies, silences, streaks, odd, seen, usual, directions)
+
+
+class Finding(NamedTuple):
+    row: int
+    words: str
+    grave: bool = False  # so that one round is enough
+
+
+def watch(
+    memory: Mapping[str, Any] | None,
+    t: int,
+    nodes: Mapping[str, NodeRecord],
+    sizes: Mapping[str, float],
+    movement: Movement | None,
+) -> dict[str, Any]:
+    """The memory after round t. Its `alerts` go by the sites' names."""
+    memory = memory or {"sites": Sites.new([])._asdict(), "course": np.zeros(WIDTH), "alerts": {}}
+    known, course = Sites(**memory["sites"]), memory["course"]
+    asked = [node for node in nodes.values() if node.status != "banned"]
+    sites = recalled(Sites.new([node.name for node in asked]), known)
+
+    findings = [*_lost_replies(sites, asked)]
+    if movement and len(movement.updates) >= 3:
+        findings += _odd_updates(sites, asked, sizes, movement, course)
+    for k, node in enumerate(asked):
+        if node.trust is not None and node.trust < NO_SAY:
+            findings.append(Finding(k, "The rule has taken away its vote."))
+    first = {finding.row: finding for finding in reversed(findings)}
+
+    sites.seen[:] = t
+    sites.odd[:] = np.column_stack([[k in first for k in range(len(asked))], sites.odd[:, :-1]])
+    alerts = dict(memory["alerts"])
+    for k, name in enumerate(sites.names):
+        if k in first and (first[k].grave or name in alerts or sites.odd[k].sum() >= 2):
+            alerts[name] = first[k].words
+        elif not sites.odd[k].any():
+            alerts.pop(name, None)
+
+    if movement:
+        _learn(sites, movement)
+        course = (1 - _RATE) * course + movement.step
+    sites = merged(sites, known)
+    watched = {
+        name for name, seen in zip(sites.names, sites.seen, strict=True) if t - seen < FORGOTTEN
+    }
+    watched -= {name for name, node in nodes.items() if node.status == "banned"}
+    alerts = {name: alerts[name] for name in sorted(alerts.keys() & watched)}
+    return {"sites": sites._asdict(), "course": course, "alerts": alerts}
+
+
+def _lost_replies(sites: Sites, asked: Sequence[NodeRecord]) -> Iterator[Finding]:
+    """Silence is odd if it is unlikely for this site, and for the federation's sites as a whole."""
+    absent = np.array([node.status in ("failed", "silent") for node in asked], bool)
+    sites.replies[:] += ~absent
+    sites.silences[:] += sites.streaks * ~absent
+    sites.streaks[:] = (sites.streaks + 1) * absent
+    rounds = sites.replies + sites.silences
+    common = (sites.silences.sum() + 1) / (rounds.sum() + 2)
+    chances = np.maximum(common, sites.silences / (rounds + 1)) ** sites.streaks
+    for k, node in enumerate(asked):
+        reason = shorten(node.reason or "", 200)
+        if node.status == "rejected":
+            yield Finding(k, f"Its reply was rejected: {reason}", grave=True)
+        elif sites.streaks[k] >= WINDOW and chances[k] < UNLIKELY:
+            words = f"It has given no result for {count(sites.streaks[k], 'round')}"
+            yield Finding(k, f"{words}: {reason}" if reason else f"{words}.", grave=True)
+
+
+@np.errstate(all="ignore")
+def _odd_updates(
+    sites: Sites,
+    asked: Sequence[NodeRecord],
+    sizes: Mapping[str, float],
+    movement: Movement,
+    course: np.ndarray,
+) -> Iterator[Finding]:
+    rows, ratios, directions = _relative(sites, movement)
+    size = np.array([sizes[sites.names[k]] for k in rows])
+    size = (size / np.median(size)).clip(0.1, 10)  # which is the site's own word
+    jumps = np.where(sites.lengths[rows] > 0, ratios / sites.lengths[rows], 1)
+    own = sites.directions[rows]
+    with_past = np.einsum("ij,ij->i", directions, own) / lengths(own)
+    with_course = directions @ course / np.linalg.norm(course)
+    # If all swing back, the step size is to blame.
+    steady = np.nan_to_num(np.median([with_past, with_course], axis=1)) > [0, AGAINST / 2]
+    for i, k in enumerate(rows):
+        times = f"{min(ratios[i], 1e30):,.3g} times as long as a typical one"
+        if ratios[i] > LONG * max(1, size[i]) or (jumps[i] > JUMP and ratios[i] > 2):
+            yield Finding(k, f"Its update is {times}.", ratios[i] > ABSURD)
+        elif asked[k].norm == 0 and ratios[i] == 0:
+            yield Finding(k, "It sends the model back unchanged.")
+        elif ratios[i] < SHORT * min(1, size[i]) or (jumps[i] < 1 / JUMP and ratios[i] < 0.1):
+            yield Finding(k, f"Its update is only {times}.")
+        elif with_past[i] < REVERSED and steady[0]:
+            yield Finding(k, "Its update points against its own earlier ones.")
+        elif with_course[i] < AGAINST and steady[1]:
+            yield Finding(k, "Its update points straight back along the model's course.")
+
+
+@np.errstate(all="ignore")
+def _learn(sites: Sites, movement: Movement) -> None:
+    rows, ratios, directions = _relative(sites, movement)
+    for k, ratio, direction in zip(rows, ratios, directions, strict=True):
+        if not sites.odd[k, 0] and 0 < ratio < np.inf:
+            rate = _RATE if sites.lengths[k] else 1
+            sites.lengths[k] += rate * (ratio - sites.lengths[k])
+            sites.directions[k] += rate * (direction - sites.directions[k])
+
+
+def _relative(sites: Sites, movement: Movement) -> tuple[list[int], np.ndarray, np.ndarray]:
+    """The rows of the sites that sent updates, their lengths in medians, and their directions."""
+    rows = [k for k, name in enumerate(sites.names) if name in movement.updates]
+    norms, projections = map(
+        np.array, zip(*(movement.updates[sites.names[k]] for k in rows), strict=True)
+    )
+    directions = np.nan_to_num(projections / lengths(projections)[:, None])
+    return rows, norms / np.sort(norms)[len(norms) // 2], directions

@@ -1,0 +1,73 @@
+"""Shadow mode: FedAvg trains, and the record says what the rule would have done."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedro_flwr.aggregators import make_rule
+from fedro_flwr.aggregators.source import Projection
+from fedro_flwr.server import special
+from fedro_flwr.server.config import Config
+from fedro_flwr.server.ledger import WIDTH
+from fedro_flwr.server.model import ServerModel, fits
+from fedro_flwr.server.record import RoundRecord, ShadowRecord
+from fedro_flwr.server.replies import Replies
+from fedro_flwr.server.state import State
+
+TURNED_DOWN = 0.25  # of the share that a site's weight gives it
+_MEAN = make_rule("mean")
+
+
+def fedavg(config: Config) -> Config:
+    """Like FedAvg, it is content with one reply."""
+    return Config(_MEAN, 0, accept_failures=config.accept_failures, measure=config.measure)
+
+
+def by_size(replies: Replies) -> Replies:
+    return replace(replies, received=[replace(x, weight=x.size) for x in replies.received])
+
+
+def beside(
+    record: RoundRecord,
+    verdict: RoundRecord,
+    replies: Replies,
+    before: State,
+    after: State,
+    ruled: State,
+) -> RoundRecord:
+    """FedAvg's `record`, with the rule's `verdict`. They led from `before` to the other two."""
+    if record.kept:
+        return record
+    nodes = {
+        name: replace(node, share=verdict.nodes[name].share, trust=verdict.nodes[name].trust)
+        for name, node in record.nodes.items()
+    }
+    found = ShadowRecord(kept=verdict.kept)
+    if not verdict.kept:
+        found = ShadowRecord(_turned_down(verdict, replies), _distance(before, after, ruled))
+    own = {key: getattr(verdict, key) for key in ("fhat", "degraded", "shares", "numbers")}
+    return replace(record, nodes=nodes, shadow=found, **own)
+
+
+@np.errstate(all="ignore")
+def _distance(before: State, after: State, ruled: State) -> float | None:
+    """Like the ledger, it leaves out running statistics, and masks that hold infinities."""
+    model = ServerModel(after.model)
+    masks = (
+        name for name in model.floats if not fits(model.arrays[name], model.arrays[name].dtype)
+    )
+    source = model.source([ruled.model, before.model], [*special.statistics(model), *masks])
+    gap, step = source.sketch(Projection(WIDTH)).lengths
+    return float(gap / step) if np.isfinite(gap / step) else None
+
+
+def _turned_down(verdict: RoundRecord, replies: Replies) -> tuple[str, ...]:
+    """A weight above the median's is not counted, since most rules cap it."""
+    if not (nodes := [*verdict.shares]):
+        return ()
+    weights = np.array([replies.by_node[node].weight for node in nodes])
+    due, shares = np.minimum(weights, np.median(weights)), np.array([*verdict.shares.values()])
+    low = shares < TURNED_DOWN * due / due.sum() * shares.sum()
+    return tuple(
+        sorted(replies.name(node) for node, is_low in zip(nodes, low, strict=True) if is_low)
+    )
