@@ -114,13 +114,13 @@ def with_the_ledger(round_: Round, n: int) -> None:
     rows = []
     for rule in ("cwtm", "krum_nnm"):
         with TemporaryDirectory(dir=".") as folder:
-            options: list[Any] = [{}, {"on_round": lambda record: None}, {"folder": folder}]
+            options: list[Any] = [{"alerts": False}, {}, {"folder": folder}]
             calls = [round_.ours(rule, n, **each) for each in options]
             times = np.array([[best_time(call, 0, least=1) for call in calls] for _ in range(9)])
             ratios = np.median(times / times[:, :1], axis=0)
             memory = [peak_memory(call) / round_.size for call in calls]
         rows.append([f"`{rule}`", *map("{:.2f}×, {:.1f} models".format, ratios, memory)])
-    table(["Rule", "Plain", "With the ledger", "With `folder=`"], rows)
+    table(["Rule", "With `alerts=False`", "By default", "With `folder=`"], rows)
 
 
 def main() -> None:

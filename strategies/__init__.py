@@ -3,7 +3,7 @@
 `fedro_flwr.strategies.message` has the same names for Flower's Message API.
 """
 
-from fedro_flwr.server.record import NodeRecord, RoundRecord
+from fedro_flwr.server.record import NodeRecord, RoundRecord, ShadowRecord
 from fedro_flwr.strategies.legacy.fedro import FedRo
 from fedro_flwr.strategies.legacy.named import (
     CAF,
@@ -35,5 +35,6 @@ __all__ = [
     "NodeRecord",
     "Robust",
     "RoundRecord",
+    "ShadowRecord",
     "Trust",
 ]

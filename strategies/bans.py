@@ -18,6 +18,8 @@ class Bans:
         self.listed: Set[str] = frozenset()  # in the file, when it was last read or written
 
     def __contains__(self, node: str) -> bool:
+        if self._sites.is_shut_out(node):
+            return True
         return bool(self.banned) and not self.banned.isdisjoint((node, self._sites.name(node)))
 
     def set(self, site: str | int, banned: bool) -> None:

@@ -8,10 +8,11 @@ from typing import Any, ClassVar, Self
 
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.registry import RuleLike, choose_rule
-from fedro_flwr.errors import UsageError
+from fedro_flwr.errors import UsageError, whole
 from fedro_flwr.server import special, state
 from fedro_flwr.server.config import Config, Fhat, Missing, ServerUpdate, ValidationLoss
 from fedro_flwr.server.model import Tensors
+from fedro_flwr.store.deployment import DeploymentFolder
 from fedro_flwr.strategies import flower
 from fedro_flwr.strategies.coordinator import Coordinator, OnRound
 from fedro_flwr.strategies.memory import Memory
@@ -31,6 +32,10 @@ class RobustStrategy:
     weights: Weights | None = None
     apart: Sequence[str | int] | str = ()
     folder: str | PathLike[str] | None = None
+    keep: int | None = None
+    shadow: bool = False
+    alerts: bool = True
+    only_named: bool = False
 
     _id_type: ClassVar[type]  # of a node's id under this API
     _pack: ClassVar[Callable[[Tensors], Any]]  # a model, as this API holds it
@@ -47,17 +52,21 @@ class RobustStrategy:
         given = self.missing, self.validation_loss, self.seed, self.server_update
         config = Config.of(rule, fhat, *given)
         usual: Weights = "declared" if config.rule.rule.checks_sizes else "equal"
-        sites = Sites(self.names, usual if self.weights is None else self.weights, self._id_type)
+        weights = usual if self.weights is None else self.weights
+        sites = Sites(self.names, weights, self._id_type, _flag("only_named", self.only_named))
         config = replace(
             config,
             accept_failures=all(getattr(x, "accept_failures", True) for x in flower.layers(self)),
-            measure=self.on_round is not None or self.folder is not None,
+            measure=_flag("alerts", self.alerts) or any([self.on_round, self.folder is not None]),
+            shadow=_flag("shadow", self.shadow),
             weights=sites.weighting,
             apart=special.entries(self.apart),
         )
         if config.weights != "equal" and not config.rule.rule.sees_weights:
             raise UsageError(f"to use the weights, {config.rule.name} must take a context")
-        self.coordinator = Coordinator(config, sites, self.folder, self.on_round)
+        keep = None if self.keep is None else whole("keep", self.keep, least=1)
+        folder = None if self.folder is None else DeploymentFolder(self.folder, keep)
+        self.coordinator = Coordinator(config, sites, folder, self.on_round)
         self.fhat: Fhat = self.coordinator.config.fhat
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -79,6 +88,18 @@ class RobustStrategy:
     def readmit(self, site: str | int) -> None:
         """Undo `ban`."""
         self.coordinator.bans.set(site, banned=False)
+
+    def rollback(self, server_round: int) -> None:
+        """Go on from the end of one of `saved_rounds`: its model, and all memory. Bans stay.
+
+        Call it while the server is stopped, or from `on_round`.
+        """
+        self.coordinator.rollback(server_round)
+
+    @property
+    def saved_rounds(self) -> list[int]:
+        """The rounds that the folder can go back to."""
+        return self.coordinator.saved_rounds
 
     def close(self) -> None:
         """Let another strategy have the folder. The end of a run does this too."""
@@ -124,3 +145,10 @@ class RobustStrategy:
             raise UsageError(f"{type(inner).__name__} is robust already; use it without Robust")
         flower.check_inner(inner)
         return inner
+
+
+def _flag(name: str, value: object) -> bool:
+    """A run config's "false" is text, and would count as true."""
+    if not isinstance(value, bool):
+        raise UsageError(f"{name} must be True or False, not {value!r}")
+    return value

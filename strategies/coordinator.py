@@ -6,27 +6,28 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from os import PathLike
 from typing import NamedTuple, NoReturn, TypeAlias
 
 from fedro_flwr._util.files import StorageError
 from fedro_flwr._util.trees import Tree
-from fedro_flwr._util.words import count
-from fedro_flwr.errors import TrainingStopped, UsageError
+from fedro_flwr._util.words import count, listed
+from fedro_flwr.errors import TrainingStopped, UsageError, whole
 from fedro_flwr.server import special
 from fedro_flwr.server.budget import MOST_SKIPPED, NoSafeResult
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.evaluation import Evaluation, evaluate
+from fedro_flwr.server.inner import as_the_models, clippable
 from fedro_flwr.server.metrics import Metrics, Reports, within_limits
 from fedro_flwr.server.model import Arrays, ServerModel, Tensors, decode_model, encode_model
 from fedro_flwr.server.record import RoundRecord, counts
-from fedro_flwr.server.replies import Replies
+from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
 from fedro_flwr.server.start import consensus
 from fedro_flwr.server.state import State, check_rule_state
+from fedro_flwr.store import history
 from fedro_flwr.store.deployment import DeploymentFolder, Saved, rescue
 from fedro_flwr.strategies.bans import Bans
-from fedro_flwr.strategies.log import Warnings, describe, log, log_error, log_round
+from fedro_flwr.strategies.log import Warnings, describe, log, log_alerts, log_error, log_round
 from fedro_flwr.strategies.memory import Memory
 from fedro_flwr.strategies.roster import TIMEOUT, Activity, Connected, Roster
 from fedro_flwr.strategies.sites import Sites
@@ -42,6 +43,23 @@ class Aggregated(NamedTuple):
     before: Arrays
     after: Tensors  # empty if the round is skipped
     reports: Reports
+    replies: list[Reply]  # those that were used
+
+    def for_inner(self, private: bool) -> list[tuple[str, Tensors, int]]:
+        """What a wrapped strategy gets, as nodes with their models and examples: the aggregate as
+        if one had sent it, or in shadow mode the replies themselves.
+        """
+        sent = [(self.record.used[0], self.after, 1)]
+        if self.record.shadow:
+            sent = [
+                (x.node, as_the_models(self.before, x.arrays), int(x.size)) for x in self.replies
+            ]
+        return [(node, clippable(self.before, x) if private else x, k) for node, x, k in sent]
+
+    @property
+    def medians(self) -> Metrics:
+        """The metrics that go with those. Pooled over several, they would pass for its own."""
+        return {} if self.record.shadow else dict(self.reports.medians)
 
 
 class Coordinator:
@@ -49,13 +67,13 @@ class Coordinator:
         self,
         config: Config,
         sites: Sites,
-        folder: str | PathLike[str] | None,
+        folder: DeploymentFolder | None,
         on_round: OnRound | None,
     ) -> None:
         if on_round is not None and not callable(on_round):
             raise UsageError(f"on_round must be a function, not {on_round!r}")
         self.config, self._sites, self._on_round = config, sites, on_round
-        self._folder = None if folder is None else DeploymentFolder(folder)
+        self._folder = folder
         self._fhat_given, self._other_rules = config.fhat, dict[str, Tree]()
         self.bans = Bans(sites, self._folder)
         self.roster = Roster(sites, self.bans)
@@ -67,6 +85,11 @@ class Coordinator:
         self._awaits_aggregate, self._warnings = False, Warnings()
         self._memory: Memory | None = None
         self._inner: Tree = None  # that memory as the folder had it, until it is restored
+        self._evaluations: dict[str, Metrics] = {}  # by site, from the latest round
+        self._announcing = False  # while on_round runs
+        self.rewound = 0  # by how many rounds that has just gone back
+        if config.shadow:
+            log.warning("shadow mode: the model is NOT protected; %s only watches", config)
         self.open()
 
     # A run.
@@ -84,12 +107,43 @@ class Coordinator:
 
     def _restore(self, folder: DeploymentFolder) -> None:
         if saved := folder.load():
-            saved = saved.under(self.config.rule.name, self._fhat_given)
-            self.state, self.config = State(**saved.server), replace(self.config, fhat=saved.fhat)
-            self._tensors, self._inner, self._other_rules = {}, saved.inner, saved.other_rules
-            self.bans.banned, self.bans.listed = {*saved.banned}, {*saved.listed}
+            self._adopt(saved := saved.under(self.config.rule.name, self._fhat_given))
+            self._complete(saved)
             log.info("going on after round %d, from %s", self.state.round, folder.path)
         self.bans.refresh(strict=True)
+
+    def _adopt(self, saved: Saved) -> None:
+        self.state, self.config = State(**saved.server), replace(self.config, fhat=saved.fhat)
+        self._tensors, self._inner, self._other_rules = {}, saved.inner, saved.other_rules
+        self.bans.banned, self.bans.listed = {*saved.banned}, {*saved.listed}
+
+    @property
+    def saved_rounds(self) -> list[int]:
+        return history.saved_rounds(self._folder.path) if self._folder else []
+
+    def rollback(self, t: int) -> None:
+        if not self._folder:
+            raise UsageError("rollback needs the rounds that a strategy saves with folder=")
+        if self._awaits_aggregate or (self.last_round is not None and not self._announcing):
+            raise UsageError("call rollback while the server is stopped, or from on_round")
+        self.open()
+        self.bans.refresh()
+        if not (saved := self._folder.load(t := whole("the round", t))):
+            rounds = listed([*map(str, self.saved_rounds)], 30) or "none"
+            raise UsageError(f"round {t} is not saved; those that are: {rounds}")
+        saved = saved.under(self.config.rule.name, self._fhat_given)._replace(
+            fhat=self.config.fhat,
+            banned=sorted(self.bans.banned),
+            listed=sorted(self.bans.listed),
+            rollback={"round": t, "time": time.time(), "last": self.state.round},
+        )
+        self._folder.save(saved)
+        self._complete(saved)
+        log.warning("rolled back from round %d to round %d", self.state.round, t)
+        self.rewound += self.state.round - t
+        self._adopt(saved)
+        self._evaluations = {}
+        self._restore_inner()
 
     def close(self) -> None:
         self.last_round, self._awaits_aggregate = None, False
@@ -128,9 +182,12 @@ class Coordinator:
         """From now on the folder also keeps the memory of the strategies around the rule."""
         if self._folder:
             self._memory = self._memory or memory()
-            if self._inner is not None:
-                self._memory.restore(self._inner)
-                self._inner = None
+            self._restore_inner()
+
+    def _restore_inner(self) -> None:
+        if self._memory and self._inner is not None:
+            self._memory.restore(self._inner)
+            self._inner = None
 
     def wait(self, connected: Connected, awaited: int | None = None) -> list[str]:
         """The nodes that are available. Before a run's first round, give `awaited`."""
@@ -170,7 +227,7 @@ class Coordinator:
     def begin_round(self, t: int, model: Tensors) -> None:
         self._check_is_new(t)
         self.set_model(model)
-        self._awaits_aggregate = True
+        self._awaits_aggregate, self.rewound = True, 0
 
     def aggregate(self, t: int, replies: Replies) -> Aggregated:
         """Play round t. `conclude` must follow."""
@@ -184,7 +241,7 @@ class Coordinator:
         used = [*map(replies.by_node.__getitem__, record.used)]
         reports = Reports.of([reply.metrics for reply in used], [reply.examples for reply in used])
         after = {} if record.kept else encode_model(state.model)
-        return Aggregated(record, replace(state, model={}), model, after, reports)
+        return Aggregated(record, replace(state, model={}), model, after, reports, used)
 
     def conclude(
         self, aggregated: Aggregated, finish: Callable[[], tuple[Tensors | None, Metrics]]
@@ -198,31 +255,46 @@ class Coordinator:
                     raise NoSafeResult("the inner strategy returned no model")
         except NoSafeResult as why:
             record = replace(record, used=(), fhat=None, degraded=False, kept=str(why), shares={})
-        self._note("train", record := replace(record, time=time.time()))
+        nodes = {
+            name: replace(node, evaluation=self._evaluations.get(name, {}))
+            for name, node in record.nodes.items()
+        }
+        self._note("train", record := replace(record, time=time.time(), nodes=nodes))
+        log_round(self.config.rule.name, record)
+        log_alerts(record, self.state.watch["alerts"] if self.state.watch else {})
         if model:  # Flower holds its bytes, so views of them cost no memory
             self.state, self._tensors = replace(aggregated.state, model=decode_model(model)), model
             self._trained, self._skipped = self._trained + 1, 0
             self._save()
         else:  # it is not saved, so a restart plays it again
-            self.state, self._skipped = replace(self.state, round=record.round), self._skipped + 1
-        self.record = record
-        log_round(self.config.rule.name, record)
-        if self.config.rule.rule.ball and len(record.used) == 2:
+            self.state = replace(self.state, round=record.round, watch=aggregated.state.watch)
+            self._skipped += 1
+        self.record, self._evaluations = record, {}
+        if self.config.rule.rule.ball and len(record.used) == 2 and not record.shadow:
             self._warnings.once("two sites have no majority: a bad one is limited, but not found")
-        try:
-            if self._on_round is not None:
-                self._on_round(record)
-        except Exception as error:
-            log_error("on_round", error)
+        self._announce(record)
+        if self.rewound:
+            model = self._tensors = encode_model(self.state.model)
         never_trained = record.round == self.last_round and not self._trained
         if self.last_round and (self._skipped >= MOST_SKIPPED or never_trained):
             rounds = count(self._skipped, "round")
             self._stop(f"no training in {rounds}; round {record.round} was {describe(record)}")
         return model, metrics | counts(record)
 
+    def _announce(self, record: RoundRecord) -> None:
+        self._announcing, self.rewound = True, 0
+        try:
+            if self._on_round is not None:
+                self._on_round(record)
+        except Exception as error:
+            log_error("on_round", error)
+        finally:
+            self._announcing = False
+
     def evaluate(self, t: int, replies: Replies) -> Evaluation | None:
         replies = self._identified("evaluate", t, replies)
         evaluation, record = evaluate(self.config, t, replies)
+        self._evaluations = {name: node.metrics for name, node in record.nodes.items()}
         if replies.received or replies.missing:
             self._note("evaluate", record)
         if record.missing or record.rejected:
@@ -245,9 +317,18 @@ class Coordinator:
         bans = sorted(self.bans.banned), sorted(self.bans.listed)
         inner = self._memory and self._memory.save()
         try:
-            self._folder.save(Saved(vars(self.state), *rule, *bans, inner))
+            self._folder.save(saved := Saved(vars(self.state), *rule, *bans, inner))
         except StorageError as error:
             log.error("round %d is not saved: %s", self.state.round, error.problem)
+        else:
+            self._complete(saved)
+
+    def _complete(self, saved: Saved) -> None:
+        try:
+            if self._folder:
+                self._folder.complete(saved)
+        except StorageError as error:
+            log.error("round %d is saved, but %s", saved.server["round"], error.problem)
 
     def _note(self, activity: Activity, record: RoundRecord) -> None:
         try:

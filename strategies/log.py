@@ -1,12 +1,14 @@
 """What the operator reads in Flower's log."""
 
 import logging
+from collections.abc import Collection
 from functools import lru_cache
 
-from fedro_flwr._util.words import escape, shorten
-from fedro_flwr.server.record import RoundRecord
+from fedro_flwr._util.words import escape, listed, shorten
+from fedro_flwr.server.record import RoundRecord, ShadowRecord
 
 _NAMED = 3  # nodes in a round's line, of the rejected and of the missing
+_ALERTS = 20  # that start in one round, and get a line each
 
 
 def _one_short_line(entry: logging.LogRecord) -> bool:
@@ -34,6 +36,18 @@ def log_round(rule: str, record: RoundRecord) -> None:
         log.log(level, "%s, round %d: %s", rule, record.round, describe(record))
 
 
+def log_alerts(record: RoundRecord, earlier: Collection[str]) -> None:
+    """Each alert once as it starts, and once as it ends."""
+    started = [site for site in record.alerts if site not in earlier]
+    ended = [site for site in earlier if site not in record.alerts]
+    for site in started[:_ALERTS]:
+        log.warning("ALERT, round %d: %.100s: %s", record.round, site, record.alerts[site])
+    if rest := started[_ALERTS:]:
+        log.warning("ALERT, round %d: also %s", record.round, listed(rest))
+    if ended:
+        log.warning("round %d: the alert has ended for %s", record.round, listed(ended))
+
+
 def describe(record: RoundRecord) -> str:
     """In one short line, however many nodes misbehaved."""
     text = f"skipped: {record.kept}" if record.kept else f"{len(record.used)} replies used"
@@ -43,7 +57,18 @@ def describe(record: RoundRecord) -> str:
         text += f"; {record.missing} missing{_some(record, 'failed', 'silent')}"
     if record.rejected:
         text += f"; {len(record.rejected)} rejected{_some(record, 'rejected')}"
+    if record.shadow:
+        text += f"; in shadow, the rule {_would_have(record.shadow)}"
     return escape(text)
+
+
+def _would_have(shadow: ShadowRecord) -> str:
+    if shadow.kept:
+        return f"would have skipped the round: {shadow.kept}"
+    text = f"would have turned down {listed(shadow.turned_down, _NAMED) or 'nobody'}"
+    if shadow.distance is not None:
+        text += f", and ended {shadow.distance:.2g} steps from this model"
+    return text
 
 
 def _some(record: RoundRecord, *statuses: str) -> str:

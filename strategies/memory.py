@@ -30,6 +30,10 @@ class Memory:
             if optimiser_name(layer)
             or type(layer).__module__.partition(".")[0] not in ("flwr", "fedro_flwr")
         }
+        self._at_first = {
+            kind: {name: vars(layer)[name] for name in names}
+            for kind, (layer, names) in self._layers.items()
+        }
 
     def save(self) -> Tree:
         saved = []
@@ -58,6 +62,9 @@ class Memory:
                 f"the folder was written with {' and '.join(was) or 'no server optimiser'}, not "
                 f"{' and '.join(now) or 'none'}; give the strategy another folder"
             )
+        for kind, (layer, _) in self._layers.items():  # for what only later rounds have changed
+            if not hasattr(layer, "state_dict"):
+                vars(layer).update(self._at_first[kind])
         for kind, each in was.items():
             layer, _ = self._layers[kind]
             if "state_dict" in each:
@@ -95,7 +102,7 @@ def _tagged(value: Any, name: str) -> Tree:
 def _fingerprints(layer: Any) -> dict[str, int | None]:
     """Of all but callbacks, other layers, and what our own strategies were given or keep."""
     given = [field.name for field in fields(layer)] if hasattr(layer, "coordinator") else []
-    own = vars(layer).keys() - {"strategy", "coordinator", "_sent", *given}
+    own = vars(layer).keys() - {"strategy", "coordinator", "_sent", "_offset", *given}
     return {k: _fingerprint(x) for k, x in vars(layer).items() if k in own and not callable(x)}
 
 

@@ -14,10 +14,15 @@ _MOST_DECLARED = 1e18  # so that sums stay finite
 
 
 class Sites:
-    def __init__(self, names: Names, weights: Weights, id_type: type) -> None:
+    def __init__(
+        self, names: Names, weights: Weights, id_type: type, only_named: bool = False
+    ) -> None:
         """A function that names nodes gets their ids as `id_type`, as its Flower API has them."""
         if not (names is None or callable(names) or isinstance(names, Mapping)):
             raise UsageError(f"names must be a dict from node ids, or a function, not {names!r}")
+        if only_named and not names:
+            raise UsageError("only_named=True needs names=")
+        self._only_named = only_named
         self._names, self._id_type, self._warnings = names, id_type, Warnings()
         for name in self.listed:
             checked_name(name)
@@ -54,16 +59,24 @@ class Sites:
 
     def name(self, node: str) -> str:
         """A node without a name goes by its id."""
+        return self._given_name(node) or node
+
+    def is_shut_out(self, node: str) -> bool:
+        if shut_out := self._only_named and self._given_name(node) is None:
+            self._warnings.once(f"node {node} has no name, and is left out")
+        return shut_out
+
+    def _given_name(self, node: str) -> str | None:
         if isinstance(self._names, Mapping):
             found = self._names.get(node) or (node.isdecimal() and self._names.get(int(node)))
-            if not found:
+            if not found and not self._only_named:
                 self._warnings.once(f"node {node} is not in names, and goes by its id")
-            return found or node
+            return found or None
         try:
             name = self._names and self._names(self._id_type(node))
         except LookupError:
-            return node
-        return node if name is None else checked_name(name)
+            return None
+        return None if name is None else checked_name(name)
 
     def weights(self, sites: Mapping[str, tuple[str, object]]) -> dict[str, float]:
         """For nodes with their names and declared sizes. One without a weight gets the least."""

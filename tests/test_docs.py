@@ -23,6 +23,7 @@ RESULTS = {
     "RedTeamResult",
     "RoundRecord",
     "NodeRecord",
+    "ShadowRecord",
 }  # which users are given, and never make
 
 

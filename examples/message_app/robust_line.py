@@ -28,11 +28,10 @@ def train(message: Message, context: Context) -> Message:
 
 @server.main()
 def main(grid: Grid, context: Context) -> None:
-    from fedro_flwr.strategies.message import CWTM  # here, since the nodes need none of it
+    from fedro_flwr.strategies.message import Trust  # here, since the nodes need none of it
 
     config = context.run_config
-    strategy = CWTM(
-        fhat=1,
+    strategy = Trust(
         min_available_nodes=config["nodes"],
         fraction_evaluate=0.0,
         folder=config["folder"] or None,

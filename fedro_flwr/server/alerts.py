@@ -18,7 +18,8 @@ from fedro_flwr.server.record import NodeRecord
 
 LONG, ABSURD, SHORT = 8.0, 100.0, 0.02  # an update's length, in typical ones for a site of its size
 JUMP = 4.0  # how much more than the others' a site's updates may grow or shrink at once
-REVERSED, AGAINST = -0.2, -0.5  # cosines: with its own earlier updates, and with the model's course
+REVERSED = -0.2  # the cosine of an update with the site's earlier ones
+AGAINST, TURNED, DROP = -0.6, -0.12, 0.25  # the same with the course: always, or after such a fall
 NO_SAY = 0.002  # of a vote
 UNLIKELY = 5e-4  # the chance of so many silent rounds in a row, going by the earlier ones
 WINDOW = 3  # of a site's own rounds
@@ -36,14 +37,15 @@ class Sites(NamedTuple):
     odd: np.ndarray  # for its last rounds, the latest first, 1 where that was
     seen: np.ndarray  # the round
     lengths: np.ndarray  # of its updates on average, in the rounds' medians. 0 until it has one
-    directions: np.ndarray  # the average of those, projected
+    following: np.ndarray  # the same for their cosines with the model's course
+    directions: np.ndarray  # and for their directions, projected
 
     @staticmethod
     def new(names: Sequence[str]) -> "Sites":
         n = len(names)
-        replies, silences, streaks, seen, usual = np.zeros((5, n))
+        replies, silences, streaks, seen, usual, following = np.zeros((6, n))
         odd, directions = np.zeros((n, WINDOW)), np.zeros((n, WIDTH), np.float32)
-        return Sites([*names], replies, silences, streaks, odd, seen, usual, directions)
+        return Sites([*names], replies, silences, streaks, odd, seen, usual, following, directions)
 
 
 class Finding(NamedTuple):
@@ -52,6 +54,7 @@ class Finding(NamedTuple):
     grave: bool = False  # so that one round is enough
 
 
+@np.errstate(all="ignore")
 def watch(
     memory: Mapping[str, Any] | None,
     t: int,
@@ -83,7 +86,7 @@ def watch(
             alerts.pop(name, None)
 
     if movement:
-        _learn(sites, movement)
+        _learn(sites, movement, course)
         course = (1 - _RATE) * course + movement.step
     sites = merged(sites, known)
     watched = {
@@ -112,7 +115,6 @@ def _lost_replies(sites: Sites, asked: Sequence[NodeRecord]) -> Iterator[Finding
             yield Finding(k, f"{words}: {reason}" if reason else f"{words}.", grave=True)
 
 
-@np.errstate(all="ignore")
 def _odd_updates(
     sites: Sites,
     asked: Sequence[NodeRecord],
@@ -128,7 +130,8 @@ def _odd_updates(
     with_past = np.einsum("ij,ij->i", directions, own) / lengths(own)
     with_course = directions @ course / np.linalg.norm(course)
     # If all swing back, the step size is to blame.
-    steady = np.nan_to_num(np.median([with_past, with_course], axis=1)) > [0, AGAINST / 2]
+    steady = np.nan_to_num(np.median([with_past, with_course], axis=1)) > [0, TURNED]
+    turned = with_course < np.minimum(TURNED, sites.following[rows] - DROP)
     for i, k in enumerate(rows):
         times = f"{min(ratios[i], 1e30):,.3g} times as long as a typical one"
         if ratios[i] > LONG * max(1, size[i]) or (jumps[i] > JUMP and ratios[i] > 2):
@@ -139,17 +142,18 @@ def _odd_updates(
             yield Finding(k, f"Its update is only {times}.")
         elif with_past[i] < REVERSED and steady[0]:
             yield Finding(k, "Its update points against its own earlier ones.")
-        elif with_course[i] < AGAINST and steady[1]:
-            yield Finding(k, "Its update points straight back along the model's course.")
+        elif (with_course[i] < AGAINST or (turned[i] and sites.lengths[k])) and steady[1]:
+            yield Finding(k, "Its update points back along the model's course.")
 
 
-@np.errstate(all="ignore")
-def _learn(sites: Sites, movement: Movement) -> None:
+def _learn(sites: Sites, movement: Movement, course: np.ndarray) -> None:
     rows, ratios, directions = _relative(sites, movement)
     for k, ratio, direction in zip(rows, ratios, directions, strict=True):
         if not sites.odd[k, 0] and 0 < ratio < np.inf:
             rate = _RATE if sites.lengths[k] else 1
             sites.lengths[k] += rate * (ratio - sites.lengths[k])
+            along = np.nan_to_num(direction @ course / np.linalg.norm(course))
+            sites.following[k] += rate * (along - sites.following[k])
             sites.directions[k] += rate * (direction - sites.directions[k])
 
 

@@ -5,10 +5,16 @@ import numpy as np
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server import special
 from fedro_flwr.server.budget import NoSafeResult
-from fedro_flwr.server.model import Arrays, ServerModel, Tensors, decode_model, encode_model
+from fedro_flwr.server.model import Arrays, Sent, ServerModel, Tensors, decode_model, encode_model
 from fedro_flwr.server.npy import encode
 
 _TINY = 1e-12
+
+
+def as_the_models(before: Arrays, sent: Sent) -> Tensors:
+    """A well-formed reply in the model's own order and dtypes, which any strategy can take."""
+    arrays = ServerModel(before).read(sent)
+    return encode_model({k: x.astype(before[k].dtype, copy=False) for k, x in arrays.items()})
 
 
 def clippable(before: Arrays, aggregate: Tensors) -> Tensors:

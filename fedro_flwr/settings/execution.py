@@ -54,5 +54,8 @@ class Execution:
     log: Annotated[Literal["tensorboard"], AnySpelling] | None = key(
         None, "Also write each round's numbers for TensorBoard, into the run's folder"
     )
+    alerts: bool = key(
+        False, "Count the server's alerts in rounds.csv, as a deployment raises them"
+    )
     data_root: Path | None = None  # typed as data.root
     resources: Resources = Field(default_factory=Resources)

@@ -35,6 +35,9 @@ def describe_round(s: Settings, record: RoundRecord, sampled: list[int]) -> Row:
     if votes:
         byzantine = [vote for name, vote in votes.items() if is_byzantine(name)]
         row["byzantine_vote"] = fmean(byzantine) if byzantine else None
+    if s.execution.alerts:
+        theirs = sum(map(is_byzantine, record.alerts))
+        row |= {"byzantine_alerts": theirs, "honest_alerts": len(record.alerts) - theirs}
     if s.attack.custom and s.attacks_in(record.round) and row["byzantine"]:
         heard = (name for name, node in record.nodes.items() if node.status == "used")
         row["attackers_heard"] = sum(map(is_byzantine, heard))

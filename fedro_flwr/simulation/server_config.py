@@ -36,6 +36,7 @@ def strategy_arguments(s: Settings, task: Task) -> dict[str, Any]:
         "validation_loss": validation_loss(task),
         "server_update": _training_as_a_client(s, task),
         "seed": s.seed,
+        "alerts": s.execution.alerts,
         "weights": {"auto": None, "size": true_size}.get(s.weights, s.weights),
     }
 

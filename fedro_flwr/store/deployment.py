@@ -16,9 +16,10 @@ from fedro_flwr._util import trees
 from fedro_flwr._util.files import PRIVATE, StorageError, opener, write_atomically
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.errors import UsageError
+from fedro_flwr.store import history
 from fedro_flwr.store.layout import CONFIG, LOCK, PAGE, REPORT_LOCK, SWEEP, Damaged, check_format
 
-FORMAT = 2  # a deployment's folder has a version of its own
+FORMAT = 3  # a deployment's folder has a version of its own
 
 STATE = "state.safetensors"
 LEDGER = "ledger.jsonl"
@@ -40,6 +41,7 @@ class Saved(NamedTuple):
     banned: list[str]
     listed: list[str]  # in the file of bans, when the server last read or wrote it
     inner: Tree
+    rollback: dict[str, float] | None = None  # its line of the ledger, until training goes on
 
     def under(self, rule: str, fhat: int | None) -> "Saved":
         """For a program with this rule and f̂. An f̂ that was assigned holds while they stay."""
@@ -47,7 +49,9 @@ class Saved(NamedTuple):
             return self
         memories = self.other_rules | {self.rule: {k: self.server[k] for k in ("rule", "apart")}}
         server = self.server | memories.pop(rule, {"rule": None, "apart": {}})
-        return Saved(server, rule, fhat, fhat, memories, self.banned, self.listed, self.inner)
+        return self._replace(
+            server=server, rule=rule, fhat=fhat, fhat_given=fhat, other_rules=memories
+        )
 
 
 class DeploymentFolder:
@@ -56,7 +60,7 @@ class DeploymentFolder:
     Every method that writes raises StorageError if it cannot.
     """
 
-    def __init__(self, given: str | os.PathLike[str]) -> None:
+    def __init__(self, given: str | os.PathLike[str], keep: int | None = None) -> None:
         from filelock import FileLock  # a server that stores nothing does not need it
 
         if not isinstance(given, str | os.PathLike):
@@ -64,7 +68,7 @@ class DeploymentFolder:
         path = Path(given).expanduser().absolute()
         if (path / CONFIG).exists() or (path / SWEEP).exists():
             raise UsageError(f"{path} holds a run or a sweep; give the strategy another folder")
-        self.path, self._comments = path, [_BANNED_HEADER]
+        self.path, self._keep, self._comments = path, keep, [_BANNED_HEADER]
         self._lock = FileLock(path / LOCK, timeout=0, thread_local=False)
 
     @property
@@ -91,36 +95,62 @@ class DeploymentFolder:
             names = {file.name for file in self.path.iterdir()}
             for name in names & _OURS:
                 (self.path / name).chmod(PRIVATE)
-            if names <= {*_OURS, LOCK, REPORT_LOCK}:  # or else it has other uses too
+            if names <= {
+                *_OURS,
+                history.ROUNDS,
+                LOCK,
+                REPORT_LOCK,
+            }:  # or else it has other uses too
                 self.path.chmod(0o700)
 
     def close(self) -> None:
         self._lock.release()
 
-    def load(self) -> Saved | None:
-        """What `save` was last given. A state that cannot be read must never pass for none."""
-        file = self.path / STATE
+    def load(self, t: int | None = None) -> Saved | None:
+        """What `save` was last given, or in round t. A damaged state must never pass for none."""
+        file = self.path / STATE if t is None else history.file_of(self.path, t)
         try:
             saved = check_format(trees.load(file.read_bytes()), file, FORMAT)
         except FileNotFoundError:
             return None
         except (OSError, trees.DamagedError) as error:
-            raise Damaged(file, error, "; restore it, or delete it to start over") from error
+            remedy = "restore it, or delete it to start over" if t is None else "take another round"
+            raise Damaged(file, error, f"; {remedy}") from error
         if saved.pop("format") == 1:
             saved |= {"listed": saved["banned"], "fhat_given": saved["fhat"], "other_rules": {}}
         return Saved(**saved)
 
     def save(self, saved: Saved) -> None:
+        """Replacing the state is the one step that counts. `complete` must follow."""
+        if not saved.rollback:  # until then, a rollback can itself be undone
+            history.drop_from(self.path, saved.server["round"])
         content = trees.pieces({"format": FORMAT, **saved._asdict()})
         write_atomically(self.path / STATE, content, PRIVATE)
 
+    def complete(self, saved: Saved) -> None:
+        """All that follows from the state. It may be repeated, as it is after a restart."""
+        if saved.rollback:
+            self._append({"kind": "rollback", **saved.rollback})
+            return
+        history.add(self.path / STATE, saved.server["round"])
+        size = sum(x.nbytes for x in saved.server["model"].values())
+        history.thin(self.path / STATE, self._keep, size)
+
     def append(self, kind: str, record: Any) -> None:
-        """Add a `RoundRecord` to the ledger. A line that a crash cut short is ended first."""
-        about = {k: getattr(record, k) for k in ("round", "time", "fhat", "degraded", "kept")}
-        nodes = [{k: _finite(v) for k, v in vars(node).items()} for node in record.nodes.values()]
-        line = (
-            json.dumps({"format": FORMAT, "kind": kind, **about, "nodes": nodes}).encode() + b"\n"
-        )
+        """Add a `RoundRecord` to the ledger. Evaluations have their own lines."""
+        keys = "round", "time", "fhat", "degraded", "kept", "alerts"
+        about = {key: getattr(record, key) for key in keys}
+        nodes = [
+            {k: _finite(v) for k, v in vars(node).items() if k != "evaluation"}
+            | {"metrics": {key: _plain(value) for key, value in node.metrics.items()}}
+            for node in record.nodes.values()
+        ]
+        shadow = record.shadow and vars(record.shadow)
+        self._append({"kind": kind, **about, "shadow": shadow, "nodes": nodes})
+
+    def _append(self, entry: Mapping[str, Any]) -> None:
+        """A line that a crash cut short is ended first."""
+        line = json.dumps({"format": FORMAT, **entry}).encode() + b"\n"
         try:
             with open(self.path / LEDGER, "a+b", opener=opener(PRIVATE)) as ledger:
                 ledger.seek(max(0, ledger.seek(0, os.SEEK_END) - 1))
@@ -154,6 +184,15 @@ class DeploymentFolder:
 def _finite(value: Any) -> Any:
     """JSON has no infinity, which is the norm of an update that overflows."""
     return 1e308 if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _plain(metric: Any) -> Any:
+    """JSON's null stands for bytes, NaN and the infinities."""
+    if isinstance(metric, list):
+        return [*map(_plain, metric)]
+    metric = metric.item() if isinstance(metric, np.generic) else metric
+    is_finite = isinstance(metric, float) and math.isfinite(metric)
+    return metric if is_finite or isinstance(metric, int | str) else None
 
 
 def rescue(model: Mapping[str, np.ndarray]) -> Path:

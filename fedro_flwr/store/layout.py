@@ -7,7 +7,7 @@ from typing import Any
 
 from fedro_flwr.errors import UsageError
 
-FORMAT = 2
+FORMAT = 3
 
 CONFIG = "config.yaml"
 ROUNDS = "rounds.csv"

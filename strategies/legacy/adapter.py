@@ -63,6 +63,8 @@ class Adapter(RobustStrategy, Strategy):
         ours = self.coordinator
         aggregated = ours.aggregate(server_round + self._offset, wire.replies(results, failures))
         model, metrics = ours.conclude(aggregated, lambda: self._finish_fit(aggregated, results))
+        self._offset -= ours.rewound  # Flower's loop counts on, and so ends earlier
+        ours.last_round = ours.last_round and ours.last_round - ours.rewound
         return wire.to_parameters(model) if model else None, metrics
 
     def evaluate(self, server_round: int, parameters: Parameters) -> tuple[float, Metrics] | None:

@@ -36,6 +36,10 @@ class FedRo(Adapter, FedAvg):
             "declared" for "trust", and "equal" for other rules.
         apart: Arrays, by name, pattern or index, that are each aggregated on their own.
         folder: Where to keep the ledger and the state. The next start goes on from there.
+        keep: How many rounds the folder holds for `rollback`. By default, about ten models' worth.
+        shadow: FedAvg trains, unprotected, and the record says what the rule would have done.
+        alerts: False saves a pass over the replies, unless `on_round` or `folder` needs that.
+        only_named: Leave out every node that `names` does not know.
 
     >>> FedRo("cwtm_nnm", fhat=5).min_fit_clients
     11

@@ -10,7 +10,7 @@ from flwr.server.strategy import FedAvgM, Strategy
 from fedro_flwr.aggregators.registry import RuleLike
 from fedro_flwr.server.config import Fhat
 from fedro_flwr.server.evaluation import Evaluation
-from fedro_flwr.server.inner import clippable, restored
+from fedro_flwr.server.inner import restored
 from fedro_flwr.server.metrics import Metrics
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.strategies.coordinator import Aggregated
@@ -43,19 +43,21 @@ class Robust(Adapter):
         self._build(self.rule, self.fhat)
 
     def _finish_fit(self, aggregated: Aggregated, results: Any) -> tuple[Tensors | None, Metrics]:
-        (record, _, before, after, reports), private = aggregated, is_private(self.strategy)
+        (record, _, before, after, reports, _), private = aggregated, is_private(self.strategy)
         for layer in layers(self.strategy):  # FedAvgM asserts that it saw round 1
             if record.round > 1 and isinstance(layer, FedAvgM) and layer.momentum_vector is None:
                 layer.momentum_vector = [np.zeros_like(w) for w in before.values()]
-        client = next(each for each, _ in results if str(each.cid) == record.used[0])
-        aggregate = wire.to_parameters(clippable(before, after) if private else after)
-        reply = FitRes(_OK, aggregate, 1, dict(reports.medians))
+        clients, medians = {str(each.cid): _own(each) for each, _ in results}, aggregated.medians
+        replies = [
+            (clients[node], FitRes(_OK, wire.to_parameters(model), examples, medians))
+            for node, model, examples in aggregated.for_inner(private)
+        ]
         output, metrics = through_inner(
             self.strategy,
             "fit_metrics_aggregation_fn",
             reports,
-            reply.metrics,
-            lambda inner: inner.aggregate_fit(record.round, [(_own(client), reply)], []),
+            medians,
+            lambda inner: inner.aggregate_fit(record.round, replies, []),
         )
         return output and restored(before, after, wire.to_tensors(output), private), metrics
 

@@ -1,6 +1,6 @@
 """Byzantine-robust strategies for Flower's Message API, `flwr.serverapp.strategy`."""
 
-from fedro_flwr.server.record import NodeRecord, RoundRecord
+from fedro_flwr.server.record import NodeRecord, RoundRecord, ShadowRecord
 from fedro_flwr.strategies.message.fedro import FedRo
 from fedro_flwr.strategies.message.named import (
     CAF,
@@ -32,5 +32,6 @@ __all__ = [
     "NodeRecord",
     "Robust",
     "RoundRecord",
+    "ShadowRecord",
     "Trust",
 ]

@@ -65,7 +65,8 @@ class Adapter(RobustStrategy, Strategy):
             evaluate_on_server(done)
             if done < num_rounds:
                 ours.wait(grid.get_node_ids, flower.awaited_nodes(self))
-            for t in range(done + 1, num_rounds + 1):
+            t = done
+            while (t := t + 1) <= num_rounds:
                 log.info("[ROUND %d/%d]", t, num_rounds)
                 self._begin_round(t, wire.to_tensors(result.arrays))
                 orders = self.configure_train(t, result.arrays, training, grid)
@@ -75,6 +76,7 @@ class Adapter(RobustStrategy, Strategy):
                 if metrics is not None:
                     result.train_metrics_clientapp[t] = metrics
                     log.info("Training: %s", metrics)
+                t -= ours.rewound
                 orders = self.configure_evaluate(t, result.arrays, evaluating, grid)
                 metrics = self.aggregate_evaluate(t, exchange("evaluate", t, orders))
                 if metrics is not None:

@@ -7,7 +7,7 @@ from flwr.serverapp.strategy import Strategy
 from fedro_flwr.aggregators.registry import RuleLike
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server.config import Fhat
-from fedro_flwr.server.inner import clippable, restored
+from fedro_flwr.server.inner import restored
 from fedro_flwr.server.metrics import Metrics, Reports
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.strategies.coordinator import Aggregated
@@ -37,21 +37,24 @@ class Robust(Adapter):
         self._build(self.rule, self.fhat)
 
     def _finish_train(self, aggregated: Aggregated, inbox: Inbox) -> tuple[Tensors | None, Metrics]:
-        (record, _, before, after, reports), private = aggregated, is_private(self.strategy)
-        reply, medians = inbox.one_reply(reports)
-        reply.content[inbox.arrays_key] = to_record(clippable(before, after) if private else after)
+        (record, _, before, after, reports, _), private = aggregated, is_private(self.strategy)
+        replies = []
+        for node, model, examples in aggregated.for_inner(private):
+            reply, medians = inbox.reply_with(aggregated.medians, examples, node)
+            reply.content[inbox.arrays_key] = to_record(model)
+            replies.append(reply)
         output, metrics = through_inner(
             self.strategy,
             "train_metrics_aggr_fn",
             reports,
             medians,
-            lambda inner: inner.aggregate_train(record.round, [reply]),
+            lambda inner: inner.aggregate_train(record.round, replies),
             inbox.pool,
         )
         return output and restored(before, after, to_tensors(output), private), metrics
 
     def _finish_evaluate(self, t: int, reports: Reports, inbox: Inbox) -> Metrics:
-        reply, medians = inbox.one_reply(reports)
+        reply, medians = inbox.reply_with(reports.medians)
         return through_inner(
             self.strategy,
             "evaluate_metrics_aggr_fn",

@@ -10,7 +10,7 @@ from typing import Any
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
-from fedro_flwr.server.metrics import MOST_KEYS, Metrics, Reports
+from fedro_flwr.server.metrics import MOST_KEYS, Metrics
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.server.npy import decode
 from fedro_flwr.server.replies import Failure, Replies, Reply
@@ -55,10 +55,12 @@ class Inbox:
             return None
         return lambda sites: MetricRecord(dict(callback(self._contents(sites), self.weight_key)))
 
-    def one_reply(self, reports: Reports) -> tuple[Message, MetricRecord]:
-        """The medians, in the envelope of a real reply."""
-        reply = copy(self._answers[0])
-        (reply.content,) = self._contents([(1, reports.medians)])
+    def reply_with(
+        self, metrics: Metrics, examples: int = 1, node: str | None = None
+    ) -> tuple[Message, MetricRecord]:
+        """These metrics, in the envelope of a real reply."""
+        reply = copy(next(each for each in self._answers if node in (None, _node(each))))
+        (reply.content,) = self._contents([(examples, metrics)])
         return reply, next(iter(reply.content.metric_records.values()))
 
     @property

@@ -11,7 +11,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 from fedro_flwr._util import trees
-from fedro_flwr.reporting.deployment.evidence import suspects
+from fedro_flwr.reporting.deployment.events import alerts
 from fedro_flwr.reporting.deployment.history import read_history
 from fedro_flwr.store.deployment import read_ledger
 from tests.deployment.processes import (
@@ -66,10 +66,10 @@ def test_both_apps_train_past_a_liar_a_killed_supernode_and_a_killed_server(fede
     config = f"rounds={done + 1} nodes=4 folder='{folder}' save-to='{saved}'"
     output = federation.run("message_app", config)
     assert f"going on after round {done}" in output, output
-    assert re.findall(r"round (\d+): 4 replies used with fhat=1", output) == [str(done + 1)]
+    assert re.findall(r"round (\d+): 4 replies used", output) == [str(done + 1)]
     np.testing.assert_allclose(np.load(saved)["arr_0"], [1, -2, 3], atol=0.1)
-    liar = suspects(read_history(folder))[0]
-    assert f"a typical one in {done + 1} of its {done + 1} rounds" in liar.evidence[0]
+    liar = alerts(read_history(folder))[0]
+    assert (liar.first, liar.last, "as long as a typical" in liar.words) == (1, done + 1, True)
 
     sockets = federation.sockets()
     assert sum(own.status == "LISTEN" for own in sockets) >= 5

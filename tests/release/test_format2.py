@@ -1,5 +1,6 @@
 """Folders of format 2 open, resume and report. Never regenerate one."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -76,4 +77,6 @@ def test_a_sweep_is_reused_and_reported_as_it_was(command):
 
 def test_a_servers_folder_is_reported(tmp_path, capsys):
     report(tmp_path / "server/trust")
-    assert "site 6: It failed or stayed silent in 2 of its 2 rounds" in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert re.search(r"^site 6 .* (ff|ss)$", out, re.MULTILINE)
+    assert "rounds up to 2 were recorded by a release that raised no alerts" in out

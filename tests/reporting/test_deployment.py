@@ -2,14 +2,13 @@
 
 import json
 import re
-from itertools import product
 
+import pandas as pd
 import pytest
 
-from benchmarks import detection
 from fedro_flwr.commands.report import main
-from fedro_flwr.reporting.deployment import history
-from fedro_flwr.reporting.deployment.evidence import suspects
+from fedro_flwr.reporting.deployment import curves, history
+from fedro_flwr.reporting.deployment.events import alerts
 from fedro_flwr.reporting.deployment.history import read_history
 
 HEALTHY = {"status": "used", "reason": None, "share": 0.2, "norm": 1.0, "agreement": 0.5}
@@ -21,7 +20,9 @@ def write(folder, odd=lambda t: {}, rounds=range(1, 21), name="odd", sites=4):
         for t in rounds:
             nodes = [HEALTHY | {"name": f"site {k}", "id": str(k)} for k in range(sites)]
             nodes.append(HEALTHY | {"name": name, "id": "99"} | odd(t))
-            entry = {"format": 1, "kind": "train", "round": t, "time": 1e9, "kept": None}
+            entry = {"format": 3, "kind": "train", "round": t, "time": 1e9, "kept": None}
+            entry["alerts"] = {name: words} if (words := nodes[-1].pop("alert", None)) else {}
+            entry["shadow"] = nodes[-1].pop("shadow", None)
             print(json.dumps(entry | {"nodes": nodes}), file=ledger)
 
 
@@ -29,37 +30,67 @@ def lost(status, reason=None):
     return {"status": status, "reason": reason, "share": None, "norm": None, "agreement": None}
 
 
-def test_the_broken_site_of_a_real_training_comes_first_and_a_clean_run_flags_nobody():
-    runs = [
-        detection.flagged(fault, 0.5, seed) for seed, fault in product([0, 1], detection.FAULTS)
-    ]
-    assert sum(flagged[:1] == ["site 7"] for flagged in runs) >= 0.9 * len(runs)
-    assert not any(detection.flagged(None, 0.5, seed) for seed in (0, 1))
+def save(folder, *rounds):
+    (folder / "rounds").mkdir()
+    for t in rounds:
+        (folder / f"rounds/{t}.safetensors").touch()
 
 
-@pytest.mark.parametrize(
-    ("odd", "words"),
-    [
-        (lambda t: {"norm": 10.0}, "10 times as long as a typical one in 20 of its 20 rounds"),
-        (lambda t: {"norm": 10.0} if t > 17 else {}, "3 of its 20 rounds, from round 18 to 20"),
-        (lambda t: {"norm": 1e308} if t == 5 else {}, "1 of its 20 rounds, in round 5"),
-        (lambda t: {"norm": 0.0, "agreement": None}, "sent the model back unchanged"),
-        (lambda t: {"norm": 0.01}, "only 0.01 times"),
-        (lambda t: {"agreement": -0.3}, "agreement is -0.30, and a typical site's is 0.50"),
-        (lambda t: lost("rejected", "NaN") if t == 2 else {}, "in round 2. The last reason: NaN"),
-        (lambda t: lost("failed", "OOM") if t % 2 else {}, "10 of its 20 rounds of training"),
-        (lambda t: lost("silent") if t == 7 else {}, None),
-        (lambda t: {"norm": 5.0} if t == 7 else {}, None),
-        (lambda t: lost("banned"), None),
-    ],
-)
-def test_the_evidence_is_put_in_words(tmp_path, capsys, odd, words):
-    write(tmp_path, odd)
-    assert main([str(tmp_path)]) == 0
-    out, page = capsys.readouterr().out, (tmp_path / "report.html").read_text()
-    assert (words or "No site stands out") in out
-    assert re.findall("<dt>(.*)</dt>", page) == ["odd"] * bool(words)
-    assert page.count('title="round ') == 5 * 20
+def roll_back(folder, last, to, time=2e9):
+    line = {"format": 3, "kind": "rollback", "round": to, "last": last, "time": time}
+    with (folder / "ledger.jsonl").open("a") as ledger:
+        print(json.dumps(line), file=ledger)
+
+
+def reported(folder, capsys):
+    assert main([str(folder)]) == 0
+    return " ".join(capsys.readouterr().out.split()), (folder / "report.html").read_text()
+
+
+def test_the_report_has_the_servers_alerts_and_the_way_back(tmp_path, capsys):
+    write(tmp_path, lambda t: {"alert": f"Odd in {t}."} if t in (12, 13) or t > 17 else {})
+    save(tmp_path, 1, 6, 10, 16, 20)
+    out, page = reported(tmp_path, capsys)
+    assert "odd: Since round 18: Odd in 18. - odd: In rounds 12 to 13: Odd in 12." in out
+    assert "began in round 12. The last saved round before it is 10, and 6 is safer" in out
+    assert "began in round 18. The last saved round before it is 16, and 10 is safer" in out
+    assert re.findall("<dt>(.*)</dt>", page) == ["odd"]
+    assert (page.count('title="round '), page.count('"alert" title')) == (5 * 20, 5)
+
+
+def test_the_report_has_no_judgement_of_its_own(tmp_path, capsys):
+    write(tmp_path, lambda t: {"norm": 1e308, "agreement": -1.0})
+    out, page = reported(tmp_path, capsys)
+    assert "No site has had an alert." in out and "<dt>" not in page
+
+
+def test_undone_rounds_are_named_and_left_out(tmp_path, capsys):
+    write(tmp_path, lambda t: {"alert": "Odd."} if t > 15 else {})
+    for _ in range(2):  # as after a restart
+        roll_back(tmp_path, 20, 10)
+    out, _ = reported(tmp_path, capsys)
+    assert "rounds 1 to 10" in out and "No site has had an alert" in out
+    assert re.findall("Rolled back from round 20 to 10 .*? had alerts for odd", out)
+    assert out.count("Rolled back") == 1
+    roll_back(tmp_path, 10, 18, time=3e9)
+    assert read_history(tmp_path).rounds[-1].round == 18
+    write(tmp_path, rounds=[19, 20, 21])
+    assert [entry.round for entry in read_history(tmp_path).rounds] == [*range(1, 22)]
+
+
+def test_shadow_mode_is_summed_up(tmp_path, capsys):
+    write(tmp_path, lambda t: {"shadow": {"turned_down": ["odd"] * (t > 5), "distance": t / 10}})
+    out, _ = reported(tmp_path, capsys)
+    assert "20 rounds of shadow mode" in out and "turned down odd in 15 rounds" in out
+    assert "by 1.1 of FedAvg's step in a typical round, and by 2 at most" in out
+
+
+def test_the_sites_metrics_are_drawn_with_the_worst_marked(tmp_path, capsys):
+    write(tmp_path, lambda t: {"metrics": {"loss": 1 / t, "text": "x", "wild": 1e308, "no": None}})
+    assert reported(tmp_path, capsys)[1].count("<img") == 1
+    table = pd.DataFrame({"a": [9, 1, 1], "b": [2, 2, None], "c": [0, 7, 7]})
+    found = [curves.worst(key, table) for key in ("train_loss", "Accuracy", "seconds")]
+    assert found == [("worst", "c"), ("worst", "a"), ("farthest", "c")]
 
 
 def test_a_vote_that_swings_is_shown_as_the_mean_of_the_last_ten(tmp_path, capsys):
@@ -74,19 +105,23 @@ def test_a_vote_that_swings_is_shown_as_the_mean_of_the_last_ten(tmp_path, capsy
 
 def test_names_and_errors_stay_text(tmp_path, capsys):
     name, error = "<script>[bold]x", "\x1b[2J<img src=x>\nPage forged \ud800"
-    write(tmp_path, lambda t: lost("failed", error), name=name)
+    write(
+        tmp_path,
+        lambda t: lost("failed", error) | {"alert": error, "metrics": {error: 1}},
+        name=name,
+    )
     assert main([str(tmp_path)]) == 0
     out, page = capsys.readouterr().out, (tmp_path / "report.html").read_text()
     assert f"- {name}: " in out
     assert "\x1b" not in out and "\nPage forged" not in out
-    assert "<script>" not in page and "<img" not in page and "&lt;img src=x&gt;" in page
+    assert "<script>" not in page and "<img src=x" not in page and "&lt;img src=x&gt;" in page
 
 
 def test_rounds_that_were_played_again_count_once(tmp_path):
-    write(tmp_path, lambda t: {"norm": 10.0})
+    write(tmp_path, lambda t: {"alert": "Odd."})
     write(tmp_path, rounds=range(1, 13))
     assert [entry.round for entry in read_history(tmp_path).rounds] == [*range(1, 13)]
-    assert not suspects(read_history(tmp_path))
+    assert not alerts(read_history(tmp_path))
 
 
 @pytest.mark.parametrize("line", ["{", "[]", '{"format": 1}', '{"format": 1, "nodes": 3}'])
@@ -102,10 +137,10 @@ def test_a_damaged_line_is_named_and_the_rest_is_read(tmp_path, line):
 
 def test_a_large_deployment_is_cut_down_and_says_so(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(history, "MOST_RECORDS", 41 * 200)
-    write(tmp_path, lambda t: {"norm": 0.0}, range(1, 301), name="zzz", sites=40)
+    write(tmp_path, lambda t: {"alert": "Odd."}, range(1, 301), name="zzz", sites=40)
     assert main([str(tmp_path)]) == 0
     out = capsys.readouterr().out
-    assert re.search(r"^zzz .* v{40}$", out, re.MULTILINE)
+    assert re.search(r"^zzz .* !{40}$", out, re.MULTILINE)
     for note in ("before 101 are left out", "gravest of 5 rounds", "first 30 of 41 sites"):
         assert note in out
 

@@ -54,7 +54,7 @@ def test_a_text_file_is_rebuilt_from_the_checkpoint(command, sound, name, change
     damaged(sound.path, "run", name, change)
     run = Run.open("run")
     assert (run.settings, run.rounds) == (sound.settings, sound.rounds)
-    assert {"format": 2} | run.result == sound.result
+    assert {"format": 3} | run.result == sound.result
     assert [f"run/{name} is damaged" in line for line in run.damage] == [True]
 
     status, _, warning = command(LINE)

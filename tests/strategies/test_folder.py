@@ -76,7 +76,10 @@ def test_every_site_is_accounted_for(api, tmp_path):
     assert records[0].missing == 1
     assert nodes["site 6"].norm == pytest.approx(0.9 * 17**0.5)
     assert nodes["site 6"].agreement < -0.9 < 0.9 < nodes["site 0"].agreement
-    assert ledger(tmp_path)[0]["nodes"] == [vars(node) for node in nodes.values()]
+    assert ledger(tmp_path)[0]["nodes"] == [
+        {key: value for key, value in vars(node).items() if key != "evaluation"}
+        for node in nodes.values()
+    ]
 
 
 def test_bans_follow_the_file_and_outlive_a_restart(api, tmp_path):

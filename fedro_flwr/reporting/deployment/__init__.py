@@ -1,1 +1,1 @@
-"""A deployment's ledger -> one DataFrame -> the sites that deserve a look."""
+"""A deployment's ledger -> one DataFrame -> its alerts, sites and metrics."""

@@ -1,6 +1,5 @@
-"""A deployment's report: the sites that deserve a look, and all sites against the rounds."""
+"""A deployment's report: the server's alerts, and all sites against the rounds."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import pandas as pd
 
 from fedro_flwr._util.files import PRIVATE
 from fedro_flwr._util.words import count
-from fedro_flwr.reporting.deployment.evidence import LONG, SHORT, suspects
+from fedro_flwr.reporting.deployment import curves, events
 from fedro_flwr.reporting.deployment.history import History, read_history
 from fedro_flwr.reporting.documents import Document
 from fedro_flwr.reporting.output import publish
@@ -16,8 +15,7 @@ from fedro_flwr.reporting.table import Table
 from fedro_flwr.reporting.terminal import Terminal
 from fedro_flwr.store.layout import PAGE
 
-CAVEAT = "This is evidence of faults, and no proof of intent. Unusual data can look like a fault."
-VOTES = 10  # a site's latest so many are averaged, since they swing once the model has settled
+VOTES = 10  # a site's latest so many are averaged, since a single one may swing
 
 
 class Mark(NamedTuple):
@@ -32,8 +30,7 @@ MARKS = {
     "banned": Mark("b", "banned"),
     "silent": Mark("s", "silent"),
     "failed": Mark("f", "failed"),
-    "short": Mark("v", "a very short update"),
-    "long": Mark("^", "a very long update"),
+    "alert": Mark("!", "used, under an alert"),
     "rejected": Mark("r", "rejected"),
 }
 
@@ -48,13 +45,9 @@ _TERMINAL, _PAGE = Room(sites=30, columns=40), Room(sites=500, columns=100)
 
 def build(folder: Path) -> Path:
     history = read_history(folder)
-    found = suspects(history)
-    sites = _sites(history, first=[suspect.site for suspect in found])
+    found, verdict = [*events.by_site(history).items()], [*events.verdict(history)]
+    sites = _sites(history, first=[site for site, _ in found])
     title, summary = folder.resolve().name, _summary(history, len(sites))
-    verdict = "No site stands out."
-    if found:
-        verb = "deserves" if len(found) == 1 else "deserve"
-        verdict = f"{count(len(found), 'site')} {verb} a look. {CAVEAT}"
 
     marks = _marks(history, sites.index[: _TERMINAL.sites], _TERMINAL.columns)
     strips = marks.map(lambda mark: MARKS[mark].letter).agg("".join, axis=1)
@@ -62,12 +55,15 @@ def build(folder: Path) -> Path:
     told = [f"- {site}: {words}" for site, evidence in found[: len(marks)] for words in evidence]
     notes = ["   ".join(map(" ".join, MARKS.values())), *_notes(marks, sites)]
     terminal = Terminal()
-    terminal.show(Document(title, [*summary, "", verdict, *told], history.problems, [table], notes))
+    terminal.show(
+        Document(title, [*summary, "", *verdict, *told], history.problems, [table], notes)
+    )
 
     marks = _marks(history, sites.index[: _PAGE.sites], _PAGE.columns)
     table = Table.of_text("Sites", sites[: _PAGE.sites])
     document = Document(title, summary, history.problems, [table], _notes(marks, sites))
     more = {"verdict": verdict, "suspects": found[: _PAGE.sites], "marks": marks, "legend": MARKS}
+    more["pictures"] = [*curves.pictures(history)]
     page = publish(folder, PAGE, document.render("deployment.html", **more), PRIVATE)
     terminal.show_paths({"Page": page})
     return page
@@ -75,17 +71,18 @@ def build(folder: Path) -> Path:
 
 def _summary(history: History, sites: int) -> list[str]:
     first, last = history.rounds[0], history.rounds[-1]
-    ended = datetime.fromtimestamp(last.time, UTC)
     lines = [
         f"{count(sites, 'site')} in rounds {first.round:,} to {last.round:,}. "
-        f"The last ended at {ended:%Y-%m-%d %H:%M} UTC."
+        f"The last ended at {events.when(last.time)}."
     ]
     if kept := [entry for entry in history.rounds if entry.kept]:
         lines.append(
             f"The model did not move in {count(len(kept), 'round')}, last in round "
             f"{kept[-1].round:,}: {kept[-1].kept}"
         )
-    return lines
+    if history.saved:
+        lines.append(f"Saved rounds: {', '.join(map(str, history.saved))}.")
+    return [*lines, *events.rollbacks(history), *events.shadow(history)]
 
 
 def _sites(history: History, first: list[str]) -> pd.DataFrame:
@@ -107,7 +104,7 @@ def _marks(history: History, sites: pd.Index, most: int) -> pd.DataFrame:
     rows, rounds = history.training, [entry.round for entry in history.rounds]
     width = -(-len(rounds) // most)
     stretch = {t: rounds[k - k % width] for k, t in enumerate(rounds)}
-    mark = rows.status.mask(rows["size"] > LONG, "long").mask(rows["size"] < SHORT, "short")
+    mark = rows.status.mask(rows.alert & (rows.status == "used"), "alert")
     gravity = mark.map({name: k for k, name in enumerate(MARKS)})
     gravest = gravity.groupby([rows.name, rows["round"].map(stretch)]).max().unstack()
     grid = gravest.reindex(index=sites, columns=rounds[::width]).fillna(0).astype(int)

@@ -6,23 +6,36 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import pandas as pd
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.server.record import NodeRecord
+from fedro_flwr.server.record import NodeRecord, ShadowRecord
 from fedro_flwr.store.deployment import LEDGER, read_ledger
+from fedro_flwr.store.history import saved_rounds
 
 MOST_RECORDS = 1_000_000  # of one site in one round. Past them, the earliest rounds are left out
 
 
-class Entry(BaseModel):
-    """One line of the ledger."""
-
-    kind: Literal["train", "evaluate"]
+class _Line(BaseModel):
     round: Annotated[int, Field(ge=0, lt=2**53)]
     time: Annotated[float, Field(ge=0, lt=1e11)]
+
+
+class Entry(_Line):
+    kind: Literal["train", "evaluate"]
     kept: str | None
     nodes: list[NodeRecord]
+    alerts: dict[str, str] | None = None  # before format 3, none were recorded
+    shadow: ShadowRecord | None = None
+
+
+class Rollback(_Line):
+    kind: Literal["rollback"]
+    last: int  # the round before it
+    alerted: list[str] = []  # the sites that had alerts in the rounds that it undid
+
+
+_LINE = TypeAdapter[Entry | Rollback](Entry | Rollback)
 
 
 @dataclass(frozen=True)
@@ -30,25 +43,44 @@ class History:
     rounds: list[Entry]  # of training
     training: pd.DataFrame  # a row for each site in each round. `size` is its norm over the median
     evaluation: pd.DataFrame
+    rollbacks: list[Rollback]
+    saved: list[int]  # the rounds that the folder can go back to
     problems: list[str]
 
 
 def read_history(folder: Path) -> History:
     problems: list[str] = []
     entries, records, shortened = deque[Entry](), 0, False
+    rollbacks, end = dict[float, Rollback](), None  # a restart may repeat one
     for number, content in read_ledger(folder):
         try:
-            entry = Entry.model_validate(content)
+            entry = _LINE.validate_python(content)
         except ValidationError:
             problems.append(f"line {number} of {folder / LEDGER} is damaged, and left out")
             continue
-        while entry.kind == "train" and entries and entries[-1].round >= entry.round:
-            records -= len(entries.pop().nodes)  # a restart has played these again
+        if isinstance(entry, Rollback):
+            if entry.time not in rollbacks:
+                undone = (
+                    each.alerts or () for each in entries if entry.round < each.round <= entry.last
+                )
+                entry.alerted = sorted(set[str]().union(*undone))
+                rollbacks[entry.time], end = entry, entry.round
+            continue
+        if entry.kind == "train":
+            end = None
+            while entries and entries[-1].round >= entry.round:
+                records -= len(
+                    entries.pop().nodes
+                )  # a restart or a rollback has played these again
+        elif end is not None:
+            continue  # of a model that has been evaluated before
         entries.append(entry)
         records += len(entry.nodes)
         while records > MOST_RECORDS:
             records, shortened = records - len(entries.popleft().nodes), True
 
+    while end is not None and entries and entries[-1].round > end:
+        entries.pop()
     rounds = [entry for entry in entries if entry.kind == "train"]
     if not any(entry.nodes for entry in rounds):
         cause = f": {problems[0]}" if problems else " yet"
@@ -60,16 +92,23 @@ def read_history(folder: Path) -> History:
     norms = training.groupby("round").norm
     typical = norms.transform("median").where(norms.transform("count") >= 3)
     evaluation = _frame([entry for entry in entries if entry.kind == "evaluate"])
-    return History(rounds, training.assign(size=training.norm / typical), evaluation, problems)
+    training = training.assign(size=training.norm / typical)
+    return History(
+        rounds, training, evaluation, [*rollbacks.values()], saved_rounds(folder), problems
+    )
 
 
 def _frame(entries: list[Entry]) -> pd.DataFrame:
     numbers = ["norm", "agreement", "trust"]
-    columns = ["name", "status", "reason", *numbers]
+    columns = ["name", "status", "metrics", *numbers]
     rows = [
-        (entry.round, *(getattr(node, column) for column in columns))
+        (
+            entry.round,
+            node.name in (entry.alerts or ()),
+            *(getattr(node, column) for column in columns),
+        )
         for entry in entries
         for node in entry.nodes
     ]
-    frame = pd.DataFrame(rows, columns=["round", *columns], dtype=object)
-    return frame.astype({"round": int} | dict.fromkeys(numbers, float))
+    frame = pd.DataFrame(rows, columns=["round", "alert", *columns], dtype=object)
+    return frame.astype({"round": int, "alert": bool} | dict.fromkeys(numbers, float))

@@ -1,0 +1,105 @@
+"""What the ledger says has happened, in sentences: alerts, rollbacks and shadow mode."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from statistics import median
+
+from fedro_flwr._util.words import count, listed
+from fedro_flwr.reporting.deployment.history import History
+
+DELAY = 5  # rounds by which a fault may precede its alert
+MOST_TOLD = 3  # of a site's alerts, and of the rollbacks
+
+
+@dataclass
+class Alert:
+    site: str
+    first: int
+    last: int
+    words: str  # as it began
+    ended: bool = False
+
+
+def alerts(history: History) -> list[Alert]:
+    """In the order in which they began."""
+    found, running = list[Alert](), dict[str, Alert]()
+    for entry in history.rounds:
+        now = entry.alerts or {}
+        for site in running.keys() - now.keys():
+            running.pop(site).ended = True
+        for site, words in now.items():
+            if site not in running:
+                found.append(running.setdefault(site, Alert(site, entry.round, entry.round, words)))
+            running[site].last = entry.round
+    return found
+
+
+def by_site(history: History) -> dict[str, list[str]]:
+    """Each site's latest alerts. The sites whose alert has not ended come first."""
+    told: dict[str, list[str]] = {}
+    for alert in sorted(alerts(history), key=lambda alert: (alert.ended, -alert.last)):
+        when = f"Since round {alert.first:,}"
+        if alert.ended:
+            when = f"In rounds {alert.first:,} to {alert.last:,}"
+        told.setdefault(alert.site, []).append(f"{when}: {alert.words}")
+    return {site: lines[:MOST_TOLD] for site, lines in told.items()}
+
+
+def verdict(history: History) -> Iterator[str]:
+    if old := [entry.round for entry in history.rounds if entry.alerts is None]:
+        yield f"The rounds up to {old[-1]:,} were recorded by a release that raised no alerts."
+    if not (found := alerts(history)):
+        yield "No site has had an alert."
+        return
+    running = [alert for alert in found if not alert.ended]
+    yield (
+        f"{count(len(running), 'site')} {'has' if len(running) == 1 else 'have'} an alert now. An "
+        "alert is evidence of a fault, and no proof of intent. Unusual data can look like one."
+    )
+    yield _way_back(history, "The first alert", found[0].first)
+    if running and running[0].first > found[0].first:
+        yield _way_back(history, "The first that has not ended", running[0].first)
+
+
+def _way_back(history: History, what: str, t: int) -> str:
+    before = [each for each in history.saved if each < t]
+    if not before:
+        return f"{what} began in round {t:,}, and no earlier round is saved."
+    words = f"{what} began in round {t:,}. The last saved round before it is {before[-1]}"
+    safer = [each for each in before if each <= t - DELAY]
+    if safer and safer != before:
+        words += f", and {safer[-1]} is safer, since an alert can take {DELAY} rounds"
+    return f"{words}."
+
+
+def rollbacks(history: History) -> Iterator[str]:
+    for each in history.rollbacks[-MOST_TOLD:]:
+        words = f"Rolled back from round {each.last:,} to {each.round:,} at {when(each.time)}."
+        if each.alerted:
+            words += f" The rounds undone had alerts for {listed(each.alerted)}."
+        yield words
+
+
+def shadow(history: History) -> Iterator[str]:
+    if not (rounds := {entry.round: entry.shadow for entry in history.rounds if entry.shadow}):
+        return
+    yield (
+        f"In {count(len(rounds), 'round')} of shadow mode, the last of them round {max(rounds):,}, "
+        "the model was not protected."
+    )
+    sites = Counter(site for each in rounds.values() for site in each.turned_down).most_common(10)
+    whom = ", ".join(f"{site} in {count(times, 'round')}" for site, times in sites)
+    yield f"The rule would have turned down {whom or 'nobody'}."
+    if distances := [each.distance for each in rounds.values() if each.distance is not None]:
+        yield (
+            f"Its model would have differed by {median(distances):.2g} of FedAvg's step in a "
+            f"typical round, and by {max(distances):.2g} at most."
+        )
+    if skipped := [each.kept for each in rounds.values() if each.kept]:
+        yield f"It would have skipped {count(len(skipped), 'round')}, the last since: {skipped[-1]}"
+
+
+def when(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"

@@ -1,0 +1,70 @@
+"""The earlier rounds that a server's folder can go back to: the latest, and older ones ever fewer.
+
+Each is a second name for the file that was the state then, so it costs no writing.
+"""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedro_flwr._util.files import PRIVATE, StorageError, remove, write_atomically
+
+ROUNDS = "rounds"
+MODELS, LEAST_BYTES = 10, 2**26  # of disk that the rounds may take by default: the more of the two
+FEWEST, MOST = 3, 10  # rounds that are kept by default
+
+
+def file_of(folder: Path, t: int) -> Path:
+    return folder / ROUNDS / f"{t}.safetensors"
+
+
+def saved_rounds(folder: Path) -> list[int]:
+    files = (folder / ROUNDS).glob("*.safetensors")
+    return sorted(int(file.stem) for file in files if file.stem.isdecimal())
+
+
+def drop_from(folder: Path, t: int) -> None:
+    """Before round t is saved: those from t on are of a training that has been undone."""
+    _remove(folder, [each for each in saved_rounds(folder) if each >= t])
+
+
+def add(state: Path, t: int) -> None:
+    if (file := file_of(state.parent, t)).exists():
+        return
+    try:
+        file.parent.mkdir(0o700, exist_ok=True)
+        try:
+            os.link(state, file)
+        except OSError:  # as on a network share without hard links
+            write_atomically(file, state.read_bytes(), PRIVATE)
+    except OSError as error:
+        raise StorageError(file, error) from error
+
+
+def thin(state: Path, keep: int | None, model_bytes: int) -> None:
+    if keep is None:
+        fitting = round(max(MODELS * model_bytes, LEAST_BYTES) / state.stat().st_size)
+        keep = min(max(fitting, FEWEST), MOST)
+    rounds = saved_rounds(state.parent)
+    _remove(state.parent, sorted({*rounds} - {*thinned(rounds, keep)}))
+
+
+def thinned(rounds: Sequence[int], keep: int) -> list[int]:
+    """Drop the round whose neighbours' ages are most alike, until only so many are left.
+
+    >>> kept = []
+    >>> for t in range(1, 101):
+    ...     kept = thinned([*kept, t], 10)
+    >>> kept
+    [1, 49, 65, 81, 89, 94, 96, 98, 99, 100]
+    """
+    kept = [*rounds]
+    while len(kept) > max(keep, 2):
+        ages = [math.log(kept[-1] + 2 - t) for t in kept]
+        del kept[min(range(1, len(kept) - 1), key=lambda k: ages[k - 1] - ages[k + 1])]
+    return kept[-keep:]
+
+
+def _remove(folder: Path, rounds: Sequence[int]) -> None:
+    remove(folder / ROUNDS, (file_of(folder, t).name for t in rounds))
