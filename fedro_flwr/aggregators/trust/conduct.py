@@ -89,9 +89,11 @@ def agreement(standings: np.ndarray, typical: Typical) -> np.ndarray:
     """How much more than the median client each one follows the course: about -1 if not at all.
 
     It is 0 where the median client does not follow the course either, as in a settled model.
+    A lead counts only where that client clearly does, since a bloc leads any course that it sets.
     """
     away = standings[:, 0] - np.median(standings[:, 0])
-    return away / max(typical.course_size, CLEAR) * np.clip(typical.course / CLEAR, 0, 1)
+    followed = np.clip(typical.course / CLEAR, 0, 1)
+    return away / max(typical.course_size, CLEAR) * np.where(away > 0, followed**3, followed)
 
 
 def _in_company(values: np.ndarray) -> np.ndarray:
