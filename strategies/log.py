@@ -8,7 +8,7 @@ from fedro_flwr._util.words import escape, listed, shorten
 from fedro_flwr.server.record import RoundRecord, ShadowRecord
 
 _NAMED = 3  # nodes in a round's line, of the rejected and of the missing
-_ALERTS = 20  # that start in one round, and get a line each
+_ALERTS = 5  # that start in one round, and get a line each
 
 
 def _one_short_line(entry: logging.LogRecord) -> bool:

@@ -60,7 +60,7 @@ def test_the_oracle_averages_the_honest_and_stands_still_without_any():
     [
         ("oracle", "who attacks"),
         ("fltrust", "the server's own update"),
-        ("trust", "a validation loss"),
+        ("fedgreed", "a validation loss"),
         ("mda", "more than 200,000"),
         ("smea_nnm", "more than 200,000"),
     ],

@@ -25,7 +25,7 @@ def name(line):
 
 
 def test_the_command_has_the_declared_keys_and_defaults():
-    assert replace(compose(), idle=frozenset()) == Settings()
+    assert replace(compose(), idle=frozenset()) == Settings(weights="equal")
     names = {field.name for field in (*fields(Settings), *fields(Execution))}
     assert names - set(KEYS) == {"execution", "data_root", "idle", "code"}
 

@@ -91,7 +91,7 @@ def test_a_file_may_sweep(command, monkeypatch):
     "line",
     [
         "strategy=tests.release.own.midrange pre=[nnm] strategy.shrink=0.5 model.hidden=2",
-        "fhat=auto attack=nan validation_size=5 weight_decay=1e-5 eval_every=3 stack=false",
+        "strategy=trust attack=nan validation_size=5 weight_decay=1e-5 eval_every=3 stack=false",
         "data=quadratic data.G=2 f=0",
     ],
 )

@@ -107,7 +107,7 @@ def test_the_named_attacks_include_every_case_of_the_gauntlet():
     named = [aim.under(each, seed=0).identity() for each in [CALM, *aim.named_attacks(True)]]
     cells = [each.settings for each in requests_of(words, {})[0]]
     cases = {str(s.identity()) for s in cells if s.strategy.name == "trust"}
-    assert len(cases) == 28
+    assert len(cases) == 27
     assert cases <= {*map(str, named)}
 
 

@@ -14,7 +14,10 @@ def settings(**given):
     for key in ("strategy", "attack", "data", "model"):
         if isinstance(given.get(key), str):
             given[key] = Part(given[key])
-    return replace(Settings(**given), execution=Execution(**{"device": "cpu"} | execution))
+    return replace(
+        Settings(**{"weights": "equal"} | given),
+        execution=Execution(**{"device": "cpu"} | execution),
+    )
 
 
 def simulate(**given):

@@ -116,7 +116,9 @@ def test_a_mask_and_a_frozen_layer_stay_as_they_are_and_the_rest_trains(api, rul
     if rule != "mean":
         sent[0].arrays[2:] = [np.zeros((3, 3), np.float32), constant[1] + 1e-3]
     new, metrics = api.train(
-        api.strategy(rule, loss=lambda w: distance_to_one(w[:2])), [*model(), *constant], sent
+        api.strategy(rule, validation_loss=lambda w: distance_to_one(w[:2])),
+        [*model(), *constant],
+        sent,
     )
     assert metrics["fedro_rejected"] == 0
     assert flat(new[:2]) == pytest.approx(1, abs=0.05)

@@ -115,7 +115,8 @@ def test_a_node_that_sends_different_replies_has_no_vote(lines):
     strategy = CWTM(1, initial_parameters=parameters(model()))
     strategy.aggregate_fit(1, results(near_one(5), ["a\nb", "a\nb", 1, 2, 3]), [])
     rejected = r"1 rejected (node a\nb: sent replies that differ)"
-    assert lines() == [f"cwtm, round 1: 3 replies used with fhat=1; {rejected}"]
+    alert = r"ALERT, round 1: a\nb: Its reply was rejected: sent replies that differ"
+    assert lines() == [f"cwtm, round 1: 3 replies used with fhat=1; {rejected}", alert]
 
 
 def test_a_layout_that_only_half_have_is_no_start(make):

@@ -44,6 +44,7 @@ def test_both_apis_have_the_same_names():
         assert set(api.ours.__all__) == {
             *NAMED,
             "Trust",
+            "ShadowRecord",
             "FedRo",
             "Robust",
             "RoundRecord",

@@ -88,8 +88,18 @@ def test_the_record_and_the_counts(api):
     rejected = {"4": "array '0' holds NaN or infinity"}
     shares = {"0": 0.5, "1": 0.5, "2": 1.0, "3": 0.0}
     assert new[0].tolist() == [1.5, 1.5]
-    assert records == [RoundRecord(3, ("0", "1", "2", "3"), rejected, 1, 1, False, None, shares)]
-    counts = {"used": 4, "rejected": 1, "missing": 1, "fhat": 1, "degraded": 0, "kept": 0}
+    alerts = {"4": f"Its reply was rejected: {rejected['4']}"}
+    used = tuple("0123")
+    assert records == [RoundRecord(3, used, rejected, 1, 1, False, None, shares, alerts=alerts)]
+    counts = {
+        "used": 4,
+        "rejected": 1,
+        "missing": 1,
+        "fhat": 1,
+        "degraded": 0,
+        "kept": 0,
+        "alerts": 1,
+    }
     assert metrics == {f"fedro_{key}": value for key, value in counts.items()}
     with pytest.raises(dataclasses.FrozenInstanceError):
         records[0].fhat = 0
@@ -101,9 +111,10 @@ def test_shares_are_weights_and_follow_their_nodes(api):
     assert record.shares == pytest.approx(expected)
 
 
-def test_one_short_line_however_many_misbehave(api, lines):
+def test_a_few_short_lines_however_many_misbehave(api, lines):
     play(api, "cwtm", 2, near_one(5) + [Sent([b"\nforged", b""])] * 40 + [FAILS] * 40)
-    (line,) = lines()
+    line, *alerts = lines()
+    assert len(alerts) == 6 and all(each.isprintable() and len(each) < 300 for each in alerts)
     assert "40 missing" in line and "40 rejected" in line
     assert len(line) < 700 and line.isprintable()
 

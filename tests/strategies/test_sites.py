@@ -152,8 +152,10 @@ def test_new_ids_in_every_round_cannot_make_the_state_grow(rule, monkeypatch):
     strategy = api.strategy(rule, on_round=lambda record: None)
     for t in range(10, 22):
         api.train(strategy, model(), near_one(10), t, range(10 * t, 10 * t + 10))
-        sizes.append(len(trees.save(vars(strategy.coordinator.state))))
-    assert sizes[0] < sizes[3] == sizes[-1]
+        arrays = trees.read_arrays(trees.save(vars(strategy.coordinator.state)))
+        sizes.append(sum(x.nbytes for x in arrays.values()))
+    # The record holds a float in decimals, and the last five rounds' lengths.
+    assert sizes[0] + 10_000 < sizes[4] == pytest.approx(sizes[-1], abs=4)
 
 
 def test_two_nodes_of_an_honest_site_do_not_use_up_fhat(api):

@@ -90,10 +90,12 @@ def agreement(standings: np.ndarray, typical: Typical) -> np.ndarray:
 
     It is 0 where the median client does not follow the course either, as in a settled model.
     A lead counts only where that client clearly does, since a bloc leads any course that it sets.
+    Of three or four, the median one may be the one that lags, so lagging is measured from the mean.
     """
-    away = standings[:, 0] - np.median(standings[:, 0])
-    followed = np.clip(typical.course / CLEAR, 0, 1)
-    return away / max(typical.course_size, CLEAR) * np.where(away > 0, followed**3, followed)
+    own = standings[:, 0] / max(typical.course_size, CLEAR)
+    away, followed = own - np.median(own), np.clip(typical.course / CLEAR, 0, 1)
+    lag = away * followed if len(own) > 4 else np.minimum(0, own - own.mean())
+    return np.where(away * followed > 0, away * followed**3, lag)
 
 
 def _in_company(values: np.ndarray) -> np.ndarray:
