@@ -61,7 +61,7 @@ def test_the_report_has_the_servers_alerts_and_the_way_back(tmp_path, capsys):
 def test_the_report_has_no_judgement_of_its_own(tmp_path, capsys):
     write(tmp_path, lambda t: {"norm": 1e308, "agreement": -1.0})
     out, page = reported(tmp_path, capsys)
-    assert "No site has had an alert." in out and "<dt>" not in page
+    assert "No site has had an alert" in out and "<dt>" not in page
 
 
 def test_undone_rounds_are_named_and_left_out(tmp_path, capsys):

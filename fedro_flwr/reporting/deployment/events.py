@@ -51,7 +51,7 @@ def verdict(history: History) -> Iterator[str]:
     if old := [entry.round for entry in history.rounds if entry.alerts is None]:
         yield f"The rounds up to {old[-1]:,} were recorded by a release that raised no alerts."
     if not (found := alerts(history)):
-        yield "No site has had an alert."
+        yield "No site has had an alert in these rounds."
         return
     running = [alert for alert in found if not alert.ended]
     yield (
@@ -68,8 +68,8 @@ def _way_back(history: History, what: str, t: int) -> str:
     if not before:
         return f"{what} began in round {t:,}, and no earlier round is saved."
     words = f"{what} began in round {t:,}. The last saved round before it is {before[-1]}"
-    safer = [each for each in before if each <= t - DELAY]
-    if safer and safer != before:
+    safer = [each for each in before if each <= t - DELAY] or before[:1]
+    if safer != before:
         words += f", and {safer[-1]} is safer, since an alert can take {DELAY} rounds"
     return f"{words}."
 
