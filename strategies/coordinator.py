@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from fedro_flwr._util.files import StorageError
 from fedro_flwr._util.trees import Tree
@@ -45,21 +45,16 @@ class Aggregated(NamedTuple):
     reports: Reports
     replies: list[Reply]  # those that were used
 
-    def for_inner(self, private: bool) -> list[tuple[str, Tensors, int]]:
-        """What a wrapped strategy gets, as nodes with their models and examples: the aggregate as
-        if one had sent it, or in shadow mode the replies themselves.
+    def for_inner(self, private: bool) -> list[tuple[str, Tensors, Any, Metrics]]:
+        """What a wrapped strategy gets, as nodes with their models, examples and metrics: the
+        aggregate as if one had sent it, or in shadow mode the replies themselves.
         """
-        sent = [(self.record.used[0], self.after, 1)]
+        reports = self.reports
+        sent: list[Any] = [(self.record.used[0], self.after, 1, dict(reports.medians))]
         if self.record.shadow:
-            sent = [
-                (x.node, as_the_models(self.before, x.arrays), int(x.size)) for x in self.replies
-            ]
-        return [(node, clippable(self.before, x) if private else x, k) for node, x, k in sent]
-
-    @property
-    def medians(self) -> Metrics:
-        """The metrics that go with those. Pooled over several, they would pass for its own."""
-        return {} if self.record.shadow else dict(self.reports.medians)
+            models = (as_the_models(self.before, reply.arrays) for reply in self.replies)
+            sent = [*zip(self.record.used, models, reports.examples, reports.filled(), strict=True)]
+        return [(k, clippable(self.before, x) if private else x, n, m) for k, x, n, m in sent]
 
 
 class Coordinator:
@@ -118,6 +113,10 @@ class Coordinator:
         self.bans.banned, self.bans.listed = {*saved.banned}, {*saved.listed}
 
     @property
+    def _alerts(self) -> dict[str, str]:
+        return self.state.watch["alerts"] if self.state.watch else {}
+
+    @property
     def saved_rounds(self) -> list[int]:
         return history.saved_rounds(self._folder.path) if self._folder else []
 
@@ -141,7 +140,10 @@ class Coordinator:
         self._complete(saved)
         log.warning("rolled back from round %d to round %d", self.state.round, t)
         self.rewound += self.state.round - t
+        alerted = self._alerts
         self._adopt(saved)
+        log_alerts(t, self._alerts, alerted)
+        self.roster.end_rests()
         self._evaluations = {}
         self._restore_inner()
 
@@ -261,7 +263,7 @@ class Coordinator:
         }
         self._note("train", record := replace(record, time=time.time(), nodes=nodes))
         log_round(self.config.rule.name, record)
-        log_alerts(record, self.state.watch["alerts"] if self.state.watch else {})
+        log_alerts(record.round, record.alerts, self._alerts)
         if model:  # Flower holds its bytes, so views of them cost no memory
             self.state, self._tensors = replace(aggregated.state, model=decode_model(model)), model
             self._trained, self._skipped = self._trained + 1, 0
@@ -321,12 +323,12 @@ class Coordinator:
         except StorageError as error:
             log.error("round %d is not saved: %s", self.state.round, error.problem)
         else:
-            self._complete(saved)
+            self._complete(saved, thin=True)
 
-    def _complete(self, saved: Saved) -> None:
+    def _complete(self, saved: Saved, thin: bool = False) -> None:
         try:
             if self._folder:
-                self._folder.complete(saved)
+                self._folder.complete(saved, thin)
         except StorageError as error:
             log.error("round %d is saved, but %s", saved.server["round"], error.problem)
 

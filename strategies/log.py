@@ -1,7 +1,7 @@
 """What the operator reads in Flower's log."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 
 from fedro_flwr._util.words import escape, listed, shorten
@@ -36,16 +36,16 @@ def log_round(rule: str, record: RoundRecord) -> None:
         log.log(level, "%s, round %d: %s", rule, record.round, describe(record))
 
 
-def log_alerts(record: RoundRecord, earlier: Collection[str]) -> None:
+def log_alerts(t: int, alerts: Mapping[str, str], earlier: Collection[str]) -> None:
     """Each alert once as it starts, and once as it ends."""
-    started = [site for site in record.alerts if site not in earlier]
-    ended = [site for site in earlier if site not in record.alerts]
+    started = [site for site in alerts if site not in earlier]
+    ended = [site for site in earlier if site not in alerts]
     for site in started[:_ALERTS]:
-        log.warning("ALERT, round %d: %.100s: %s", record.round, site, record.alerts[site])
+        log.warning("ALERT, round %d: %.100s: %s", t, site, alerts[site])
     if rest := started[_ALERTS:]:
-        log.warning("ALERT, round %d: also %s", record.round, listed(rest))
+        log.warning("ALERT, round %d: also %s", t, listed(rest))
     if ended:
-        log.warning("round %d: the alert has ended for %s", record.round, listed(ended))
+        log.warning("round %d: the alert has ended for %s", t, listed(ended))
 
 
 def describe(record: RoundRecord) -> str:

@@ -31,7 +31,7 @@ class Memory:
             or type(layer).__module__.partition(".")[0] not in ("flwr", "fedro_flwr")
         }
         self._at_first = {
-            kind: {name: vars(layer)[name] for name in names}
+            kind: {name: _own_copy(vars(layer)[name]) for name in names}
             for kind, (layer, names) in self._layers.items()
         }
 
@@ -64,7 +64,7 @@ class Memory:
             )
         for kind, (layer, _) in self._layers.items():  # for what only later rounds have changed
             if not hasattr(layer, "state_dict"):
-                vars(layer).update(self._at_first[kind])
+                vars(layer).update({k: _own_copy(x) for k, x in self._at_first[kind].items()})
         for kind, each in was.items():
             layer, _ = self._layers[kind]
             if "state_dict" in each:
@@ -83,6 +83,11 @@ class Memory:
             case {"list": values}:
                 return [*map(self._untagged, values)]
         return tree
+
+
+def _own_copy(value: Any) -> Any:
+    """Lists and dicts are what a strategy changes in place."""
+    return value.copy() if type(value) in (list, dict) else value
 
 
 def _tagged(value: Any, name: str) -> Tree:

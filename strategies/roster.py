@@ -109,6 +109,10 @@ class Roster:
             self._missing.append(replies.missing)
         self.asked, self.resting = [], []
 
+    def end_rests(self) -> None:
+        """They go by the rounds' numbers, which a rollback changes."""
+        self._rests = {"train": {}, "evaluate": {}}
+
     def _absent(self, nodes: list[str]) -> set[str]:
         return {*self._sites.listed} - {*map(self._sites.name, nodes)} - {*self._bans.banned}
 

@@ -132,6 +132,11 @@ def _odd_updates(
     # If all swing back, the step size is to blame.
     steady = np.nan_to_num(np.median([with_past, with_course], axis=1)) > [0, TURNED]
     turned = with_course < np.minimum(TURNED, sites.following[rows] - DROP)
+    # If the earlier ones were the fault, the site has been mended.
+    mended = (with_course > -REVERSED) & (
+        own @ course / lengths(own) < REVERSED * np.linalg.norm(course)
+    )
+    reversed_ = (with_past < REVERSED) & ~(mended & sites.odd[rows].all(axis=1))
     for i, k in enumerate(rows):
         times = f"{min(ratios[i], 1e30):,.3g} times as long as a typical one"
         if ratios[i] > LONG * max(1, size[i]) or (jumps[i] > JUMP and ratios[i] > 2):
@@ -140,7 +145,7 @@ def _odd_updates(
             yield Finding(k, "It sends the model back unchanged.")
         elif ratios[i] < SHORT * min(1, size[i]) or (jumps[i] < 1 / JUMP and ratios[i] < 0.1):
             yield Finding(k, f"Its update is only {times}.")
-        elif with_past[i] < REVERSED and steady[0]:
+        elif reversed_[i] and steady[0]:
             yield Finding(k, "Its update points against its own earlier ones.")
         elif (with_course[i] < AGAINST or (turned[i] and sites.lengths[k])) and steady[1]:
             yield Finding(k, "Its update points back along the model's course.")
@@ -149,7 +154,11 @@ def _odd_updates(
 def _learn(sites: Sites, movement: Movement, course: np.ndarray) -> None:
     rows, ratios, directions = _relative(sites, movement)
     for k, ratio, direction in zip(rows, ratios, directions, strict=True):
-        if not sites.odd[k, 0] and 0 < ratio < np.inf:
+        if sites.odd[k, 0] and sites.lengths[k] and SHORT < ratio < LONG:  # it may be here to stay
+            sites.lengths[k] *= (ratio / sites.lengths[k]) ** (_RATE / 4)
+        elif not sites.odd[k, 0] and 0 < ratio < np.inf:
+            if direction @ sites.directions[k] < 0 and sites.odd[k, 1]:
+                sites.lengths[k] = 0  # it has been mended, and starts afresh
             rate = _RATE if sites.lengths[k] else 1
             sites.lengths[k] += rate * (ratio - sites.lengths[k])
             along = np.nan_to_num(direction @ course / np.linalg.norm(course))

@@ -59,6 +59,13 @@ class Reports:
                 medians[key] = (2 * np.median(values / 2, axis=0)).tolist()  # or a sum may overflow
         return Reports(metrics, examples, [k in complete for k in range(len(sent))], means, medians)
 
+    def filled(self) -> list[Metrics]:
+        """Each site's values for the keys that are pooled, and the median where it has none."""
+        return [
+            {k: own[k] if _kind(own.get(k)) == _kind(x) else x for k, x in self.medians.items()}
+            for own in self.metrics
+        ]
+
     def with_medians(self, metrics: Metrics) -> Metrics:
         """These metrics, and the median of each number that was pooled as `KEY_median`."""
         numbers = {k: v for k, v in self.medians.items() if isinstance(v, float | list)}

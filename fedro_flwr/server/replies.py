@@ -21,11 +21,6 @@ class Reply:
     weight: float = 1.0
     note: str | None = None  # for the record
 
-    @property
-    def size(self) -> float:
-        k = self.examples
-        return float(k) if isinstance(k, int | float) and 1 <= k < 2**64 else 1.0
-
 
 class Failure(NamedTuple):
     node: str | None  # None where Flower does not say whose it is
@@ -52,8 +47,13 @@ class Replies:
 
     @property
     def sizes(self) -> dict[str, float]:
-        """The sites' numbers of examples, by their own word. One that is no number counts as 1."""
-        return {self.name(reply.node): reply.size for reply in self.received}
+        """The sites' numbers of examples, by their own word. If none has any, each has 1."""
+        said = {self.name(reply.node): reply.examples for reply in self.received}
+        sizes = {
+            site: float(k) if isinstance(k, int | float) and 0 < k < 2**64 else 0.0
+            for site, k in said.items()
+        }
+        return sizes if any(sizes.values()) else dict.fromkeys(sizes, 1.0)
 
     @property
     def absent(self) -> dict[str, str]:

@@ -24,7 +24,9 @@ def fedavg(config: Config) -> Config:
 
 
 def by_size(replies: Replies) -> Replies:
-    return replace(replies, received=[replace(x, weight=x.size) for x in replies.received])
+    sizes = replies.sizes
+    weighted = [replace(x, weight=sizes[replies.name(x.node)]) for x in replies.received]
+    return replace(replies, received=weighted)
 
 
 def beside(

@@ -27,6 +27,7 @@ BANNED = "banned.txt"
 
 _OURS = {STATE, LEDGER, BANNED, PAGE}
 _MOST_BANNED_BYTES = 2**24
+_REMEDY = "delete it, and then roll back to a saved round or start over"
 _BANNED_HEADER = "# One site a line, by name or id. The server reads this file before each round."
 
 
@@ -69,6 +70,7 @@ class DeploymentFolder:
         if (path / CONFIG).exists() or (path / SWEEP).exists():
             raise UsageError(f"{path} holds a run or a sweep; give the strategy another folder")
         self.path, self._keep, self._comments = path, keep, [_BANNED_HEADER]
+        self._round = 0  # of the state on disk
         self._lock = FileLock(path / LOCK, timeout=0, thread_local=False)
 
     @property
@@ -112,29 +114,38 @@ class DeploymentFolder:
         try:
             saved = check_format(trees.load(file.read_bytes()), file, FORMAT)
         except FileNotFoundError:
+            self._round = 0 if t is None else self._round
             return None
         except (OSError, trees.DamagedError) as error:
-            remedy = "restore it, or delete it to start over" if t is None else "take another round"
+            remedy = _REMEDY if t is None else "take another round"
             raise Damaged(file, error, f"; {remedy}") from error
         if saved.pop("format") == 1:
             saved |= {"listed": saved["banned"], "fhat_given": saved["fhat"], "other_rules": {}}
+        if t is None:
+            self._round = saved["server"]["round"]
+        elif t != saved["server"]["round"]:  # as after a copy onto the state, which is a link
+            raise Damaged(
+                file, f"it holds round {saved['server']['round']}", "; take another round"
+            )
         return Saved(**saved)
 
     def save(self, saved: Saved) -> None:
         """Replacing the state is the one step that counts. `complete` must follow."""
         if not saved.rollback:  # until then, a rollback can itself be undone
-            history.drop_from(self.path, saved.server["round"])
+            history.drop_from(self.path, min(saved.server["round"], self._round + 1))
         content = trees.pieces({"format": FORMAT, **saved._asdict()})
         write_atomically(self.path / STATE, content, PRIVATE)
+        self._round = saved.server["round"]
 
-    def complete(self, saved: Saved) -> None:
+    def complete(self, saved: Saved, thin: bool) -> None:
         """All that follows from the state. It may be repeated, as it is after a restart."""
         if saved.rollback:
             self._append({"kind": "rollback", **saved.rollback})
             return
         history.add(self.path / STATE, saved.server["round"])
-        size = sum(x.nbytes for x in saved.server["model"].values())
-        history.thin(self.path / STATE, self._keep, size)
+        if thin:
+            size = sum(x.nbytes for x in saved.server["model"].values())
+            history.thin(self.path / STATE, self._keep, size)
 
     def append(self, kind: str, record: Any) -> None:
         """Add a `RoundRecord` to the ledger. Evaluations have their own lines."""

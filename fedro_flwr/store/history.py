@@ -25,7 +25,7 @@ def saved_rounds(folder: Path) -> list[int]:
 
 
 def drop_from(folder: Path, t: int) -> None:
-    """Before round t is saved: those from t on are of a training that has been undone."""
+    """These are of a training that has been undone, or begun anew."""
     _remove(folder, [each for each in saved_rounds(folder) if each >= t])
 
 

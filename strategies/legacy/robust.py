@@ -47,16 +47,16 @@ class Robust(Adapter):
         for layer in layers(self.strategy):  # FedAvgM asserts that it saw round 1
             if record.round > 1 and isinstance(layer, FedAvgM) and layer.momentum_vector is None:
                 layer.momentum_vector = [np.zeros_like(w) for w in before.values()]
-        clients, medians = {str(each.cid): _own(each) for each, _ in results}, aggregated.medians
+        clients = {str(each.cid): _own(each) for each, _ in results}
         replies = [
-            (clients[node], FitRes(_OK, wire.to_parameters(model), examples, medians))
-            for node, model, examples in aggregated.for_inner(private)
+            (clients[node], FitRes(_OK, wire.to_parameters(model), examples, metrics))
+            for node, model, examples, metrics in aggregated.for_inner(private)
         ]
         output, metrics = through_inner(
             self.strategy,
             "fit_metrics_aggregation_fn",
             reports,
-            medians,
+            replies[0][1].metrics,
             lambda inner: inner.aggregate_fit(record.round, replies, []),
         )
         return output and restored(before, after, wire.to_tensors(output), private), metrics

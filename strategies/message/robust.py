@@ -39,8 +39,8 @@ class Robust(Adapter):
     def _finish_train(self, aggregated: Aggregated, inbox: Inbox) -> tuple[Tensors | None, Metrics]:
         (record, _, before, after, reports, _), private = aggregated, is_private(self.strategy)
         replies = []
-        for node, model, examples in aggregated.for_inner(private):
-            reply, medians = inbox.reply_with(aggregated.medians, examples, node)
+        for node, model, examples, own in aggregated.for_inner(private):
+            reply, medians = inbox.reply_with(own, examples, node)
             reply.content[inbox.arrays_key] = to_record(model)
             replies.append(reply)
         output, metrics = through_inner(

@@ -155,6 +155,77 @@ def test_an_alert_outlives_a_restart_without_a_second_line_and_ends_with_a_ban(
     assert sum("ALERT" in line for line in lines()) == 1
 
 
+@pytest.mark.parametrize(("factor", "when"), [(-1, range(1, 6)), (5, range(11, 99))])
+def test_an_alert_ends_once_a_site_is_mended_or_its_change_has_lasted(api, factor, when):
+    (sites := Sites(lambda update: factor * update, when)).run(api, 25, "cwtm")
+    assert any(record.alerts for record in sites.records)
+    assert not sites.records[-1].alerts
+
+
+@pytest.mark.parametrize("sizes", [(0, 2, 2), (0.1, 0.1, 0.8)])
+def test_shadow_mode_weighs_as_fedavg_and_hands_on_each_sites_metrics(api, sizes):
+    sent = [
+        Sent(model(x), {"accuracy": x}, k) for x, k in zip((100.0, 0.0, 1.0), sizes, strict=True)
+    ]
+    plain = flat(api.train(api.inner(api.flower.FedAvg, model()), model(), sent)[0])
+    seen = []
+
+    class Inner(api.flower.FedAvg):
+        def aggregate_fit(self, t, results, failures):
+            seen.extend(res.metrics["accuracy"] for _, res in results)
+            return super().aggregate_fit(t, results, failures)
+
+        def aggregate_train(self, t, replies):
+            seen.extend(reply.content["metrics"]["accuracy"] for reply in replies)
+            return super().aggregate_train(t, replies)
+
+    wrapped = api.ours.Robust(api.inner(Inner, model()), "trust", shadow=True)
+    for strategy in (api.ours.Trust(shadow=True), wrapped):
+        assert flat(api.train(strategy, model(), sent)[0]) == pytest.approx(plain, rel=1e-4)
+    assert seen == [100, 0, 1]
+
+
+def test_opening_a_folder_deletes_no_saved_round(api, tmp_path):
+    Sites().run(api, 14, folder=tmp_path, keep=20)
+    assert api.ours.Trust(folder=tmp_path).saved_rounds == [*range(1, 15)]
+
+
+def test_an_undone_round_is_not_kept_where_the_new_one_is_skipped(api, tmp_path):
+    (sites := Sites()).run(api, 4, folder=tmp_path)
+    sites.strategy.rollback(2)
+    nodes = [lambda w, k=k: FAILS if len(sites.records) == 4 else k(w) for k in sites]
+    api.run(sites.strategy, start(), nodes, 4)
+    assert sites.strategy.saved_rounds == [1, 2, 4]
+
+
+def test_a_lost_state_comes_back_from_a_saved_round_but_not_from_the_wrong_one(api, tmp_path):
+    Sites().run(api, 4, folder=tmp_path)
+    shutil.copyfile(history.file_of(tmp_path, 2), tmp_path / "state.safetensors")
+    (tmp_path / "state.safetensors").unlink()
+    strategy = api.ours.Trust(folder=tmp_path)
+    with pytest.raises(UsageError, match="it holds round 2"):
+        strategy.rollback(4)
+    strategy.rollback(3)
+    assert strategy.rounds_done == 3
+
+
+def test_a_rollback_ends_rests_and_alerts_and_undoes_changes_in_place(api, tmp_path, lines):
+    def on_round(record):
+        sites.records.append(record)
+        inner.seen += [record.round] * (record.round > 5)
+        if len(sites.records) == 9:
+            strategy.rollback(2)
+
+    sites = Sites(lambda u: STALLS if len(sites.records) == 8 else 1e4 * u, [8, 9])
+    inner = api.inner(type("Inner", (api.flower.FedAvg,), {}), start())
+    inner.seen = []
+    strategy = api.ours.Robust(inner, "cwtm", 1, names=NAMES, folder=tmp_path, on_round=on_round)
+    api.run(strategy, start(), [*sites], 12)
+    assert (sites.records[9].round, sites.records[9].nodes["Pisa"].status) == (3, "used")
+    assert "round 2: the alert has ended for Pisa" in lines()
+    assert inner.seen == [record.round for record in sites.records[9:] if record.round > 5]
+
+
 def with_adam(api, folder, **given):
     inner = api.inner(api.flower.FedAdam, start())
     return api.ours.Robust(inner, "trust", names=NAMES, folder=folder, seed=0, **given)
