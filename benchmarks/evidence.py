@@ -17,7 +17,7 @@ COMPOSED = "experiment=quick attack=composed attack.direction"
 CASES = {
     "One of five shrinks the weights": f"{COMPOSED}=shrink attack.where=normalised attack.reach=2 "
     "alpha=1 n=5 f=1",
-    "Four of 16 climb the loss": f"{COMPOSED}=ascent attack.team=apart attack.reach=1.5",
+    "Four of 16 climb the loss": f"{COMPOSED}=ascent attack.disguise=fixed attack_noise=0",
     "One of three is stale": "experiment=faults n=3 attack=stale",
     "Four of 16 attack one class": f"{COMPOSED}=one_class attack.target=3 attack.reach=1.3",
 }
