@@ -28,7 +28,7 @@ _RATE = 0.2  # of running averages
 
 
 class Sites(NamedTuple):
-    """A row for each site. The averages leave out its odd rounds."""
+    """A row for each site. Of its averages, an odd round moves only the length, and slowly."""
 
     names: list[str]
     replies: np.ndarray
@@ -46,6 +46,23 @@ class Sites(NamedTuple):
         replies, silences, streaks, seen, usual, following = np.zeros((6, n))
         odd, directions = np.zeros((n, WINDOW)), np.zeros((n, WIDTH), np.float32)
         return Sites([*names], replies, silences, streaks, odd, seen, usual, following, directions)
+
+
+class Updates(NamedTuple):
+    """An entry for each site that sent one in this round."""
+
+    rows: list[int]  # in `Sites`
+    ratios: np.ndarray  # of their lengths to the median one
+    directions: np.ndarray
+
+    @staticmethod
+    def of(sites: Sites, movement: Movement) -> "Updates":
+        rows = [k for k, name in enumerate(sites.names) if name in movement.updates]
+        norms, projections = map(
+            np.array, zip(*(movement.updates[sites.names[k]] for k in rows), strict=True)
+        )
+        directions = np.nan_to_num(projections / lengths(projections)[:, None])
+        return Updates(rows, norms / np.sort(norms)[len(norms) // 2], directions)
 
 
 class Finding(NamedTuple):
@@ -69,8 +86,9 @@ def watch(
     sites = recalled(Sites.new([node.name for node in asked]), known)
 
     findings = [*_lost_replies(sites, asked)]
-    if movement and len(movement.updates) >= 3:
-        findings += _odd_updates(sites, asked, sizes, movement, course)
+    updates = Updates.of(sites, movement) if movement else None
+    if updates and len(updates.rows) >= 3:
+        findings += _odd_updates(sites, asked, sizes, updates, course)
     for k, node in enumerate(asked):
         if node.trust is not None and node.trust < NO_SAY:
             findings.append(Finding(k, "The rule has taken away its vote."))
@@ -85,8 +103,9 @@ def watch(
         elif not sites.odd[k].any():
             alerts.pop(name, None)
 
+    if updates:
+        _learn(sites, updates, course)
     if movement:
-        _learn(sites, movement, course)
         course = (1 - _RATE) * course + movement.step
     sites = merged(sites, known)
     watched = {
@@ -119,10 +138,10 @@ def _odd_updates(
     sites: Sites,
     asked: Sequence[NodeRecord],
     sizes: Mapping[str, float],
-    movement: Movement,
+    updates: Updates,
     course: np.ndarray,
 ) -> Iterator[Finding]:
-    rows, ratios, directions = _relative(sites, movement)
+    rows, ratios, directions = updates
     size = np.array([sizes[sites.names[k]] for k in rows])
     size = (size / np.median(size)).clip(0.1, 10)  # which is the site's own word
     jumps = np.where(sites.lengths[rows] > 0, ratios / sites.lengths[rows], 1)
@@ -151,9 +170,8 @@ def _odd_updates(
             yield Finding(k, "Its update points back along the model's course.")
 
 
-def _learn(sites: Sites, movement: Movement, course: np.ndarray) -> None:
-    rows, ratios, directions = _relative(sites, movement)
-    for k, ratio, direction in zip(rows, ratios, directions, strict=True):
+def _learn(sites: Sites, updates: Updates, course: np.ndarray) -> None:
+    for k, ratio, direction in zip(*updates, strict=True):
         if sites.odd[k, 0] and sites.lengths[k] and SHORT < ratio < LONG:  # it may be here to stay
             sites.lengths[k] *= (ratio / sites.lengths[k]) ** (_RATE / 4)
         elif not sites.odd[k, 0] and 0 < ratio < np.inf:
@@ -164,13 +182,3 @@ def _learn(sites: Sites, movement: Movement, course: np.ndarray) -> None:
             along = np.nan_to_num(direction @ course / np.linalg.norm(course))
             sites.following[k] += rate * (along - sites.following[k])
             sites.directions[k] += rate * (direction - sites.directions[k])
-
-
-def _relative(sites: Sites, movement: Movement) -> tuple[list[int], np.ndarray, np.ndarray]:
-    """The rows of the sites that sent updates, their lengths in medians, and their directions."""
-    rows = [k for k, name in enumerate(sites.names) if name in movement.updates]
-    norms, projections = map(
-        np.array, zip(*(movement.updates[sites.names[k]] for k in rows), strict=True)
-    )
-    directions = np.nan_to_num(projections / lengths(projections)[:, None])
-    return rows, norms / np.sort(norms)[len(norms) // 2], directions

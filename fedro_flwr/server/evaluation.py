@@ -18,10 +18,12 @@ class Evaluation(NamedTuple):
 def evaluate(config: Config, t: int, replies: Replies) -> tuple[Evaluation | None, RoundRecord]:
     """The sites' losses and metrics. If there are none, the record's `kept` says why."""
     by_site = sorted({replies.name(reply.node): reply for reply in replies.received}.items())
-    usable = [reply for _, reply in by_site if reply.loss is None or is_number(reply.loss)]
-    rejected = {reply.node: "its loss is no finite number" for _, reply in by_site}
-    for reply in usable:
-        del rejected[reply.node]
+    rejected = {
+        reply.node: "its loss is no finite number"
+        for _, reply in by_site
+        if reply.loss is not None and not is_number(reply.loss)
+    }
+    usable = [reply for _, reply in by_site if reply.node not in rejected]
     used, missing = tuple(reply.node for reply in usable), replies.missing
     nodes = account(replies, used, rejected, {}, {})
     try:

@@ -67,7 +67,8 @@ def _turned_down(verdict: RoundRecord, replies: Replies) -> tuple[str, ...]:
     """A weight above the median's is not counted, since most rules cap it."""
     if not (nodes := [*verdict.shares]):
         return ()
-    weights = np.array([replies.by_node[node].weight for node in nodes])
+    by_node = replies.by_node
+    weights = np.array([by_node[node].weight for node in nodes])
     due, shares = np.minimum(weights, np.median(weights)), np.array([*verdict.shares.values()])
     low = shares < TURNED_DOWN * due / due.sum() * shares.sum()
     return tuple(

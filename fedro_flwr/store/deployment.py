@@ -97,12 +97,7 @@ class DeploymentFolder:
             names = {file.name for file in self.path.iterdir()}
             for name in names & _OURS:
                 (self.path / name).chmod(PRIVATE)
-            if names <= {
-                *_OURS,
-                history.ROUNDS,
-                LOCK,
-                REPORT_LOCK,
-            }:  # or else it has other uses too
+            if names <= {*_OURS, history.ROUNDS, LOCK, REPORT_LOCK}:  # or it has other uses too
                 self.path.chmod(0o700)
 
     def close(self) -> None:
@@ -114,7 +109,8 @@ class DeploymentFolder:
         try:
             saved = check_format(trees.load(file.read_bytes()), file, FORMAT)
         except FileNotFoundError:
-            self._round = 0 if t is None else self._round
+            if t is None:
+                self._round = 0
             return None
         except (OSError, trees.DamagedError) as error:
             remedy = _REMEDY if t is None else "take another round"

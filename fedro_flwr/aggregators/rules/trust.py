@@ -42,10 +42,8 @@ class Trust(Rule[State]):
         updates, w = rows.sketched(Projection(memory.WIDTH, known.key))
         if rows.n < 2 or not w.size:
             return rows.mean_of(np.ones(rows.n)), context.state
-        known, sizes = (
-            known.of_size(w.projected),
-            ballot.relative_sizes(rows.masses, context.declared),
-        )
+        known = known.of_size(w.projected)
+        sizes = ballot.relative_sizes(rows.masses, context.declared)
 
         # Whom to believe.
         far = pace.far_limit(updates.lengths, known)

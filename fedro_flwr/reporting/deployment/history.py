@@ -68,10 +68,9 @@ def read_history(folder: Path) -> History:
             continue
         if entry.kind == "train":
             end = None
+            # A restart or a rollback has played these again.
             while entries and entries[-1].round >= entry.round:
-                records -= len(
-                    entries.pop().nodes
-                )  # a restart or a rollback has played these again
+                records -= len(entries.pop().nodes)
         elif end is not None:
             continue  # of a model that has been evaluated before
         entries.append(entry)
