@@ -34,9 +34,9 @@ MALFORMED = {
 }
 
 
-def play(api, rule, sent, w=None, fhat=2, **kwargs):
+def play(api, rule, sent, w=None, fhat=2, weights=None, **kwargs):
     records = []
-    strategy = api.strategy(rule, fhat, on_round=records.append)
+    strategy = api.strategy(rule, fhat, weights=weights, on_round=records.append)
     new, _ = api.train(strategy, w or model(), sent, **kwargs)
     return new, records[0]
 
@@ -104,12 +104,13 @@ def test_other_encodings_of_the_same_numbers_change_nothing(api, rule):
         assert flat(new).tobytes() == flat(expected).tobytes()
 
 
-@pytest.mark.parametrize("rule", [rule for rule in EVERY_RULE if rule != "trust"])
+@every_rule
 def test_claimed_sizes_and_repeats_carry_no_weight(api, rule):
     attacker, honest = Sent(model(50.0)), near_one(10)
-    expected, _ = play(api, rule, [attacker, *honest])
+    weights = "equal" if rule == "trust" else None  # which otherwise goes by the sizes
+    expected, _ = play(api, rule, [attacker, *honest], weights=weights)
     for trick in [{"num_examples": k} for k in (10**12, 0, -5)] + [{"copies": 13}]:
-        new, record = play(api, rule, [replace(attacker, **trick), *honest])
+        new, record = play(api, rule, [replace(attacker, **trick), *honest], weights=weights)
         assert len(record.used) == 11 and flat(new).tobytes() == flat(expected).tobytes()
 
 
