@@ -163,7 +163,7 @@ def test_those_who_return_gain_nothing_on_a_majority_that_is_seen_once():
     assert max(found.records[-1].shares[k] for k in "012") <= 1 / N
 
 
-@pytest.mark.parametrize("noise", [0, 0.3])
+@pytest.mark.parametrize("noise", [0, 0.3, 1])
 def test_a_bloc_counts_for_less_than_one_client(noise):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(16, 3000))

@@ -11,6 +11,8 @@ SURPLUS = 2.0  # in median sites: the weight above the median that all claims to
 MOST_DECLARED = 20.0  # in median sites. It excuses a long update, so it must have an end
 LONGEST, SHORTEST = 1.45, 1.0  # an update's allowed length, in typical ones
 _PER_AGREEMENT = 0.6  # of that length
+_SHARPNESS = 6  # a power of the stances' likeness, so that only nearly equal ones count
+_FAINT = 0.05  # a sum of squared cosines this small says nothing
 
 
 def typical_length(values: np.ndarray) -> float:
@@ -72,10 +74,18 @@ def shares(
 
 
 def _likeness(points: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """For each two rows, from 0 to 1: whether they leave the mean in the same direction."""
+    """For each two rows, from 0 to 1: whether they leave the mean in the same direction, or stand
+    alike to all the others. Noise that a client adds lowers the first, but hardly the second.
+    """
     offsets = points - shares @ points / shares.sum()
     directions = np.nan_to_num(offsets / lengths(offsets)[:, None])
-    return (directions @ directions.T).clip(0, 1) * (1 - np.eye(len(points)))
+    others = 1 - np.eye(len(points))
+    cosines = directions @ directions.T * others
+    stances = (cosines - np.median(cosines, axis=0)) * others
+    squares = np.square(stances)
+    norms = np.sqrt(squares.sum(axis=1, keepdims=True) - squares + _FAINT)  # without the pair's own
+    alike = stances @ stances.T / (norms * norms.T)
+    return np.maximum(cosines, alike.clip(0) ** _SHARPNESS).clip(0, 1) * others
 
 
 def _discounts(alike: np.ndarray, say: np.ndarray) -> np.ndarray:
