@@ -196,9 +196,21 @@ def test_a_claim_that_the_updates_do_not_bear_out_buys_little():
     assert Federation().play(30, sizes=[1e6] * 3 + [1] * 9).shares()[:3].max() < 1.25 / N
 
 
+def test_less_shrinking_is_tolerated_than_inflating():
+    standings, typical = np.zeros((16, 3)), conduct.Typical(0.2, 0.2, 0.05, -0.2)
+    standings[:4, 1] = -0.1, -0.1, 0.1, 0.1
+    found = conduct.excesses(standings, typical, np.ones(16), 10_000)["weights"]
+    assert (found > 1).tolist() == [True] * 2 + [False] * 14
+
+
+def test_a_site_that_stands_out_earns_nothing_by_its_claim():
+    sizes, eager = np.array([1, 1, 1, 1e9, 1e9]), np.full(5, 0.5)
+    assert ballot.believed(sizes, eager, np.array([0, 0, 0, 0, 0.4]))[3:].tolist() == [2, 1]
+
+
 def test_all_claims_together_earn_a_bounded_surplus():
     sizes, eager = np.array([0.2, 1, 1, 1, 1.5, 1e9, 1e9]), np.full(7, 9.0)
-    found = ballot.believed(sizes, eager)
+    found = ballot.believed(sizes, eager, np.zeros(7))
     assert found[:4].tolist() == [0.2, 1, 1, 1]
     assert (found[4:] - 1).sum() == pytest.approx(ballot.SURPLUS)
 
@@ -206,7 +218,7 @@ def test_all_claims_together_earn_a_bounded_surplus():
 @given(st.lists(st.floats(1, 1e18), min_size=2, max_size=12))
 def test_no_minority_holds_more_than_half_by_its_claims_alone(claims):
     n = len(claims)
-    sizes = ballot.believed(ballot.relative_sizes(np.array(claims), True), np.zeros(n))
+    sizes = ballot.believed(ballot.relative_sizes(np.array(claims), True), *np.zeros((2, n)))
     assert np.sort(sizes)[::-1][: max(1, (n - 1) // 2)].sum() <= sizes.sum() / 2 * (1 + 1e-9)
 
 

@@ -49,14 +49,14 @@ class Trust(Rule[State]):
         far = pace.far_limit(updates.lengths, known)
         heard = updates.lengths <= far * sizes.clip(1)
         clients = recalled(Clients.new(rows.ids), known.clients)
-        clients, typical, agreement, course = verdict.judge(
+        clients, typical, agreement, course, excess = verdict.judge(
             known, clients, (updates, w), sizes, heard, self.without
         )
         sent = updates.projections * shrinkage(updates.lengths, far)[:, None]
         clients = clients.having_sent(sent, w.projection).forgetting(~heard)
 
         # How much each counts, and how long its update may be.
-        sizes = ballot.believed(sizes, agreement) if context.declared else sizes
+        sizes = ballot.believed(sizes, agreement, excess) if context.declared else sizes
         allowed = ballot.allowed_lengths(sizes, agreement, course)
         shortened = shrinkage(updates.lengths, allowed * ballot.typical_length(updates.lengths))
         points = rows.updates * shortened[:, None]

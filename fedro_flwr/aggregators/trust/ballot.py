@@ -10,6 +10,7 @@ LOST = 0.02  # of the typical vote: with less, a client has no say
 SURPLUS = 2.0  # in median sites: the weight above the median that all claims together can earn
 MOST_DECLARED = 20.0  # in median sites. It excuses a long update, so it must have an end
 LONGEST, SHORTEST = 1.45, 1.0  # an update's allowed length, in typical ones
+_SUSPECT = 1 / 3  # of the excess that is tolerated: from there on, a claim earns nothing
 _PER_AGREEMENT = 0.6  # of that length
 _SHARPNESS = 6  # a power of the stances' likeness, so that only nearly equal ones count
 _FAINT = 0.05  # a sum of squared cosines this small says nothing
@@ -33,12 +34,13 @@ def relative_sizes(weights: np.ndarray, declared: bool) -> np.ndarray:
     return np.minimum(weights / unit, MOST_DECLARED)
 
 
-def believed(sizes: np.ndarray, agreement: np.ndarray) -> np.ndarray:
+def believed(sizes: np.ndarray, agreement: np.ndarray, excess: np.ndarray) -> np.ndarray:
     """Declared sizes, in medians. More than the median counts as far as the updates bear it out.
 
     A site that trains on more data has less noise in its update, so it follows the course better.
+    So does a bloc that sets the course, which is why a site that stands out earns nothing.
     """
-    surplus = np.minimum(sizes - 1, 2 * agreement).clip(0)
+    surplus = np.minimum(sizes - 1, 2 * agreement * (1 - excess / _SUSPECT).clip(0, 1)).clip(0)
     return np.minimum(sizes, 1) + surplus * SURPLUS / max(surplus.sum(), SURPLUS)
 
 

@@ -78,8 +78,10 @@ def excesses(
     ]
     spread = MAD_TO_DEVIATION * np.median(np.abs(away), axis=0) * (n > FEW)
     weights, stubbornness = (away / np.maximum(spread, floors)).T
+    # Shrinking one layer does harm at an angle that would be harmless the other way.
+    shrinking = -away[:, 0] / max(spread[0], typical.weights_size / 2, chance)
     return {
-        "weights": np.maximum(_in_company(weights), -weights) / 3,
+        "weights": np.maximum(_in_company(weights), shrinking) / 3,
         # A small site's updates are mostly noise, which does not give way.
         "stubbornness": stubbornness / 2 * sizes.clip(max=1),
     }

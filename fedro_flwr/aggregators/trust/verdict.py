@@ -26,6 +26,7 @@ class Verdict(NamedTuple):
     typical: np.ndarray
     agreement: np.ndarray
     course: np.ndarray  # each client's usual cosine with it
+    excess: np.ndarray  # how far each stands out, where 1 is the most that is tolerated
 
 
 def judge(
@@ -43,7 +44,7 @@ def judge(
     if len(say) < 3 or outvoted or np.isnan(known.anchor).any():
         # Or those without a say would stay so for good.
         blame = np.where(heard, -CREDIT * (say == 0) * (len(say) > 2), MOST_BLAME)
-        return Verdict(_blamed(clients, blame), known.typical, neutral, neutral)
+        return Verdict(_blamed(clients, blame), known.typical, neutral, neutral, neutral)
 
     angles = conduct.angles(updates, w, w.projection - known.anchor, clients)
     angles.cosines[~heard] = np.nan
@@ -62,10 +63,10 @@ def judge(
     clients = _blamed(clients, np.where(heard, blame, MOST_BLAME))
 
     if without == "agreement":
-        return Verdict(clients, np.array(typical), neutral, neutral)
-    agreement = conduct.agreement(clients.standings, typical)
-    course = typical.course + clients.standings[:, 0]
-    return Verdict(clients, np.array(typical), *np.array([agreement, course]) * clarity(w.size))
+        return Verdict(clients, np.array(typical), neutral, neutral, excess)
+    agreement = conduct.agreement(clients.standings, typical) * clarity(w.size)
+    course = (typical.course + clients.standings[:, 0]) * clarity(w.size)
+    return Verdict(clients, np.array(typical), agreement, course, excess)
 
 
 def clarity(d: int) -> float:
