@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from fedro_flwr import lab
 from fedro_flwr.tasks.data.options import TableOptions
-from fedro_flwr.tasks.data.table import read_table
+from fedro_flwr.tasks.data.table.read import read_table
 
 HOUSING = {"label": "median_house_value"}
 TABLES = [

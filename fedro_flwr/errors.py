@@ -17,6 +17,14 @@ class Unknown(UsageError):
     name = ""
 
 
+class Ambiguous(UsageError):
+    """Several things to put right, each on a line of its own."""
+
+    def __str__(self) -> str:
+        heading, lines = self.args
+        return "\n  ".join([f"{heading}:", *(" ".join(line.split()) for line in lines)])
+
+
 class NeverTrained(UsageError):
     """A simulated rule made nothing of enough replies."""
 

@@ -2,32 +2,35 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from fedro_flwr.commands import display, single
 from fedro_flwr.commands import sweep as sweeps
+from fedro_flwr.commands.predict import table_keys
 from fedro_flwr.commands.redteam import red_team
 from fedro_flwr.compose.app import request_of, requests_of
 from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting.results import results_frame
-from fedro_flwr.settings import Settings
+from fedro_flwr.settings import Part, Settings
 from fedro_flwr.store.journal import WORST
-from fedro_flwr.store.layout import MODEL
-from fedro_flwr.store.reading import Run, find_runs
+from fedro_flwr.store.reading import Run, find_runs, open_run
+from fedro_flwr.user_code import UserObject
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
     from fedro_flwr.search.verdict import Verdict
+    from fedro_flwr.simulation.predictor import Predictor
 
-__all__ = ["RedTeamResult", "Result", "load", "redteam", "run", "sweep"]
+__all__ = ["RedTeamResult", "Result", "load", "load_run", "redteam", "run", "sweep"]
 
 
 class Result:
@@ -39,16 +42,47 @@ class Result:
         metrics: All that result.json holds.
         rounds: rounds.csv, with the round as its index.
         warnings: Why the result may not mean what it seems to, as when your attack sent only NaN.
-        model: The final model, on the CPU. It takes its inputs as the task prepares them.
+        model: The final model, on the CPU. It takes prepared inputs, and `predict` takes raw ones.
+            None if the folder does not say how to build it.
     """
 
-    def __init__(self, settings: Settings, stored: Run) -> None:
+    def __init__(self, stored: Run, model: Part | None = None) -> None:
+        from fedro_flwr.simulation.predictor import CannotPredict, Predictor
+
         self.status, self.metrics = stored.status, dict(stored.result or {})
         self.accuracy: float | None = stored.measured("accuracy")
-        self.rounds = _numeric(pd.DataFrame(stored.rounds)).set_index("round")
+        self.rounds = _numeric(pd.DataFrame(stored.rounds or {"round": []})).set_index("round")
         self.warnings = stored.caveats
-        self.model = _final_model(settings, stored)
-        self._summary = f"{display.heading(settings)}: {self.status}, {stored.score()}"
+        self._summary = f"{display.heading_of(stored.settings)}: {self.status}, {stored.score()}"
+        self._predictor: Predictor | None = None
+        try:
+            self._predictor = Predictor(stored, model)
+        except CannotPredict as error:
+            self._why_not = str(error)
+        self.model: nn.Module | None = self._predictor.model if self._predictor else None
+
+    def predict(self, rows: Any, *keys: str) -> np.ndarray:
+        """The model's answer for each of the raw rows, in your own labels or units.
+
+        `rows` are like the data that it was trained on: a DataFrame, a dict, an array, images, or
+        the path of those. Keys such as "data.missing=[-999]" settle what is in doubt about a table.
+        """
+        predictor, outputs = self._outputs(rows, keys)
+        return predictor.answers(outputs)
+
+    def predict_proba(self, rows: Any, *keys: str) -> pd.DataFrame:
+        """The same for probabilities, with a column for each class."""
+        predictor, outputs = self._outputs(rows, keys)
+        found = predictor.probabilities(outputs)
+        return found.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else found
+
+    def _outputs(self, rows: Any, keys: Sequence[str]) -> tuple["Predictor", "Tensor"]:
+        if self._predictor is None:
+            raise UsageError(self._why_not)
+        outputs = self._predictor.outputs(rows, table_keys(keys), notes := list[str]())
+        for note in notes:
+            display.warn(note)
+        return self._predictor, outputs
 
     def __repr__(self) -> str:
         return f"<{'; '.join([self._summary, *self.warnings])}>"
@@ -103,7 +137,10 @@ def run(*words: str, **keys: Any) -> Result:
         stored, error = single.run_single(request, prepare=_forget_data)
         if error:
             raise error
-        return Result(request.settings, stored)
+        result = Result(stored, request.settings.model)
+        if result.model is None:
+            result.model = _final_model(request.settings, stored)
+        return result
 
 
 def sweep(*words: str, **keys: Any) -> pd.DataFrame:
@@ -151,14 +188,35 @@ def load(folder: str | os.PathLike[str]) -> pd.DataFrame:
     return _frame(runs)
 
 
-def _final_model(settings: Settings, stored: Run) -> "nn.Module":
-    from safetensors.torch import load_file
+def load_run(folder: str | os.PathLike[str], model: Any = None) -> Result:
+    """A stored run, or one cell of a sweep, ready to predict. It needs none of the training data.
 
+    If the run was given a module or a function as its `model`, give that again.
+
+    >>> _ = run(rounds=20, lr=0.1, out="digits")  # doctest: +ELLIPSIS
+    cwtm...
+    >>> from sklearn.datasets import load_digits
+    >>> load_run("digits").predict(load_digits().images[:2])
+    array([0, 1])
+    """
+    from fedro_flwr.simulation.predictor import model_part
+
+    stored = open_run(Path(folder).expanduser())
+    for problem in stored.all_damage():
+        display.warn(problem)
+    if model is None:
+        return Result(stored)
+    return Result(stored, Part("notebook.model", model_part(stored).options, UserObject.of(model)))
+
+
+def _final_model(settings: Settings, stored: Run) -> "nn.Module | None":
+    """Of a run that has no preparation, which the data must stand in for."""
     from fedro_flwr.simulation.engine import build_task
+    from fedro_flwr.simulation.predictor import CannotPredict, with_weights
 
-    model = build_task(settings, "cpu").model
-    model.load_state_dict(load_file(stored.path / MODEL))
-    return model.eval()
+    with suppress(CannotPredict):
+        return with_weights(build_task(settings, "cpu").model, stored)
+    return None
 
 
 def _frame(runs: list[Run]) -> pd.DataFrame:

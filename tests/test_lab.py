@@ -16,7 +16,7 @@ from fedro_flwr import lab
 from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting import report
 from fedro_flwr.user_code import UserObject
-from tests.tasks.tables import SIZES, patients, read
+from tests.tasks.tables import SIZES, inputs, patients, read
 
 FRAME = patients()
 HOSPITALS = ["data.label=outcome", "data.client=site", "f=1", "fhat=1", "rounds=15", "lr=0.1"]
@@ -39,7 +39,7 @@ def test_a_dataframe_gives_what_its_file_gives_to_the_command(command):
     assert lab.load("run").accuracy.item() == result.accuracy == result.rounds.accuracy[15] > 0.8
 
     records = read(FRAME, client="Site")
-    right = result.model(torch.tensor(records.x)).argmax(1).numpy() == records.y
+    right = result.model(torch.tensor(inputs(records))).argmax(1).numpy() == records.y
     by_site = pd.Series(right)[records.test].groupby(FRAME.Site).mean()
     assert result.metrics["client_accuracy"] == pytest.approx([*by_site[result.metrics["clients"]]])
     assert result.metrics["worst_client_accuracy"] == by_site[result.metrics["clients"][:4]].min()
@@ -151,7 +151,7 @@ def test_mistakes_and_crashes_are_raised():
         (["data=folder", "data.root=patients.csv"], {}, "that is for data=table"),
         (["data.root=patients.csv"], {}, "that is for data=table"),
         (["data=table", "data.root=patients.csv"], {}, "needs data.label="),
-        (HOSPITALS[:2], {"data": FRAME}, "the data name 5 clients"),
+        (HOSPITALS[:2], {"data": FRAME, "f": 4}, "the data name 5 clients"),
         ([], {"partition": "natural"}, "needs data that name their clients"),
         ([], {"fhatt": 1}, "did you mean 'fhat'"),
         ([], {"optimizer": "adam", "momentum": 0.9}, "its own momentum"),

@@ -3,5 +3,7 @@
 data:
   name: arrays
 partition: auto
+f: null # both are made to fit the number of clients
+fhat: null
 rounds: 100
 eval_every: 5

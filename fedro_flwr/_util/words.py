@@ -9,9 +9,9 @@ def count(amount: float, noun: str) -> str:
     return f"{amount:,.10g} {noun}{'' if amount == 1 else 's'}"
 
 
-def listed(names: Sequence[str], most: int = 12) -> str:
+def listed(names: Sequence[str], most: int = 12, longest: int = 60) -> str:
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(name[:60] for name in names[:most]) + rest
+    return ", ".join(name[:longest] for name in names[:most]) + rest
 
 
 def show(value: Any) -> str:

@@ -1,9 +1,10 @@
 """What a single run shows: a bar on a terminal, and plain lines anywhere else."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 from rich import progress as bars
 
@@ -40,9 +41,14 @@ def warn(warning: str) -> None:
 
 
 def heading(s: Settings, attack: bool = True) -> str:
-    rule = s.strategy.name + ("" if s.estimate is None else f" with fhat={s.fhat}")
-    how = f" ({s.attack.name})" if attack and s.f else ""
-    return f"{rule} on {s.data.name}: {s.n} clients, {s.f or 'none'} Byzantine{how}"
+    return heading_of(s.identity(), attack)
+
+
+def heading_of(s: Mapping[str, Any], attack: bool = True) -> str:
+    """From the settings as a run stores them."""
+    rule = s["strategy"] + ("" if s["fhat"] == "auto" else f" with fhat={s['fhat']}")
+    how = f" ({s['attack']})" if attack and s["f"] else ""
+    return f"{rule} on {s['data']}: {s['n']} clients, {s['f'] or 'none'} Byzantine{how}"
 
 
 @contextmanager

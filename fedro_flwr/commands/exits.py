@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from fedro_flwr._util.words import printable
-from fedro_flwr.errors import UsageError
+from fedro_flwr.errors import Ambiguous, UsageError
 
 
 def exit_status(work: Callable[[], object], if_interrupted: str = "") -> int:
@@ -17,7 +17,8 @@ def exit_status(work: Callable[[], object], if_interrupted: str = "") -> int:
     try:
         work()
     except UsageError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        lines = str(error).splitlines() if isinstance(error, Ambiguous) else [str(error)]
+        print("error:", "\n  ".join(map(printable, lines)), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print(f"\nInterrupted. {if_interrupted}".rstrip(), file=sys.stderr)

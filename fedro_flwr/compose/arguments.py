@@ -15,7 +15,8 @@ from fedro_flwr.errors import unknown
 _SETTING = re.compile(r"([A-Za-z_][\w-]*(?:\.[\w.-]+)?)=(.*)", re.DOTALL)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _TEXT_KEYS = ("out", "data.root", "report.note")
-_COLUMN_KEYS = ("data.label", "data.client", "data.drop")  # in a name, price(usd) is no call
+# In a column's name or a cell, price(usd) is no call.
+_COLUMN_KEYS = re.compile(r"data\.(label|client|group|drop|keep|categories|merge|missing|sheet)")
 _FLAGS = {"-cd": "--config-dir", "-cp": "--config-path", "-cn": "--config-name"}
 
 
@@ -77,7 +78,7 @@ def _is_prose(value: str, key: str) -> bool:
     try:
         OverridesParser.create().parse_override(f"key={value}")
     except HydraException:
-        return key in _COLUMN_KEYS or not re.match(r"\w+\(|[\[{]", value)
+        return bool(_COLUMN_KEYS.fullmatch(key)) or not re.match(r"\w+\(|[\[{]", value)
     return False
 
 

@@ -14,7 +14,7 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Execution, Part, Resources, Settings
 from fedro_flwr.settings.keys import keys, read
 from fedro_flwr.settings.part import TARGET
-from fedro_flwr.simulation.checks import checked
+from fedro_flwr.simulation.checks import checked, fitting
 from fedro_flwr.simulation.parts import rule_of
 from fedro_flwr.user_code import UserObject
 
@@ -26,9 +26,15 @@ def read_settings(
     tree: Mapping[str, Any], objects: Objects, on_command_line: Collection[str]
 ) -> tuple[Settings, Settings, list[str]]:
     """The settings as checked and as typed, and what their user should be warned of."""
-    typed = _typed(tree, objects)
-    s = checked(typed)
-    return s, typed, _warnings(typed, s, on_command_line)
+    unset = [name for name in ("f", "fhat") if tree[name] is None]
+    typed = _typed({**tree, **{name: keys(Settings)[name].default for name in unset}}, objects)
+    fitted = fitting(typed, unset)
+    s = checked(fitted)
+    warnings = _warnings(fitted, s, on_command_line)
+    if changed := [k for k in unset if getattr(typed, k) != getattr(s, k) != "auto"]:
+        taken = " and ".join(f"{name}={getattr(s, name)}" for name in changed)
+        warnings.append(f"{s.n} clients are too few for the defaults, so this takes {taken}")
+    return s, fitted, warnings
 
 
 def _typed(tree: Mapping[str, Any], objects: Objects) -> Settings:

@@ -20,7 +20,7 @@ from fedro_flwr.compose.experiment import Objects
 from fedro_flwr.compose.groups import GROUPS, KEYS, PARTS
 from fedro_flwr.compose.own_yaml import OwnFiles
 from fedro_flwr.compose.request import Request, read_request
-from fedro_flwr.errors import Unknown, UsageError
+from fedro_flwr.errors import Ambiguous, Unknown, UsageError
 from fedro_flwr.settings import NO_ATTACK
 
 MOST_CELLS = 20_000
@@ -100,6 +100,8 @@ def read_grid(
         config = with_values(config, (each for each in parts if isinstance(each, Value)))
         try:
             return read_request(config, True, objects)
+        except Ambiguous:
+            raise
         except UsageError as error:
             return error
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -13,21 +14,35 @@ from fedro_flwr.reporting.table import Table
 from fedro_flwr.store.reading import Run
 
 _MOST_SHOWN = 12
+_SCORES = {  # in a table: its name, and its scale
+    "client_accuracy": ("accuracy (%)", 100),
+    "client_auroc": ("AUROC", 1),
+    "client_rmse": ("RMSE", 1),
+}
+_BASELINES = {"alone": "alone", "fedavg": "FedAvg"}
 _NOTE = (
     "Each entry is the {} on that client's test rows. After it comes the client's say in the "
     "aggregate, where 1 is an equal share. The most unusual honest clients come first, and the "
     "seed is the lowest."
 )
+_ON_BASELINES = (
+    "Alone, a client takes as many steps on its own rows. Under FedAvg all clients train together, "
+    "with no attack and no defence. So the first step is what joining gives, and the second what "
+    "the defence and any attack cost."
+)
 
 
 def honest_clients(run: Run) -> pd.DataFrame:
     """By name, the most unusual first: how far its classes are from the other honest clients'
-    (total variation, from 0 to 1), its examples, score and influence.
+    (total variation, from 0 to 1), its examples and influence, and its scores here and in the
+    baselines.
     """
-    fields = {"size": "client_sizes", "influence": "client_influence", "score": "client_accuracy"}
-    fields |= {"score": "client_rmse"} if run.measured("client_rmse") else {}
+    fields = {"size": "client_sizes", "influence": "client_influence"} | {k: k for k in _SCORES}
     names, honest = run.measured("clients") or [], run.settings["n"] - run.settings["f"]
     known = {column: run.measured(field) or np.nan for column, field in fields.items()}
+    for baseline, score in product(_BASELINES, _SCORES):
+        by_name = (run.measured(baseline) or {}).get(score, {})
+        known[f"{baseline} {score}"] = [*map(by_name.get, names)]
     frame = pd.DataFrame(known | {"unusual": np.nan}, index=names, dtype=float)[:honest]
     if len(frame) and (stored := run.measured("class_counts")):
         counts = np.array(stored[:honest], float)
@@ -52,23 +67,35 @@ def by_column(grids: Sequence[Grid]) -> Iterator[tuple[dict[str, str], dict[str,
 def tables(grids: Sequence[Grid]) -> Iterator[Table]:
     """Only for natural clients, whose names mean something. They are no part of table.csv."""
     natural = [grid for grid in grids if (grid.cells.partition == "natural").all()]
-    for place, rows in by_column(natural):
-        run, first = natural[0].cells.run.iloc[0], next(iter(rows.values()))
-        scale, score = (1, "RMSE") if run.measured("client_rmse") else (100, "accuracy (%)")
-        shown = first.index[:_MOST_SHOWN]
-        text = pd.DataFrame({"client": shown, "rows": [f"{x:,.0f}" for x in first["size"][shown]]})
-        for name, clients in rows.items():
-            own = clients.reindex(shown)
-            text[name] = [*map(_entry, scale * own.score, own.influence)]
-        title = "Who pays" + (f" at {describe(place)}" if place else "")
-        yield replace(
-            Table.of_text(title, text),
-            sheet=pd.DataFrame(),
-            notes=[_NOTE.format(score)],
-            standalone=True,
-        )
+    for (place, rows), score in product(by_column(natural), _SCORES):
+        if any(clients[score].notna().any() for clients in rows.values()):
+            yield _table(place, rows, score)
 
 
-def _entry(score: float, influence: float) -> str:
+def _table(place: dict[str, str], rows: dict[str, pd.DataFrame], score: str) -> Table:
+    (words, scale), first = _SCORES[score], next(iter(rows.values()))[:_MOST_SHOWN]
+    text = pd.DataFrame({"client": first.index, "rows": [f"{x:,.0f}" for x in first["size"]]})
+    before: pd.DataFrame | None = None
+    for name, clients in rows.items():
+        own = clients.reindex(first.index)
+        baselines = own[[f"{each} {score}" for each in _BASELINES]]
+        # Rows that differ in how the clients train have baselines of their own.
+        if baselines.notna().any(axis=None) and (before is None or _differ(baselines, before)):
+            for heading, column in zip(_BASELINES.values(), baselines, strict=True):
+                heading += "" if before is None else f" ({name})"
+                text[heading] = [*map(_entry, scale * own[column])]
+            before = baselines
+        text[name] = [*map(_entry, scale * own[score], own.influence)]
+    title = "Who pays" + (", by AUROC," if score == "client_auroc" else "")
+    title = f"{title} at {describe(place)}" if place else title.rstrip(",")
+    notes = [_NOTE.format(words), *([] if before is None else [_ON_BASELINES])]
+    return replace(Table.of_text(title, text), sheet=pd.DataFrame(), notes=notes, standalone=True)
+
+
+def _differ(a: pd.DataFrame, b: pd.DataFrame) -> bool:
+    return bool(((a - b).abs() > 1e-4 * a.abs()).any(axis=None))
+
+
+def _entry(score: float, influence: float = np.nan) -> str:
     shown = "–" if np.isnan(score) else f"{score:,.0f}" if score >= 99.95 else f"{score:#.3g}"
     return shown + ("" if np.isnan(influence) else f" ({influence:.2f})")

@@ -33,6 +33,7 @@ ACCURACY = Metric("accuracy", "test accuracy", percent=True, higher_is_better=Tr
 LOSS = Metric("loss", "test loss")
 TRAIN_LOSS = Metric("train_loss", "training loss")
 BALANCED_ACCURACY = Metric("balanced_accuracy", "balanced accuracy", True, True)
+AUROC = Metric("auroc", "AUROC", higher_is_better=True)
 LONE_RECALL = Metric("lone_recall", "recall of the class that one client holds", True, True, True)
 WORST_ACCURACY = Metric("worst_client_accuracy", "worst honest client's accuracy", True, True)
 WORST_RMSE = Metric("worst_client_rmse", "worst honest client's RMSE")

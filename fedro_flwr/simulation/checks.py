@@ -1,5 +1,6 @@
 """Settings, checked against their rule, attack and task, and given one spelling."""
 
+from collections.abc import Collection
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
@@ -35,6 +36,19 @@ def checked(typed: Settings) -> Settings:
     return replace(
         s, code={name: digest for part in s.parts for name, digest in part.code().items()}
     )
+
+
+def fitting(s: Settings, unset: Collection[str]) -> Settings:
+    """With a smaller f or f̂, if it is `unset` and the clients are too few for its default."""
+    if not unset:
+        return s
+    n, rule = kind_of(s).check(s, needs_of(s)).n, rule_of(s)
+    if "f" in unset and 2 * s.f >= n:
+        s = replace(s, f=max(1, n // 4) if n > 2 else 0)
+    if "fhat" in unset and (sampled := s.sample or n) < rule.min_clients(s.estimate or 0):
+        possible = (k for k in range(s.f + 1) if rule.min_clients(k) <= sampled)
+        s = replace(s, fhat=max(possible, default=0))
+    return s
 
 
 def _with_rule(s: Settings) -> Settings:

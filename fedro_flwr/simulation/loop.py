@@ -1,7 +1,7 @@
 """Algorithm 1: clients, checked replies, rule, next model, record."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 from time import perf_counter
 from typing import Any
 
@@ -28,8 +28,9 @@ from fedro_flwr.simulation.spread import HonestSpread
 from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.simulation.step_size import step_at
 from fedro_flwr.store.checkpoint import Checkpoint, Progress, describe
-from fedro_flwr.store.layout import OWN_NUMBER, Row
+from fedro_flwr.store.layout import FORMAT, OWN_NUMBER, Row
 from fedro_flwr.store.migrations import upgrade_state_1
+from fedro_flwr.tasks.data import own
 from fedro_flwr.tasks.parameters import get_arrays, set_arrays
 
 _CHECKPOINT_BYTES_PER_SECOND = 2**22  # a few percent of what a slow disk can take
@@ -45,7 +46,9 @@ class Simulation:
         # With a remote engine this process only tests the model, and may lack the actors' GPUs.
         remote = engine is not None and settings.execution.device != "cpu"
         task = self._task = build_task(settings, "auto" if remote else None)
-        self._names, self._trial = task.travelling, self._attack and trial_of(task)
+        self._names, self._trial = task.travelling, None
+        if self._attack and self._attack.metrics:
+            self._trial = trial_of(task)
 
         if checkpoint is None:
             w = get_arrays(task.model, self._names)
@@ -55,6 +58,7 @@ class Simulation:
         else:
             self._state = self._restore(checkpoint)
             self._rows, self.seconds = list(checkpoint.rows), checkpoint.seconds
+            self._check_same_data(checkpoint)
         self._server = InProcessServer(settings, task, self._state)
         declared = (*task.metrics, *(self._attack.metrics if self._attack else ()))
         known = {"round", *COLUMNS, *(metric.name for metric in declared)}
@@ -152,6 +156,18 @@ class Simulation:
             tree = upgrade_state_1(tree, checkpoint.round, steps, travels)
         return SimulationState.from_tree(tree)
 
+    def _check_same_data(self, checkpoint: Checkpoint) -> None:
+        """A release may have misread what this one reads right. The model's loss shows that."""
+        if checkpoint.format == FORMAT or self._settings.data.name not in own.OPTIONS:
+            return
+        w, then = self._state.w, (checkpoint.last_row or checkpoint.rows[-1])["loss"]
+        fits = [*map(np.shape, w)] == [*map(np.shape, get_arrays(self._task.model, self._names))]
+        if not fits or (then and not math.isclose(self._evaluate(w)["loss"], then, rel_tol=1e-5)):
+            raise UsageError(
+                "this run's data are read differently since it was stored, so it cannot go on; "
+                "change out= to start afresh and keep it"
+            )
+
     def _checkpoint(self, last_row: Row | None = None, result: Any = None) -> bytes:
         self._state.optimiser = self._server.optimiser_memory()
         about, state = describe(self._settings, self._metrics), self._state.to_tree()
@@ -184,4 +200,6 @@ class Simulation:
         }
         # The model holds the weights that were just tested, and those that never travel.
         model = save(dict(zip(task.model.state_dict(), get_arrays(task.model), strict=True)))
-        return Progress(rows, self._metrics, self._checkpoint(rows[-1], result), model, result)
+        preparation = asdict(task.preparation) if task.preparation else None
+        checkpoint = self._checkpoint(rows[-1], result)
+        return Progress(rows, self._metrics, checkpoint, model, result, preparation)

@@ -15,7 +15,7 @@ from fedro_flwr.tasks.task import Task
 
 def poisoned_shards(task: Task, attack: Attack, attackers: range) -> dict[int, Shard]:
     """What each attacker trains on. The honest clients' pool stays as it is."""
-    pool, shards = task.shards[0].pool, [task.shards[k].indices for k in attackers]
+    pool, shards = task.shards[0].pool.spelt_out(), [task.shards[k].indices for k in attackers]
     clean = Holdings(_read_only(pool.x), _read_only(pool.y), shards, len(task.classes))
     dirty = attack.poison(clean)
     pool = (pool if dirty.x is clean.x else _with_inputs(pool, dirty.x)).relabelled(dirty.y.copy())
@@ -25,8 +25,9 @@ def poisoned_shards(task: Task, attack: Attack, attackers: range) -> dict[int, S
 
 
 def trial_of(task: Task) -> Trial | None:
-    if (test := task.test) is None:
+    if task.test is None:
         return None
+    test = task.test.spelt_out()
 
     def outputs(x: np.ndarray) -> np.ndarray:
         unlabelled = replace(_with_inputs(test, x), y=test.y.new_zeros(len(x)))

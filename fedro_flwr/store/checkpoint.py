@@ -51,8 +51,9 @@ class Progress:
     rows: list[Row]
     metrics: tuple[Metric, ...]
     checkpoint: bytes | None = None
-    model: bytes | None = None  # these two come at the end
+    model: bytes | None = None  # these three come at the end
     result: dict[str, Any] | None = None
+    preparation: dict[str, Any] | None = None
     notes: tuple[str, ...] = ()  # on the data
 
 

@@ -13,6 +13,7 @@ CONFIG = "config.yaml"
 ROUNDS = "rounds.csv"
 CHECKPOINT = "checkpoint.safetensors"
 MODEL = "model.safetensors"
+PREPARATION = "preparation.json"
 RESULT = "result.json"  # written last: with it, the run has ended
 CURVE = "curve.png"
 SWEEP = "sweep.json"

@@ -121,6 +121,15 @@ class Run:
         return self.damage
 
 
+def open_run(folder: Path) -> Run:
+    """The one run that a user means."""
+    if (folder / CONFIG).exists():
+        return Run.open(folder)
+    if runs := sorted(folder.glob(f"*/{CONFIG}")):
+        raise UsageError(f"{folder} is no run, but holds some; give one, such as {runs[0].parent}")
+    raise UsageError(f"{folder} holds no run")
+
+
 def find_runs(folder: Path | str, unreadable: list[str] | None = None) -> list[Run]:
     """The run in `folder`, or the cells of the sweep in it. One bad cell hides no other: why it
     cannot be opened goes into `unreadable`.

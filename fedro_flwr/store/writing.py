@@ -26,6 +26,7 @@ from fedro_flwr.store.layout import (
     CURVE,
     FORMAT,
     MODEL,
+    PREPARATION,
     RESULT,
     ROUNDS,
     SWEEP,
@@ -36,7 +37,8 @@ from fedro_flwr.store.layout import (
 from fedro_flwr.store.lock import locked
 from fedro_flwr.store.reading import Run
 
-_FILES = (RESULT, MODEL, CHECKPOINT, ROUNDS, CURVE, CONFIG)  # in the order that is safe to delete
+# In the order that is safe to delete.
+_FILES = (RESULT, PREPARATION, MODEL, CHECKPOINT, ROUNDS, CURVE, CONFIG)
 
 
 def config_text(settings: Settings, metrics: tuple[Metric, ...]) -> str:
@@ -150,8 +152,10 @@ class RunFolder:
         for name, content in ((CHECKPOINT, progress.checkpoint), (MODEL, progress.model)):
             if content is not None:
                 write_atomically(self.path / name, content)
+        if progress.preparation is not None:
+            self._write_json(PREPARATION, progress.preparation)
         if progress.result is not None:
-            self._end(progress.result)
+            self._write_json(RESULT, progress.result)
 
     def fail(self, error: str, traceback: str = "") -> None:
         """Record that the experiment could not be carried out. Its checkpoint stays."""
@@ -159,7 +163,8 @@ class RunFolder:
             raise UsageError(f"{error}; nothing in {self.path} was discarded")
         self._metrics = self._metrics or (self.stored.metrics if self.stored else ())
         self._begin()
-        self._end({"status": "failed", "accuracy": None, "error": error, "traceback": traceback})
+        result = {"status": "failed", "accuracy": None, "error": error, "traceback": traceback}
+        self._write_json(RESULT, result)
 
     def discard(self) -> None:
         """Delete the run that `overwrite` is to replace, and its report."""
@@ -188,7 +193,7 @@ class RunFolder:
 
     def _check(self) -> None:
         if (run := self._open()) is None:
-            for name in (SWEEP, ROUNDS, MODEL, RESULT):
+            for name in (SWEEP, ROUNDS, MODEL, PREPARATION, RESULT):
                 if (self.path / name).exists():
                     raise UsageError(f"{self.path} holds {name} of something else; change out=")
             return
@@ -223,9 +228,9 @@ class RunFolder:
         (self.path / RESULT).unlink(missing_ok=True)  # first, or it would seem to be the new one's
         write_atomically(self.path / CONFIG, config_text(self._settings, self._metrics))
 
-    def _end(self, result: dict[str, Any]) -> None:
-        text = json.dumps({"format": FORMAT, **result}, indent=2, allow_nan=False)
-        write_atomically(self.path / RESULT, text + "\n")
+    def _write_json(self, name: str, content: dict[str, Any]) -> None:
+        text = json.dumps({"format": FORMAT, **content}, indent=2, allow_nan=False)
+        write_atomically(self.path / name, text + "\n")
 
     def _lines(self, rows: list[Row], header: bool = False) -> str:
         text = StringIO()

@@ -77,6 +77,7 @@ class _Runner:
     ) -> None:
         self._pool, self._results, self._watcher = pool, results, watcher
         self._waiting, self._afresh = deque(todo), afresh
+        self._first_seed = min(cell.settings.seed for cell in todo)
         self._running: dict[Path, _Attempt] = {}
         self._crashes = Counter[Path]()  # since the cell's last checkpoint
 
@@ -115,7 +116,8 @@ class _Runner:
                 self._watcher.failed(cell, str(error))
                 return
             attempt = self._running[cell.path] = _Attempt(cell, folder, stack.pop_all())
-        self._pool.call(attempt, self._pool.idle.pop(), "begin", cell.settings, checkpoint)
+        compare = cell.settings.seed == self._first_seed  # the one whose clients a report shows
+        self._pool.call(attempt, self._pool.idle.pop(), "begin", cell.settings, checkpoint, compare)
         self._watcher.began(cell, checkpoint.round if checkpoint else 0)
 
     def _record(self, reply: CallResult[_Attempt]) -> None:

@@ -1,5 +1,7 @@
 """The actor that simulates cells. It touches no run folder, so it may be on any machine."""
 
+from dataclasses import replace
+
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.parts import check_unedited, forget_earlier_runs
 from fedro_flwr.store.checkpoint import Checkpoint, Progress
@@ -10,21 +12,29 @@ REPORT_SECONDS = 2.0
 class Worker:
     def prepare(self, threads: int) -> bool:
         # Imported here, because the driver has no use for torch.
+        from fedro_flwr.simulation.baselines import baselines
         from fedro_flwr.simulation.hardware import gpu_count
         from fedro_flwr.simulation.loop import Simulation
         from fedro_flwr.simulation.process import tune_process
 
         tune_process(threads)
-        self._simulate = Simulation
+        self._simulate, self._baselines = Simulation, baselines
         return gpu_count() > 0
 
-    def begin(self, settings: Settings, checkpoint: Checkpoint | None) -> Progress:
+    def begin(
+        self, settings: Settings, checkpoint: Checkpoint | None, compare: bool = False
+    ) -> Progress:
+        """With `compare`, the result also says how natural clients do alone, and under FedAvg."""
         vars(self).pop("_simulation", None)  # the last cell's memory is freed first
         forget_earlier_runs(settings)
         self._simulation = self._simulate(settings, checkpoint)
         check_unedited(settings)
+        self._compared = settings if compare else None
         self._seconds = min(REPORT_SECONDS, settings.execution.checkpoint_seconds)
         return self.advance()
 
     def advance(self) -> Progress:
-        return self._simulation.advance(self._seconds)
+        progress = self._simulation.advance(self._seconds)
+        if progress.result is None or self._compared is None:
+            return progress
+        return replace(progress, result=progress.result | self._baselines(self._compared))

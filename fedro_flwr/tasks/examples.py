@@ -29,7 +29,8 @@ class Pixels:
 class Examples:
     x: Tensor
     y: Tensor
-    pixels: Pixels | None = None  # without it, x goes to the model as it is
+    pixels: Pixels | None = None  # without it or `widths`, x goes to the model as it is
+    widths: tuple[int, ...] = ()  # x ends in so many codes, each of which stands for so many inputs
 
     def __len__(self) -> int:
         return len(self.y)
@@ -38,10 +39,19 @@ class Examples:
     def augmented(self) -> bool:
         return self.pixels is not None and self.pixels.augment
 
+    @property
+    def values(self) -> int:
+        """How many the model gets for each example."""
+        return self.x[0].numel() + sum(self.widths) - len(self.widths)
+
+    def spelt_out(self) -> "Examples":
+        """With the inputs that the codes stand for. That can take a hundred times the memory."""
+        return replace(self, x=_one_hot(self.x, self.widths), widths=())
+
     def to(self, device: torch.device) -> "Examples":
         p = self.pixels
         pixels = p and replace(p, scale=p.scale.to(device), shift=p.shift.to(device))
-        return Examples(self.x.to(device), self.y.to(device), pixels)
+        return Examples(self.x.to(device), self.y.to(device), pixels, self.widths)
 
     def as_dtype(self, dtype: torch.dtype) -> "Examples":
         """For a model of that dtype. Whole numbers, such as tokens, stay as they are."""
@@ -75,7 +85,7 @@ class Examples:
         else:
             x, y = self.x.index_select(0, index), self.y.index_select(0, index)
         if self.pixels is None:
-            return x, y
+            return _one_hot(x, self.widths), y
         if jitter is not None:
             x = crop_and_flip(x, jitter)
         # With whole lines of pixels as the last axis, these two run vectorised.
@@ -92,6 +102,15 @@ class Shard(NamedTuple):
 
     def examples(self) -> Examples:
         return self.pool.take(torch.as_tensor(self.indices, device=self.pool.y.device))
+
+
+def _one_hot(x: Tensor, widths: tuple[int, ...]) -> Tensor:
+    """A code of -1 gives zeros."""
+    if not widths:
+        return x
+    numbers, *codes = x.split([x.shape[1] - len(widths), *[1] * len(widths)], 1)
+    places = torch.arange(max(widths), device=x.device)
+    return torch.cat([numbers, *(k == places[:n] for k, n in zip(codes, widths, strict=True))], 1)
 
 
 def crop_and_flip(images: Tensor, jitter: Tensor) -> Tensor:

@@ -6,23 +6,25 @@ import torch
 from torch import nn
 
 from fedro_flwr.errors import UsageError
-from fedro_flwr.settings import Settings
+from fedro_flwr.settings import Part
 from fedro_flwr.tasks.evaluation import predict
 from fedro_flwr.tasks.examples import Examples
 
 
-def suited_to(model: nn.Module, s: Settings, *sets: Examples) -> list[Examples]:
+def suited_to(model: nn.Module, part: Part, data: str, *sets: Examples) -> list[Examples]:
     """In the model's dtype. Our convolutional models also get their faster layout."""
     dtype = next(p.dtype for p in model.parameters() if p.is_floating_point())
     suited = [examples.as_dtype(dtype) for examples in sets]
     if not (sets[0].pixels or sets[0].x.is_floating_point() or _takes(model, sets[0])):
         top = 255 if sets[0].x.dtype == torch.uint8 else 1
         suited = [replace(examples, x=examples.x.to(dtype) / top) for examples in sets]
-    if s.data.name == "arrays" and isinstance(next(model.children(), None), nn.Embedding):
+    if data == "arrays" and isinstance(next(model.children(), None), nn.Embedding):
         raise UsageError("data=arrays standardises x; give tokens as a pair (train, test)")
-    for name, examples in zip(("training", "test"), suited, strict=True):
-        _check_finite(model, examples, f"the {name} inputs of {s.data.name}")
-    if s.model.custom or all(p.ndim < 4 for p in model.parameters()):
+    for name, examples in zip(
+        ("training", "test") if len(sets) > 1 else ["new"], suited, strict=True
+    ):
+        _check_finite(model, examples, f"the {name} inputs of {data}")
+    if part.custom or all(p.ndim < 4 for p in model.parameters()):
         return suited
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return [replace(e, pixels=e.pixels and replace(e.pixels, channels_last=True)) for e in suited]

@@ -1,12 +1,16 @@
 """The built-in models. Each takes the shape of one input and the number of classes."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from math import prod
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr.errors import UsageError, whole
+from fedro_flwr.settings import Part
 
 
 class Perceptron(nn.Sequential):
@@ -88,3 +92,20 @@ def _image(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 MODELS: dict[str, Callable[..., nn.Module]] = {f.__name__: f for f in (mlp, cnn, resnet20)}
+
+
+def build_model(part: Part, shape: tuple[int, ...], outputs: Callable[[], int]) -> nn.Module:
+    """A builder is told the input's shape and the number of classes if it asks for them."""
+    model = builder = part.builder("model", MODELS)
+    if not isinstance(builder, nn.Module):
+        wanted = named_parameters(builder)
+        offered: dict[str, Any] = {"input_shape": shape} if "input_shape" in wanted else {}
+        offered |= {"classes": outputs()} if "classes" in wanted else {}
+        model = builder(**(offered | part.arguments()))
+    elif not part.instance:
+        model = deepcopy(model)  # or the next run would start from this one's weights
+    if not isinstance(model, nn.Module):
+        raise UsageError(f"{part.name} must return a torch module, not {type(model).__name__}")
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise UsageError(f"the model of {part.name} has no parameter that can be trained")
+    return model

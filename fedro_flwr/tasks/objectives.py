@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
@@ -34,6 +35,12 @@ class Classification:
         """Whether each label was predicted."""
         return outputs.argmax(self.axis) == y
 
+    def ranks(self, outputs: Tensor) -> np.ndarray | None:
+        """For each class, the examples' log-probabilities. None if an example has many labels."""
+        if outputs.ndim != 2:
+            return None
+        return outputs.T.contiguous().cpu().double().log_softmax(0).numpy()
+
     def measure(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
         return {"loss": float(self.loss(outputs, y)), "accuracy": self.accuracy(outputs, y)}
 
@@ -53,6 +60,9 @@ class Regression:
     def each(self, outputs: Tensor, y: Tensor) -> Tensor:
         """Each target's squared error, in the label's units."""
         return (self.unit * (outputs.reshape(y.shape).cpu().double() - y.cpu())).square()
+
+    def ranks(self, outputs: Tensor) -> None:
+        """Quantities have no classes to rank the examples by."""
 
     def measure(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
         loss, variance = float(self.loss(outputs, y)), float(y.double().var(0, False).mean())

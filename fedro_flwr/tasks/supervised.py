@@ -1,7 +1,5 @@
 """Classification or regression, with the training set split among the clients."""
 
-from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -10,24 +8,29 @@ import torch
 from torch import Tensor, nn
 
 from fedro_flwr._util.draws import generator
-from fedro_flwr._util.signatures import named_parameters
+from fedro_flwr._util.trees import as_array
 from fedro_flwr._util.words import listed
-from fedro_flwr.errors import UsageError
-from fedro_flwr.settings import NO_ATTACK, Part, Settings
+from fedro_flwr.settings import NO_ATTACK, Settings
+from fedro_flwr.settings.metrics import AUROC, BALANCED_ACCURACY
 from fedro_flwr.tasks import partition
-from fedro_flwr.tasks.breakdown import ByClass, ByClient
-from fedro_flwr.tasks.data.loading import load_data
+from fedro_flwr.tasks.breakdown import ByClass, ByClient, Tested
+from fedro_flwr.tasks.data.given import GivenInputs
+from fedro_flwr.tasks.data.label import Label
+from fedro_flwr.tasks.data.loading import Data, load_data
+from fedro_flwr.tasks.data.preparation import Preparation
 from fedro_flwr.tasks.evaluation import predict
 from fedro_flwr.tasks.examples import Examples, Shard
 from fedro_flwr.tasks.federation import deal
 from fedro_flwr.tasks.inputs import suited_to
 from fedro_flwr.tasks.kinds import Needs
-from fedro_flwr.tasks.models import MODELS
+from fedro_flwr.tasks.models import build_model
 from fedro_flwr.tasks.objectives import Regression
 from fedro_flwr.tasks.parameters import trainable_and_buffers
 from fedro_flwr.tasks.targets import Targets
 from fedro_flwr.tasks.task import Task
 from fedro_flwr.tasks.training import changing, seeded_torch
+
+_BY_CLASS = AUROC, BALANCED_ACCURACY  # a table's classes are seldom equally common
 
 
 class Supervised(Task):
@@ -40,8 +43,8 @@ class Supervised(Task):
 
         def start() -> tuple[nn.Module, Examples, Examples, Tensor]:
             with seeded_torch(generator(s.seed, "model")):
-                model = _build_model(s.model, shape, targets.outputs).to(device)
-                train, test = suited_to(model, s, data.train, data.test)
+                model = build_model(s.model, shape, targets.outputs).to(device)
+                train, test = suited_to(model, s.model, s.data.name, data.train, data.test)
                 return model, train, test, predict(model, train.take(slice(2)))
 
         self.model, train, self.test, outputs = start()
@@ -52,6 +55,7 @@ class Supervised(Task):
 
         regression, y = isinstance(self._objective, Regression), train.y.cpu().numpy()
         self.classes = () if regression else targets.classes()
+        self.preparation = _preparation(data, self.classes, getattr(self._objective, "axis", 1))
         clients = deal(partition.strata(y, regression), data.owners, s, needs)
         self.validation = Shard(train, clients.validation) if len(clients.validation) else None
         self.shards = [Shard(train, each) for each in clients.shards]
@@ -63,7 +67,12 @@ class Supervised(Task):
         )
 
         natural = clients.test_owners is not None
-        hidden = (replace(m, headline=m.headline or natural) for m in self._breakdown.metrics)
+        hidden = (
+            replace(
+                m, headline=m.headline or natural or (s.data.name == "table" and m in _BY_CLASS)
+            )
+            for m in self._breakdown.metrics
+        )
         self.metrics, self.notes = (*self._objective.metrics, *hidden), data.notes
         if needs.held_out and s.n > 1 and 4 * len(clients.validation) > len(y):
             self.notes += (
@@ -82,30 +91,24 @@ class Supervised(Task):
 
     def evaluate(self) -> dict[str, float]:
         outputs = predict(self.model, self.test)
-        self._scores = self._objective.each(outputs, self.test.y).cpu().numpy()
-        hidden = self._breakdown.measure(self._scores, self._honest)
+        self._tested = Tested(
+            self._objective.each(outputs, self.test.y).cpu().numpy(), self._objective.ranks(outputs)
+        )
+        hidden = self._breakdown.measure(self._tested, self._honest)
         return self._objective.measure(outputs, self.test.y) | hidden
 
     def summary(self) -> dict[str, Any]:
         sizes = [len(shard.indices) for shard in self.shards]
-        return self._breakdown.summary(self._scores) | {
+        return self._breakdown.summary(self._tested) | {
             "clients": self._names,
             "client_sizes": sizes,
         }
 
 
-def _build_model(part: Part, shape: tuple[int, ...], outputs: Callable[[], int]) -> nn.Module:
-    """A builder is told the input's shape and the number of classes if it asks for them."""
-    model = builder = part.builder("model", MODELS)
-    if not isinstance(builder, nn.Module):
-        wanted = named_parameters(builder)
-        offered: dict[str, Any] = {"input_shape": shape} if "input_shape" in wanted else {}
-        offered |= {"classes": outputs()} if "classes" in wanted else {}
-        model = builder(**(offered | part.arguments()))
-    elif not part.instance:
-        model = deepcopy(model)  # or the next run would start from this one's weights
-    if not isinstance(model, nn.Module):
-        raise UsageError(f"{part.name} must return a torch module, not {type(model).__name__}")
-    if not any(parameter.requires_grad for parameter in model.parameters()):
-        raise UsageError(f"the model of {part.name} has no parameter that can be trained")
-    return model
+def _preparation(data: Data, classes: tuple[str, ...], axis: int) -> Preparation[Any]:
+    first, p = data.train.take(slice(1)), data.train.pixels
+    x, y = first.batch(slice(None))
+    inputs = data.inputs or GivenInputs(tuple(first.x.shape[1:]), as_array(first.x).dtype.name)
+    pixels = (p.scale.tolist(), p.shift.tolist()) if p else None
+    label = data.label or Label.of_classes(classes)
+    return Preparation(inputs, pixels, label, tuple(x.shape[1:]), tuple(y.shape[1:]), axis)

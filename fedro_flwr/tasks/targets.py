@@ -18,10 +18,10 @@ class Targets:
     def __init__(self, data: Data, source: str, task: str | None) -> None:
         self._y = y = torch.cat([data.train.y, data.test.y])
         self._names, self._source, self._task = data.classes, source, task
-        self._unit = data.unit
+        self._unit = data.label.unit if data.label and not data.label.classes else None
         if not (finite := y.isfinite()).all():
             raise UsageError(f"{int((~finite).sum()):,} targets of {source} are NaN or infinite")
-        if data.unit or (task is None and y.is_floating_point() and (y != y.round()).any()):
+        if self._unit or (task is None and y.is_floating_point() and (y != y.round()).any()):
             self._task = "regression"
 
     def outputs(self) -> int:

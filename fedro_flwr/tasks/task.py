@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from torch import Tensor, nn
 
 from fedro_flwr.settings.metrics import Metric
+from fedro_flwr.tasks.data.preparation import Preparation
 from fedro_flwr.tasks.examples import Examples, Shard
 from fedro_flwr.tasks.parameters import trainable_and_buffers
 
@@ -19,6 +20,7 @@ class Task(Protocol):
     test: Examples | None = None  # which an attack may measure its success on
     classes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # what the user should know of the data, as the run begins
+    preparation: Preparation[Any] | None = None  # with which the model can predict for new rows
 
     def loss(self, outputs: Tensor, y: Tensor, /) -> Tensor:
         """The mean over a batch."""

@@ -174,7 +174,7 @@ def draw_batches(
     """
     pool, plan = shards[0].pool, draw_plan(shards, sgd, keys)
     size = plan.shape[1]
-    for draws in plan.split(max(1, _VALUES_AT_ONCE // (size * pool.x[0].numel()))):
+    for draws in plan.split(max(1, _VALUES_AT_ONCE // (size * pool.values))):
         x, y = batch_at(pool, draws.flatten(0, 1))
         inputs = map(Tensor.detach, x.split(size))  # a model may change its input in place
         yield from zip(inputs, y.split(size), strict=True)

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 from fedro_flwr.reporting import report
+from fedro_flwr.tasks.data import features, own
+from fedro_flwr.tasks.data.loading import forget_data
 
 STORED = Path(__file__).with_name("format2")
 SHORT = "n=5 f=1 fhat=1 device=cpu local_steps=1 lr=0.05 model.hidden=2"
@@ -80,3 +82,14 @@ def test_a_servers_folder_is_reported(tmp_path, capsys):
     out = capsys.readouterr().out
     assert re.search(r"^site 6 .* (ff|ss)$", out, re.MULTILINE)
     assert "rounds up to 2 were recorded by a release that raised no alerts" in out
+
+
+def test_a_run_whose_table_is_read_differently_today_stays_as_it_is(command, monkeypatch):
+    monkeypatch.setattr(features, "_FARTHEST", 0.1)
+    own._read.cache_clear()
+    forget_data()
+    status, _, error = command(f"{RUNS['table'][0]} rounds=4 out=table")
+    own._read.cache_clear()
+    forget_data()
+    assert (status, "data are read differently" in error) == (2, True)
+    assert Path("table/result.json").read_bytes() == (STORED / "table/result.json").read_bytes()

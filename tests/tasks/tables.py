@@ -5,9 +5,11 @@ from io import StringIO
 
 import numpy as np
 import pandas as pd
+import torch
 
 from fedro_flwr.tasks.data.options import TableOptions
-from fedro_flwr.tasks.data.table import read_table
+from fedro_flwr.tasks.data.table.read import read_table
+from fedro_flwr.tasks.examples import Examples
 
 SIZES = {"Zürich": 120, "Graz": 60, "Malmö": 40, "Oslo": 16, "Tromsø": 4}
 
@@ -40,3 +42,9 @@ def read(source, tmp_path=None, **options):
         data, source = source.encode() if isinstance(source, str) else source, tmp_path / "t.csv"
         source.write_bytes(data)
     return read_table(source, TableOptions(**{"label": "Outcome"} | options))
+
+
+def inputs(records):
+    """As the model gets them."""
+    rows = Examples(torch.tensor(records.x), torch.tensor(records.y), None, records.inputs.widths)
+    return rows.batch(slice(None))[0].numpy()

@@ -13,9 +13,10 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Part
 from fedro_flwr.tasks.data import limits, own
 from fedro_flwr.tasks.data.arrays import read_arrays
-from fedro_flwr.tasks.data.columns import read_column
-from fedro_flwr.tasks.data.options import ArrayOptions
-from tests.tasks.tables import SIZES, as_csv, patients, read
+from fedro_flwr.tasks.data.options import ArrayOptions, TableOptions
+from fedro_flwr.tasks.data.table.columns import read_column
+from fedro_flwr.tasks.data.table.reading import Reading
+from tests.tasks.tables import SIZES, as_csv, inputs, patients, read
 
 FRAME = patients()
 CLEAN = FRAME.to_csv(index=False)
@@ -52,15 +53,39 @@ SAVED = {
     "pounds in windows": FRAME.assign(Cost=FRAME.Cost.map("£{}".format))
     .to_csv(index=False)
     .encode("cp1252"),
+    "a comment with commas": "# exported on the 3rd, 2024, for Outcome, by hand\n" + CLEAN,
+    "codes above the names": as_csv([[f"X{k}" for k in range(7)], HEADER, *ROWS]),
+    "questions under the names": as_csv([HEADER, [f"Your {name}?" for name in HEADER], *ROWS]),
+    "units under the names": as_csv([HEADER, ["years", "mg", "EUR", "", "", "", ""], *ROWS]),
+    "the names of R's rows": as_csv([HEADER, *([k, *row] for k, row in enumerate(ROWS))]),
+    "a total": as_csv([HEADER, *ROWS, ["1", "2", "3", "", "", "Total", "-x-"]]),
+    "sums": as_csv([HEADER, *ROWS, [FRAME.Age.sum(), "", FRAME.Cost.sum(), *ROWS[0][3:]]]),
+    "gaps as a code": FRAME.to_csv(index=False, na_rep="-999"),
+    "gaps as nines": FRAME.to_csv(index=False, na_rep="99"),
+    "gaps as a word": FRAME.to_csv(index=False, na_rep="Unknown"),
+    "units": FRAME.assign(Age=FRAME.Age.map("{} y".format)).to_csv(index=False),
+    "stray full stops": CLEAN.replace("Oslo", "Oslo.", 3).replace(",ill", ",ill.", 5),
+    "an id": FRAME.assign(patientID=FRAME.index * 7 % 241).to_csv(index=False),
+    "a counter": FRAME.assign(Obs=FRAME.index + 1).to_csv(index=False),
+    "dates as SAS writes them": FRAME.to_csv(index=False, date_format="%d%b%Y"),
+    "dates with a time": FRAME.to_csv(index=False, date_format="%m/%d/%y %H:%M"),
     "a title that names the label": "Label:,Outcome\n" + CLEAN,
 }
 
 
-@pytest.mark.parametrize("form", [*SAVED, "parquet"])
+WRITERS = {
+    "t.parquet": FRAME.to_parquet,
+    "t.csv.gz": FRAME.to_csv,
+    "t.xlsx": lambda file: FRAME.to_excel(file, startrow=2, startcol=1, index=False),
+}
+
+
+@pytest.mark.parametrize("form", [*SAVED, *WRITERS])
 def test_a_table_means_the_same_however_it_is_saved(form, tmp_path):
-    FRAME.to_parquet(parquet := tmp_path / "t.parquet")
+    if form in WRITERS:
+        WRITERS[form](tmp_path / form)
     found, wanted = (
-        read(each, tmp_path, client="site") for each in (SAVED.get(form, parquet), FRAME)
+        read(each, tmp_path, client="site") for each in (SAVED.get(form, tmp_path / form), FRAME)
     )
     assert_allclose(found.x, wanted.x, atol=1e-6)
     assert (found.classes, found.clients) == (("ill", "well"), tuple(sorted(SIZES)))
@@ -75,7 +100,8 @@ def test_the_inputs_are_fitted_on_the_training_rows_alone():
         records.x[:, 1], (dose - dose[train].mean()) / dose[train].std(ddof=0), atol=1e-6
     )
     assert np.array_equal(
-        records.x[:, 4:], np.c_[FRAME.Dose.isna(), FRAME.Smoker == "no", FRAME.Smoker == "yes"]
+        inputs(records)[:, 4:],
+        np.c_[FRAME.Dose.isna(), FRAME.Smoker == "no", FRAME.Smoker == "yes"],
     )
     changed = FRAME.assign(Age=FRAME.Age.where(train, 1e9), Smoker=FRAME.Smoker.where(train, "x"))
     assert np.array_equal(read(changed, client="Site").x[train], records.x[train])
@@ -88,11 +114,11 @@ def test_each_client_gives_a_part_and_the_notes_say_what_was_read():
     assert tested == {name: max(1, round(size / 5)) for name, size in SIZES.items()}
     assert records.notes == (
         "Read 240 rows: 192 to train on, and 48 to test on.",
-        "Numbers: Age, Dose, Id.",
+        "Numbers: Age, Dose.",
         "Dates: Seen.",
         "Categories: Smoker.",
-        "Dropped: Cost (as asked), Name (text that differs in most rows), Unit (constant).",
-        "warning: 'Id' counts the rows, and may give answers away; see data.drop",
+        "Dropped: Cost (as asked), Id (an id), Name (text that differs in most rows), "
+        "Unit (constant).",
         "Task: classification of 'Outcome' into ill, well.",
         "5 clients, with training rows: Graz 48, Malmö 32, Oslo 13, Tromsø 3, Zürich 96.",
     )
@@ -104,7 +130,7 @@ def test_the_task_is_inferred_and_can_be_overridden():
     assert not read(frame, label="Grade", task="regression").classes
     assert len(read(frame, label="Age", task="classification").classes) == FRAME.Age.nunique()
     ages = read(frame, label="Age")
-    assert_allclose(np.diff(ages.y) * ages.unit, np.diff(FRAME.Age), atol=1e-4)
+    assert_allclose(np.diff(ages.y) * ages.label.unit, np.diff(FRAME.Age), atol=1e-4)
 
 
 def test_none_is_a_class_and_a_gap_in_the_label_is_counted(tmp_path):
@@ -130,12 +156,13 @@ def test_letter_case_and_the_encoding_can_be_stated(tmp_path):
 
 
 def test_a_date_that_stands_for_never(tmp_path):
-    assert read(with_cell(3, "Seen", "9999-12-31"), tmp_path).x[3, 3] == 6
+    never, blank = (read(with_cell(3, "Seen", cell), tmp_path) for cell in ("9999-12-31", ""))
+    assert_allclose(never.x, blank.x)
 
 
 def test_a_second_table_with_other_labels_is_refused(tmp_path):
-    (test := tmp_path / "test.csv").write_text(CLEAN.replace("ill", "ill."), "utf-8")
-    with pytest.raises(UsageError, match=r"lack: 'ill\.'"):
+    (test := tmp_path / "test.csv").write_text(CLEAN.replace("ill", "sick"), "utf-8")
+    with pytest.raises(UsageError, match="lack: 'sick'"):
         read(CLEAN, tmp_path, test=str(test))
 
 
@@ -147,13 +174,13 @@ def with_cell(row, column, text):
 
 FAULTS = [
     (with_cell(3, "Age", "4O"), {}, "line 5: '4O' in column 'Age' is no number"),
-    (with_cell(3, "Dose", "1,5"), {}, "line 5: '1,5' in column 'Dose' is no number"),
+    (with_cell(3, "Dose", "1,5"), {}, "line 5: '1,5' in column 'Dose' has another mark"),
     (with_cell(3, "Dose", "inf"), {}, "line 5: 'inf'"),
     (with_cell(3, "Dose", "1e999"), {}, "line 5: '1e999' in column 'Dose' is too large"),
     (with_cell(3, "Seen", "2020-02-31"), {}, "line 5: '2020-02-31' in column 'Seen' is no date"),
     (with_cell(3, "Site", " "), {"client": "Site"}, "line 5: '' in column 'Site' names no client"),
     (with_cell(9, "Smoker", "YES"), {}, "line 11: 'YES' in column 'Smoker' differs from 'yes'"),
-    (with_cell(0, "Seen", "unknown"), {}, "line 2: 'unknown' in column 'Seen' is no date"),
+    (with_cell(0, "Seen", "soon"), {}, "line 2: 'soon' in column 'Seen' is no date"),
     ('a,Outcome\n"4,512",x\n"1,250",y\n', {}, "1,250 could have decimals or thousands"),
     (CLEAN.replace("yes", "y\0"), {}, "holds NUL bytes"),
     (CLEAN + "1,2\n", {}, "line 242 has 2 cells"),
@@ -191,9 +218,19 @@ def test_what_cannot_be_settled_is_named(text, options, words, tmp_path):
 def test_numbers_come_back_in_both_notations(numbers, form):
     text = pd.Series([form.format(x) for x in numbers])
     wanted = [float(each.replace(",", "")) for each in text]
-    assert read_column(text, "point").values.tolist() == wanted
+    assert (
+        read_column(
+            text, Reading(TableOptions(decimal="point"), decimal="point"), "number"
+        ).values.tolist()
+        == wanted
+    )
     swapped = text.str.translate(str.maketrans(".,", ",."))
-    assert read_column(swapped, "comma").values.tolist() == wanted
+    assert (
+        read_column(
+            swapped, Reading(TableOptions(decimal="comma"), decimal="comma"), "number"
+        ).values.tolist()
+        == wanted
+    )
 
 
 def test_a_file_past_the_limit_is_refused_unread_and_other_contents_are_another_run(tmp_path):

@@ -15,7 +15,7 @@ from fedro_flwr.reporting.names import displayed
 _MOST_POINTS = 8  # on a line. More clients are averaged in groups
 _VIEWS = {
     "influence": ("influence", 1, "say (1 is an equal share)", "say in the aggregate"),
-    "clients": ("score", 100, "client's accuracy (%)", "accuracy"),
+    "clients": ("client_accuracy", 100, "client's accuracy (%)", "accuracy"),
 }
 
 

@@ -1,42 +1,76 @@
 """From columns to a model's inputs. All that is fitted sees the training rows alone."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
 import numpy as np
 import pandas as pd
 
-from fedro_flwr.tasks.data.columns import Column, categories
+from fedro_flwr.tasks.data import outliers
+from fedro_flwr.tasks.data.table.names import in_order
 
-MOST_CATEGORIES = 100  # of a column. The rarer ones are told apart from these, not from each other
-_FARTHEST = 6  # deviations from the mean, so that one slip of the pen cannot ruin a step
-
-
-def standardised(numbers: np.ndarray, train: np.ndarray) -> np.ndarray:
-    """Columns of mean 0 and variance 1, with the median in each gap. Each column that has gaps in
-    training gets another, at the end, which marks them.
-    """
-    gaps = np.isnan(numbers)
-    if gaps.any():
-        medians = pd.DataFrame(numbers[train]).median().fillna(0).to_numpy()
-        numbers = np.where(gaps, medians, numbers)
-    mean, deviation = numbers[train].mean(axis=0), numbers[train].std(axis=0)
-    scaled = (numbers - mean) / np.where(deviation > 1e-12 * abs(mean), deviation, np.inf)
-    marks = gaps[:, gaps[train].any(axis=0)]
-    return np.hstack([scaled.clip(-_FARTHEST, _FARTHEST), marks], dtype=np.float32)
+MOST_CATEGORIES = 100  # of a column. The rarer ones count as gaps
+_FARTHEST = 6  # deviations from the mean, so that one extreme value cannot ruin a step
 
 
-def one_hot(column: Column, train: np.ndarray) -> np.ndarray:
-    """A gap is a category like any other. One that training has not seen is all zeros."""
-    codes = categories(column.values)[0] + 1
-    counts = np.bincount(codes[train])
-    commonest = np.argsort(-counts, kind="stable")[: min(MOST_CATEGORIES, np.count_nonzero(counts))]
-    return codes[:, None] == np.sort(commonest)
+@dataclass(frozen=True)
+class Scale:
+    """Gives numbers mean 0 and variance 1, with the median in each gap."""
+
+    fences: tuple[float, float]
+    codes: tuple[float, ...]  # that stand for gaps
+    has_slips: bool  # if so, any value beyond the fences is taken for another
+    median: float = 0.0
+    mean: float = 0.0
+    deviation: float = 0.0
+    marked: bool = False  # whether a second input says where the gaps are
+
+    @staticmethod
+    def fit(values: np.ndarray, train: np.ndarray, trusted: bool = False) -> "Scale":
+        """`trusted` values have no codes and no slips."""
+        codes = [] if trusted else outliers.codes(values)
+        values = np.where(np.isin(values, codes), np.nan, values)
+        fences = outliers.NO_FENCES if trusted else outliers.fences(values[train])
+        scale = Scale(fences, tuple(codes), bool(outliers.wild(values, *fences).any()))
+        gaps = scale.gaps(values := values[train])
+        median = 0.0 if gaps.all() else float(np.median(values[~gaps]))
+        filled = np.where(gaps, median, values)
+        mean, deviation = float(filled.mean()), float(filled.std())
+        deviation = deviation if deviation > 1e-12 * abs(mean) else 0.0
+        return replace(
+            scale, median=median, mean=mean, deviation=deviation, marked=bool(gaps.any())
+        )
+
+    def beyond(self, values: np.ndarray) -> np.ndarray:
+        return (values < self.fences[0]) | (values > self.fences[1])
+
+    def gaps(self, values: np.ndarray) -> np.ndarray:
+        found = self.beyond(values)
+        found[found] = self.has_slips | outliers.look_like_codes(values[found])
+        return found | np.isnan(values) | np.isin(values, self.codes)
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        filled = np.where(self.gaps(values), self.median, values)
+        return ((filled - self.mean) / (self.deviation or np.inf)).clip(-_FARTHEST, _FARTHEST)
 
 
-def why_useless(column: Column, train: np.ndarray) -> str | None:
-    values = column.values[train]
-    if values.isna().all():
-        return "empty"
-    if (distinct := values.nunique(dropna=False)) == 1:
-        return "constant"
-    if column.kind == "category" and distinct > max(20, len(values) / 2):
-        return "text that differs in most rows"
-    return None
+def scaled(scales: Sequence[Scale], columns: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The numbers, and then the marks of their gaps."""
+    pairs = [*zip(scales, columns, strict=True)]
+    marks = [scale.gaps(values) for scale, values in pairs if scale.marked]
+    return [*(scale(values).astype(np.float32) for scale, values in pairs), *marks]
+
+
+def commonest(text: pd.Series, train: np.ndarray) -> tuple[str | None, ...]:
+    """The values that get an input of their own. A gap is None, and a value like any other."""
+    codes, names = in_order(text[train])
+    counts = np.bincount(codes + 1)
+    kept = np.argsort(-counts, kind="stable")[: min(MOST_CATEGORIES, np.count_nonzero(counts))]
+    return tuple(names[k - 1] if k else None for k in np.sort(kept))
+
+
+def places(text: pd.Series, values: Sequence[str | None]) -> np.ndarray:
+    """Each cell's place among `values`. Any other counts as a gap, which is -1 if it has none."""
+    known = {value: k for k, value in enumerate(values)}
+    found = [known.get(name, known.get(None, -1)) for name in (*text.cat.categories, None)]
+    return np.array(found)[text.cat.codes.to_numpy()]

@@ -41,7 +41,7 @@ def read_folders(tree: Tree, size: int, splits: Sequence[str] | None = None) -> 
         raise UsageError(f"the test folder has classes that the training folder lacks: {strangers}")
     files, tops = [*train.items(), *test.items()], [*splits, "", ""]
     paths = (PurePath(tops[k >= len(train)], *parts) for k, (parts, _) in enumerate(files))
-    x = decode_all({str(p): read for p, (_, read) in zip(paths, files, strict=True)}, size)
+    x, ranges = decode_all({str(p): read for p, (_, read) in zip(paths, files, strict=True)}, size)
     labels = {name: label for label, name in enumerate(classes)}
     y, cut = np.array([labels[parts[0]] for parts, _ in files]), len(train)
     images = (
@@ -49,7 +49,7 @@ def read_folders(tree: Tree, size: int, splits: Sequence[str] | None = None) -> 
         if test
         else with_test_split(x, y, classes)
     )
-    return images._replace(notes=_notes(tree, images))
+    return images._replace(notes=_notes(tree, images), ranges=ranges)
 
 
 def _unwrap(tree: Tree) -> Tree:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedro_flwr._util.draws import generator
 from fedro_flwr.errors import UsageError, whole
+from fedro_flwr.tasks.data.pictures import Ranges
 
 
 class Images(NamedTuple):
@@ -15,6 +16,8 @@ class Images(NamedTuple):
     test_y: np.ndarray
     classes: tuple[str, ...]
     notes: tuple[str, ...] = ()  # what was read, in words
+    ranges: Ranges | None = None  # by which deep images became bytes
+    pooling: int = 1  # how many of the files' pixels lie along each side of one of these
 
 
 def with_test_split(x: np.ndarray, y: np.ndarray, classes: tuple[str, ...]) -> Images:
@@ -33,11 +36,13 @@ def shrunk(images: Images, size: int) -> Images:
         raise UsageError(
             f"data.size must divide {width}, the width of these images; {size} does not"
         )
-    if size == width:
-        return images
+    train, test = (pooled(x, width // size) for x in (images.train_x, images.test_x))
+    return images._replace(train_x=train, test_x=test, pooling=width // size)
 
-    def pooled(x: np.ndarray) -> np.ndarray:
-        blocks = x.reshape(len(x), size, width // size, size, width // size, -1)
-        return blocks.mean(axis=2, dtype=np.float32).mean(axis=3).round().astype(np.uint8)
 
-    return images._replace(train_x=pooled(images.train_x), test_x=pooled(images.test_x))
+def pooled(x: np.ndarray, factor: int) -> np.ndarray:
+    if factor == 1:
+        return x
+    size = x.shape[1] // factor
+    blocks = x.reshape(len(x), size, factor, size, factor, -1)
+    return blocks.mean(axis=2, dtype=np.float32).mean(axis=3).round().astype(np.uint8)

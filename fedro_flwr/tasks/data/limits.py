@@ -5,7 +5,7 @@ from fedro_flwr.errors import UsageError
 MOST_TABLE_BYTES = 2**30
 MOST_ARRAY_BYTES = 2**34  # once unpacked
 MOST_CELLS = 100_000_000
-MOST_INPUTS = 1_000_000_000  # values, once categories have been spelt out
+MOST_INPUTS = 10_000_000_000  # values, once categories have been spelt out
 _REMEDY = "take a sample, or load it with a function of your own"
 
 

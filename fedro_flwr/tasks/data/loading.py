@@ -1,6 +1,7 @@
 """From a data set's name to tensors on a device."""
 
 import json
+from dataclasses import replace
 from functools import lru_cache
 from inspect import signature
 from pathlib import Path
@@ -13,7 +14,10 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Part
 from fedro_flwr.tasks.data import own
 from fedro_flwr.tasks.data.catalogue import DATA
+from fedro_flwr.tasks.data.image_inputs import ImageInputs
 from fedro_flwr.tasks.data.images import Images
+from fedro_flwr.tasks.data.label import Label
+from fedro_flwr.tasks.data.preparation import Inputs
 from fedro_flwr.tasks.examples import Examples, Pixels, as_examples, as_pair
 from fedro_flwr.tasks.parameters import to_tensor
 from fedro_flwr.user_code import UserObject
@@ -32,8 +36,9 @@ class Data(NamedTuple):
     test: Examples
     classes: tuple[str, ...]  # their names, if the data give any
     notes: tuple[str, ...] = ()  # what was read, in words
-    unit: float | None = None  # of targets that are known to be quantities
     owners: Owners | None = None
+    inputs: Inputs | None = None  # how x was made from the user's rows, if it was
+    label: Label | None = None  # and y
 
 
 def load_data(part: Part, root: Path | None, device: torch.device) -> Data:
@@ -60,7 +65,8 @@ def _load(
 def _ours(part: Part, root: Path | None) -> Data:
     read = DATA[part.name]
     augment = part.options.get("augment", signature(read).parameters["augment"].default)
-    return _of_images(read(root, **part.options), augment)
+    images = read(root, **part.options)
+    return _of_images(images, augment)._replace(inputs=ImageInputs.like(images))
 
 
 def _of_images(images: Images, augment: bool) -> Data:
@@ -92,9 +98,10 @@ def _records(part: Part, root: Path | None) -> Data:
     if r.x.dtype == np.uint8:
         data = _of_images(Images(*train, *test, r.classes), augment=False)
     else:
-        data = Data(as_examples(train), as_examples(test), r.classes)
+        sets = (replace(as_examples(each), widths=r.inputs.widths) for each in (train, test))
+        data = Data(next(sets), next(sets), r.classes)
     owners = Owners(r.clients, r.owners[~r.test], r.owners[r.test]) if r.clients else None
-    return data._replace(notes=r.notes, unit=None if r.classes else r.unit, owners=owners)
+    return data._replace(notes=r.notes, owners=owners, inputs=r.inputs, label=r.label)
 
 
 def _users(part: Part, root: Path | None) -> Data:

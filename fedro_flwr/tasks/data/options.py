@@ -1,5 +1,6 @@
 """The options of `data=table` and `data=arrays`."""
 
+import csv
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -8,41 +9,69 @@ from pydantic.dataclasses import dataclass
 from fedro_flwr.settings.keys import CLOSED, AnySpelling, key
 
 
-def _names(value: Any) -> Any:
-    names = value.strip("[]").split(",") if isinstance(value, str) else value
-    if not isinstance(names, list | tuple):
-        names = [] if names is None else [names]
-    return tuple(filter(None, (str(name).strip() for name in names)))
+def _texts(value: Any) -> tuple[str, ...]:
+    """A list, which arrives as text if its members have brackets or other signs of their own."""
+    if isinstance(value, str):
+        inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
+        value = next(csv.reader([inner], skipinitialspace=True, escapechar="\\"), [])
+    if not isinstance(value, list | tuple):
+        value = [] if value is None else [value]
+    return tuple(str(each).strip() for each in value)
 
 
+_Names = Annotated[tuple[str, ...], BeforeValidator(lambda x: tuple(filter(None, _texts(x))))]
 _Name = Annotated[str, BeforeValidator(str)]
 _Share = Annotated[float, Field(strict=True, gt=0, lt=1)]
 _Task = Annotated[Literal["classification", "regression"], AnySpelling] | None
-_ABOUT_TASK = "null is classification for text, and for whole numbers with at most 20 values"
+_COLUMNS = "a list of columns"
 
 
 @dataclass(frozen=True, config=CLOSED)
 class TableOptions:
     label: _Name = key("", "The column to predict, which must be given", values="its name")
     client: _Name | None = key(None, "The column that says whose each row is")
-    drop: Annotated[tuple[str, ...], BeforeValidator(_names)] = key(
-        (), "Columns to leave out", values="a list of names"
+    group: _Name | None = key(
+        None,
+        "The column, such as a patient's id, whose rows stay on one side of the split. If unset, "
+        "it is found by its name",
     )
-    task: _Task = key(None, _ABOUT_TASK)
+    drop: _Names = key((), "Columns to leave out", values=_COLUMNS)
+    keep: _Names = key(
+        (), "Columns to take as they are, though they look like ids or slips", values=_COLUMNS
+    )
+    categories: _Names = key((), "Columns whose numbers are codes", values=_COLUMNS)
+    merge: _Names = key(
+        (), "Columns in which short and long forms, such as `Y` and `yes`, are one", values=_COLUMNS
+    )
+    missing: Annotated[tuple[str, ...], BeforeValidator(_texts)] = key(
+        (),
+        "What else stands for a gap: `-999` anywhere, or `chol:0` in one column",
+        values="a list",
+    )
+    task: _Task = key(
+        None, "If unset, text and whole numbers with at most 10 values are taken for classes"
+    )
     test: _Share | str = key(
         0.2, "The share of each client's rows to test on, or a second table that holds them"
     )
     header: bool = key(True, "Without one, the columns are named 1, 2 and so on")
-    encoding: _Name | None = key(None, "null is UTF-8, UTF-16 or Windows-1252, whichever fits")
+    sheet: _Name | None = key(None, "A workbook's sheet. If unset, the one that names the label")
+    encoding: _Name | None = key(None, "If unset, UTF-8, UTF-16 or Windows-1252, whichever fits")
     match_case: bool | None = key(
-        None, "Whether `Graz` and `GRAZ` are two values. null asks, if it comes to that"
+        None, "Whether `Graz` and `GRAZ` are two values. If unset, the run stops where both occur"
     )
-    decimal: Annotated[Literal["point", "comma"], AnySpelling] | None = key(
-        None, "The mark before decimals. null is the one that more cells agree with"
+    decimal: Annotated[Literal["point", "comma", "either"], AnySpelling] | None = key(
+        None, "The mark before decimals. If unset, the one that more cells agree with"
+    )
+    day_first: bool | None = key(None, "Whether 01/02/2024 is in February, where no date shows it")
+    last_year: Annotated[int, Field(ge=1900, le=2200)] | None = key(
+        None, "The latest year that two digits can stand for"
     )
 
 
 @dataclass(frozen=True, config=CLOSED)
 class ArrayOptions:
-    task: _Task = key(None, _ABOUT_TASK)
+    task: _Task = key(
+        None, "If unset, text and whole numbers with at most 20 values are taken for classes"
+    )
     test: _Share = key(0.2, "The share of each client's rows to test on")

@@ -60,7 +60,7 @@ def records_of(part: Part, root: Path | None) -> "Records":
 @lru_cache(maxsize=1)
 def _read(options: Options, source: "UserObject | Path", contents: str | None) -> "Records":
     from fedro_flwr.tasks.data.arrays import read_arrays
-    from fedro_flwr.tasks.data.table import read_table
+    from fedro_flwr.tasks.data.table.read import read_table
 
     data = source if isinstance(source, Path) else source.value
     if isinstance(options, TableOptions):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import cache
 from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, ImageStat
@@ -10,6 +11,9 @@ from PIL import Image, ImageOps, ImageStat
 from fedro_flwr.errors import UsageError
 
 _NO_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}  # Pillow only knows of them
+
+Ranges = dict[str, tuple[float, float]]
+"""For deep images of whole numbers, "i", and of others, "f": the lowest value and the scale."""
 
 
 @cache
@@ -19,19 +23,28 @@ def suffixes() -> tuple[str, ...]:
     return tuple(suffix for suffix, kind in known if kind in Image.OPEN.keys() - _NO_PICTURES)
 
 
-def decode_all(files: Mapping[str, Callable[[], bytes]], size: int) -> np.ndarray:
+def decode_all(files: Mapping[str, Callable[[], bytes]], size: int) -> tuple[np.ndarray, Ranges]:
     """(N, size, size, C) bytes. They are all grey, or else all colour."""
-    decoded = {name: _decode(read(), name, size) for name, read in files.items()}
+    decoded = {name: decode(BytesIO(read()), name, size) for name, read in files.items()}
+    ranges = {}
     for kind in "if":  # one scale for all deep images, so that they stay comparable
         if deep := {name: image for name, image in decoded.items() if image.dtype.kind == kind}:
-            decoded |= _as_bytes(deep, whole=kind == "i")
-    x = np.stack([*decoded.values()])
+            ranges[kind] = _range(deep, whole=kind == "i")
+    x = np.stack([as_bytes(image, ranges) for image in decoded.values()])
     if all(np.array_equal(image, x[0]) for image in x):
         raise UsageError(f"all {len(x):,} images look the same, so there is nothing to learn")
-    return x[..., :1].copy() if all((image == image[..., :1]).all() for image in x) else x
+    is_grey = all((image == image[..., :1]).all() for image in x)
+    return x[..., :1].copy() if is_grey else x, ranges
 
 
-def _as_bytes(images: dict[str, np.ndarray], whole: bool) -> dict[str, np.ndarray]:
+def as_bytes(image: np.ndarray, ranges: Ranges) -> np.ndarray:
+    if image.dtype == np.uint8:
+        return image
+    low, scale = ranges[image.dtype.kind]
+    return ((image - low) * scale).clip(0, 255).astype(np.uint8)[..., None].repeat(3, -1)
+
+
+def _range(images: dict[str, np.ndarray], whole: bool) -> tuple[float, float]:
     low = min(0, *(float(image.min()) for image in images.values()))
     span = max(float(image.max()) for image in images.values()) - low
     scale = 256 / 2 ** int(span).bit_length() if whole else 255 / (span or 1)
@@ -41,14 +54,15 @@ def _as_bytes(images: dict[str, np.ndarray], whole: bool) -> dict[str, np.ndarra
             f"{name} has values so far from the rest that most images would be blank on one scale "
             "with it; mend its extreme pixels, or remove it"
         )
-    grey = {name: ((image - low) * scale).astype(np.uint8) for name, image in images.items()}
-    return {name: image[..., None].repeat(3, -1) for name, image in grey.items()}
+    return low, scale
 
 
-def _decode(data: bytes, name: str, size: int) -> np.ndarray:
+def decode(source: BytesIO | Path | Image.Image, name: str, size: int) -> np.ndarray:
     """RGB bytes, or one channel of a deep image's own numbers."""
     try:
-        image = ImageOps.exif_transpose(Image.open(BytesIO(data)))
+        image = ImageOps.exif_transpose(
+            source if isinstance(source, Image.Image) else Image.open(source)
+        )
         if image.mode[0] in "IF":  # which Pillow would clip, not scale
             dtype = np.int64 if image.mode[0] == "I" else np.float32
             if not np.isfinite(values := np.asarray(image, np.float32)).all():

@@ -1,0 +1,63 @@
+"""The command line of `python -m fedro_flwr.predict`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fedro_flwr.commands import display
+from fedro_flwr.commands.exits import exit_status
+from fedro_flwr.errors import UsageError, normalise
+from fedro_flwr.store.reading import open_run
+
+USAGE = "usage: python -m fedro_flwr.predict RUN FILE [data.KEY=VALUE ...]"
+ABOUT = """\
+Prints a CSV with the prediction of the model in the folder RUN for each row of FILE, and for a
+classifier each class's probability. FILE is like the data that the model was trained on: a table,
+an .npz file with x, an image, or a folder of images. Keys such as data.missing settle what is in
+doubt about a table."""
+
+
+def main(words: Sequence[str]) -> int:
+    if {"-h", "--help"} & set(words):
+        return exit_status(lambda: print(USAGE, ABOUT, sep="\n\n"))
+    return exit_status(lambda: _predict(words))
+
+
+def table_keys(words: Sequence[str]) -> dict[str, Any]:
+    if strangers := [word for word in words if not _is_a_key(word)]:
+        raise UsageError(f"{strangers[0]!r} is no key like data.missing=[-999]")
+    pairs = (word.removeprefix("data.").partition("=") for word in words)
+    return {normalise(key): None if value == "null" else value for key, _, value in pairs}
+
+
+def _is_a_key(word: str) -> bool:
+    return word.startswith("data.") and "=" in word
+
+
+def _predict(words: Sequence[str]) -> None:
+    paths = [Path(word).expanduser() for word in words if not _is_a_key(word)]
+    if len(paths) != 2:
+        raise UsageError(f"give a run's folder and a file; {USAGE}")
+    run, file = open_run(paths[0]), paths[1]
+    if not file.exists():
+        raise UsageError(f"{file} does not exist")
+    import pandas as pd
+
+    from fedro_flwr.reporting.results import to_csv
+    from fedro_flwr.simulation.predictor import Predictor
+    from fedro_flwr.tasks.data.image_inputs import image_files
+
+    predictor, notes = Predictor(run), list[str]()
+    outputs = predictor.outputs(file, table_keys([*filter(_is_a_key, words)]), notes)
+    answers = predictor.answers(outputs).reshape(len(outputs), -1)
+    names = [f"prediction_{k}" for k in range(answers.shape[1])]
+    table = pd.DataFrame(answers, columns=names if len(names) > 1 else ["prediction"])
+    if predictor.preparation.label.classes and outputs.ndim == 2:
+        table = table.join(predictor.probabilities(outputs).round(6).add_prefix("probability_"))
+    if file.is_dir():
+        table["file"] = [each.relative_to(file).as_posix() for each in image_files(file)]
+    for note in notes:
+        display.warn(note)
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    sys.stdout.write(to_csv(table))

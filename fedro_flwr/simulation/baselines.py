@@ -1,0 +1,53 @@
+"""What each natural client gets with no federation, and with no defence. Nobody attacks."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from fedro_flwr.settings import NO_ATTACK, Part, Settings
+from fedro_flwr.simulation import hardware
+from fedro_flwr.simulation.checks import checked
+from fedro_flwr.simulation.engine import LocalEngine, Order, build_task
+from fedro_flwr.simulation.loop import Simulation
+from fedro_flwr.tasks.parameters import get_arrays, set_arrays
+
+MOST_CLIENTS = 64
+
+_SCORES = "client_accuracy", "client_auroc", "client_rmse"
+_found: dict[str, dict[str, Any]] = {}  # an actor's cells share theirs
+
+
+def baselines(s: Settings) -> dict[str, Any]:
+    """Fields for result.json: under `alone` and `fedavg`, each score by the client's name."""
+    if s.partition != "natural" or s.n > MOST_CLIENTS:
+        return {}
+    plain = replace(s, strategy=Part("mean"), pre=(), attack=NO_ATTACK, f=0, fhat=0)
+    once = replace(s.execution, eval_every=s.rounds, alerts=False)
+    plain = checked(replace(plain, weights="size", hold_out=False, execution=once))
+    if (key := json.dumps([plain.identity(), plain.code])) not in _found:
+        together = Simulation(plain).advance(float("inf")).result or {}
+        by_name = {
+            k: dict(zip(together["clients"], together[k], strict=True))
+            for k in _SCORES
+            if k in together
+        }
+        _found[key] = {"alone": _alone(plain), "fedavg": by_name}
+    return _found[key]
+
+
+def _alone(s: Settings) -> dict[str, dict[str, float | None]]:
+    """From the same model, with as many steps as in all rounds, and tested on its own rows."""
+    task, found = build_task(s), dict[str, dict[str, float | None]]()
+    engine, start = LocalEngine(s, task), get_arrays(task.model, task.travelling)
+    for k in range(s.n):
+        w, velocity = start, None
+        for t in range(1, s.rounds + 1):
+            (trained,) = engine.train(t, w, [Order(k, velocity=velocity)])
+            w, velocity = trained.arrays, trained.velocity
+        set_arrays(task.model, w, task.travelling)
+        with hardware.arithmetic(s):
+            task.evaluate()
+        summary = task.summary()
+        for score in summary.keys() & _SCORES:
+            found.setdefault(score, {})[summary["clients"][k]] = summary[score][k]
+    return dict(sorted(found.items()))

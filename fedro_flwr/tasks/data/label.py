@@ -1,0 +1,33 @@
+"""From a model's classes and quantities back to the user's labels and units."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedro_flwr._util.words import show
+
+
+@dataclass(frozen=True)
+class Label:
+    classes: tuple[bool | int | float | str, ...] = ()  # none for regression
+    mean: float = 0.0
+    unit: float = 1.0  # how much of the label one of a target is
+    is_date: bool = False
+
+    @staticmethod
+    def of_classes(names: Sequence[str]) -> "Label":
+        """Numbers and truth values are given back as those."""
+        if [*names] == ["False", "True"]:
+            return Label((False, True))
+        for kind in (int, float):
+            with suppress(ValueError):
+                values = tuple(map(kind, names))
+                if [*map(show, values)] == [*names] and all(abs(x) < 2**63 for x in values):
+                    return Label(values)
+        return Label(tuple(names))
+
+    def quantities(self, outputs: np.ndarray) -> np.ndarray:
+        values = self.mean + self.unit * outputs.astype(float)
+        return (values * 86400).round().astype("datetime64[s]") if self.is_date else values

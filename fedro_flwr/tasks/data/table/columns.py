@@ -1,0 +1,170 @@
+"""What a column's cells mean: numbers, dates or categories, and which of them are gaps."""
+
+import re
+from typing import Any, Literal, NamedTuple
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from fedro_flwr._util.words import count, show
+from fedro_flwr.tasks.data.table import numbers
+from fedro_flwr.tasks.data.table.dates import A_DAY, days, read_dates
+from fedro_flwr.tasks.data.table.numbers import number
+from fedro_flwr.tasks.data.table.reading import Answer, Reading, cell_at, plain
+
+Kind = Literal["number", "date", "category"]
+
+FEW = 12  # values. Where some of so few are words, as in 1, 2, 3+, all are categories
+GAPS = {
+    *("", "?", ".", "-", "–", "—", "--", "na", "n/a", "n.a.", "nan", "null", "<na>", "nat"),
+    *("missing", "unknown", "#n/a", "#null!", "#value!", "#div/0!"),
+}
+_GAPS_AMONG_NUMBERS = GAPS | {"none"}
+_LARGEST = 1e100
+_SAMPLE = 1000
+
+
+class Column(NamedTuple):
+    kind: Kind
+    values: pd.Series  # floats, with dates in days; or a pandas category of texts. A gap is NaN
+    form: str = ""  # the numbers' unit, or the dates' format
+
+
+def decimal_mark(frame: pd.DataFrame, reading: Reading, usual: str | None = None) -> str:
+    """The one that more of the cells agree with, or else the `usual` one."""
+    samples = (c.iloc[:: len(c) // _SAMPLE + 1] for _, c in frame.items() if is_text(c))
+    cells = {plain(cell) for each in samples for cell in as_text(each).cat.categories}
+    if mark := reading.options.decimal or numbers.likelier_mark(cells) or usual:
+        return mark
+    unusual = {","} if reading.separator in (",", "") else {",", "."}
+    if doubtful := sorted(c for c in cells if unusual & {*c} and numbers.two_faced(c)):
+        reading.ask(
+            f"{doubtful[0]} could have decimals or thousands",
+            Answer("If a point stands before decimals", "decimal", "point"),
+            Answer("If a comma does", "decimal", "comma"),
+        )
+    return "point"
+
+
+def read_column(
+    cells: pd.Series, reading: Reading, kind: Kind | None = None, form: str = ""
+) -> Column:
+    """Where the `kind` is known, a cell of any other is in doubt."""
+    if kind == "category" or (not kind and isinstance(cells.dtype, pd.CategoricalDtype)):
+        return _categories(as_text(cells), reading)
+    if types.is_datetime64_any_dtype(cells) and kind != "number":
+        return Column("date", days(pd.to_datetime(cells, utc=True)))
+    if types.is_timedelta64_dtype(cells):
+        return Column("number", cells / A_DAY)
+    if not is_text(cells) and kind != "date":
+        return Column("number", _checked(cells.astype(float), cells, reading))
+    return _of_text(as_text(cells), reading, kind, form)
+
+
+def _of_text(text: pd.Series, reading: Reading, kind: Kind | None, form: str) -> Column:
+    gaps = _GAPS_AMONG_NUMBERS | reading.missing(text.name)
+    cells = np.array([*map(plain, text.cat.categories)], object)
+    filled = np.array([cell not in gaps for cell in cells], bool)
+    known, values = [*cells[filled]], np.full(len(cells), np.nan)
+    if not kind and (not known or _are_codes(known, reading.lists("keep", text.name))):
+        return _categories(text, reading)
+
+    if kind != "date":
+        form = form or (
+            numbers.common_unit(known[:_SAMPLE]) if len(known) > FEW and not kind else ""
+        )
+        values[filled] = np.array([number(cell, reading.decimal, form) for cell in known], float)
+    words = [*cells[filled & np.isnan(values)]]
+    if words and kind != "number":
+        spelt, expected = [*text.cat.categories[filled]], form if kind else ""
+        if dates := read_dates(spelt, lambda k: cell_at(text, text == spelt[k]), reading, expected):
+            kind, (values[filled], form) = "date", dates
+    strays = [cell for cell in words if number(cell, "either", form) is None]
+    if not kind and strays and (len(known) <= FEW or 2 * len(strays) >= len(known)):
+        return _categories(text, reading)
+
+    if kind != "date":
+        _check_marks(text, cells, known, [*{*words} - {*strays}], reading)
+        filled &= ~pd.Series(cells).isin({*words} - {*strays}).to_numpy()
+    if (odd := filled & np.isnan(values)).any():
+        _ask_if_gaps(text, spread(odd, text), f"is no {kind or 'number'} like the others", reading)
+    found = pd.Series(spread(values, text), text.index, name=text.name)
+    return Column(kind or "number", _checked(found, text, reading), form)
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """A pandas category, whose texts have no spare spaces. 3.0 is "3", and a gap is ""."""
+    if cells.dtype == object and not types.is_string_dtype(cells):
+        cells = cells.map(_spelling, na_action="ignore")  # lists have no hash
+    codes, distinct = pd.factorize(cells)
+    texts = [*map(_spelling, distinct.tolist()), *([""] if (codes < 0).any() else [])]
+    return renamed(cells, codes, texts)
+
+
+def renamed(like: pd.Series, codes: np.ndarray, texts: list[Any]) -> pd.Series:
+    """The pandas category of `texts[code]`. Texts may repeat, and None is a gap."""
+    new, distinct = pd.factorize(np.array(texts, object))
+    values = pd.Categorical.from_codes(new[codes], pd.Index(distinct, object))
+    return pd.Series(values, like.index, name=like.name)
+
+
+def spread(per_text: np.ndarray, text: pd.Series) -> np.ndarray:
+    """From a value for each distinct text to one for each cell."""
+    return per_text[text.cat.codes.to_numpy()]
+
+
+def is_text(cells: pd.Series) -> bool:
+    return types.is_bool_dtype(cells) or not types.is_numeric_dtype(cells)
+
+
+def _spelling(cell: object) -> str:
+    return " ".join(normalize("NFC", show(cell) if isinstance(cell, float) else str(cell)).split())
+
+
+def _are_codes(cells: list[str], kept: bool) -> bool:
+    """No quantity is written as 038."""
+    return not kept and any(cell[0] == "0" and cell[1:].isdecimal() for cell in cells)
+
+
+def _categories(text: pd.Series, reading: Reading) -> Column:
+    cells, declared = [*map(plain, text.cat.categories)], reading.missing(text.name)
+    usual = {""} if reading.lists("keep", text.name) else GAPS - ({"-"} if "+" in cells else set())
+    gaps = usual | declared | {f"{each}.0" for each in declared}
+    texts = [None if c in gaps else t for c, t in zip(cells, text.cat.categories, strict=True)]
+    return Column("category", renamed(text, text.cat.codes.to_numpy(), texts))
+
+
+def _check_marks(
+    text: pd.Series, cells: np.ndarray, known: list[str], misfits: list[str], reading: Reading
+) -> None:
+    """`misfits` are numbers with the other decimal mark."""
+    answers = [Answer("If both marks stand before decimals", "decimal", "either")]
+    if not misfits and not reading.options.decimal:
+        misfits = [*filter(None, [numbers.mixed_marks(known, reading.decimal)])]
+        answers.append(Answer("If that mark stands for thousands", "decimal", reading.decimal))
+    if misfits:
+        where = spread(pd.Series(cells).isin(misfits).to_numpy(), text)
+        reading.ask(f"{cell_at(text, where)} has another mark than the others", *answers)
+
+
+def _checked(values: pd.Series, cells: pd.Series, reading: Reading) -> pd.Series:
+    codes = [number(each, "either") for each in reading.missing(cells.name)]
+    infinite = [float(each) for each in reading.missing(cells.name) if re.fullmatch("-?inf", each)]
+    values = values.mask(values.isin([code for code in (*codes, *infinite) if code is not None]))
+    if (huge := values.abs() > _LARGEST).any():
+        _ask_if_gaps(cells, huge, "is too large", reading)
+    return values.mask(huge)
+
+
+def _ask_if_gaps(cells: pd.Series, where: Any, problem: str, reading: Reading) -> None:
+    name, odd = str(cells.name), [*as_text(cells[where]).cat.categories]
+    answers = [Answer("If it holds codes", "categories", [name])]
+    if plain(name) != plain(reading.options.label):
+        answers.insert(0, Answer("To do without the column", "drop", [name]))
+    if reading.trained:
+        answers = []
+    if not answers or (len(odd) <= 2 * FEW and max(map(len, odd)) < 100):
+        answers.insert(0, Answer("To take such cells for gaps", "missing", odd[: 2 * FEW]))
+    reading.ask(f"{cell_at(cells, where)} {problem} ({count(np.sum(where), 'cell')})", *answers)

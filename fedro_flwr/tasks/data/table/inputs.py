@@ -1,0 +1,157 @@
+"""How a table's columns become a model's inputs, in training and for new rows alike."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from fedro_flwr._util.words import count, listed, show
+from fedro_flwr.errors import UsageError
+from fedro_flwr.settings.keys import read
+from fedro_flwr.tasks.data import features, limits
+from fedro_flwr.tasks.data.features import Scale
+from fedro_flwr.tasks.data.options import TableOptions
+from fedro_flwr.tasks.data.table.cells import find, read_cells
+from fedro_flwr.tasks.data.table.columns import Column, Kind, decimal_mark, read_column
+from fedro_flwr.tasks.data.table.names import one_spelling
+from fedro_flwr.tasks.data.table.reading import Reading, cell_at, plain
+
+_LASTING = "label", "keep", "merge", "missing", "header", "match_case", "day_first", "last_year"
+
+
+@dataclass(frozen=True)
+class Number:
+    name: str
+    kind: Kind
+    form: str
+    scale: Scale
+
+
+@dataclass(frozen=True)
+class Category:
+    name: str
+    values: tuple[str | None, ...]
+
+
+@dataclass(frozen=True)
+class TableInputs:
+    """The numbers and dates, then their gaps, then each category as its value's place."""
+
+    numbers: tuple[Number, ...]
+    categories: tuple[Category, ...]
+    options: dict[str, Any]  # those that hold for new rows too
+    decimal: str
+    width: int  # of the table that was trained on
+    kind: Literal["table"] = "table"
+
+    @staticmethod
+    def fit(
+        columns: Mapping[str, Column], train: np.ndarray, reading: Reading, width: int
+    ) -> "TableInputs":
+        numbers = tuple(
+            Number(
+                name, kind, form, Scale.fit(values.to_numpy(), train, reading.lists("keep", name))
+            )
+            for name, (kind, values, form) in columns.items()
+            if kind != "category"
+        )
+        categories = tuple(
+            Category(name, features.commonest(values, train))
+            for name, (kind, values, _) in columns.items()
+            if kind == "category"
+        )
+        options = {name: getattr(reading.options, name) for name in _LASTING}
+        options["decimal"] = "either" if reading.decimal == "either" else None
+        return TableInputs(numbers, categories, options, reading.decimal, width)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(len(each.values) for each in self.categories)
+
+    def of(self, columns: Mapping[str, Column], notes: list[str]) -> np.ndarray:
+        for each in self.numbers:
+            notes += _remarks(each.scale, columns[each.name])
+        values = [columns[each.name].values.to_numpy() for each in self.numbers]
+        inputs = features.scaled([each.scale for each in self.numbers], values)
+        inputs += [features.places(columns[c.name].values, c.values) for c in self.categories]
+        limits.check_cells(len(inputs[0]), len(inputs) + sum(self.widths), limits.MOST_INPUTS)
+        return np.stack(inputs, axis=1, dtype=np.float32, casting="unsafe")
+
+    def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
+        """New rows, as a file or in memory. `keys` settle what is in doubt about them."""
+        reading = Reading(read(TableOptions, self.options | {**keys}, "data."), True, notes=notes)
+        frame = self._needed(rows, reading)
+        reading.decimal = decimal_mark(frame[[n.name for n in self.numbers]], reading, self.decimal)
+        columns = {
+            n.name: read_column(frame[n.name], reading, n.kind, n.form) for n in self.numbers
+        }
+        for each in self.categories:
+            known = [*filter(None, each.values)]
+            text = one_spelling(
+                read_column(frame[each.name], reading, "category").values, reading, known
+            )
+            if (unseen := text.notna() & ~text.isin(known)).any():
+                notes.append(
+                    f"{cell_at(text, unseen)} is no value that the model knows, and counts as a "
+                    f"gap ({count(unseen.sum(), 'cell')})."
+                )
+            columns[each.name] = Column("category", text)
+        reading.settle()
+        return self.of(columns, notes)
+
+    def _needed(self, rows: Any, reading: Reading) -> pd.DataFrame:
+        names = [*(each.name for each in self.numbers), *(each.name for each in self.categories)]
+        frame = read_cells(_as_table(rows), names, reading)
+        if not self.options["header"] and not reading.options.header:
+            places = [str(k + 1) for k in range(self.width)]
+            places = [
+                k for k in places if frame.shape[1] == self.width or k != self.options["label"]
+            ]
+            if frame.shape[1] != len(places):
+                raise UsageError(
+                    f"the model's table had no header, so the rows need its {self.width} columns "
+                    f"in their order, with or without the label; they have {frame.shape[1]}"
+                )
+            frame = frame.set_axis(places, axis=1)
+        if lacking := [repr(name) for name in names if plain(name) not in map(plain, frame)]:
+            raise UsageError(
+                f"the rows lack the column{'s' if len(lacking) > 1 else ''} {listed(lacking, 20)}; "
+                f"they have {listed([*frame], 20) or 'none'}"
+            )
+        if frame.empty:
+            raise UsageError("there is no row to predict for")
+        return frame[[find(frame, name) for name in names]].set_axis(names, axis=1)
+
+
+def _as_table(rows: Any) -> Path | pd.DataFrame:
+    if isinstance(rows, str | PathLike):
+        return Path(rows).expanduser()
+    if isinstance(rows, Mapping | pd.Series) and not any(np.ndim(x) for _, x in rows.items()):
+        return pd.DataFrame([dict(rows)])
+    try:
+        return pd.DataFrame(rows)
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"give the rows as a DataFrame, a dict or a file's path ({error})"
+        ) from None
+
+
+def _remarks(scale: Scale, column: Column) -> list[str]:
+    cells, remarks = column.values, []
+    gaps = scale.gaps(cells.to_numpy())
+    if (odd := gaps & cells.notna()).any():
+        values = [show(x) for x in cells[odd].unique().tolist()] if column.kind == "number" else []
+        remarks.append(
+            f"In {cells.name!r}, took {count(odd.sum(), 'cell')} far from the rest for gaps"
+            + (f": {listed(values, 5)}." if values else ".")
+        )
+    if (far := scale.beyond(cells.to_numpy()) & ~gaps).any():
+        remarks.append(
+            f"In {cells.name!r}, cut off {count(far.sum(), 'cell')} far from the rest, first in "
+            f"{cells.index.name} {cells.index[far.argmax()]}."
+        )
+    return remarks
