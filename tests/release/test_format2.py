@@ -4,11 +4,12 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from fedro_flwr.reporting import report
-from fedro_flwr.tasks.data import features, own
+from fedro_flwr.tasks.data import own, records
 from fedro_flwr.tasks.data.loading import forget_data
 
 STORED = Path(__file__).with_name("format2")
@@ -85,7 +86,7 @@ def test_a_servers_folder_is_reported(tmp_path, capsys):
 
 
 def test_a_run_whose_table_is_read_differently_today_stays_as_it_is(command, monkeypatch):
-    monkeypatch.setattr(features, "_FARTHEST", 0.1)
+    monkeypatch.setattr(records, "_split", lambda y, owners, share: np.arange(len(y)) % 7 == 0)
     own._read.cache_clear()
     forget_data()
     status, _, error = command(f"{RUNS['table'][0]} rounds=4 out=table")

@@ -77,7 +77,11 @@ def _ends_with_a_total(frame: pd.DataFrame, reading: Reading) -> bool:
 
     def holds_sum(name: str) -> bool:
         above, total = frame[name].iloc[:-1], totals[name]
-        if np.nansum(_numbers(above.iloc[:100], reading.decimal)) > 1.01 * total > 0:
+        if (
+            np.nansum(_numbers(above.iloc[:: len(above) // 100 + 1], reading.decimal))
+            > 1.01 * total
+            > 0
+        ):
             return False  # which spares reading the whole column
         values = _numbers(above, reading.decimal)
         return bool(np.sum(values > 0) > 2 and np.isclose(np.nansum(values), total, 1e-3))

@@ -17,11 +17,14 @@ _TO_FLOAT = {
     decimal: str.maketrans(mark, "." * len(mark), f"{group} '’")
     for decimal, (mark, group) in _MARKS.items()
 }
+_PLAINEST = re.compile(r"-?\d+\.?\d*")
 _WITH_UNIT = re.compile(r"[+-]?[\d.,]*\d ?([^\W\d][\w/^]{0,9}|°[cf]?)")
 
 
 def number(cell: str, decimal: str, unit: str = "") -> float | None:
     """`cell` is in lower case."""
+    if decimal != "comma" and _PLAINEST.fullmatch(cell):  # as most are, and this is quicker
+        return float(cell)
     cell = cell.removesuffix(unit).translate(_SYMBOLS).strip()
     return float(cell.translate(_TO_FLOAT[decimal])) if _NUMBER[decimal].fullmatch(cell) else None
 
