@@ -119,6 +119,22 @@ def test_one_rows_date_and_number_are_read_as_the_training_tables_were():
     assert found.predict_proba(typed).equals(found.predict_proba(row))
 
 
+def test_new_rows_that_contradict_the_training_table_are_asked_about():
+    FRAME.to_csv("t.csv", index=False, date_format="%d/%m/%Y")
+    found = lab.run("data=table", "data.root=t.csv", "data.missing=[dose:0]", *HOSPITALS)
+    with pytest.raises(UsageError, match="'01/11/2021' in column 'Seen' has its day first or"):
+        found.predict(FRAME[:2].assign(Seen=["01/11/2021", "12/25/2021"]))
+    with pytest.raises(UsageError, match="1,004 could have decimals or thousands"):
+        found.predict(FRAME[:1].assign(Dose="1,004"))
+    zero = found.predict_proba(FRAME.assign(Dose=0), "data.missing=[pending]")
+    assert zero.equals(found.predict_proba(FRAME.assign(Dose=None)))
+
+
+def test_arrays_from_a_dataframe_go_by_its_names():
+    found = lab.run(data={"x": FRAME[["Age", "Cost"]], "y": FRAME.Outcome}, **QUICK)
+    assert found.predict_proba(FRAME[["Cost", "Age"]]).equals(found.predict_proba(FRAME))
+
+
 def test_a_table_without_a_header_goes_by_position():
     (frame := FRAME[["Outcome", "Age", "Cost"]]).to_csv("t.csv", index=False, header=False)
     found = lab.run("data=table", "data.root=t.csv", "data.label=1", "data.header=false", **QUICK)

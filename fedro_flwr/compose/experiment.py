@@ -34,6 +34,7 @@ def read_settings(
     if changed := [k for k in unset if getattr(typed, k) != getattr(s, k) != "auto"]:
         taken = " and ".join(f"{name}={getattr(s, name)}" for name in changed)
         warnings.append(f"{s.n} clients are too few for the defaults, so this takes {taken}")
+        warnings[-1] += "" if s.f else ", and nobody attacks"
     return s, fitted, warnings
 
 

@@ -45,6 +45,7 @@ def through_the_command(*words):
 
 
 COSTS = FRAME.assign(Outcome=FRAME.Cost).drop(columns="Cost")
+BINARY = FRAME.assign(Outcome=(FRAME.Outcome == "ill") + 0)
 DOUBTS = {
     "below a limit": (with_cells("Dose", "<0.5"), with_cells("Dose", None)),
     "infinity": (with_cells("Dose", "Infinity"), with_cells("Dose", None)),
@@ -56,6 +57,11 @@ DOUBTS = {
     "a code in the label": (with_cells("Outcome", -999, COSTS), COSTS[~SOME]),
     "a slip in the label": (with_cells("Outcome", 5e6, COSTS, FRAME.index == 3), COSTS.drop(3)),
     "a word in the label": (with_cells("Outcome", "pending", COSTS), COSTS[~SOME]),
+    "a word among classes": (
+        with_cells("Outcome", "pending", BINARY),
+        BINARY[~SOME],
+    ),
+    "subtotals": (with_cells("Site", "Subtotal"), FRAME[~SOME]),
     "no client": (with_cells("Site", ["NA", "?", ""] * 80), FRAME[~SOME]),
     "short forms": (with_cells("Outcome", FRAME.Outcome.str[0].str.upper()), FRAME),
     "truth values": (with_cells("Smoker", FRAME.Smoker == "yes"), FRAME),
@@ -100,10 +106,20 @@ def test_one_message_lists_all_that_is_in_doubt(command):
 
 
 def test_a_few_slips_barely_change_the_scale():
-    messy, clean = read(with_cells("Age", 5650, where=FRAME.index < 3)), read(FRAME)
+    slips = with_cells("Age", 100 * FRAME.Age + 1, where=FRAME.index < 3)
+    messy, clean = read(slips), read(FRAME)
     assert_allclose(messy.x[3:, 0], clean.x[3:, 0], atol=0.05)
-    assert "In 'Age', took 3 cells far from the rest for gaps: 5650." in messy.notes
-    assert read(with_cells("Age", 5650, where=FRAME.index < 3), keep="age").x[3:, 0].std() < 0.1
+    assert_allclose(messy.x, read(with_cells("Age", None, where=FRAME.index < 3)).x)
+    assert "In 'Age', took 3 cells far from the rest for gaps" in "".join(messy.notes)
+    assert read(slips, keep="age").x[3:, 0].std() < 0.1
+
+
+def test_an_extreme_value_that_may_be_real_keeps_its_side():
+    high = FRAME.index < 3
+    assert read(with_cells("Dose", 20 + FRAME.Age / 10, where=high)).x[high, 1].tolist() == [6] * 3
+    many = pd.concat([FRAME.assign(Cost=FRAME.Cost + k) for k in range(4)], ignore_index=True)
+    many = with_cells("Dose", 1000 + many.Cost, many, high := many.index % 101 == 0)
+    assert {*read(many, group="seen").x[high, 1]} == {6}
 
 
 @given(st.integers(0, 2**32), st.sampled_from([30, 300, 3000]), st.floats(0.1, 2.5))
@@ -122,6 +138,8 @@ def test_ordinary_numbers_have_no_codes_and_hardly_ever_a_slip(seed, size, sigma
         ([-200, -200, -1.9, -1.4, 44.6], [-200]),
         ([-9, -9, -8, -8, 0, 1, 90], [-9, -8]),
         ([1, 2, 3, 4, 5, 99, 99], [99]),
+        ([-99.9, -99.9, *range(15, 45), 888, 888], [888]),
+        ([-99.9, -99.9, *range(15, 45)], [-99.9]),
         ([-1, -1, 0, 0, 1, 1], []),
         ([18, 50, 89, 90, 99, 99], []),
         ([0, 0, 0, 85, 86, 200], []),
@@ -162,6 +180,26 @@ def test_a_subject_under_another_name_is_asked_about(options):
     assert read(VISITS, keep="who").test.sum() == 192
 
 
+@pytest.mark.parametrize(("name", "again"), [("NHS number", 720), ("study_id", 60)])
+def test_a_subject_is_found_with_no_other_column_to_show_it(name, again):
+    visits = VISITS[["Cost", "Outcome"]][: 240 + again]
+    with pytest.raises(Ambiguous, match="have much the same label"):
+        read(visits.set_axis(pd.Index(visits.index.map("P{}".format), name=name)))
+
+
+def test_what_only_looks_odd_is_read_as_it_is():
+    stages, arms = (
+        np.resize(each, 240) for each in (["I", "II", "III"], ["A", "B", "C", "control"])
+    )
+    risk = ["low", "high"] * 119 + ["low", "average"]
+    frame = FRAME.assign(Stage=stages, Arm=arms, Risk=risk, Age=["07", *FRAME.Age[1:]])
+    records = read(frame)
+    assert (len(records.y), records.inputs.numbers[0].name) == (240, "Age")
+    assert records.inputs.widths[2:4] == (3, 4)
+    rare = pd.DataFrame({"Outcome": ["x", *"ab" * 20], "Ward": ["icu", *"cdcc" * 10]})
+    assert len(read(rare).y) == 41
+
+
 def test_a_measurement_with_its_bands_names_no_subject():
     assert read(FRAME.assign(Band=FRAME.Age // 10), drop="cost").inputs.numbers[0].name == "Age"
 
@@ -176,6 +214,7 @@ def test_numbers_that_are_codes_become_categories():
     codes = FRAME.Age % 15 * 20
     for frame, options in [
         (FRAME.assign(Code=codes.map("{:03}".format)), {}),
+        (FRAME.assign(Code=codes.map("{:03}.9".format)), {}),
         (FRAME.assign(Code=codes), {"categories": "code"}),
         (FRAME.assign(ward_id=codes), {}),
     ]:
@@ -186,11 +225,25 @@ def test_names_are_one_only_if_their_signs_mean_nothing():
     def clients(*names):
         return read(FRAME.assign(Site=np.resize(names, 240)), client="Site").clients
 
-    assert clients("St. Olav", "St Olav", "St-Olav", "StOlav", "1", "01", "1.0") == (
+    assert clients("St. Olav", "St Olav", "St-Olav", "StOlav", "(St Olav)*", "1", "01", "1.0") == (
         "1",
         "St. Olav",
     )
-    distinct = "A+", "A-", "<5", ">5", "2.51", "25.1", "251", "1-2", "12"
+    distinct = (
+        "A+",
+        "A-",
+        "<5",
+        ">5",
+        "2.51",
+        "25.1",
+        ".5",
+        "5",
+        "038.9",
+        "38.9",
+        "251",
+        "1-2",
+        "12",
+    )
     assert len(clients(*distinct)) == len(distinct)
     assert read(FRAME.replace({"ill": "+", "well": "-"})).classes == ("+", "-")
 

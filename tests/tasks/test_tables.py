@@ -58,7 +58,7 @@ SAVED = {
     "questions under the names": as_csv([HEADER, [f"Your {name}?" for name in HEADER], *ROWS]),
     "units under the names": as_csv([HEADER, ["years", "mg", "EUR", "", "", "", ""], *ROWS]),
     "the names of R's rows": as_csv([HEADER, *([k, *row] for k, row in enumerate(ROWS))]),
-    "a total": as_csv([HEADER, *ROWS, ["1", "2", "3", "", "", "Total", "-x-"]]),
+    "a total": as_csv([HEADER, *ROWS, ["1", "2", "3", "", "", "Total", ""]]),
     "sums": as_csv([HEADER, *ROWS, [FRAME.Age.sum(), "", FRAME.Cost.sum(), *ROWS[0][3:]]]),
     "gaps as a code": FRAME.to_csv(index=False, na_rep="-999"),
     "gaps as nines": FRAME.to_csv(index=False, na_rep="99"),

@@ -32,6 +32,7 @@ class ArrayInputs:
     dtype: str
     scales: tuple[Scale, ...] = ()  # of rows
     moments: tuple[float, float] | None = None  # the mean and deviation of anything else
+    columns: tuple[str, ...] = ()  # if x was a DataFrame
     kind: Literal["arrays"] = "arrays"
 
     widths = ()
@@ -45,6 +46,10 @@ class ArrayInputs:
         return ((x - self.moments[0]) / self.moments[1]).astype(np.float32, order="C")
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
+        if self.columns and isinstance(rows, pd.DataFrame):
+            if lacking := [name for name in self.columns if name not in map(str, rows)]:
+                raise UsageError(f"the rows lack the columns {listed(lacking)}")
+            rows = rows.rename(columns=str)[[*self.columns]]
         x = numbers(given_x(rows))
         x = x[None] if x.shape == self.shape else x
         if _arranged(x).shape[1:] != _arranged(np.empty((0, *self.shape))).shape[1:]:
@@ -77,7 +82,9 @@ def read_arrays(source: Path | Mapping[str, Any], options: ArrayOptions) -> Reco
     client = as_text(frame["client"]) if "client" in frame else None
     if client is not None and (gaps := client == "").any():
         raise UsageError(f"{cell_at(client, gaps)} names no client; mend or remove that example")
-    records = assemble(label, client, partial(_fit, x), options.task, options.test)
+    names = next(getattr(each, "columns", ()) for k, each in given.items() if plain(k) == "x")
+    fit = partial(_fit, x, tuple(map(str, names)))
+    records = assemble(label, client, fit, options.task, options.test)
     is_text = records.classes and isinstance(frame["y"].iloc[0], str)
     return records._replace(label=Label(records.classes)) if is_text else records
 
@@ -88,16 +95,18 @@ def _values(array: np.ndarray) -> np.ndarray:
     return array.ravel().astype(array.dtype.newbyteorder("="))
 
 
-def _fit(x: np.ndarray, train: np.ndarray) -> tuple[np.ndarray, ArrayInputs, list[str]]:
+def _fit(
+    x: np.ndarray, columns: tuple[str, ...], train: np.ndarray
+) -> tuple[np.ndarray, ArrayInputs, list[str]]:
     _check_finite(rows := _arranged(x))
     if not ((x != x[0]) & ~np.isnan(x)).any():
         raise UsageError("all examples in x are the same, so there is nothing to learn")
-    inputs = ArrayInputs(x.shape[1:], x.dtype.name)
+    inputs = ArrayInputs(x.shape[1:], x.dtype.name, columns=columns)
     notes = [f"Inputs: {x.dtype} of shape {x.shape[1:]}."]
     if rows.ndim == 2:
         scales = [Scale.fit(column.astype(float), train) for column in rows.T]
-        if odd := [str(k) for k, each in enumerate(scales) if each.codes or each.has_slips]:
-            notes.append(f"Took values far from the rest for gaps, in the columns {listed(odd)}.")
+        if odd := [str(k) for k, each in enumerate(scales) if each.codes]:
+            notes.append(f"Took codes such as -999 for gaps, in the columns {listed(odd)}.")
         # Only NaN adds an input, so that a user's model can count on their number.
         marks = np.isnan(rows[train]).any(axis=0).tolist()
         scales = [replace(each, marked=mark) for each, mark in zip(scales, marks, strict=True)]

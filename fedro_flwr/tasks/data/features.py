@@ -18,8 +18,8 @@ class Scale:
     """Gives numbers mean 0 and variance 1, with the median in each gap."""
 
     fences: tuple[float, float]
+    limits: tuple[float, float]  # beyond which a value is taken for a gap
     codes: tuple[float, ...]  # that stand for gaps
-    has_slips: bool  # if so, any value beyond the fences is taken for another
     median: float = 0.0
     mean: float = 0.0
     deviation: float = 0.0
@@ -27,15 +27,16 @@ class Scale:
 
     @staticmethod
     def fit(values: np.ndarray, train: np.ndarray, trusted: bool = False) -> "Scale":
-        """`trusted` values have no codes and no slips."""
+        """Wild values have no say in the scale. `trusted` ones are neither wild nor codes."""
         codes = [] if trusted else outliers.codes(values)
-        values = np.where(np.isin(values, codes), np.nan, values)
-        fences = outliers.NO_FENCES if trusted else outliers.fences(values[train])
-        scale = Scale(fences, tuple(codes), bool(outliers.wild(values, *fences).any()))
-        gaps = scale.gaps(values := values[train])
+        values = np.where(np.isin(values, codes), np.nan, values)[train]
+        fences = outliers.NO_FENCES if trusted else outliers.fences(values)
+        scale = Scale(fences, outliers.limits_of_belief(values, *fences), tuple(codes))
+        gaps = scale.gaps(values)
         median = 0.0 if gaps.all() else float(np.median(values[~gaps]))
         filled = np.where(gaps, median, values)
-        mean, deviation = float(filled.mean()), float(filled.std())
+        tame = filled[~outliers.wild(filled, *scale.fences)]
+        mean, deviation = float(tame.mean()), float(tame.std())
         deviation = deviation if deviation > 1e-12 * abs(mean) else 0.0
         return replace(
             scale, median=median, mean=mean, deviation=deviation, marked=bool(gaps.any())
@@ -45,9 +46,10 @@ class Scale:
         return (values < self.fences[0]) | (values > self.fences[1])
 
     def gaps(self, values: np.ndarray) -> np.ndarray:
-        found = self.beyond(values)
-        found[found] = self.has_slips | outliers.look_like_codes(values[found])
-        return found | np.isnan(values) | np.isin(values, self.codes)
+        """Any other wild value may be real, so it keeps its side, and is only cut off."""
+        new_codes = self.beyond(values) & outliers.look_like_codes(values)
+        slips = (values < self.limits[0]) | (values > self.limits[1])
+        return np.isnan(values) | np.isin(values, self.codes) | new_codes | slips
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         filled = np.where(self.gaps(values), self.median, values)

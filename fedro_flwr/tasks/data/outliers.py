@@ -8,6 +8,8 @@ NO_FENCES = -_FAR, _FAR
 _NINES = [9, *(10**k - less for k in range(2, 10) for less in (1, 2, 3, 0.1, 0.01))]
 _TAIL = 0.02  # of the values at each end, which may be wild without hiding each other
 _REACH = 3  # in widths of the rest
+_ABSURD = 5  # times as far out as the fence
+_MANY = 12  # distinct values
 _HARMLESS = 1.1  # times the deviation
 
 
@@ -16,20 +18,26 @@ def look_like_codes(values: np.ndarray) -> np.ndarray:
 
 
 def codes(values: np.ndarray) -> list[float]:
-    """Up to three at each end that look like codes, are repeated, and stand apart from the rest."""
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    suspect = look_like_codes(distinct) & (counts >= max(2, counts.sum() / 1000))
+    """Up to three at each end that are repeated, and stand apart from the rest.
 
-    def at_the_start(x: np.ndarray, suspect: np.ndarray) -> int:
+    One that does not look like a code, such as 888, must stand far apart from many values.
+    """
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    repeated = (counts >= max(2, counts.sum() / 1000)) & (distinct != 0)
+
+    def at_the_start(x: np.ndarray, repeated: np.ndarray, sign: int) -> int:
         for k in range(min(3, len(x) - 2), 0, -1):
             gap, step, width = np.abs([x[k] - x[k - 1], x[k + 1] - x[k], x[-1] - x[k]])
-            only_negatives = x[k - 1] < 0 <= x[k]
-            if suspect[:k].all() and gap > 3 * step and (gap > width / 2 or only_negatives):
+            if (look_like_codes(x[:k]) & (sign * x[:k] > 0)).all():
+                is_apart = gap > 3 * step and (gap > width / 2 or x[k - 1] < 0 <= x[k])
+            else:
+                is_apart = gap > _REACH * width and len(x) > _MANY
+            if is_apart and repeated[:k].all():
                 return k
         return 0
 
-    low = at_the_start(distinct, suspect & (distinct < 0))
-    high = at_the_start(distinct[low:][::-1], (suspect & (distinct > 0))[low:][::-1])
+    low = at_the_start(distinct, repeated, -1)
+    high = at_the_start(distinct[low:][::-1], repeated[low:][::-1], 1)
     return [*distinct[:low].tolist(), *distinct[len(distinct) - high :].tolist()]
 
 
@@ -44,7 +52,20 @@ def fences(values: np.ndarray) -> tuple[float, float]:
     def reach(own: float, other: float) -> float:
         return min(_FAR, _REACH * (high - low) * max(1, own / other)) if other else _FAR
 
-    return low - reach(middle - low, high - middle), high + reach(high - middle, middle - low)
+    below, above = reach(middle - low, high - middle), reach(high - middle, middle - low)
+    if low == middle < high:  # most are zero, so the others set the scale
+        return low - below, fences(values[values > middle])[1]
+    return low - below, high + above
+
+
+def limits_of_belief(values: np.ndarray, low: float, high: float) -> tuple[float, float]:
+    """Far beyond the fences, a value is a slip, unless a whole group of rows is out there."""
+    if (low, high) == NO_FENCES:
+        return NO_FENCES
+    middle = float(np.nanmedian(values))
+    low, high = (middle + _ABSURD * (fence - middle) for fence in (low, high))
+    are_many = np.sum((values < low) | (values > high)) >= max(5, len(values) / 200)
+    return NO_FENCES if are_many else (low, high)
 
 
 def wild(values: np.ndarray, low: float, high: float) -> np.ndarray:

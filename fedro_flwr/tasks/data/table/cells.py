@@ -16,7 +16,7 @@ from fedro_flwr.tasks.data.table.sheet import numbered, read_sheet
 
 _EDGE = 3  # rows at either end that may be headings or totals
 _LEAST_ROWS = 5  # beside which such a row can be told
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|mean|average|median):?")
+TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|mean|average|median):?")
 
 
 def read_cells(source: Path | pd.DataFrame, names: Sequence[str], reading: Reading) -> pd.DataFrame:
@@ -53,25 +53,30 @@ def without_totals(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
 
 
 def _begins_with_a_heading(frame: pd.DataFrame) -> bool:
-    """Words that occur once, above two or more columns of numbers or of few values."""
+    """Texts that occur once: words above numbers, or sentences above a few values."""
     first = {name: cell for name, cell in _row(frame, 0).items() if cell not in GAPS}
     if any(number(cell, "either") is not None for cell in first.values()):
         return False
-    misfits = 0
+    above_numbers = above_few = 0
     for name in first:
         text = as_text(frame[name])
         if (text == text.iloc[0]).sum() > 1:
             return False
-        numeric = np.isfinite(_numbers(text.iloc[:100], "either")).mean() > 0.5
-        misfits += numeric or 4 * len(text.cat.categories) <= len(text)
-    return misfits >= 2
+        if np.isfinite(_numbers(text.iloc[:100], "either")).mean() > 0.5:
+            above_numbers += 1
+        elif 4 * len(text.cat.categories) <= len(text):
+            above_few += 1
+    are_sentences = all(" " in cell for cell in first.values())
+    return above_numbers + above_few >= 2 and (above_numbers > 0 or are_sentences)
 
 
 def _ends_with_a_total(frame: pd.DataFrame, reading: Reading) -> bool:
-    """It says so, in a word that no other row has there; or it holds two or more sums."""
+    """Its only word says so, and is in no other row; or it holds two or more sums."""
     last = _row(frame, -1)
-    for name in (name for name, cell in last.items() if _TOTAL.fullmatch(cell)):
-        if ((text := as_text(frame[name])) == text.iloc[-1]).sum() == 1:
+    words = [k for k, cell in last.items() if cell not in GAPS and number(cell, "either") is None]
+    if len(words) == 1 and TOTAL.fullmatch(last[words[0]]):
+        text = as_text(frame[words[0]])
+        if (text == text.iloc[-1]).sum() == 1:
             return True
     totals = {name: x for name, cell in last.items() if (x := number(cell, reading.decimal))}
 

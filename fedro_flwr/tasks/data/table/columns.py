@@ -1,6 +1,7 @@
 """What a column's cells mean: numbers, dates or categories, and which of them are gaps."""
 
 import re
+from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
 from unicodedata import normalize
 
@@ -22,6 +23,8 @@ GAPS = {
     *("missing", "unknown", "#n/a", "#null!", "#value!", "#div/0!"),
 }
 _GAPS_AMONG_NUMBERS = GAPS | {"none"}
+_PADDED = re.compile(r"0\d+(\.\d+)?")
+_RARE = 0.05  # of the rows
 _LARGEST = 1e100
 _SAMPLE = 1000
 
@@ -36,16 +39,17 @@ def decimal_mark(frame: pd.DataFrame, reading: Reading, usual: str | None = None
     """The one that more of the cells agree with, or else the `usual` one."""
     samples = (c.iloc[:: len(c) // _SAMPLE + 1] for _, c in frame.items() if is_text(c))
     cells = {plain(cell) for each in samples for cell in as_text(each).cat.categories}
-    if mark := reading.options.decimal or numbers.likelier_mark(cells) or usual:
+    if mark := reading.options.decimal or numbers.likelier_mark(cells):
         return mark
     unusual = {","} if reading.separator in (",", "") else {",", "."}
+    unusual = {"point": {","}, "comma": {"."}}.get(usual or "", unusual)
     if doubtful := sorted(c for c in cells if unusual & {*c} and numbers.two_faced(c)):
         reading.ask(
             f"{doubtful[0]} could have decimals or thousands",
             Answer("If a point stands before decimals", "decimal", "point"),
             Answer("If a comma does", "decimal", "comma"),
         )
-    return "point"
+    return usual or "point"
 
 
 def read_column(
@@ -57,7 +61,7 @@ def read_column(
     if types.is_datetime64_any_dtype(cells) and kind != "number":
         return Column("date", days(pd.to_datetime(cells, utc=True)))
     if types.is_timedelta64_dtype(cells):
-        return Column("number", cells / A_DAY)
+        return Column("number", cells / A_DAY, "days")
     if not is_text(cells) and kind != "date":
         return Column("number", _checked(cells.astype(float), cells, reading))
     return _of_text(as_text(cells), reading, kind, form)
@@ -65,33 +69,40 @@ def read_column(
 
 def _of_text(text: pd.Series, reading: Reading, kind: Kind | None, form: str) -> Column:
     gaps = _GAPS_AMONG_NUMBERS | reading.missing(text.name)
-    cells = np.array([*map(plain, text.cat.categories)], object)
-    filled = np.array([cell not in gaps for cell in cells], bool)
-    known, values = [*cells[filled]], np.full(len(cells), np.nan)
-    if not kind and (not known or _are_codes(known, reading.lists("keep", text.name))):
+    tidy = {cell: each for cell in text.cat.categories if (each := plain(cell)) not in gaps}
+    cells = [*tidy.values()]
+    if not kind and (not cells or _are_codes(cells, str(text.name), reading)):
         return _categories(text, reading)
+    unit = form if kind or len(cells) <= FEW else numbers.common_unit(cells[:_SAMPLE])
+    values = np.array([number(cell, reading.decimal, unit) for cell in cells], float)
+    spelt = np.array([*tidy], object)
 
-    if kind != "date":
-        form = form or (
-            numbers.common_unit(known[:_SAMPLE]) if len(known) > FEW and not kind else ""
-        )
-        values[filled] = np.array([number(cell, reading.decimal, form) for cell in known], float)
-    words = [*cells[filled & np.isnan(values)]]
-    if words and kind != "number":
-        spelt, expected = [*text.cat.categories[filled]], form if kind else ""
-        if dates := read_dates(spelt, lambda k: cell_at(text, text == spelt[k]), reading, expected):
-            kind, (values[filled], form) = "date", dates
-    strays = [cell for cell in words if number(cell, "either", form) is None]
-    if not kind and strays and (len(known) <= FEW or 2 * len(strays) >= len(known)):
+    def column(kind: Kind, values: np.ndarray, form: str, odd: Collection[str]) -> Column:
+        if len(odd):
+            _ask_if_gaps(text, text.isin(odd), f"is no {kind} like the others", reading)
+        each = pd.Series(values, spelt).reindex(text.cat.categories).to_numpy()
+        found = pd.Series(spread(each, text), text.index, name=text.name)
+        return Column(kind, _checked(found, text, reading), form)
+
+    words = spelt[np.isnan(values)]
+    if kind == "date" or (len(words) and not kind):
+        dates = read_dates([*spelt], lambda k: cell_at(text, text == spelt[k]), reading, form)
+        if dates or kind:
+            values, form = dates or (np.full(len(spelt), np.nan), form)
+            return column("date", values, form, spelt[np.isnan(values)])
+    strays = [word for word in words if number(tidy[word], "either", unit) is None]
+    if not kind and strays and _are_values(strays, len(cells), text):
         return _categories(text, reading)
+    _check_marks(text, tidy, [*{*words} - {*strays}], reading)
+    return column("number", values, unit, strays)
 
-    if kind != "date":
-        _check_marks(text, cells, known, [*{*words} - {*strays}], reading)
-        filled &= ~pd.Series(cells).isin({*words} - {*strays}).to_numpy()
-    if (odd := filled & np.isnan(values)).any():
-        _ask_if_gaps(text, spread(odd, text), f"is no {kind or 'number'} like the others", reading)
-    found = pd.Series(spread(values, text), text.index, name=text.name)
-    return Column(kind or "number", _checked(found, text, reading), form)
+
+def _are_values(words: list[str], distinct: int, text: pd.Series) -> bool:
+    """Or else they have strayed among numbers, as `pending` has, and `3+` has not."""
+    if 2 * len(words) >= distinct:
+        return True
+    has_digits = all(any(map(str.isdigit, word)) for word in words)
+    return distinct <= FEW and (has_digits or text.isin(words).mean() > _RARE)
 
 
 def as_text(cells: pd.Series) -> pd.Series:
@@ -123,9 +134,14 @@ def _spelling(cell: object) -> str:
     return " ".join(normalize("NFC", show(cell) if isinstance(cell, float) else str(cell)).split())
 
 
-def _are_codes(cells: list[str], kept: bool) -> bool:
-    """No quantity is written as 038."""
-    return not kept and any(cell[0] == "0" and cell[1:].isdecimal() for cell in cells)
+def _are_codes(cells: list[str], name: str, reading: Reading) -> bool:
+    """No quantity is written as 038, but for a slip, or a label such as minutes from 00 to 59."""
+    if reading.lists("keep", name) or (
+        len(cells) > FEW and plain(name) == plain(reading.options.label)
+    ):
+        return False
+    padded = sum(cell[0] == "0" and bool(_PADDED.fullmatch(cell)) for cell in cells)
+    return padded > (len(cells) > FEW)
 
 
 def _categories(text: pd.Series, reading: Reading) -> Column:
@@ -137,16 +153,17 @@ def _categories(text: pd.Series, reading: Reading) -> Column:
 
 
 def _check_marks(
-    text: pd.Series, cells: np.ndarray, known: list[str], misfits: list[str], reading: Reading
+    text: pd.Series, tidy: dict[str, str], misfits: list[str], reading: Reading
 ) -> None:
     """`misfits` are numbers with the other decimal mark."""
     answers = [Answer("If both marks stand before decimals", "decimal", "either")]
     if not misfits and not reading.options.decimal:
-        misfits = [*filter(None, [numbers.mixed_marks(known, reading.decimal)])]
+        misfits = [*filter(None, [numbers.mixed_marks(tidy, reading.decimal)])]
         answers.append(Answer("If that mark stands for thousands", "decimal", reading.decimal))
     if misfits:
-        where = spread(pd.Series(cells).isin(misfits).to_numpy(), text)
-        reading.ask(f"{cell_at(text, where)} has another mark than the others", *answers)
+        reading.ask(
+            f"{cell_at(text, text.isin(misfits))} has another mark than the others", *answers
+        )
 
 
 def _checked(values: pd.Series, cells: pd.Series, reading: Reading) -> pd.Series:
@@ -160,11 +177,11 @@ def _checked(values: pd.Series, cells: pd.Series, reading: Reading) -> pd.Series
 
 def _ask_if_gaps(cells: pd.Series, where: Any, problem: str, reading: Reading) -> None:
     name, odd = str(cells.name), [*as_text(cells[where]).cat.categories]
-    answers = [Answer("If it holds codes", "categories", [name])]
-    if plain(name) != plain(reading.options.label):
-        answers.insert(0, Answer("To do without the column", "drop", [name]))
-    if reading.trained:
-        answers = []
+    answers = []
+    if not reading.trained and plain(name) != plain(reading.options.label):
+        answers.append(Answer("To do without the column", "drop", [name]))
+    if not reading.trained and cells.nunique() <= len(cells) / 2:
+        answers.append(Answer("If it holds codes", "categories", [name]))
     if not answers or (len(odd) <= 2 * FEW and max(map(len, odd)) < 100):
         answers.insert(0, Answer("To take such cells for gaps", "missing", odd[: 2 * FEW]))
     reading.ask(f"{cell_at(cells, where)} {problem} ({count(np.sum(where), 'cell')})", *answers)

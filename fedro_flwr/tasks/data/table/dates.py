@@ -39,8 +39,9 @@ def read_dates(
     best = [each for each, times in found.items() if times.count() == most]
     best.sort(key=lambda each: _day_first(each) != bool(reading.options.day_first))
     times = found[best[0]]
-    for other in best[1:] if reading.options.day_first is None else ():
-        if (differs := times.notna() & (found[other] != times)).any():
+    rivals = {*best[1:], *filter(None, [expected])} if reading.options.day_first is None else ()
+    for other in rivals:
+        if (differs := (found[other] - times).abs() > pd.Timedelta(0)).any():
             reading.ask(
                 f"{place(differs.argmax())} has its day first or second",
                 Answer("If it is first", "day_first", True),

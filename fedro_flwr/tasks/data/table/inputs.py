@@ -1,7 +1,7 @@
 """How a table's columns become a model's inputs, in training and for new rows alike."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -83,7 +83,10 @@ class TableInputs:
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
         """New rows, as a file or in memory. `keys` settle what is in doubt about them."""
-        reading = Reading(read(TableOptions, self.options | {**keys}, "data."), True, notes=notes)
+        stored, given = (read(TableOptions, each, "data.") for each in (self.options, keys))
+        changes = {name: getattr(given, name) for name in keys}
+        changes |= {k: getattr(stored, k) + v for k, v in changes.items() if isinstance(v, tuple)}
+        reading = Reading(replace(stored, **changes), trained=True, notes=notes)
         frame = self._needed(rows, reading)
         reading.decimal = decimal_mark(frame[[n.name for n in self.numbers]], reading, self.decimal)
         columns = {
@@ -148,6 +151,7 @@ def _remarks(scale: Scale, column: Column) -> list[str]:
         remarks.append(
             f"In {cells.name!r}, took {count(odd.sum(), 'cell')} far from the rest for gaps"
             + (f": {listed(values, 5)}." if values else ".")
+            + " See data.keep."
         )
     if (far := scale.beyond(cells.to_numpy()) & ~gaps).any():
         remarks.append(

@@ -10,12 +10,13 @@ from fedro_flwr.tasks.data.table.reading import Answer, Reading
 
 _NUMBERED = "(id|nr|no|nbr|num|number|code|key|name)"
 _SUBJECT = re.compile(
-    f"(patient|subject|person|participant|customer|user){_NUMBERED}?"
-    f"|(pat|pt|subj|case){_NUMBERED}|id|pid|mrn"
+    f"(patient|subject|person|participant|case|record|customer|user){_NUMBERED}?"
+    f"|(pat|pt|subj){_NUMBERED}|id|pid|mrn"
 )
 _ID = re.compile(r"(?i:(^|[^a-z])(id|uuid|mrn))$|[a-z]I[Dd]$")
+_MANY = 30  # values, which are more than a column of diagnoses in a small table has
 _YEARS = 1500, 2100
-_ALIKE = 0.5  # of the label's variance, which the subject explains
+_ALIKE, _SAME = 0.5, 0.1  # of the label's variance, which is left within subjects
 
 
 def is_named_as_an_id(name: str) -> bool:
@@ -27,13 +28,13 @@ def is_named_as_a_subject(name: str) -> bool:
 
 
 def counts_the_rows(column: Column, reading: Reading) -> bool:
-    """Whole numbers that rise by one. If they rise by more, they may be ids, and we ask."""
+    """Whole numbers that change by one. If they rise by more, they may be ids, and we ask."""
     if column.kind != "number" or len(column.values) <= FEW or (column.values % 1 != 0).any():
         return False
     steps, name = column.values.diff().iloc[1:], column.values.name
     if not column.values.is_unique or column.values.between(*_YEARS).all():
         return False
-    if (steps == 1).mean() > 0.9:
+    if (steps.abs() == 1).mean() > 0.9:
         return True
     if (steps > 0).all():
         reading.ask(
@@ -55,7 +56,7 @@ def check_copy(column: Column, label: Column, reading: Reading) -> None:
     elif is_copy := own.nunique() == classes:
         pairs = np.zeros((classes, classes))
         np.add.at(pairs, (pd.factorize(own)[0], pd.factorize(y)[0]), 1)
-        is_copy = len({*pairs.argmax(0)}) == classes and pairs.max(0).sum() >= 0.99 * len(own)
+        is_copy = all((pairs.max(k) >= 0.97 * pairs.sum(k)).all() for k in (0, 1))
     if is_copy:
         reading.ask(
             f"column {own.name!r} says the same as the label {y.name!r}",
@@ -65,14 +66,17 @@ def check_copy(column: Column, label: Column, reading: Reading) -> None:
 
 
 def may_name_subjects(values: pd.Series) -> bool:
-    """Many values, each of which has a few rows."""
-    return bool(FEW < values.nunique() <= values.count() / 1.5)
+    """Many values, each of which has a few rows. Under an id's name, it is enough that some do."""
+    rows, distinct = values.count(), values.nunique()
+    most = rows - FEW if is_named_as_an_id(str(values.name)) else rows / 1.5
+    return bool(FEW < distinct <= most)
 
 
 def check_subjects(columns: dict[str, Column], label: Column, reading: Reading) -> None:
     y = label.values.cat.codes if label.kind == "category" else label.values
-    for name in [name for name in columns if not reading.lists("keep", name)]:
-        if _names_subjects(name, columns, y):
+    for name in columns:
+        is_settled = reading.lists("keep", name) or reading.lists("categories", name)
+        if not is_settled and _names_subjects(name, columns, y):
             reading.ask(
                 f"rows with the same {name!r} have much the same label, as one subject's do",
                 Answer("To test on subjects that training has not seen", "group", name),
@@ -82,7 +86,7 @@ def check_subjects(columns: dict[str, Column], label: Column, reading: Reading) 
 
 
 def _names_subjects(name: str, columns: dict[str, Column], y: pd.Series) -> bool:
-    """A subject's rows have much the same label, and always agree in some other column."""
+    """A subject's rows have much the same label, and are few or always agree in another column."""
     kind, values, _ = columns[name]
     if kind == "date" or (kind == "number" and (values % 1 > 0).any()):
         return False
@@ -97,4 +101,5 @@ def _names_subjects(name: str, columns: dict[str, Column], y: pd.Series) -> bool
         return False
     others = (each.values for each in columns.values() if 1 < each.values.nunique() < rows.ngroups)
     fixed = (each.groupby(values, observed=True).nunique().max() == 1 for each in others)
-    return is_named_as_an_id(name) or any(fixed)
+    are_few = _MANY < rows.ngroups > values.count() / FEW and within < _SAME * y.var()
+    return is_named_as_an_id(name) or are_few or any(fixed)

@@ -10,9 +10,11 @@ from fedro_flwr._util.words import listed
 from fedro_flwr.tasks.data.table.columns import FEW, renamed
 from fedro_flwr.tasks.data.table.reading import Answer, Reading, cell_at, plain
 
-# Signs between digits stay, and so do those of A- and <5.
+# Signs before a digit stay, and so do those of A- and <5.
 _JOINT = re.compile(r"_|(?<=[^\W\d])-(?=\w)")
-_IDLE = re.compile(r"""(?<!\d)[.,;:!'’"]|[.,;:!'’"](?!\d)|(?<![\d.,])0+(?=\d)|(?<=\D) (?=\d)""")
+_IDLE = re.compile(
+    r"""[!?*()'’"]|[.,;:](?!\d)|(?<=[^\W\d])[.,;: ](?=\d)|(?<![\d.,])0+(?=\d+(?![\d.,]))"""
+)
 _TRUTH = {"true": "yes", "1": "yes", "false": "no", "0": "no"}
 
 
@@ -68,10 +70,13 @@ def _long_forms(names: list[str]) -> dict[str, str]:
     """For a letter, the one word that begins with it; and for true and false, yes and no."""
     spelt = {plain(name).rstrip("."): name for name in names}
     words = [name for name in spelt if name.isalpha() and (len(name) > 2 or name == "no")]
+    words = [word for word in words if word.strip("ivx")]  # stage III is no word
     found = {}
     for short in spelt:
         if len(short) == 1 and len(longer := [word for word in words if word[0] == short]) == 1:
             found[short] = longer[0]
+    if any(len(name) == 1 and name.isalpha() and name not in found for name in spelt):  # A, B, C
+        found = {short: word for short, word in found.items() if word in ("yes", "no")}
     if {"yes", "no"} <= spelt.keys() and not any(name.isdigit() for name in spelt.keys() - _TRUTH):
         found = {short: _TRUTH.get(word, word) for short, word in found.items()}
         found |= {name: word for name, word in _TRUTH.items() if name in spelt}

@@ -15,7 +15,7 @@ from fedro_flwr.tasks.data.label import Label
 from fedro_flwr.tasks.data.options import TableOptions
 from fedro_flwr.tasks.data.records import FEW_VALUES, Records, assemble
 from fedro_flwr.tasks.data.table import leaks
-from fedro_flwr.tasks.data.table.cells import find, read_cells, without_totals
+from fedro_flwr.tasks.data.table.cells import TOTAL, find, read_cells, without_totals
 from fedro_flwr.tasks.data.table.columns import FEW, Column, as_text, decimal_mark, read_column
 from fedro_flwr.tasks.data.table.inputs import TableInputs
 from fedro_flwr.tasks.data.table.names import one_spelling
@@ -80,9 +80,16 @@ def _rows(source: Path | pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, 
     train, *tests = (without_totals(frame, reading) for frame in frames)
     if not tests:
         return train, float(options.test)
-    if odd := sorted({*map(plain, train)} ^ {*map(plain, tests[0])}):
+    if odd := sorted(
+        ({*map(plain, train)} ^ {*map(plain, tests[0])}) - {*map(plain, options.drop)}
+    ):
         raise UsageError(f"data.root and data.test must have the same columns: see {listed(odd)}")
-    test = tests[0].rename(columns=partial(find, train)).rename(index="{} of data.test".format)
+    spelt = {plain(name): name for name in train}
+    test = (
+        tests[0]
+        .rename(columns=lambda name: spelt.get(plain(name), name))
+        .rename(index="{} of data.test".format)
+    )
     both = pd.concat([train, test]).rename_axis(train.index.name)
     return both, np.arange(len(both)) >= len(train)
 
@@ -109,6 +116,10 @@ def _without_gaps(cells: pd.Series, values: pd.Series, role: str, reading: Readi
 def _client(cells: pd.Series, reading: Reading) -> pd.Series:
     """`NA` may be a place, and an empty cell may mean the same as above, so any gap is in doubt."""
     client, text = _read(cells, reading, named=True).values, as_text(cells)
+    if not reading.lists("keep", text.name):
+        client = client.mask(
+            client.isin([k for k in client.cat.categories if TOTAL.fullmatch(plain(k))])
+        )
     gaps = [
         gap for gap in text[client.isna()].unique() if plain(gap) not in reading.missing(text.name)
     ]

@@ -104,12 +104,15 @@ def _text_lines(file: Path, reading: Reading) -> Iterator[Line]:
     height = max(text.count("\n"), text.count("\r"), 1)
     limits.check_cells(height, round(text.count(separator) / height) + 1)
     csv.field_size_limit(limits.MOST_TABLE_BYTES)
-    stream, start = StringIO(text, newline=""), 1
+    stream, start, last = StringIO(text, newline=""), 1, 0
     reader = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             if "".join(cells).strip():
+                if reading.trained and last and start > last + 1:
+                    reading.notes.append(f"Line {last + 1} is empty, and gets no prediction.")
                 yield start, cells
+                last = reader.line_num
             start = reader.line_num + 1
     except csv.Error as error:
         raise UsageError(f"{file.name}, line {start}: {error}; check its quotes") from error
@@ -134,14 +137,16 @@ def _text(file: Path, reading: Reading) -> str:
 
 
 def _find_header(top: list[Line], names: Sequence[str], file: str) -> int:
-    """Titles, comments and other headers may stand above it, but no row of numbers."""
+    """Titles, comments and other headers may stand above it, but no rows of numbers."""
     width = mode(_filled(cells) for _, cells in reversed(top))
     wide = [(at, cells) for at, (_, cells) in enumerate(top) if _filled(cells) > width / 2]
+    numeric = 0
     for at, cells in wide:
         is_comment = cells[0].startswith("#") and len(cells) != len(top[-1][1])
         if _names_any(cells, names) and not is_comment:
             return at
-        if len(cells) == len(top[-1][1]) and any(number(c.strip(), "either") for c in cells):
+        numeric += any(number(cell.strip(), "either") for cell in cells)
+        if numeric > 2:
             break
     if width == 1:
         raise UsageError(f"{file} has no columns set apart by commas, semicolons or tabs")
