@@ -61,7 +61,7 @@ class OwnContext:
     """The round, counted from 1."""
     rng: np.random.Generator
     """Keyed by the seed and the round."""
-    w: Vector
+    w: np.ndarray
     """The server's model, flat."""
     layers: tuple[Layer, ...]
     """For each of the model's arrays, its `span` in w and its `shape`."""
@@ -91,12 +91,12 @@ class OwnRule(Rule[OwnState]):
                 weights=rows.weights.copy(),
                 t=context.t,
                 rng=context.rng,
-                w=rows.w * 1,
+                w=trees.as_array(rows.w * 1),
                 layers=context.layers or (Layer(slice(0, len(rows.w)), (len(rows.w),)),),
                 loss=lambda update: context.loss(model_after(update, "give context.loss")),
                 state=trees.copy(state),
             )
-        result = self.function(rows.stacked(), context.fhat, **arguments)
+        result = self.function(trees.as_array(rows.stacked()), context.fhat, **arguments)
         if self.takes_context and isinstance(result, tuple) and len(result) == 2:
             result, state = result[0], _storable(result[1])
         if not isinstance(result, RuleResult):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
+from secrets import token_hex
 from tempfile import TemporaryDirectory, gettempdir
 from threading import current_thread, main_thread
 from typing import Any
@@ -16,6 +17,7 @@ from urllib.parse import urlsplit
 from warnings import catch_warnings
 
 import ray
+from ray.exceptions import RayError
 
 from fedro_flwr._util.cores import available_cores
 from fedro_flwr.cluster import ray_private
@@ -35,6 +37,7 @@ PRIVATE = {
 }
 # Ray's sockets lie up to 68 bytes below its temporary folder, and macOS allows their paths 103.
 _LONGEST_TEMP = 35
+_OWN_TOKEN = token_hex(32)  # one for the process, since Ray remembers the first that it reads
 
 
 def connect(address: str | None) -> AbstractContextManager[None]:
@@ -61,6 +64,7 @@ def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[No
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         head = {"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}
         stack.enter_context(ray_private.on_loopback())
+        stack.enter_context(changed(os.environ, _token(Path(real_home))))
         session = _session(
             address="local",
             num_cpus=cpus or available_cores(),
@@ -77,6 +81,14 @@ def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[No
         yield
 
 
+def _token(home: Path) -> dict[str, str]:
+    """Under token authentication, Ray would keep its token in the home folder, which we swap."""
+    if os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}:
+        return {}
+    file = home / ".ray" / "auth_token"
+    return {"RAY_AUTH_TOKEN_PATH": str(file)} if file.is_file() else {"RAY_AUTH_TOKEN": _OWN_TOKEN}
+
+
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
     with ExitStack() as stack:
@@ -86,7 +98,7 @@ def _joined(address: str) -> Iterator[None]:
                 stack.enter_context(ray_private.on_loopback())
                 stack.enter_context(changed(os.environ, PRIVATE))
             stack.enter_context(_session(address=address))
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RayError) as error:
             raise UsageError(f"cannot join Ray at resources.address={address}: {error}") from error
         yield
 

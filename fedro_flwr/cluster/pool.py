@@ -1,14 +1,17 @@
 """Long-lived Ray actors that are replaced when they die."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from time import monotonic
 from typing import Any, Generic, TypeVar
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from fedro_flwr._util.words import duration
 from fedro_flwr.cluster.connection import connect, nodes
 from fedro_flwr.cluster.placement import Placement, place
 from fedro_flwr.errors import UsageError
@@ -16,6 +19,8 @@ from fedro_flwr.settings import Execution
 
 Job = TypeVar("Job")
 Actor = Any  # a handle. Ray's own type for it differs between versions
+
+START_SECONDS = 300.0
 
 _NO_GPU = "Ray sees a GPU that torch cannot use"
 
@@ -46,6 +51,7 @@ class ActorPool(Generic[Job]):
         self.idle: list[Actor] = []
         self._kind, self._execution, self._jobs, self._warn = kind, execution, jobs, warn
         self._false_starts, self._any_started = 0, False
+        self._patience = monotonic() + START_SECONDS
         self._everyone: list[Actor] = []
         self._starting: dict[ray.ObjectRef, Actor] = {}
         self._calls: dict[ray.ObjectRef, tuple[Job, Actor]] = {}
@@ -79,6 +85,7 @@ class ActorPool(Generic[Job]):
         ready, _ = ray.wait([*self._starting, *self._calls], timeout=timeout)
         if not ready:
             self._check_room()
+            self._check_start()
             return None
         if ready[0] in self._starting:
             self._admit(ready[0])
@@ -157,6 +164,16 @@ class ActorPool(Generic[Job]):
                 "the cluster has lost every node that could hold an actor; "
                 "when one is back, the same command resumes"
             )
+
+    def _check_start(self) -> None:
+        """A shared cluster may be busy for hours, so there we go on waiting."""
+        if self._any_started or monotonic() < self._patience:
+            return
+        stalled = f"no actor of Ray's has started in {duration(START_SECONDS)}"
+        if not self._execution.resources.address:
+            raise UsageError(f"{stalled}; its logs are under ray/session_latest in TMPDIR")
+        self._warn(f"{stalled}; waiting, since the cluster may be busy")
+        self._patience = math.inf
 
 
 def _options(placement: Placement) -> dict[str, Any]:

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from filelock import FileLock
-
 from fedro_flwr._util.files import SHARED, StorageError, write_atomically
+from fedro_flwr._util.locks import held
 from fedro_flwr.store.layout import REPORT_LOCK
 
 
@@ -13,7 +12,7 @@ def publish(folder: Path, name: str, content: bytes | str, mode: int = SHARED) -
     path = folder / name
     try:
         path.parent.mkdir(exist_ok=True)
-        with FileLock(folder / REPORT_LOCK):
+        with held(folder / REPORT_LOCK):
             write_atomically(path, content, mode)
     except OSError as error:
         raise StorageError(path, error) from error

@@ -44,8 +44,9 @@ class Execution:
     )
     stack: Annotated[Literal["auto", "compiled"] | bool, AnySpelling] = key(
         "auto",
-        "Train many clients as one computation. `auto` does so on a GPU, and on a CPU for small "
-        "models without convolutions. `compiled` compiles the step of a built-in model",
+        "Train many clients as one computation. `auto` does so on a CPU for small models without "
+        "convolutions, and on a GPU takes the fastest correct path. "
+        "`compiled` compiles the step of a built-in model",
     )
     eval_every: Count = key(1, "Rounds between tests. The last round is always tested")
     checkpoint_seconds: NotNegative = key(

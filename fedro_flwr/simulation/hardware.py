@@ -15,21 +15,38 @@ from fedro_flwr.settings import Settings
 
 
 def gpu_count() -> int:
-    """The GPUs that torch can use. It also counts those whose driver is too old for it."""
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    """The GPUs that torch can use."""
+    return torch.cuda.device_count() if torch.cuda.is_available() and not _fault(0) else 0
 
 
 def resolve_device(name: str) -> torch.device:
     if name == "cpu":
         return torch.device("cpu")
-    gpus = gpu_count()
     if name == "auto":
-        return torch.device("cuda:0" if gpus else "cpu")
-    device = torch.device("cuda", torch.device(name).index or 0)
-    if device.index >= gpus:
+        return torch.device("cuda:0" if gpu_count() else "cpu")
+    index = torch.device(name).index or 0
+    if index >= (gpus := torch.cuda.device_count() if torch.cuda.is_available() else 0):
         found = ", ".join(["cpu", *(f"cuda:{k}" for k in range(gpus))])
         raise UsageError(f"device={name} was asked for, but this machine has only: {found}")
-    return device
+    if fault := _fault(index):
+        raise UsageError(f"{fault}; use device=cpu, or install a torch that suits the GPU")
+    return torch.device("cuda", index)
+
+
+def notes(name: str) -> tuple[str, ...]:
+    """Why `auto` has passed over a GPU, if it has."""
+    fault = name == "auto" and torch.cuda.is_available() and _fault(0)
+    return (f"Training on the CPU, since {fault}.",) if fault else ()
+
+
+@cache
+def _fault(index: int) -> str | None:
+    """torch counts a GPU that is older than its build, and then fails in the first kernel."""
+    try:
+        torch.ones(2, device=torch.device("cuda", index)).sum().item()
+    except RuntimeError as error:
+        return f"torch cannot use the GPU ({str(error).strip().splitlines()[0]})"
+    return None
 
 
 @contextmanager

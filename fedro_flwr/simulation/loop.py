@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from fedro_flwr._util.draws import generator
-from fedro_flwr._util.words import count
+from fedro_flwr._util.words import count, show
 from fedro_flwr.aggregators.own import MOST_NUMBERS
 from fedro_flwr.errors import NeverTrained, UsageError
 from fedro_flwr.server.budget import MOST_SKIPPED, is_enough
@@ -17,7 +17,7 @@ from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.server.state import State
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import Metric
-from fedro_flwr.simulation import hardware
+from fedro_flwr.simulation import hardware, paths
 from fedro_flwr.simulation.cohort import Cohort
 from fedro_flwr.simulation.engine import Engine, LocalEngine, build_task
 from fedro_flwr.simulation.parts import attack_of, rule_of
@@ -46,6 +46,7 @@ class Simulation:
         # With a remote engine this process only tests the model, and may lack the actors' GPUs.
         remote = engine is not None and settings.execution.device != "cpu"
         task = self._task = build_task(settings, "auto" if remote else None)
+        self._device_notes = hardware.notes(settings.execution.device)
         self._names, self._trial = task.travelling, None
         if self._attack and self._attack.metrics:
             self._trial = trial_of(task)
@@ -66,6 +67,13 @@ class Simulation:
         added = (Metric(name, name.replace("_", " ")) for name in measured if name not in known)
         self._metrics = (*declared, *added)
 
+        self._path = checkpoint.stack if checkpoint else None
+        if engine is None and paths.is_open(settings, task):
+            self._path = paths.fastest(settings, task) if self._path is None else self._path
+            self._device_notes += (
+                f"Training with stack={show(self._path)}, the fastest path here.",
+            )
+            engine = LocalEngine(paths.on_path(settings, self._path), task)
         self._engine = engine or LocalEngine(settings, task)
         self._cohort = Cohort(settings, task, self._engine, self._attack, self._server.config)
         self._reported = 0
@@ -73,13 +81,14 @@ class Simulation:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self._task.notes + self._engine.notes
+        return self._task.notes + self._device_notes + self._engine.notes
 
     def advance(self, seconds: float = 0.0) -> Progress:
         """Play at least one round, and go on until `seconds` have passed or the run ends."""
         rows, start, diverged = self._rows, perf_counter(), False
         while not diverged and len(rows) <= self._settings.rounds:
-            diverged = not self._play(len(rows))
+            with hardware.arithmetic(self._settings):
+                diverged = not self._play(len(rows))
             if perf_counter() - start >= seconds:
                 break
         self.seconds += perf_counter() - start
@@ -171,7 +180,8 @@ class Simulation:
     def _checkpoint(self, last_row: Row | None = None, result: Any = None) -> bytes:
         self._state.optimiser = self._server.optimiser_memory()
         about, state = describe(self._settings, self._metrics), self._state.to_tree()
-        data = Checkpoint(self._rows, self.seconds, state, about, last_row, result).to_bytes()
+        copies = about, last_row, result
+        data = Checkpoint(self._rows, self.seconds, state, *copies, self._path).to_bytes()
         pause = self._settings.execution.checkpoint_seconds
         pause *= max(1, len(data) / _CHECKPOINT_BYTES_PER_SECOND)
         self._checkpoint_due = self.seconds + pause
@@ -195,6 +205,7 @@ class Simulation:
             "seconds": round(self.seconds, 3),
             "versions": hardware.versions(),
             "hardware": hardware.describe(task.shards[0].pool.y.device),
+            **({} if self._path is None else {"stack": self._path}),
             **task.summary(),
             **({"client_influence": influence} if (influence := state.influence()) else {}),
         }

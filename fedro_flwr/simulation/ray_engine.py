@@ -9,7 +9,8 @@ import numpy as np
 
 from fedro_flwr.cluster.pool import ActorDied, ActorPool
 from fedro_flwr.settings import Settings
-from fedro_flwr.simulation.engine import Engine, LocalEngine, Order, Trained
+from fedro_flwr.simulation import paths
+from fedro_flwr.simulation.engine import Engine, LocalEngine, Order, Trained, build_task
 from fedro_flwr.simulation.hardware import gpu_count
 from fedro_flwr.simulation.process import tune_process
 
@@ -67,7 +68,11 @@ class Trainer:
     def train(
         self, settings: Settings, t: int, w: list[np.ndarray], orders: list[Order]
     ) -> tuple[list[Trained], tuple[str, ...]]:
-        self._engine = self._engine or LocalEngine(settings)
+        if self._engine is None:
+            task = build_task(settings)
+            if paths.is_open(settings, task):
+                settings = paths.on_path(settings, paths.fastest(settings, task))
+            self._engine = LocalEngine(settings, task)
         return self._engine.train(t, w, orders), self._engine.notes
 
 

@@ -21,6 +21,7 @@ class Checkpoint:
     description: dict[str, Any] | None = None
     last_row: Row | None = None  # with the test that a run's last round always gets
     result: dict[str, Any] | None = None
+    stack: bool | str | None = None  # the path that was chosen on a GPU
     format: int = FORMAT
 
     @property

@@ -1,12 +1,11 @@
 """One writer per folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from fedro_flwr._util.files import StorageError
+from fedro_flwr._util.locks import held
 from fedro_flwr.errors import UsageError
 from fedro_flwr.store.layout import LOCK
 
@@ -17,16 +16,13 @@ class Busy(UsageError):
 
 @contextmanager
 def locked(folder: Path, patience: float = 0) -> Iterator[None]:
-    """Create `folder` and hold it. The system frees the lock however the process ends."""
-    lock = FileLock(folder / LOCK, timeout=patience, thread_local=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise Busy(f"{folder} is in use by another command; wait, or change out=") from None
-    except OSError as error:
-        raise StorageError(folder, error) from error
-    try:
+    """Create `folder` and hold it."""
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(held(folder / LOCK, patience))
+        except TimeoutError:
+            raise Busy(f"{folder} is in use by another command; wait, or change out=") from None
+        except OSError as error:
+            raise StorageError(folder, error) from error
         yield
-    finally:
-        lock.release()

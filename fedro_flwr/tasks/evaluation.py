@@ -1,6 +1,7 @@
 """Running a model without training it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -45,8 +46,11 @@ def gradient(task: Task, w: Sequence[np.ndarray], shard: Shard) -> np.ndarray:
     set_arrays(task.model, w, task.travelling)
     (x, y), state = shard.examples().batch(slice(None)), task.model.state_dict(keep_vars=True)
     trained = [name for name in task.travelling if state[name].requires_grad]
-    loss = task.loss(task.model.eval()(x), y)
-    found = torch.autograd.grad(loss, [state[name] for name in trained], materialize_grads=True)
+    # cuDNN gives the gradient of a recurrent layer only in training mode.
+    recurrent = any(isinstance(module, nn.RNNBase) for module in task.model.modules())
+    with torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext():
+        loss = task.loss(task.model.eval()(x), y)
+        found = torch.autograd.grad(loss, [state[k] for k in trained], materialize_grads=True)
     arrays = dict(zip(task.travelling, map(np.zeros_like, w), strict=True))
     arrays |= {name: to_array(each.to_dense()) for name, each in zip(trained, found, strict=True)}
     return flatten([*arrays.values()])

@@ -26,8 +26,8 @@ def test_it_may_return_a_tensor(dtype):
     assert_allclose(aggregate(X, rule, 1), X.mean(axis=0), rtol=0.02, atol=0.01)
 
 
-def test_on_a_device_it_gets_tensors_and_may_return_an_array():
-    result = outcome(lambda x, fhat: x.numpy().mean(0), TensorSource(torch.from_numpy(X)), 1)
+def test_on_a_device_it_gets_an_array_all_the_same():
+    result = outcome(lambda x, fhat: x.astype(float).mean(0), TensorSource(torch.from_numpy(X)), 1)
     assert_allclose(result.model.numpy(), X.mean(axis=0), rtol=1e-6)
 
 

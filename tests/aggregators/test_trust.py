@@ -14,7 +14,7 @@ from fedro_flwr.aggregators.contract import no_loss
 from fedro_flwr.aggregators.cpu import ArraySource
 from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.aggregators.source import Projection
-from fedro_flwr.aggregators.trust import ballot, conduct, memory
+from fedro_flwr.aggregators.trust import ballot, conduct, harm, memory
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.replies import Replies, Reply
@@ -178,11 +178,22 @@ def test_the_odd_one_out_gains_little_on_a_majority_that_agrees():
     assert trust(x, no_loss)[0].shares[0] < 0.25
 
 
-@pytest.mark.parametrize(("n", "most"), [(16, 32), (300, 128)])
-def test_a_round_takes_two_losses_a_client_up_to_a_limit(n, most):
+@pytest.mark.parametrize(("n", "most"), [(16, 32 + 6), (300, 128 + 6)])
+def test_a_round_takes_two_losses_a_client_up_to_a_limit_and_six_to_check_them(n, most):
     asked = []
     trust(np.random.default_rng(0).normal(size=(n, 50)), lambda w: asked.append(w) or w.sum())
     assert len(asked) == most
+
+
+def test_a_loss_that_is_mostly_noise_takes_no_vote_away(monkeypatch):
+    def least_vote():
+        rng = np.random.default_rng(0)
+        found = Federation(lambda arrays: rng.normal(distance(arrays), 1000)).play(60)
+        return min(found.votes(t).min() for t in range(40, 60))
+
+    guarded = least_vote()
+    monkeypatch.setattr(harm, "_MOST_NOISE", np.inf)
+    assert least_vote() < 0.5 < guarded
 
 
 def test_given_weights_count_in_full_and_declared_ones_up_to_the_median():

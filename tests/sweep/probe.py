@@ -1,6 +1,7 @@
 """Actors that start quickly, because they need no torch."""
 
 import os
+import time
 
 
 class Probe:
@@ -23,3 +24,8 @@ class BlindToGpus(Probe):
     def prepare(self, threads):
         super().prepare(threads)
         return False
+
+
+class Stuck:
+    def prepare(self, threads):
+        time.sleep(600)

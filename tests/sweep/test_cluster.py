@@ -1,5 +1,7 @@
 import os
 import socket
+import subprocess
+import sys
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from fedro_flwr.cluster.connection import connect, private_ray
 from fedro_flwr.cluster.pool import ActorPool
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Execution, Resources
-from tests.sweep.probe import BlindToGpus, Probe, Unusable
+from tests.sweep.probe import BlindToGpus, Probe, Stuck, Unusable
 from tests.sweep.support import alive, wait_until
 
 
@@ -120,3 +122,19 @@ def test_a_gpu_that_torch_cannot_use_leaves_all_the_cores(cluster):
     refusal = pytest.raises(UsageError, match="torch cannot use; use device=cpu")
     with refusal, ActorPool.start(BlindToGpus, Execution(device="cuda"), 1) as pool:
         ask(pool, "describe")
+
+
+def test_a_start_that_stalls_ends_in_one_line(cluster, monkeypatch):
+    monkeypatch.setattr("fedro_flwr.cluster.pool.START_SECONDS", 0)
+    with pytest.raises(UsageError, match="no actor of Ray's has started"), start(Stuck, 1) as pool:
+        pool.reply()
+
+
+def test_under_token_authentication_a_private_ray_works(pytestconfig, tmp_path):
+    """In a process of its own, since Ray reads the mode once."""
+    words = [sys.executable, "-m", "tests.sweep.with_token"]
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("RAY_AUTH")}
+    variables |= {"RAY_AUTH_MODE": "token", "HOME": str(tmp_path)}
+    said = subprocess.check_output(words, cwd=pytestconfig.rootpath, env=variables, timeout=200)
+    assert said.split()[-1] == b"token"
+    assert not (tmp_path / ".ray").exists()

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-
-from filelock import FileLock
 
 from fedro_flwr._util import trees
 from fedro_flwr._util.files import write_atomically
+from fedro_flwr._util.locks import held
 from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.data.images import Images
 
@@ -25,19 +24,17 @@ def cached(key: str, decode: Callable[[], Images]) -> Images:
     file = cache_folder() / f"{key}-v{_VERSION}.safetensors"
     if images := _read(file):
         return images
-    lock = FileLock(file.with_suffix(".lock"))
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except OSError as error:
-        raise UsageError(f"cannot use {file.parent} ({error.strerror}); set FEDRO_CACHE") from error
-    try:
+    with ExitStack() as stack:
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(held(file.with_suffix(".lock")))
+        except OSError as error:
+            cause = f"cannot use {file.parent} ({error.strerror})"
+            raise UsageError(f"{cause}; set FEDRO_CACHE") from error
         if not (images := _read(file)):
             images = decode()
             write_atomically(file, trees.save(images))
         return images
-    finally:
-        lock.release()
 
 
 def _read(file: Path) -> Images | None:
