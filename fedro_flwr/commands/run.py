@@ -17,9 +17,11 @@ from fedro_flwr.tasks.data.options import TableOptions
 
 _USAGE = """\
 Train against Byzantine clients:  python -m fedro_flwr.run strategy=krum_nnm fhat=5
-Sweep on Ray:                     python -m fedro_flwr.run -m fhat='range(0,8)' f=0,4
+Run all combinations, on Ray:     python -m fedro_flwr.run -m fhat='range(0,8)' f=0,4
 Take the keys from a file:        python -m fedro_flwr.run experiment=mine.yaml
-Show the keys' values, and stop:  python -m fedro_flwr.run data=cifar10 --cfg job"""
+Show the keys' values, and stop:  python -m fedro_flwr.run data=cifar10 --cfg job
+
+Type each key as key=value. The lists below show each key with its default; null means unset."""
 
 
 def main() -> int:
@@ -35,11 +37,11 @@ def _help() -> str:
         for g in GROUPS
     )
     sections = {
-        "Choices. A part's options are set like attack.z=1 or data.root=PATH": "\n".join(choices),
+        "Choices. Set their options as in attack.z=1 or data.root=PATH": "\n".join(choices),
         "The experiment, with the defaults of data=digits": describe_keys(Settings),
-        "A table": describe_keys(TableOptions, "data."),
-        "How it is carried out": f"{describe_keys(Command)}\n{describe_keys(Execution)}",
-        "What Ray may use": describe_keys(Resources, "resources."),
+        "Reading a table, with data=table": describe_keys(TableOptions, "data."),
+        "How the command runs": f"{describe_keys(Command)}\n{describe_keys(Execution)}",
+        "What Ray may use, in a sweep or with engine=ray": describe_keys(Resources, "resources."),
         "A sweep's report": describe_keys(ReportOptions, "report."),
     }
     return "\n\n".join([_USAGE, *(f"{title}:\n{text}" for title, text in sections.items())])

@@ -39,24 +39,44 @@ _A_LIST = "a list of settings, such as f,alpha"
 @dataclass(frozen=True, config=CLOSED)
 class Command:
     out: _Text | None = key(
-        None, "The folder. null is `runs/NAME`, after the settings, or `sweeps/EXPERIMENT`"
+        None,
+        "The folder for the results. If unset, a run uses `runs/NAME`, with a name made from its "
+        "settings, and a sweep uses `sweeps/EXPERIMENT`",
     )
     dry_run: bool = key(False, "Only list the work and estimate its time")
-    overwrite: bool = key(False, "Discard what is stored of the runs asked for, and start afresh")
+    overwrite: bool = key(
+        False, "Discard the stored results of the requested runs, and start those runs afresh"
+    )
 
 
 @dataclass(frozen=True, config=CLOSED)
 class ReportOptions:
-    rows: _Names = key(None, "The settings down the table, outermost first", values=_A_LIST)
-    columns: _Names = key(None, "The settings across the table", values=_A_LIST)
+    rows: _Names = key(
+        None,
+        "The settings that label the table's rows, outermost first. If unset, they are chosen "
+        "from what was swept",
+        values=_A_LIST,
+    )
+    columns: _Names = key(
+        None,
+        "The settings that label the table's columns. If unset, they are chosen from what was "
+        "swept",
+        values=_A_LIST,
+    )
     names: Annotated[dict[str, _Shown] | None, BeforeValidator(_pairs)] = key(
-        None, "What to call rules and attacks", values="a list such as mine.rule:Ours,mean:FedAvg"
+        None,
+        "The names to show for rules and attacks, in place of their own",
+        values="a list such as mine.rule:Ours,mean:FedAvg",
     )
     order: Annotated[tuple[str, ...] | None, BeforeValidator(_words)] = key(
-        None, "The rules and attacks that come first", values="a list of their names"
+        None, "The rules and attacks to show first, in this order", values="a list of their names"
     )
-    metric: _Text | None = key(None, "What the tables and figures show. null is the task's first")
-    paper: bool = key(False, "Set the paper's Table 3 beside the results")
+    metric: _Text | None = key(
+        None,
+        "The metric that the tables and figures show. If unset, it is the task's main metric, "
+        "such as accuracy",
+    )
+    paper: bool = key(False, "Whether to show the values of the paper's Table 3 beside the results")
     note: _Text | None = key(None, "A sentence to show under the tables")
 
     @property

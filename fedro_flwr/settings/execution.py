@@ -21,42 +21,67 @@ class Resources:
     """What Ray may use."""
 
     cpus: Positive = key(
-        1.0, "CPUs for each actor. Its threads are this, rounded down, and at least 1"
+        1.0,
+        "The number of CPUs for each actor, which is one of Ray's worker processes. An actor gets "
+        "one thread for each whole CPU, and at least one",
     )
     gpus: NotNegative | None = key(
         None,
-        "GPUs for each actor: a fraction up to 1, or a whole number. null is 1 if there is a GPU "
-        "and `device` allows it",
+        "The number of GPUs for each actor: a fraction up to 1, or a whole number. If unset, it "
+        "is 1 if there is a GPU and `device` allows it, and 0 otherwise",
     )
-    max_cpus: Positive | None = key(None, "A cap on the CPUs of all actors together")
-    max_gpus: NotNegative | None = key(None, "A cap on the GPUs of all actors together")
-    address: Annotated[str, BeforeValidator(str)] | None = key(None, "A cluster to join")
-    retries: Whole = key(2, "Further tries of a cell that crashes before its next checkpoint")
+    max_cpus: Positive | None = key(
+        None, "The most CPUs that all actors together may use. If unset, there is no cap"
+    )
+    max_gpus: NotNegative | None = key(
+        None, "The most GPUs that all actors together may use. If unset, there is no cap"
+    )
+    address: Annotated[str, BeforeValidator(str)] | None = key(
+        None,
+        "The address of a Ray cluster to join. If unset, the command starts Ray on this machine",
+    )
+    retries: Whole = key(
+        2, "How many more times a sweep tries a cell that keeps crashing before its next checkpoint"
+    )
 
 
 @dataclass(frozen=True, config=CLOSED)
 class Execution:
     """These are no part of a run's identity, so they may change when it resumes."""
 
-    engine: Literal["local", "ray"] = key("local", "`ray` spreads one run's clients over actors")
+    engine: Literal["local", "ray"] = key(
+        "local",
+        "Where a single run trains its clients: `local` in this process, or `ray` on several of "
+        "Ray's worker processes",
+    )
     device: _Device = key(
-        "auto", "`auto` takes a CUDA GPU if there is one", values="auto, cpu, cuda or cuda:N"
+        "auto",
+        "The device to train on. `auto` uses a CUDA GPU if there is one",
+        values="auto, cpu, cuda or cuda:N",
     )
     stack: Annotated[Literal["auto", "compiled"] | bool, AnySpelling] = key(
         "auto",
-        "Train many clients as one computation. `auto` does so on a CPU for small models without "
-        "convolutions, and on a GPU takes the fastest correct path. "
-        "`compiled` compiles the step of a built-in model",
+        "Whether to train many clients as one computation. `compiled` also compiles the training "
+        "step, for the built-in models. On a CPU, `auto` stacks small models without "
+        "convolutions. On a GPU, `auto` tries the other values and uses the fastest correct one",
     )
-    eval_every: Count = key(1, "Rounds between tests. The last round is always tested")
+    eval_every: Count = key(
+        1, "The number of rounds between tests of the model. The last round is always tested"
+    )
     checkpoint_seconds: NotNegative = key(
-        1.0, "Work between checkpoints, for each 4 MB of them. 0 is every round"
+        1.0,
+        "The seconds of work between checkpoints. For checkpoints over 4 MB, the time grows in "
+        "proportion to their size. With 0, every round is saved",
     )
     log: Annotated[Literal["tensorboard"], AnySpelling] | None = key(
-        None, "Also write each round's numbers for TensorBoard, into the run's folder"
+        None,
+        "With `tensorboard`, each round's numbers are also written for TensorBoard, into the "
+        "run's folder",
     )
     alerts: bool = key(
-        False, "Count the server's alerts in rounds.csv, as a deployment raises them"
+        False,
+        "Whether the server raises alerts about broken clients, as in a deployment. They are "
+        "counted in rounds.csv",
     )
     data_root: Path | None = None  # typed as data.root
     resources: Resources = Field(default_factory=Resources)

@@ -36,106 +36,194 @@ _TINY, _HUGE = 1e-30, 1e30  # float32 ends at 3e38
 class Settings:
     """One experiment."""
 
-    strategy: Part = key(Part("cwtm"), "The rule", values=_A_PART)
-    pre: tuple[str, ...] = key((), "Steps in front of the rule", values="a list of steps")
-    attack: Part = key(
-        Part("gaussian"), "With `none`, the Byzantine clients train honestly", values=_A_PART
+    strategy: Part = key(
+        Part("cwtm"), "The rule by which the server combines the clients' updates", values=_A_PART
     )
-    n: Count = key(16, "Clients", le=1_000_000)
-    f: Whole = key(4, "How many of them are Byzantine: the last f, with f < n/2")
+    pre: tuple[str, ...] = key(
+        (),
+        "Steps that change the updates before the rule sees them, such as `[nnm]`",
+        values="a list of steps",
+    )
+    attack: Part = key(
+        Part("gaussian"),
+        "What the Byzantine clients do. With `none`, they train honestly",
+        values=_A_PART,
+    )
+    n: Count = key(16, "The number of clients", le=1_000_000)
+    f: Whole = key(
+        4, "The number of Byzantine clients, which must be below n/2. They are the last f clients"
+    )
     fhat: Annotated[Whole | Literal["auto"], AnySpelling] = key(
         4,
-        "The server's estimate of f. Below f it draws a warning. A rule that finds the attackers "
-        "itself, such as `trust`, is recorded with `auto`",
+        "The server's estimate of f. A value below f gives a warning. A rule that finds the "
+        "attackers itself, such as `trust`, is recorded with `auto`",
     )
     alpha: Number = key(
-        1.0, "Dirichlet concentration: the smaller, the more the clients differ", ge=_TINY
+        1.0,
+        "The concentration of `partition=dirichlet`. The smaller it is, the more the clients' "
+        "data differ",
+        ge=_TINY,
     )
-    seed: Whole = key(0, "Of the model, partition, batches, sampling and attack")
+    seed: Whole = key(
+        0, "The seed for the initial model, the partition, the batches, the sampling and the attack"
+    )
 
-    data: Part = key(Part("digits"), "The data, and with them the task", values=_A_PART)
-    model: Part = key(Part("mlp"), "What the clients train", values=_A_PART)
+    data: Part = key(Part("digits"), "The data set, which also decides the task", values=_A_PART)
+    model: Part = key(Part("mlp"), "The model that the clients train", values=_A_PART)
     partition: _Partition = key(
         "dirichlet",
-        "How the clients share the data. `auto` is `natural` where the data name their clients, "
-        "and else `dirichlet`",
+        "How the training examples are divided among the clients. `auto` means `natural` if the "
+        "data name their clients, and `dirichlet` otherwise",
         values="dirichlet, iid, sorted, natural, auto, validation or an import path",
     )
     partition_options: dict[str, Any] = key(
-        {}, "For a partitioner's import path, typed as `partition.NAME=`", values="a dict"
+        {},
+        "The options of a partitioner that is given by its import path. Type each as "
+        "`partition.NAME=VALUE`",
+        values="a dict",
     )
     sizes: Annotated[Literal["equal", "lognormal", "falling", "giant"], AnySpelling] = key(
-        "equal", "Of the clients' data, where we split them"
+        "equal",
+        "How the clients' numbers of examples compare, under the partitions `dirichlet`, `iid` "
+        "and `sorted`",
     )
-    examples: Count | None = key(None, "The most that we split among the clients; null is all")
-    lone_class: Whole | None = key(None, "The number of a class that client 1 alone holds")
+    examples: Count | None = key(
+        None,
+        "The largest number of training examples to divide among the clients. If unset, all are "
+        "divided",
+    )
+    lone_class: Whole | None = key(
+        None,
+        "A class, given by its number, that only client 1 holds. If unset, there is no such class",
+    )
     weights: Annotated[Literal["auto", "equal", "size", "declared"], AnySpelling] = key(
         "auto",
-        "With `size`, the server weighs each client by its examples. With `declared` it takes "
-        "their word for those, and caps them. `auto` is `declared` for `trust`, and else `equal`",
+        "How the server weighs the clients. `size` uses each client's true number of examples. "
+        "`declared` uses the number that the client reports, up to a cap. `auto` means `declared` "
+        "for `trust`, and `equal` for other rules",
     )
     sample: Count | None = key(
         None,
-        f"Clients drawn for each round, {MOST_PER_ROUND:,} at most; null is all. The rule's "
-        "condition applies to this number",
+        f"The number of clients drawn for each round, at most {MOST_PER_ROUND:,}. It must be "
+        "enough for the rule at the given `fhat`. If unset, all clients take part",
     )
-    availability: Positive = key(1.0, "The chance that a sampled honest client replies", le=1)
-    attack_start: Count = key(1, "The first round of the attack. Before it, all train honestly")
+    availability: Positive = key(
+        1.0, "The probability that an honest client replies when it is drawn for a round", le=1
+    )
+    attack_start: Count = key(
+        1, "The first round of the attack. Before that round, all clients train honestly"
+    )
     attack_period: Count | None = key(
-        None, "From then on, honest for so many rounds, attacking for as many, and so on"
+        None,
+        "From `attack_start` on, the attackers are honest for this many rounds, then attack for "
+        "as many, and so on. If unset, they attack without a pause",
     )
     attack_noise: NotNegative = key(
-        0.0, "Each attacker adds its own noise, of so many honest deviations", le=1_000_000
+        0.0,
+        "The size of the noise that each attacker adds to its update, in standard deviations of "
+        "the honest updates",
+        le=1_000_000,
     )
-    attack_rename: Count | None = key(None, "The attackers take new ids after so many rounds")
+    attack_rename: Count | None = key(
+        None,
+        "The number of rounds after which the attackers take new ids, again and again. If unset, "
+        "they keep their ids",
+    )
     attack_claim: Positive = key(
-        1.0, "The attackers declare so many times their examples", le=1_000_000
+        1.0,
+        "Under `weights=declared`, the attackers report their number of examples multiplied by "
+        "this factor",
+        le=1_000_000,
     )
     missing: Annotated[Literal["byzantine", "honest"], AnySpelling] = key(
-        "honest", "What silence is taken for. `byzantine` uses up f̂"
+        "honest",
+        "What the server assumes about a client that does not reply. With `byzantine`, each such "
+        "client counts as one of the f̂ Byzantine clients",
     )
     validation_size: Whole = key(
-        100, "Examples in the server's validation set, if it has one. `trust` can do with 0"
+        100,
+        "The number of examples in the server's validation set, if the run needs one. `trust` "
+        "also works with 0",
     )
     hold_out: bool = key(
-        False, "Draw them evenly by class and keep them from the clients, whatever the rule"
+        False,
+        "Whether to give the server a validation set under every rule. The set is drawn evenly by "
+        "class, and is taken away from the clients",
     )
-    validation_classes: Count | None = key(None, "Draw them only from the first so many classes")
+    validation_classes: Count | None = key(
+        None,
+        "Draw the server's validation set from only this many classes, starting with the first. "
+        "If unset, all classes are used",
+    )
 
-    rounds: Count = key(60, "T, the rounds of training", le=1_000_000)
-    local_steps: Count = key(5, "H, each client's steps in a round", le=100_000)
-    local_epochs: Count | None = key(
-        None, "Passes over a client's own data in a round, in place of `local_steps`", le=100_000
+    rounds: Count = key(60, "The number of rounds of training (T in the paper)", le=1_000_000)
+    local_steps: Count = key(
+        5,
+        "The number of training steps that each client takes in a round (H in the paper)",
+        le=100_000,
     )
-    batch_size: Count | None = key(32, "Examples in a step; null is all of a client's")
-    lr: Positive = key(0.01, "The step size", le=_HUGE)
+    local_epochs: Count | None = key(
+        None,
+        "The number of passes that each client makes over its data in a round. If unset, "
+        "`local_steps` applies instead",
+        le=100_000,
+    )
+    batch_size: Count | None = key(
+        32,
+        "The number of examples in one training step. If unset, a step uses all of the client's "
+        "examples",
+    )
+    lr: Positive = key(0.01, "The clients' learning rate, or step size", le=_HUGE)
     schedule: Annotated[Literal["constant", "paper", "theorem5", "theorem5_pl"], AnySpelling] = key(
         "constant",
-        "`paper` divides `lr` by 10 at T/2 and 3T/4. The last two ignore `lr`, and take the step "
-        "sizes of Theorem 5",
+        "How the learning rate is set. `paper` divides `lr` by 10 after half of the rounds, and "
+        "again after three quarters. `theorem5` and `theorem5_pl` ignore `lr`, and use the step "
+        "sizes of the paper's Theorem 5",
     )
-    smoothness: Number = key(1.0, "L in Theorem 5's step sizes", ge=_TINY)
-    beta: Positive = key(0.5, "β in the step size of `theorem5_pl`", lt=1)
-    weight_decay: NotNegative = key(0.0, "The L2 penalty", le=_HUGE)
+    smoothness: Number = key(
+        1.0,
+        "The smoothness constant L in the step sizes of `schedule=theorem5` and `theorem5_pl`",
+        ge=_TINY,
+    )
+    beta: Positive = key(0.5, "The constant β in the step size of `schedule=theorem5_pl`", lt=1)
+    weight_decay: NotNegative = key(
+        0.0, "The strength of the L2 penalty in the clients' training", le=_HUGE
+    )
     momentum: NotNegative = key(
-        0.0, "β in each client's v = βv + (1 − β)g, which lasts from round to round", lt=1
+        0.0,
+        "The clients' momentum: β in v = βv + (1 − β)g, where g is the gradient. Each client "
+        "keeps its v from round to round",
+        lt=1,
     )
     optimizer: Annotated[Literal["sgd", "adam"], AnySpelling] = key(
-        "sgd", "Each client's. Adam starts afresh in each round"
+        "sgd", "The clients' optimizer. Adam starts afresh in each round"
     )
-    proximal_mu: NotNegative = key(0.0, "μ in FedProx's penalty, μ‖w − w_server‖²/2", le=_HUGE)
+    proximal_mu: NotNegative = key(
+        0.0,
+        "The strength of FedProx's penalty in the clients' training: μ in μ‖w − w_server‖²/2",
+        le=_HUGE,
+    )
     server: Annotated[Literal["avg", "avgm", "adam", "yogi"], AnySpelling] = key(
-        "avg", "Flower's FedAvgM, FedAdam or FedYogi, behind the rule"
+        "avg",
+        "The optimizer that the server applies to the rule's result. `avg` applies none, and the "
+        "others are Flower's FedAvgM, FedAdam and FedYogi",
     )
     server_lr: Positive | None = key(
-        None, "Its step size. null is 1 for `avgm`, and 0.01 for `adam` and `yogi`", le=_HUGE
+        None,
+        "The learning rate of the server's optimizer. If unset, it is 1 for `avgm`, and 0.01 for "
+        "`adam` and `yogi`",
+        le=_HUGE,
     )
-    server_momentum: NotNegative = key(0.9, "Its momentum, or β₁", lt=1)
+    server_momentum: NotNegative = key(
+        0.9, "The momentum of the server's optimizer. For `adam` and `yogi`, this is β₁", lt=1
+    )
     precision: Annotated[Literal["full", "mixed"], AnySpelling] = key(
-        "full", "`mixed` runs forward passes in bfloat16"
+        "full", "The precision of training. `mixed` runs the forward passes in bfloat16"
     )
     output: Annotated[Literal["last", "random"], AnySpelling] = key(
-        "last", "`random` reports a uniform draw from w₀ … w_{T−1}, as Algorithm 1 does"
+        "last",
+        "Which model the run reports. `last` is the final model. `random` draws one uniformly "
+        "from the models at the start of each round, as the paper's Algorithm 1 does",
     )
 
     execution: Execution = Field(default_factory=Execution)

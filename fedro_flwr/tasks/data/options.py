@@ -28,50 +28,87 @@ _COLUMNS = "a list of columns"
 
 @dataclass(frozen=True, config=CLOSED)
 class TableOptions:
-    label: _Name = key("", "The column to predict, which must be given", values="its name")
-    client: _Name | None = key(None, "The column that says whose each row is")
+    label: _Name = key("", "The column to predict. This key is required", values="its name")
+    client: _Name | None = key(
+        None,
+        "The column that names each row's client, such as a hospital. If unset, `partition` "
+        "divides the rows among `n` clients",
+    )
     group: _Name | None = key(
         None,
-        "The column, such as a patient's id, whose rows stay on one side of the split. If unset, "
-        "it is found by its name",
+        "A column such as a patient's id. Rows with the same value in it go all to training or "
+        "all to testing. If unset, such a column is looked for by its name",
     )
     drop: _Names = key((), "Columns to leave out", values=_COLUMNS)
     keep: _Names = key(
-        (), "Columns to take as they are, though they look like ids or slips", values=_COLUMNS
+        (),
+        "Columns to use as they are, even if they seem to hold ids or mistaken values",
+        values=_COLUMNS,
     )
-    categories: _Names = key((), "Columns whose numbers are codes", values=_COLUMNS)
+    categories: _Names = key(
+        (), "Columns whose numbers stand for categories, and are not quantities", values=_COLUMNS
+    )
     merge: _Names = key(
-        (), "Columns in which short and long forms, such as `Y` and `yes`, are one", values=_COLUMNS
+        (),
+        "Columns in which a short and a long form, such as `Y` and `yes`, are the same value",
+        values=_COLUMNS,
     )
     missing: Annotated[tuple[str, ...], BeforeValidator(_texts)] = key(
         (),
-        "What else stands for a gap: `-999` anywhere, or `chol:0` in one column",
+        "Further values that stand for a missing value: `-999` applies to all columns, and "
+        "`chol:0` only to the column chol",
         values="a list",
     )
     task: _Task = key(
-        None, "If unset, text and whole numbers with at most 10 values are taken for classes"
+        None,
+        "The kind of task. If unset, a label of text or of at most 10 different whole numbers "
+        "means classification. With 11 to 20 the run stops to ask, and any other label means "
+        "regression",
     )
     test: _Share | str = key(
-        0.2, "The share of each client's rows to test on, or a second table that holds them"
+        0.2,
+        "The fraction of each client's rows to test on, or the path of a second table that holds "
+        "the test rows",
     )
-    header: bool = key(True, "Without one, the columns are named 1, 2 and so on")
-    sheet: _Name | None = key(None, "A workbook's sheet. If unset, the one that names the label")
-    encoding: _Name | None = key(None, "If unset, UTF-8, UTF-16 or Windows-1252, whichever fits")
+    header: bool = key(
+        True,
+        "Whether the table has a line of column names. If it has none, the columns are named 1, 2 "
+        "and so on",
+    )
+    sheet: _Name | None = key(
+        None,
+        "The sheet to read from a workbook. If unset, it is the sheet that has the label column",
+    )
+    encoding: _Name | None = key(
+        None,
+        "The encoding of a text file. If unset, it is whichever fits of UTF-8, UTF-16 and "
+        "Windows-1252",
+    )
     match_case: bool | None = key(
-        None, "Whether `Graz` and `GRAZ` are two values. If unset, the run stops where both occur"
+        None,
+        "Whether `Graz` and `GRAZ` are different values. If unset, the run stops when two values "
+        "differ only in case",
     )
     decimal: Annotated[Literal["point", "comma", "either"], AnySpelling] | None = key(
-        None, "The mark before decimals. If unset, the one that more cells agree with"
+        None, "The decimal mark in numbers. If unset, it is the mark that fits more cells"
     )
-    day_first: bool | None = key(None, "Whether 01/02/2024 is in February, where no date shows it")
+    day_first: bool | None = key(
+        None,
+        "Whether the day comes first in a date such as 01/02/2024. If unset, the run stops when a "
+        "column's dates fit both orders",
+    )
     last_year: Annotated[int, Field(ge=1900, le=2200)] | None = key(
-        None, "The latest year that two digits can stand for"
+        None,
+        "The latest year that a year of two digits can stand for. If unset, the range is 1969 to "
+        "2068, and the run stops at a year in the future",
     )
 
 
 @dataclass(frozen=True, config=CLOSED)
 class ArrayOptions:
     task: _Task = key(
-        None, "If unset, text and whole numbers with at most 20 values are taken for classes"
+        None,
+        "The kind of task. If unset, labels of text or of at most 20 different whole numbers mean "
+        "classification, and any others mean regression",
     )
-    test: _Share = key(0.2, "The share of each client's rows to test on")
+    test: _Share = key(0.2, "The fraction of each client's examples to test on")
