@@ -19,8 +19,8 @@ PAGE = Path(__file__).parents[1] / "docs" / "leaderboard.md"
 NO_DATA = "validation_size=0"
 RULES = ("trust", "cwtm_nnm_arc", "mean", "cwtm", "krum_nnm", "caf", "fltrust")
 HEADINGS = (
-    *("Rule", "Calm, 16 clients", "Calm, few sites", "A lone class's recall", "Worst fault"),
-    *("Worst known attack", "Worst found"),
+    *("Rule", "No attack, 16 clients", "No attack, few sites", "A lone class's recall"),
+    *("Worst fault", "Worst known attack", "Worst found"),
 )
 
 

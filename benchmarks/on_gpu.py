@@ -46,7 +46,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kit", type=Path)
     parser.add_argument("--work", type=Path, default=Path("runs/on_gpu"))
-    parser.add_argument("--out", type=Path, default=Path("results.md"))
+    parser.add_argument("--out", type=Path, default=Path("runs/on_gpu/results.md"))
     parser.add_argument("--seconds", type=float, default=540)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("keys", nargs="*")

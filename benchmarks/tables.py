@@ -15,15 +15,17 @@ from tempfile import TemporaryDirectory
 from time import process_time
 
 import numpy as np
+import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from fedro_flwr import lab
 from fedro_flwr.tasks.data.options import TableOptions
 from fedro_flwr.tasks.data.table.read import read_table
+from fedro_flwr.tasks.examples import Examples
 
 HOUSING = {"label": "median_house_value"}
 TABLES = [
-    ("heart_disease_uci.csv", {"label": "num", "client": "dataset", "drop": ["id"]}),
+    ("heart_disease_uci.csv", {"label": "num", "client": "dataset"}),
     ("processed.cleveland.data", {"label": "14", "header": False}),
     ("winequality-red.csv", {"label": "quality"}),
     ("penguins.csv", {"label": "species"}),
@@ -35,10 +37,12 @@ TABLES = [
 def compare(file: Path, options: dict) -> str:
     r = read_table(file, TableOptions(**options))
 
+    x = Examples(torch.tensor(r.x), torch.tensor(r.y), widths=r.inputs.widths).spelt_out().x.numpy()
+
     def linear(without: str | None) -> float:
         rows = ~r.test & (r.owners != (r.clients.index(without) if without else -1))
         model = LogisticRegression(max_iter=2000) if r.classes else Ridge()
-        return model.fit(r.x[rows], r.y[rows]).score(r.x[r.test], r.y[r.test])
+        return model.fit(x[rows], r.y[rows]).score(x[r.test], r.y[r.test])
 
     keys = {f"data.{name}": value for name, value in (options | {"root": file}).items()}
     with redirect_stdout(StringIO()):

@@ -14,14 +14,21 @@ from fedro_flwr.attacks.registry import make_attack
 
 
 class Coalition:
-    """One attack, by name or as a function, and what it has its members send this round.
+    """A group of attackers, and what each of them is to send in this round.
 
-    Whoever drives the round calls `observe` between the honest clients' turn and the members'.
+    Whoever drives the round calls `observe` after the honest clients' turn, and before the
+    attackers'.
 
-    >>> coalition, w = Coalition("sign_flip"), [np.zeros(1)]
-    >>> coalition.observe(1, w, honest=[[np.array([1.0])], [np.array([3.0])]], members=[2])
-    >>> ColludingClient(coalition, client_id=2).fit(w, {})[0]
-    [array([-2.])]
+    Args:
+        attack: An attack's name, or a function of your own. It cannot be one that needs a gradient.
+        seed: Fixes the attack's random draws.
+        **options: The attack's options.
+
+    Examples:
+        >>> coalition, w = Coalition("sign_flip"), [np.zeros(1)]
+        >>> coalition.observe(1, w, honest=[[np.array([1.0])], [np.array([3.0])]], members=[2])
+        >>> ColludingClient(coalition, client_id=2).fit(w, {})[0]
+        [array([-2.])]
     """
 
     def __init__(self, attack: str | Callable[..., Any], *, seed: int = 0, **options: Any) -> None:
@@ -56,11 +63,16 @@ class Coalition:
 
 
 class ColludingClient(NumPyClient):
-    """Sends what its coalition planned for it. Where that is nothing, `fit` raises TimeoutError.
+    """Sends what its coalition has planned for it. If that is nothing, `fit` raises TimeoutError.
 
-    >>> ColludingClient(Coalition("silent"), client_id=2).fit([], {})
-    Traceback (most recent call last):
-    TimeoutError: client 2 stays silent
+    Args:
+        coalition: The group that it belongs to.
+        client_id: Its number among the `members` that `Coalition.observe` is given.
+
+    Examples:
+        >>> ColludingClient(Coalition("silent"), client_id=2).fit([], {})
+        Traceback (most recent call last):
+        TimeoutError: client 2 stays silent
     """
 
     def __init__(self, coalition: Coalition, client_id: int) -> None:

@@ -9,12 +9,18 @@ from fedro_flwr.errors import positive, whole
 
 
 class GaussianClient(NumPyClient):
-    """Uploads a model whose every weight is drawn from N(0, `variance`). It needs no data.
+    """Sends a model of pure noise. It needs no data.
 
-    >>> import numpy as np
-    >>> (noise,), _, _ = GaussianClient(variance=4).fit([np.zeros(10_000)], {})
-    >>> round(float(noise.std()))
-    2
+    Args:
+        variance: Of the normal distribution that each weight is drawn from.
+        seed: Fixes every random draw, together with `client_id` and the round.
+        client_id: This client's number.
+
+    Examples:
+        >>> import numpy as np
+        >>> (noise,), _, _ = GaussianClient(variance=4).fit([np.zeros(10_000)], {})
+        >>> round(float(noise.std()))
+        2
     """
 
     def __init__(self, variance: float = 5.0, *, seed: int = 0, client_id: int = 0) -> None:

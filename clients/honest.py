@@ -22,28 +22,36 @@ from fedro_flwr.tasks.training import LocalSGD, Loss, train
 
 
 class HonestClient(NumPyClient):
-    """Takes `local_steps` steps of SGD from the server's model, on the device that `model` is on.
+    """A Flower client that trains any torch module, on the device that the module is on.
 
     Its parameters are the arrays of `model.state_dict()`, in order. Under Flower's FedProx, it adds
-    the penalty that the server's `proximal_mu` asks for.
+    the penalty that the server's `proximal_mu` asks for. Its `evaluate` reports `accuracy` if the
+    model scores classes.
 
     Args:
+        model: The module to train.
         data: A pair `(x, y)` of arrays or tensors, or a torch `Dataset`, which is read once.
         test_data: The same, for `evaluate`. Without it, `evaluate` uses `data`.
-        batch_size: None is full-batch descent.
+        local_steps: How many steps it takes in each round.
+        lr: The step size.
+        batch_size: The examples in each step. None is all of them.
+        weight_decay: The L2 penalty.
         momentum: β in v = βv + (1 - β)g. v outlives the round in the attribute `velocity`.
-        optimizer: "adam" starts afresh in each round, and takes no `momentum`.
-        schedule: "paper" divides `lr` by 10 at half and again at three quarters of `rounds`.
-            The server must then send the round as `config["server-round"]`.
+        optimizer: "sgd" or "adam". Adam starts afresh in each round, and takes no `momentum`.
+        schedule: "paper" divides `lr` by 10 at half and again at three quarters of `rounds`. The
+            server must then send the round as `config["server-round"]`.
+        rounds: The number of rounds in all, which that schedule needs.
         loss: From outputs and targets to their mean loss.
         mixed_precision: Run the forward pass in bfloat16 where torch considers that safe.
-        seed, client_id: With the round, these fix every random draw.
+        seed: Fixes every random draw, together with `client_id` and the round.
+        client_id: This client's number.
 
-    >>> data = torch.eye(2), torch.tensor([0, 1])
-    >>> client = HonestClient(nn.Linear(2, 2), data, local_steps=50, lr=1)
-    >>> trained, examples, metrics = client.fit(client.get_parameters({}), {})
-    >>> client.evaluate(trained, {})[2]
-    {'accuracy': 1.0}
+    Examples:
+        >>> data = torch.eye(2), torch.tensor([0, 1])
+        >>> client = HonestClient(nn.Linear(2, 2), data, local_steps=50, lr=1)
+        >>> trained, examples, metrics = client.fit(client.get_parameters({}), {})
+        >>> client.evaluate(trained, {})[2]
+        {'accuracy': 1.0}
     """
 
     def __init__(

@@ -12,12 +12,19 @@ from fedro_flwr.errors import whole
 class LabelFlipClient(HonestClient):
     """An `HonestClient` that takes class y for class `classes - 1 - y`.
 
-    >>> import torch
-    >>> model, data = nn.Linear(2, 2), (torch.eye(2), torch.tensor([0, 1]))
-    >>> liar = LabelFlipClient(model, data, classes=2, local_steps=50, lr=1)
-    >>> trained, _, _ = liar.fit(liar.get_parameters({}), {})
-    >>> HonestClient(model, data).evaluate(trained, {})[2]
-    {'accuracy': 0.0}
+    Args:
+        model: The module to train.
+        data: As for `HonestClient`.
+        classes: The number of classes.
+        **options: Any other argument of `HonestClient`.
+
+    Examples:
+        >>> import torch
+        >>> model, data = nn.Linear(2, 2), (torch.eye(2), torch.tensor([0, 1]))
+        >>> liar = LabelFlipClient(model, data, classes=2, local_steps=50, lr=1)
+        >>> trained, _, _ = liar.fit(liar.get_parameters({}), {})
+        >>> HonestClient(model, data).evaluate(trained, {})[2]
+        {'accuracy': 0.0}
     """
 
     def __init__(self, model: nn.Module, data: Any, *, classes: int, **options: Any) -> None:

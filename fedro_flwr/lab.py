@@ -44,6 +44,12 @@ class Result:
         warnings: Why the result may not mean what it seems to, as when your attack sent only NaN.
         model: The final model, on the CPU. It takes prepared inputs, and `predict` takes raw ones.
             None if the folder does not say how to build it.
+
+    Examples:
+        >>> result = run(rounds=2)  # doctest: +ELLIPSIS
+        cwtm...
+        >>> result.status, len(result.rounds)
+        ('finished', 3)
     """
 
     def __init__(self, stored: Run, model: Part | None = None) -> None:
@@ -64,14 +70,21 @@ class Result:
     def predict(self, rows: Any, *keys: str) -> np.ndarray:
         """The model's answer for each of the raw rows, in your own labels or units.
 
-        `rows` are like the data that it was trained on: a DataFrame, a dict, an array, images, or
-        the path of those. Keys such as "data.missing=[-999]" settle what is in doubt about a table.
+        Args:
+            rows: Like the data that the model was trained on: a DataFrame, a dict, an array or
+                images, or the path of those.
+            *keys: Keys that settle what is in doubt about a table, such as "data.missing=[-999]".
         """
         predictor, outputs = self._outputs(rows, keys)
         return predictor.answers(outputs)
 
     def predict_proba(self, rows: Any, *keys: str) -> pd.DataFrame:
-        """The same for probabilities, with a column for each class."""
+        """Each class's probability for each of the raw rows, with a column for each class.
+
+        Args:
+            rows: As for `predict`.
+            *keys: As for `predict`.
+        """
         predictor, outputs = self._outputs(rows, keys)
         found = predictor.probabilities(outputs)
         return found.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else found
@@ -98,6 +111,13 @@ class RedTeamResult:
         replay: The file that `run(experiment=...)` plays it again from. Pass your own objects too.
         summary: The fields of redteam.json.
         tried: A row for each attack of the search, with its keys and its result on the first seed.
+
+    Examples:
+        >>> keys = {"n": 3, "f": 1, "fhat": 1, "rounds": 2, "trials": 2, "device": "cpu"}
+        >>> found = redteam(**keys)  # doctest: +ELLIPSIS
+        cwtm...
+        >>> found.replay.name
+        'worst.yaml'
     """
 
     def __init__(self, verdict: "Verdict", folder: Path) -> None:
@@ -113,18 +133,23 @@ class RedTeamResult:
 
 
 def run(*words: str, **keys: Any) -> Result:
-    """One experiment. It takes the command's keys, as words or as keywords.
+    """Run one experiment. Nothing is stored unless you give `out`.
 
     `strategy`, `attack`, `model` and `data` may also be your own functions and classes, a torch
-    module, a DataFrame, or arrays. Nothing is kept on disk unless you give `out`.
+    module, a DataFrame, or arrays.
 
-    >>> import numpy as np
-    >>> def median(updates, fhat):
-    ...     return np.median(updates, axis=0)
-    >>> result = run("attack=ipm", strategy=median, rounds=2)  # doctest: +ELLIPSIS
-    notebook.median with fhat=4 on digits...
-    >>> list(result.rounds.index)
-    [0, 1, 2]
+    Args:
+        *words: Keys as on the command line, such as "attack.z=1".
+        **keys: The same as keywords.
+
+    Examples:
+        >>> import numpy as np
+        >>> def median(updates, fhat):
+        ...     return np.median(updates, axis=0)
+        >>> result = run("attack=ipm", strategy=median, rounds=2)  # doctest: +ELLIPSIS
+        notebook.median with fhat=4 on digits...
+        >>> list(result.rounds.index)
+        [0, 1, 2]
     """
     request = request_of(words, keys)
     if request.dry_run:
@@ -144,15 +169,23 @@ def run(*words: str, **keys: Any) -> Result:
 
 
 def sweep(*words: str, **keys: Any) -> pd.DataFrame:
-    """Every combination of the keys that are given lists, on Ray. Returns a row for each cell.
+    """Run every combination of the keys that are given lists, on Ray.
 
-    It takes what `run` takes. The cells are stored in `out`, and the same call goes on from them.
+    The cells are stored in `out`, and the same call goes on from them.
     `fedro_flwr.reporting.report(out)` makes the tables and figures.
 
-    >>> table = sweep(fhat=[4, 5], rounds=2, device="cpu", out="two")  # doctest: +ELLIPSIS
-    2 cells...
-    >>> table.fhat.tolist()
-    [4, 5]
+    Args:
+        *words: Keys as on the command line, such as "attack.z=1".
+        **keys: The same as keywords. A list holds the values to try.
+
+    Returns:
+        A row for each cell that the call asks for.
+
+    Examples:
+        >>> table = sweep(fhat=[4, 5], rounds=2, device="cpu", out="two")  # doctest: +ELLIPSIS
+        2 cells...
+        >>> table.fhat.tolist()
+        [4, 5]
     """
     plan = sweeps.run_sweep(*requests_of(words, keys), report=lambda out: None)
     return _frame([run for cell in plan.cells if (run := cell.folder.stored)])
@@ -161,24 +194,36 @@ def sweep(*words: str, **keys: Any) -> pd.DataFrame:
 def redteam(*words: str, **keys: Any) -> RedTeamResult:
     """Search for the worst attack on one experiment, on Ray.
 
-    It takes what `run` takes, and `trials`. The search is stored in `out`, and the same call goes
-    on from there.
+    The search is stored in `out`, and the same call goes on from there.
 
-    >>> found = redteam(n=3, f=1, fhat=1, rounds=2, trials=2, device="cpu")  # doctest: +ELLIPSIS
-    cwtm...
-    >>> found.worst_accuracy < found.oracle_accuracy
-    True
+    Args:
+        *words: Keys as on the command line, such as "attack.z=1".
+        **keys: The same as keywords, and `trials`, the number of composed attacks to try.
+
+    Examples:
+        >>> keys = {"n": 3, "f": 1, "fhat": 1, "rounds": 2, "trials": 2, "device": "cpu"}
+        >>> found = redteam(**keys)  # doctest: +ELLIPSIS
+        cwtm...
+        >>> found.worst_accuracy < found.oracle_accuracy
+        True
     """
     return RedTeamResult(*red_team(words, keys))
 
 
 def load(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """A row for each run of a stored sweep, or for a single run, as in results.csv.
+    """Read the results of a stored sweep, or of a single run.
 
-    >>> _ = run(rounds=2, out="one")  # doctest: +ELLIPSIS
-    cwtm...
-    >>> load("one").status.tolist()
-    ['finished']
+    Args:
+        folder: What was given as `out`.
+
+    Returns:
+        A row for each run, as in results.csv.
+
+    Examples:
+        >>> _ = run(rounds=2, out="one")  # doctest: +ELLIPSIS
+        cwtm...
+        >>> load("one").status.tolist()
+        ['finished']
     """
     problems: list[str] = []
     if not (runs := find_runs(Path(folder).expanduser(), problems)):
@@ -189,15 +234,18 @@ def load(folder: str | os.PathLike[str]) -> pd.DataFrame:
 
 
 def load_run(folder: str | os.PathLike[str], model: Any = None) -> Result:
-    """A stored run, or one cell of a sweep, ready to predict. It needs none of the training data.
+    """Open a stored run, so that it can predict. It needs none of the training data.
 
-    If the run was given a module or a function as its `model`, give that again.
+    Args:
+        folder: That of the run, or of one cell of a sweep.
+        model: If the run was given a module or a function as its `model`, that again.
 
-    >>> _ = run(rounds=20, lr=0.1, out="digits")  # doctest: +ELLIPSIS
-    cwtm...
-    >>> from sklearn.datasets import load_digits
-    >>> load_run("digits").predict(load_digits().images[:2])
-    array([0, 1])
+    Examples:
+        >>> _ = run(rounds=20, lr=0.1, out="digits")  # doctest: +ELLIPSIS
+        cwtm...
+        >>> from sklearn.datasets import load_digits
+        >>> load_run("digits").predict(load_digits().images[:2])
+        array([0, 1])
     """
     from fedro_flwr.simulation.predictor import model_part
 

@@ -21,8 +21,8 @@ class DamagedError(ValueError):
 def save(tree: Tree) -> bytes:
     """A safetensors file that holds the arrays, the rest of the tree as JSON, and a checksum.
 
-    >>> load(save({"round": 3, "debts": [np.arange(2)]}))
-    {'round': 3, 'debts': [array([0, 1])]}
+    >>> load(save({"round": 3, "model": [np.arange(2)]}))
+    {'round': 3, 'model': [array([0, 1])]}
     """
     return b"".join(pieces(tree))
 

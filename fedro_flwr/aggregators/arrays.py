@@ -15,14 +15,23 @@ from fedro_flwr.errors import UsageError, whole
 
 
 def aggregate(x: Any, rule: RuleLike, fhat: int | None = None, *, seed: int = 0) -> Any:
-    """Aggregate the rows of an (n, d) array or tensor into one of the same kind, dtype and device.
+    """Combine the rows of an array or a tensor by a robust rule.
 
-    `x` is not modified, and the order of its rows does not matter. Integers give float64. Up to
-    `fhat` rows that hold NaN or an infinity are left out as Byzantine; more are an error. `seed`
-    matters only to bucketing.
+    Args:
+        x: An (n, d) array or tensor, or a list of rows. It is not modified, and the order of its
+            rows does not matter.
+        rule: A name such as "krum_nnm", the result of `make_rule`, or a function `(updates, fhat)
+            -> update`.
+        fhat: How many of the rows may be Byzantine. Up to so many rows that hold NaN or an infinity
+            are left out, and more are an error. Leave it out if the rule needs none.
+        seed: For the rules and steps that draw random numbers, such as `bucketing`.
 
-    >>> aggregate(np.array([[1.0], [2.0], [3.0], [4.0], [1e30]]), "cwtm", fhat=1)
-    array([3.])
+    Returns:
+        A (d,) array or tensor of the same kind, dtype and device. Integers give float64.
+
+    Examples:
+        >>> aggregate(np.array([[1.0], [2.0], [3.0], [4.0], [1e30]]), "cwtm", fhat=1)
+        array([3.])
     """
     chain = make_rule(rule)
     if chain.needs_server_data:

@@ -32,14 +32,15 @@ class RuleResult:
         numbers: Up to 16 numbers by name. In a run, each becomes the column `rule_NAME`.
         state: The rule's next state, if it takes a `context`. None leaves it as it was.
 
-    >>> from fedro_flwr import aggregate
-    >>> def shortest(updates, fhat):
-    ...     lengths = np.linalg.norm(updates, axis=1)
-    ...     limit = np.sort(lengths)[-fhat - 1]
-    ...     kept = lengths <= limit
-    ...     return RuleResult(updates[kept].mean(axis=0), shares=kept, numbers={"limit": limit})
-    >>> aggregate(np.array([[1.0], [3.0], [50.0]]), shortest, fhat=1)
-    array([2.])
+    Examples:
+        >>> from fedro_flwr import aggregate
+        >>> def shortest(updates, fhat):
+        ...     lengths = np.linalg.norm(updates, axis=1)
+        ...     limit = np.sort(lengths)[-fhat - 1]
+        ...     kept = lengths <= limit
+        ...     return RuleResult(updates[kept].mean(axis=0), shares=kept, numbers={"limit": limit})
+        >>> aggregate(np.array([[1.0], [3.0], [50.0]]), shortest, fhat=1)
+        array([2.])
     """
 
     update: Any

@@ -34,14 +34,20 @@ STEPS = _discover(steps, Step)
 
 
 def make_rule(rule: RuleLike, pre: Sequence[str] = (), **options: Any) -> Chain:
-    """Build a rule that has options or steps in front. Use it wherever a rule's name goes.
+    """Build a rule that has options, or steps in front of it.
 
-    `rule` is a name, a function `(updates, fhat) -> update`, or a class whose instances are such
-    functions. The steps of `pre` apply from left to right, ahead of any in the name. Each option
-    goes to the rule or step that takes it.
+    Args:
+        rule: A name, a function `(updates, fhat) -> update`, or a class whose instances are such
+            functions.
+        pre: The names of steps. They apply from left to right, ahead of any in the rule's name.
+        **options: Each goes to the rule or the step that takes it.
 
-    >>> make_rule("krum_nnm", pre=["clip"], max_norm=5.0).name
-    'krum_nnm_clip'
+    Returns:
+        A rule that can stand wherever a rule's name can.
+
+    Examples:
+        >>> make_rule("krum_nnm", pre=["clip"], max_norm=5.0).name
+        'krum_nnm_clip'
     """
     if isinstance(rule, Chain) and not pre and not options:
         return rule

@@ -31,12 +31,20 @@ ATTACKS: dict[str, Function] = {
 
 
 def make_attack(attack: str | Function, /, **options: Any) -> FunctionAttack:
-    """Check an attack, named or your own, and bind its options.
+    """Check an attack, and bind its options.
 
-    >>> import numpy as np
-    >>> make_attack("ipm", factor=3)(np.array([[1.0], [3.0]]), f=2)
-    array([[-6.],
-           [-6.]])
+    Args:
+        attack: A name such as "alie", or a function of your own.
+        **options: The attack's options, such as `z`.
+
+    Returns:
+        A function from the (h, d) honest updates and `f=` to the attackers' (f, d) updates.
+
+    Examples:
+        >>> import numpy as np
+        >>> make_attack("ipm", factor=3)(np.array([[1.0], [3.0]]), f=2)
+        array([[-6.],
+               [-6.]])
     """
     if isinstance(attack, str):
         if normalise(attack) not in ATTACKS:

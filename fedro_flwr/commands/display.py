@@ -87,7 +87,7 @@ def summary(run: Run) -> str:
     else:
         lines = [f"rounds: {run.measured('rounds')} in {run.measured('seconds'):.1f} s"]
         if kept := sum(row.get("kept") or 0 for row in run.rounds):
-            lines[0] += f", of which {kept} had no safe result and left the model as it was"
+            lines[0] += f", of which {kept} were skipped and left the model as it was"
         lines += filter(None, [run.score(": ")])
         lines += [
             f"{metric.name}: {metric.show(value)}"

@@ -14,7 +14,10 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.user_code import UserObject
 
 # These take a list as one value.
-_LISTS = ("pre", "data.drop", "data.splits", "report.rows", "report.columns", "report.order")
+_LISTS = (
+    *("pre", "report.rows", "report.columns", "report.order"),
+    *("data.splits", "data.drop", "data.keep", "data.categories", "data.merge", "data.missing"),
+)
 _MANY = list | tuple | range | np.ndarray
 
 

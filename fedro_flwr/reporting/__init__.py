@@ -10,20 +10,26 @@ __all__ = ["report"]
 
 
 def report(folder: Path | str, **options: Any) -> Path:
-    """Write the tables, figures and page of the run or sweep in `folder`, and print the tables.
+    """Write the tables, figures and page for a folder, and print the tables.
 
-    The options are `rows` and `columns` (lists of keys), `names` (a dict), `order`, `metric`,
-    `paper` and `note`; those left out come from the sweep. A strategy's `folder=` gets a report on
-    its sites, and takes none. Works while the sweep or the server is still running.
-    Returns report.html's path.
+    It works while the sweep or the server is still running.
 
-    >>> from fedro_flwr import lab
-    >>> _ = lab.run(rounds=1, out="first")  # doctest: +ELLIPSIS
-    cwtm...
-    >>> report("first", metric="loss").name  # doctest: +ELLIPSIS
-    <BLANKLINE>
-    first...
-    'report.html'
+    Args:
+        folder: That of a run, of a sweep, or of a strategy.
+        **options: `rows`, `columns` and `order` (lists), `names` (a dict), `metric`, `paper` and
+            `note`. Those left out come from the sweep. A strategy's folder takes none.
+
+    Returns:
+        The path of report.html.
+
+    Examples:
+        >>> from fedro_flwr import lab
+        >>> _ = lab.run(rounds=1, out="first")  # doctest: +ELLIPSIS
+        cwtm...
+        >>> report("first", metric="loss").name  # doctest: +ELLIPSIS
+        <BLANKLINE>
+        first...
+        'report.html'
     """
     # The imports are here because pandas and matplotlib are slow to load.
     if is_deployment(Path(folder)):

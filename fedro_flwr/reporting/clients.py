@@ -1,4 +1,4 @@
-"""Who pays for robustness: what each honest client gets from the model, and its say in it."""
+"""Who pays for robustness: what each honest client gets from the model, and its influence on it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,8 +21,8 @@ _SCORES = {  # in a table: its name, and its scale
 }
 _BASELINES = {"alone": "alone", "fedavg": "FedAvg"}
 _NOTE = (
-    "Each entry is the {} on that client's test rows. After it comes the client's say in the "
-    "aggregate, where 1 is an equal share. The most unusual honest clients come first, and the "
+    "Each entry is the {} on that client's test rows. After it comes the client's influence on "
+    "the model, where 1 is an equal share. The most unusual honest clients come first, and the "
     "seed is the lowest."
 )
 _ON_BASELINES = (

@@ -21,8 +21,8 @@ _OF_THE_SITES = ["lone_class", "availability", "sizes", "n"]
 _WORDS = {NO_ATTACK.name: "no fault", "silent": "outage"}
 _UNUSUAL = {"sizes": "{} sizes", "availability": "availability {}", **gauntlet.VARIANTS}
 _NOTE = (
-    "How far each rule falls behind FedAvg over the sound sites, with the same seeds, in its worst "
-    "case of each kind."
+    "How far each rule falls behind FedAvg over the working sites, with the same seeds, in its "
+    "worst case of each kind."
 )
 
 

@@ -10,18 +10,29 @@ Status: TypeAlias = Literal["used", "rejected", "failed", "silent", "banned"]
 
 @dataclass(frozen=True)
 class NodeRecord:
-    """What became of one site in one round. The numbers are None unless its reply was used."""
+    """What became of one site in one round. The numbers are None unless its reply was used.
+
+    Examples:
+        >>> def on_round(record):
+        ...     for name, node in record.nodes.items():
+        ...         print(name, node.status, node.share)
+        >>> oslo = NodeRecord("Oslo", "7", "used", share=1.0)
+        >>> on_round(RoundRecord(1, ("7",), {}, 0, 0, False, None, {"7": 1.0}, {"Oslo": oslo}))
+        Oslo used 1.0
+    """
 
     name: str
+    """The site's name, or else its node's id."""
     id: str | None
-    """Flower's. None for a banned site."""
+    """Flower's id for its node. None for a banned site."""
     status: Status
+    """In a skipped round, "used" means only that its reply was well-formed."""
     reason: str | None = None
     """Why it was rejected, or the error that it failed with, which is the client's own text."""
     share: float | None = None
     """As in `RoundRecord.shares`."""
     norm: float | None = None
-    """The length of its update."""
+    """The length of its update, without running statistics and the arrays in `apart`."""
     agreement: float | None = None
     """The cosine between the sum of its updates and the model's whole movement, to about 0.06."""
     trust: float | None = None
@@ -34,14 +45,20 @@ class NodeRecord:
 
 @dataclass(frozen=True)
 class ShadowRecord:
-    """What the rule would have done in a round in which FedAvg trained."""
+    """What the rule would have done in a round in which FedAvg trained.
+
+    Examples:
+        >>> shadow = ShadowRecord(turned_down=("Pisa",), distance=0.4)  # as in record.shadow
+        >>> "Pisa" in shadow.turned_down
+        True
+    """
 
     turned_down: tuple[str, ...] = ()
     """The sites that would have had under a quarter of the share that their weight gives them."""
     distance: float | None = None
     """Between the rule's model and FedAvg's, in lengths of FedAvg's step."""
     kept: str | None = None
-    """Why the rule would have left the model as it was."""
+    """Why the rule would have skipped the round."""
 
 
 @dataclass(frozen=True)
@@ -49,21 +66,29 @@ class RoundRecord:
     """One round of training, as handed to `on_round`.
 
     `nodes` goes by the sites' names. The other fields go by Flower's ids, as strings.
+
+    Examples:
+        >>> from fedro_flwr.strategies.message import Trust
+        >>> def on_round(record: RoundRecord) -> None:
+        ...     for site, problem in record.alerts.items():
+        ...         print(f"round {record.round}, {site}: {problem}")
+        >>> strategy = Trust(on_round=on_round)
     """
 
     round: int
+    """Its number, counted from 1."""
     used: tuple[str, ...]
-    """The nodes whose replies went to the rule. Empty if the model was kept."""
+    """The nodes whose replies went to the rule. Empty if the round was skipped."""
     rejected: dict[str, str]
     """The nodes whose replies were malformed, each with the reason."""
     missing: int
     """How many of the sampled nodes failed or timed out."""
     fhat: int | None
-    """The f̂ applied. None if the model was kept, or the rule goes by no number."""
+    """The f̂ applied. None if the round was skipped, or the rule goes by no number."""
     degraded: bool
     """Whether f̂ was lowered because faulty nodes had used up part of it."""
     kept: str | None
-    """Why the model was left as it was. None if it was updated."""
+    """Why the round was skipped, so that the model was kept. None if it was updated."""
     shares: dict[str, float]
     """Each used node's weight in the result, or the fraction of its coordinates that survived
     trimming. Empty for a rule of your own that returns none."""

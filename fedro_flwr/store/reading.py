@@ -107,7 +107,7 @@ class Run:
         """Why its result does not mean what it seems to."""
         found, played = [], self.rounds[1:] if self.has_result else []
         if played and all(row.get("kept") for row in played):
-            found.append("it never trained: no round had a safe result")
+            found.append("it never trained: every round was skipped")
         if {row.get("attackers_heard") for row in played} - {None} == {0}:
             found.append(
                 f"the rule never met the attack {self.settings['attack']}: it sent nothing, or "

@@ -98,17 +98,27 @@ def advise(
     confidence: float | None = None,
     rules: str | Sequence[str] = RULES,
 ) -> Advice:
-    """Choose f̂ and a rule for n clients of whom f are Byzantine. `f` may be a range.
+    """Choose f̂ and a rule.
 
-    With `sample` and `rounds`, f̂ covers the Byzantine clients drawn in every round with
-    probability `confidence` (0.99 by default). If no f̂ below half the sample does, the advice is
-    for the smallest sample that works, and its `n` says which.
+    Args:
+        n: The number of clients.
+        f: How many of them are Byzantine: a number or a range.
+        sample: How many clients each round draws, if not all.
+        rounds: With `sample`, how many rounds there are.
+        confidence: With `sample`, the chance that f̂ covers the Byzantine clients of every round.
+            The default is 0.99.
+        rules: The rules to choose from.
 
-    >>> advise(n=100, f=range(5, 11)).code
-    'FedRo("cwtm", fhat=10)'
-    >>> advice = advise(n=100, f=10, sample=20, rounds=500)
-    >>> advice.n, advice.fhat
-    (20, 8)
+    Returns:
+        The advice, with its `fhat`, its `rule`, and the `code` that makes that strategy. If no f̂
+        below half the sample will do, it is for the smallest sample that works, which is its `n`.
+
+    Examples:
+        >>> advise(n=100, f=range(5, 11)).code
+        'FedRo("cwtm", fhat=10)'
+        >>> advice = advise(n=100, f=10, sample=20, rounds=500)
+        >>> advice.n, advice.fhat
+        (20, 8)
     """
     if isinstance(f, range):  # its ends say all, however long it is
         f = [*f[:1], *f[-1:]]

@@ -41,15 +41,26 @@ class _Bound(NamedTuple):
 
 
 def kappa_bounds(rule: RuleLike, *, n: int, f: int, fhat: int | str | None = None) -> KappaBounds:
-    """The tightest bounds on κ that the paper gives for a rule set to f̂, facing f of n clients.
+    """The tightest known bounds on a rule's κ.
 
-    >>> bounds = kappa_bounds("krum_nnm", n=16, f=4, fhat=5)
-    >>> round(bounds.lower, 2), bounds.lower_source
-    (0.71, 'Theorem 2, item 2')
-    >>> round(bounds.upper, 2), bounds.upper_source
-    (43.64, 'Section 3.3 with Table 1')
-    >>> kappa_bounds("cwtm", n=16, f=4, fhat=3).upper
-    inf
+    Args:
+        rule: A name, or the result of `make_rule`.
+        n: The number of clients.
+        f: How many of them are Byzantine.
+        fhat: The rule's estimate of f.
+
+    Returns:
+        The `lower` and the `upper` bound, each with its source, and whether the rule is `safe`. A
+        bound is inf if no κ exists, and None if it is not known.
+
+    Examples:
+        >>> bounds = kappa_bounds("krum_nnm", n=16, f=4, fhat=5)
+        >>> round(bounds.lower, 2), bounds.lower_source
+        (0.71, 'Theorem 2, item 2')
+        >>> round(bounds.upper, 2), bounds.upper_source
+        (43.64, 'Section 3.3 with Table 1')
+        >>> kappa_bounds("cwtm", n=16, f=4, fhat=3).upper
+        inf
     """
     n, f = minority(n, f)
     chain, fhat = resolve(rule, fhat, n)

@@ -26,15 +26,25 @@ class Kappa(float):
 
 
 def empirical_kappa(x: Any, output: Any, *, f: int) -> Kappa:
-    """The worst ‖output - x̄_S‖² / (mean over S of ‖x_i - x̄_S‖²) over sets S of n - f rows of x.
+    """Measure κ for one input: the worst ‖output - x̄_S‖² over the variance of S.
 
-    0/0 is 0 and any other error over 0 is inf. Rows that hold NaN or an infinity are among the f.
-    The result is a float, with `.subset` and `.exact`: up to n = 24, and for more rows if f is
-    small, every subset is tried. Otherwise it comes from a search, and is a lower estimate.
+    S is any set of n - f rows, and x̄_S is their mean. 0/0 counts as 0, and any other error over 0
+    as inf.
 
-    >>> kappa = empirical_kappa([[0], [0], [0], [1], [1]], [0], f=1)
-    >>> kappa, kappa.subset, kappa.exact
-    (1.0, (1, 2, 3, 4), True)
+    Args:
+        x: The (n, d) input, as an array or a tensor. Rows that hold NaN or an infinity count among
+            the f.
+        output: What a rule has made of it.
+        f: How many rows may be Byzantine.
+
+    Returns:
+        A float, whose `subset` holds the worst rows. It is `exact` if every subset was tried, as
+        they are up to n = 24. Otherwise it comes from a search, and may be too low.
+
+    Examples:
+        >>> kappa = empirical_kappa([[0], [0], [0], [1], [1]], [0], f=1)
+        >>> kappa, kappa.subset, kappa.exact
+        (1.0, (1, 2, 3, 4), True)
     """
     x, output = real_array(x, "x"), real_array(output, "output")
     if x.ndim != 2 or not x.size or output.shape != x.shape[1:]:

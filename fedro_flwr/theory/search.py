@@ -52,16 +52,29 @@ def audit(
     trials: int = 2000,
     seed: int = 0,
 ) -> Audit:
-    """Try the paper's witnesses and then `trials` more (n, d) inputs, each bred from a bad one.
+    """Search for a rule's worst input. That can refute a bound on κ, but never prove one.
 
-    `rule` is a name, or a function of `(x, fhat)` or of `x` alone, a float64 array. A rule that
-    goes by a loss gets a hostile one, and one that gives votes gets hostile histories. A search can
-    refute a bound on κ, but never prove one.
+    It begins with the paper's examples, and then varies the worst inputs so far. A rule that uses a
+    loss gets a hostile one, and a rule that gives votes gets hostile histories.
 
-    >>> audit("cwtm", n=7, f=2, fhat=1).kappa
-    inf
-    >>> round(audit(lambda x: np.median(x, axis=0), n=7, f=0, trials=100).kappa, 9)
-    0.75
+    Args:
+        rule: A name, or a function of `(x, fhat)` or of `x` alone, which is a float64 array.
+        n: The number of clients.
+        f: How many of them are Byzantine.
+        fhat: The rule's estimate of f.
+        d: The length of each row.
+        trials: How many inputs to try.
+        seed: Fixes the search.
+
+    Returns:
+        The worst `kappa` found, with the input `x`, the rule's `output`, and the `subset` of rows
+        that play the honest clients.
+
+    Examples:
+        >>> audit("cwtm", n=7, f=2, fhat=1).kappa
+        inf
+        >>> round(audit(lambda x: np.median(x, axis=0), n=7, f=0, trials=100).kappa, 9)
+        0.75
     """
     n, f = minority(n, f)
     d, trials, rng = (

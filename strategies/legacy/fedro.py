@@ -15,34 +15,39 @@ from fedro_flwr.strategies.legacy.wire import to_tensors
 
 @dataclass(eq=False, repr=False)
 class FedRo(Adapter, FedAvg):
-    """The server update w + A({w_k - w}) for a robust rule A, with every reply checked first.
+    """FedAvg with a robust rule in place of the mean. Every reply is checked first.
 
-    The arguments from `fraction_fit` on are FedAvg's.
+    It also takes all of FedAvg's arguments.
 
     Args:
-        rule: A name such as "krum_nnm", the result of `make_rule`, or a function
-            `(updates, fhat) -> update`.
-        fhat: How many Byzantine clients to withstand among those sampled. "trust" needs none.
-        missing: "byzantine" counts clients that fail or time out against `fhat`. That is safe
+        rule: A name such as "krum_nnm", the result of `make_rule`, or a function `(updates, fhat)
+            -> update`.
+        fhat: How many Byzantine clients to withstand, among those sampled in a round. The rule
+            "trust" needs none. You may assign it between rounds.
+        missing: With "byzantine", clients that fail or time out count against `fhat`. That is safe
             only where honest clients never drop out.
-        on_round: Called with a `RoundRecord` after each round of training.
-        validation_loss: For a rule that asks: the loss of a list of arrays on the server's data.
-        server_update: For "fltrust": from the round and a list of arrays, to those arrays after
-            training on the server's data.
-        seed: For rules that draw random numbers. Without one, "trust" draws a secret of its own.
+        on_round: Called with a `RoundRecord` after each round of training. An exception in it is
+            logged, and the run goes on.
+        validation_loss: From a list of NumPy arrays to that model's loss on the server's data. It
+            is for "trust", "fedgreed", and your own rule's `context.loss`.
+        server_update: For "fltrust": from the round's number and a list of arrays, to those arrays
+            after training on the server's data. If it fails, the round is skipped.
+        seed: For rules that draw random numbers. Without one, bucketing takes 0, and "trust" draws
+            a secret of its own.
         names: The sites' names, as a dict from node ids or a function of one.
         weights: How much each site counts: a dict from names, a function of one, "equal", or
             "declared" for the sizes that clients report, which are capped. The default is
             "declared" for "trust", and "equal" for other rules.
-        apart: Arrays, by name, pattern or index, that are each aggregated on their own.
-        folder: Where to keep the ledger and the state. The next start goes on from there.
-        keep: How many rounds the folder holds for `rollback`. By default, about ten models' worth.
+        apart: Arrays that go to the rule each by itself, by name, pattern or index.
+        folder: Where to save every round. The next start goes on from there.
+        keep: How many rounds the folder holds for `rollback`.
         shadow: FedAvg trains, unprotected, and the record says what the rule would have done.
-        alerts: False saves a pass over the replies, unless `on_round` or `folder` needs that.
+        alerts: False saves a pass over the replies. It has no effect beside `on_round` or `folder`.
         only_named: Leave out every node that `names` does not know.
 
-    >>> FedRo("cwtm_nnm", fhat=5).min_fit_clients
-    11
+    Examples:
+        >>> FedRo("cwtm_nnm", fhat=5).min_fit_clients
+        11
     """
 
     rule: RuleLike = "cwtm"

@@ -14,7 +14,10 @@ class Named(FedRo):
 class Mean(Named):
     """The mean of the well-formed replies. It is not robust.
 
-    >>> strategy = Mean()
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Examples:
+        >>> strategy = Mean()
     """
 
     rule = "mean"
@@ -23,7 +26,13 @@ class Mean(Named):
 class CWTM(Named):
     """For each coordinate, the mean without the f̂ smallest and largest values.
 
-    >>> strategy = CWTM(fhat=2)
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Args:
+        fhat: How many Byzantine clients to withstand, among those sampled in a round.
+
+    Examples:
+        >>> strategy = CWTM(fhat=2)
     """
 
     rule = "cwtm"
@@ -32,7 +41,13 @@ class CWTM(Named):
 class CWMed(Named):
     """For each coordinate, the median.
 
-    >>> strategy = CWMed()
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Args:
+        fhat: Optional. With it, a round needs 2f̂ + 1 usable replies.
+
+    Examples:
+        >>> strategy = CWMed()
     """
 
     rule = "cwmed"
@@ -41,7 +56,13 @@ class CWMed(Named):
 class GeometricMedian(Named):
     """The point with the least sum of distances to the replies.
 
-    >>> strategy = GeometricMedian()
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Args:
+        fhat: Optional. With it, a round needs 2f̂ + 1 usable replies.
+
+    Examples:
+        >>> strategy = GeometricMedian()
     """
 
     rule = "gm"
@@ -50,7 +71,13 @@ class GeometricMedian(Named):
 class Krum(Named):
     """The reply that is closest to its n − f̂ nearest.
 
-    >>> strategy = Krum(fhat=2)
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Args:
+        fhat: How many Byzantine clients to withstand, among those sampled in a round.
+
+    Examples:
+        >>> strategy = Krum(fhat=2)
     """
 
     rule = "krum"
@@ -59,7 +86,13 @@ class Krum(Named):
 class KrumNNM(Named):
     """Krum, after each reply is replaced by the mean of its n − f̂ nearest.
 
-    >>> strategy = KrumNNM(fhat=2)
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Args:
+        fhat: How many Byzantine clients to withstand, among those sampled in a round.
+
+    Examples:
+        >>> strategy = KrumNNM(fhat=2)
     """
 
     rule = "krum_nnm"
@@ -68,7 +101,13 @@ class KrumNNM(Named):
 class MultiKrum(Named):
     """The mean of the n − f̂ replies that Krum ranks best.
 
-    >>> strategy = MultiKrum(fhat=2)
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Args:
+        fhat: How many Byzantine clients to withstand, among those sampled in a round.
+
+    Examples:
+        >>> strategy = MultiKrum(fhat=2)
     """
 
     rule = "multi_krum"
@@ -77,7 +116,13 @@ class MultiKrum(Named):
 class Bulyan(Named):
     """A trimmed mean of the replies that Krum picks. It needs 4f̂ + 3.
 
-    >>> strategy = Bulyan(fhat=2)
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Args:
+        fhat: How many Byzantine clients to withstand, among those sampled in a round.
+
+    Examples:
+        >>> strategy = Bulyan(fhat=2)
     """
 
     rule = "bulyan"
@@ -86,7 +131,13 @@ class Bulyan(Named):
 class CenteredClipping(Named):
     """The mean of the updates, clipped around the last round's result.
 
-    >>> strategy = CenteredClipping(fhat=2)
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Args:
+        fhat: How many Byzantine clients to withstand, among those sampled in a round.
+
+    Examples:
+        >>> strategy = CenteredClipping(fhat=2)
     """
 
     rule = "centered_clipping"
@@ -95,7 +146,13 @@ class CenteredClipping(Named):
 class CAF(Named):
     """A mean that weighs down outliers along the main axis of variance.
 
-    >>> strategy = CAF(fhat=2)
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Args:
+        fhat: How many Byzantine clients to withstand, among those sampled in a round.
+
+    Examples:
+        >>> strategy = CAF(fhat=2)
     """
 
     rule = "caf"
@@ -104,7 +161,14 @@ class CAF(Named):
 class Trust(Named):
     """FedAvg until there is evidence against a site. It needs no f̂, and no data on the server.
 
-    >>> strategy = Trust()
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Args:
+        validation_loss: From a list of NumPy arrays to that model's loss on about a hundred
+            examples of the server's. It is optional.
+
+    Examples:
+        >>> strategy = Trust()
     """
 
     rule = "trust"

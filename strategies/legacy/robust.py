@@ -25,13 +25,19 @@ _OK = Status(Code.OK, "")
 
 @dataclass(eq=False, repr=False)
 class Robust(Adapter):
-    """Feeds `inner` the robust aggregate as if one client had sent it.
+    """Puts a robust rule in front of your own strategy, which gets the result as one reply.
 
-    `inner` keeps its settings, and stays within reach as `.strategy`. The other arguments are
-    `FedRo`'s.
+    The other arguments are `FedRo`'s own.
 
-    >>> Robust(FedAvgM(server_momentum=0.9), "cwtm", fhat=5).strategy.server_momentum
-    0.9
+    Args:
+        inner: Your strategy. It keeps its settings, and stays within reach as `.strategy`.
+        rule: A name such as "krum_nnm", the result of `make_rule`, or a function `(updates, fhat)
+            -> update`.
+        fhat: How many Byzantine clients to withstand, among those sampled in a round.
+
+    Examples:
+        >>> Robust(FedAvgM(server_momentum=0.9), "cwtm", fhat=5).strategy.server_momentum
+        0.9
     """
 
     inner: Strategy

@@ -15,10 +15,18 @@ _Callback = Callable[[list[RecordDict], str], MetricRecord]
 
 @dataclass(eq=False, repr=False)
 class FedRo(Adapter, FedAvg):
-    """`fedro_flwr.strategies.FedRo` for the Message API, with the arguments of this API's FedAvg.
+    """`fedro_flwr.strategies.FedRo` for the Message API.
 
-    >>> FedRo("cwtm_nnm", fhat=5).min_train_nodes
-    11
+    It takes the arguments that are described there, and those of this API's FedAvg.
+
+    Args:
+        rule: A name such as "krum_nnm", the result of `make_rule`, or a function `(updates, fhat)
+            -> update`.
+        fhat: How many Byzantine clients to withstand, among those sampled in a round.
+
+    Examples:
+        >>> FedRo("cwtm_nnm", fhat=5).min_train_nodes
+        11
     """
 
     rule: RuleLike = "cwtm"

@@ -21,9 +21,18 @@ from fedro_flwr.strategies.metrics import through_inner
 class Robust(Adapter):
     """`fedro_flwr.strategies.Robust` for the Message API.
 
-    >>> from flwr.serverapp.strategy import FedAdam
-    >>> Robust(FedAdam(eta=0.01), "cwtm", fhat=5).strategy.eta
-    0.01
+    The other arguments are `FedRo`'s own.
+
+    Args:
+        inner: Your strategy. It keeps its settings, and stays within reach as `.strategy`.
+        rule: A name such as "krum_nnm", the result of `make_rule`, or a function `(updates, fhat)
+            -> update`.
+        fhat: How many Byzantine clients to withstand, among those sampled in a round.
+
+    Examples:
+        >>> from flwr.serverapp.strategy import FedAdam
+        >>> Robust(FedAdam(eta=0.01), "cwtm", fhat=5).strategy.eta
+        0.01
     """
 
     inner: Strategy

@@ -11,7 +11,7 @@ from tests.tasks.tables import patients
 def test_functions_and_a_dataframe_made_on_the_spot_reach_the_actors(cluster, tmp_path):
     rules = [lambda updates, fhat: np.median(updates, axis=0), lambda updates, fhat: 0 * updates[0]]
     words = ["data.label=Outcome", "data.client=Site", "rounds=3", "f=1", "fhat=1", "device=cpu"]
-    keys = {"data": patients(), "data.drop": ["Cost", "Seen"]}
+    keys = {"data": patients(), "data.drop": ["Cost", "Seen"], "data.missing": [-1, -2]}
     table = lab.sweep(
         *words, "resources.max_cpus=1", strategy=rules, seed=range(2), out=tmp_path, **keys
     )

@@ -16,7 +16,8 @@ def test_the_tutorial_runs_as_one_script_and_says_what_happens(cluster, tmp_path
     monkeypatch.setattr("fedro_flwr.simulation.hardware.gpu_count", lambda: 0)
     script = "\n".join(re.findall(r"```python\n(.*?)```", TUTORIAL.read_text("utf-8"), re.DOTALL))
     script, claims = re.subn(r"print\((.*)\)  # about (.*)", r"claim(\1, \2)", script)
-    script = script.replace("lab.sweep(", 'lab.sweep("device=cpu", "resources.max_cpus=1", ')
+    small = r'\g<0>"device=cpu", "resources.max_cpus=1", '
+    script = re.sub(r"lab\.(sweep|redteam)\(", small, script)
 
     def claim(found, stated):
         assert found == pytest.approx(stated, abs=0.06)
@@ -27,7 +28,7 @@ def test_the_tutorial_runs_as_one_script_and_says_what_happens(cluster, tmp_path
     assert accuracy.loc[2].max() < 0.2
     assert (accuracy.loc[4] - accuracy.loc[7]).tolist() == pytest.approx([0.09, 0], abs=0.03)
     assert (tmp_path / "sweeps/guess/report.html").exists()
-    assert min(names["mine"].accuracy, names["again"].accuracy) > 0.85
+    assert names["found"].worst_accuracy < names["found"].oracle_accuracy - 0.2
 
 
 def test_the_examples_in_the_docstrings_of_lab_run(cluster, tmp_path, monkeypatch):

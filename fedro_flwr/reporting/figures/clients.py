@@ -1,4 +1,4 @@
-"""Each honest client's say and accuracy, against how unusual its data are."""
+"""Each honest client's influence and accuracy, against how unusual its data are."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -14,7 +14,7 @@ from fedro_flwr.reporting.names import displayed
 
 _MOST_POINTS = 8  # on a line. More clients are averaged in groups
 _VIEWS = {
-    "influence": ("influence", 1, "say (1 is an equal share)", "say in the aggregate"),
+    "influence": ("influence", 1, "influence (1 is an equal share)", "influence"),
     "clients": ("client_accuracy", 100, "client's accuracy (%)", "accuracy"),
 }
 

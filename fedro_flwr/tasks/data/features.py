@@ -1,4 +1,4 @@
-"""From columns to a model's inputs. All that is fitted sees the training rows alone."""
+"""From columns to a model's inputs. Scales and categories come from the training rows alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

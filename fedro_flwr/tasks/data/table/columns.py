@@ -20,7 +20,7 @@ Kind = Literal["number", "date", "category"]
 FEW = 12  # values. Where some of so few are words, as in 1, 2, 3+, all are categories
 GAPS = {
     *("", "?", ".", "-", "–", "—", "--", "na", "n/a", "n.a.", "nan", "null", "<na>", "nat"),
-    *("missing", "unknown", "#n/a", "#null!", "#value!", "#div/0!"),
+    *("missing", "unknown", "#n/a", "#null!", "#value!", "#div/0!", "#ref!", "#name?", "#num!"),
 }
 _GAPS_AMONG_NUMBERS = GAPS | {"none"}
 _PADDED = re.compile(r"0\d+(\.\d+)?")
