@@ -18,7 +18,9 @@ PANELS = {"No attack, few sites": "If all sites are honest", "Worst found": "If 
 
 def main() -> None:
     lines = (line.strip("| ").split(" | ") for line in PAGE.read_text("utf-8").splitlines())
-    rows = {cells[0]: dict(zip(HEADINGS, cells, strict=True)) for cells in lines if cells[0] in SHOWN}
+    rows = {
+        cells[0]: dict(zip(HEADINGS, cells, strict=True)) for cells in lines if cells[0] in SHOWN
+    }
     figure, axes = plt.subplots(1, 2, figsize=(7.5, 2.3), sharey=True, layout="constrained")
     colours = ["#9aa5ad"] * (len(SHOWN) - 1) + ["#00796b"]
     for ax, (column, title) in zip(axes, PANELS.items(), strict=True):

@@ -68,7 +68,8 @@ def main() -> None:
     faults = under_faults(RULES, args.out / "faults", args.keys)
     name, out, keys = "`trust`, no data", args.out / "no_data", [NO_DATA, *args.keys]
     attacks[name] = under_attack("trust", out, keys)
-    faults.loc[name] = under_faults(["trust"], out / "faults", keys).loc["trust"]
+    own = under_faults(["trust"], out / "faults", keys).loc[["trust"]]
+    faults = pd.concat([faults, own.set_axis([name])])
     text = table(attacks, faults)
     print(text)
     page = re.sub(r"(?m)^\| Rule \|.*\n(\|.*\n)+", lambda _: text, PAGE.read_text("utf-8"), count=1)

@@ -4,6 +4,7 @@ import numpy as np
 
 from fedro_flwr.aggregators.kernels.small import lengths
 from fedro_flwr.aggregators.rows import shrinkage
+from fedro_flwr.aggregators.trust.conduct import FEW
 from fedro_flwr.aggregators.trust.memory import NEWCOMER, Clients, votes
 
 LOST = 0.02  # of the typical vote: with less, a client has no say
@@ -83,6 +84,8 @@ def _likeness(points: np.ndarray, shares: np.ndarray) -> np.ndarray:
     directions = np.nan_to_num(offsets / lengths(offsets)[:, None])
     others = 1 - np.eye(len(points))
     cosines = directions @ directions.T * others
+    if len(points) <= FEW:  # too few others to stand alike to, but by chance
+        return cosines.clip(0, 1)
     stances = (cosines - np.median(cosines, axis=0)) * others
     squares = np.square(stances)
     norms = np.sqrt(squares.sum(axis=1, keepdims=True) - squares + _FAINT)  # without the pair's own
