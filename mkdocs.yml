@@ -1,6 +1,6 @@
 site_name: fedro-flwr
 site_description: Byzantine-robust strategies for Flower, and a lab for comparing them
-use_directory_urls: false # so that the built site also opens from the disk
+use_directory_urls: false
 watch: [README.md, CHANGELOG.md, CONTRIBUTING.md]
 hooks: [docs/layout.py]
 
@@ -34,6 +34,8 @@ plugins:
             docstring_section_style: list
             docstring_options: { returns_multiple_items: false, warn_missing_types: false }
             members_order: source
+            merge_init_into_class: true
+            show_labels: false
             show_bases: false
             show_root_heading: true
             show_root_full_path: false

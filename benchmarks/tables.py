@@ -1,4 +1,4 @@
-"""Tables under one attacker against a central linear model, and how reading grows with the rows.
+"""Tables under one attacker against a central linear model.
 
     python -m benchmarks.tables FOLDER
 
@@ -6,13 +6,10 @@ FOLDER holds the files that are named below.
 """
 
 import sys
-import tracemalloc
 from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
 from statistics import fmean
-from tempfile import TemporaryDirectory
-from time import process_time
 
 import numpy as np
 import torch
@@ -56,24 +53,6 @@ def compare(file: Path, options: dict) -> str:
     )
 
 
-def cost(file: Path) -> tuple[float, int]:
-    start = process_time()
-    read_table(file, TableOptions(**HOUSING))
-    seconds = process_time() - start
-    tracemalloc.start()
-    read_table(file, TableOptions(**HOUSING))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return seconds, peak
-
-
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
     for name, options in TABLES:
-        print(compare(folder / name, options), flush=True)
-    with TemporaryDirectory() as scratch:
-        header, _, rows = (folder / "housing.csv").read_text().partition("\n")
-        (larger := Path(scratch, "housing.csv")).write_text("\n".join([header, *[rows] * 10]))
-        (t, m), (t10, m10) = cost(folder / "housing.csv"), cost(larger)
-    print(f"Reading housing: {t:.2f} s and {m / 1e6:.0f} MB; ten times the rows: ", end="")
-    print(f"{t10 / t:.1f} times the time and {m10 / m:.1f} times the memory")
+        print(compare(Path(sys.argv[1], name), options), flush=True)

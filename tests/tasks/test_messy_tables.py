@@ -61,6 +61,7 @@ DOUBTS = {
         with_cells("Outcome", "pending", BINARY),
         BINARY[~SOME],
     ),
+    "a misspelt client": (with_cells("Site", "Olso", where=FRAME.index == 3), FRAME.drop(3)),
     "subtotals": (with_cells("Site", "Subtotal"), FRAME[~SOME]),
     "no client": (with_cells("Site", ["NA", "?", ""] * 80), FRAME[~SOME]),
     "short forms": (with_cells("Outcome", FRAME.Outcome.str[0].str.upper()), FRAME),

@@ -116,7 +116,7 @@ def _without_gaps(cells: pd.Series, values: pd.Series, role: str, reading: Readi
 def _client(cells: pd.Series, reading: Reading) -> pd.Series:
     """`NA` may be a place, and an empty cell may mean the same as above, so any gap is in doubt."""
     client, text = _read(cells, reading, named=True).values, as_text(cells)
-    if not reading.lists("keep", text.name):
+    if not (is_kept := reading.lists("keep", text.name)):
         client = client.mask(
             client.isin([k for k in client.cat.categories if TOTAL.fullmatch(plain(k))])
         )
@@ -127,6 +127,17 @@ def _client(cells: pd.Series, reading: Reading) -> pd.Series:
         answers = [Answer("To leave such rows out", "missing", gaps)]
         answers += [Answer("If that is a name", "keep", [text.name])] if any(gaps) else []
         reading.ask(f"{cell_at(text, text.isin(gaps))} names no client", *answers)
+    sizes = client.value_counts()
+    if (
+        sizes.median() >= 10
+        and (lone := client.isin(sizes.index[sizes == 1])).any()
+        and not is_kept
+    ):
+        reading.ask(
+            f"{cell_at(text, lone)} is the only row of that client",
+            Answer("If it is a slip, and that row can go", "missing", [*text[lone]]),
+            Answer("If it is a client", "keep", [text.name]),
+        )
     return client
 
 
