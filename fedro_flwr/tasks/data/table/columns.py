@@ -136,12 +136,11 @@ def _spelling(cell: object) -> str:
 
 def _are_codes(cells: list[str], name: str, reading: Reading) -> bool:
     """No quantity is written as 038, but for a slip, or a label such as minutes from 00 to 59."""
-    if reading.lists("keep", name) or (
-        len(cells) > FEW and plain(name) == plain(reading.options.label)
-    ):
+    is_label = plain(name) == plain(reading.options.label)
+    if reading.lists("keep", name) or (is_label and len(cells) > FEW):
         return False
     padded = sum(cell[0] == "0" and bool(_PADDED.fullmatch(cell)) for cell in cells)
-    return padded > (len(cells) > FEW)
+    return padded >= (2 if len(cells) > FEW else 1)
 
 
 def _categories(text: pd.Series, reading: Reading) -> Column:

@@ -7,21 +7,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedro_flwr._util.words import count, listed, show
+from fedro_flwr._util.words import count, listed
 from fedro_flwr.errors import UsageError
-from fedro_flwr.tasks.data import outliers
 from fedro_flwr.tasks.data.features import MOST_CATEGORIES
 from fedro_flwr.tasks.data.label import Label
 from fedro_flwr.tasks.data.options import TableOptions
-from fedro_flwr.tasks.data.records import FEW_VALUES, Records, assemble
-from fedro_flwr.tasks.data.table import leaks
-from fedro_flwr.tasks.data.table.cells import TOTAL, find, read_cells, without_totals
-from fedro_flwr.tasks.data.table.columns import FEW, Column, as_text, decimal_mark, read_column
+from fedro_flwr.tasks.data.records import Records, assemble
+from fedro_flwr.tasks.data.table import leaks, roles
+from fedro_flwr.tasks.data.table.cells import find, read_cells, without_totals
+from fedro_flwr.tasks.data.table.columns import Column, as_text, decimal_mark, read_column
 from fedro_flwr.tasks.data.table.inputs import TableInputs
 from fedro_flwr.tasks.data.table.names import one_spelling
-from fedro_flwr.tasks.data.table.reading import Answer, Reading, cell_at, plain
-
-_SURELY_CLASSES = 10  # whole numbers with no more values than this
+from fedro_flwr.tasks.data.table.reading import Reading, plain
 
 
 def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:
@@ -42,15 +39,15 @@ def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:
         reading.settle()
         raise UsageError(f"no row has a value for the label {label_name!r}")
     complete = _without_gaps(frame[label_name], label.values, "label", reading)
-    client = _client(frame[client_name][complete], reading) if client_name else None
+    client = roles.read_clients(frame[client_name][complete], reading) if client_name else None
     if client is not None:
         complete[complete] = _without_gaps(frame[client_name][complete], client, "client", reading)
     frame, label = frame[complete], label._replace(values=label.values[complete])
-    _check_label(label, reading)
+    roles.check_label(label, reading)
 
     others = [name for name in frame if name not in (label_name, client_name)]
-    group_name = group_name or _named_subject(frame[others], reading)
-    groups = _read(frame[group_name], reading, named=True).values if group_name else None
+    group_name = group_name or roles.named_subject(frame[others], reading)
+    groups = roles.read_names(frame[group_name], reading) if group_name else None
     dropped |= {group_name: "keeps its rows on one side of the split"} if group_name else {}
     columns = {name: _read(frame[name], reading) for name in others if name not in dropped}
     dropped |= _leaks(columns, label, reading)
@@ -58,7 +55,7 @@ def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:
     if groups is None and isinstance(test, float):
         leaks.check_subjects(_unread(frame[others], columns, reading) | columns, label, reading)
     if groups is not None and isinstance(test, np.ndarray):
-        _check_apart(groups, test, reading)
+        roles.check_apart(groups, test, reading)
     reading.settle()
 
     inputs = partial(_inputs, columns, dropped, reading, frame.shape[1])
@@ -80,28 +77,23 @@ def _rows(source: Path | pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, 
     train, *tests = (without_totals(frame, reading) for frame in frames)
     if not tests:
         return train, float(options.test)
-    if odd := sorted(
-        ({*map(plain, train)} ^ {*map(plain, tests[0])}) - {*map(plain, options.drop)}
-    ):
+    differing = {*map(plain, train)} ^ {*map(plain, tests[0])}
+    if odd := sorted(differing - {*map(plain, options.drop)}):
         raise UsageError(f"data.root and data.test must have the same columns: see {listed(odd)}")
     spelt = {plain(name): name for name in train}
-    test = (
-        tests[0]
-        .rename(columns=lambda name: spelt.get(plain(name), name))
-        .rename(index="{} of data.test".format)
-    )
+    test = tests[0].rename("{} of data.test".format, axis=0)
+    test = test.rename(lambda name: spelt.get(plain(name), name), axis=1)
     both = pd.concat([train, test]).rename_axis(train.index.name)
     return both, np.arange(len(both)) >= len(train)
 
 
-def _read(cells: pd.Series, reading: Reading, named: bool = False) -> Column:
-    """The cells of a client or a subject are `named`, even if they look like numbers."""
+def _read(cells: pd.Series, reading: Reading) -> Column:
     name = str(cells.name)
-    is_id = leaks.is_named_as_an_id(name) and not reading.lists("keep", name)
-    is_label = plain(name) == plain(reading.options.label)
-    codes = named or reading.lists("categories", name) or (is_id and not is_label)
-    column = read_column(cells, reading, "category" if codes else None)
-    if column.kind != "category" or (_mostly_differ(column.values) and not named):
+    is_input = plain(name) != plain(reading.options.label)
+    is_id = is_input and leaks.is_named_as_an_id(name) and not reading.lists("keep", name)
+    holds_codes = is_id or reading.lists("categories", name)
+    column = read_column(cells, reading, "category" if holds_codes else None)
+    if column.kind != "category" or _mostly_differ(column.values):
         return column
     return column._replace(values=one_spelling(column.values, reading))
 
@@ -111,70 +103,6 @@ def _without_gaps(cells: pd.Series, values: pd.Series, role: str, reading: Readi
     for gap, rows in as_text(cells[values.isna()]).value_counts(sort=False).items():
         reading.notes.append(f"Left out {count(rows, 'row')} whose {role} is {gap!r}.")
     return np.array(values.notna())
-
-
-def _client(cells: pd.Series, reading: Reading) -> pd.Series:
-    """`NA` may be a place, and an empty cell may mean the same as above, so any gap is in doubt."""
-    client, text = _read(cells, reading, named=True).values, as_text(cells)
-    if not (is_kept := reading.lists("keep", text.name)):
-        client = client.mask(
-            client.isin([k for k in client.cat.categories if TOTAL.fullmatch(plain(k))])
-        )
-    gaps = [
-        gap for gap in text[client.isna()].unique() if plain(gap) not in reading.missing(text.name)
-    ]
-    if gaps:
-        answers = [Answer("To leave such rows out", "missing", gaps)]
-        answers += [Answer("If that is a name", "keep", [text.name])] if any(gaps) else []
-        reading.ask(f"{cell_at(text, text.isin(gaps))} names no client", *answers)
-    sizes = client.value_counts()
-    if (
-        sizes.median() >= 10
-        and (lone := client.isin(sizes.index[sizes == 1])).any()
-        and not is_kept
-    ):
-        reading.ask(
-            f"{cell_at(text, lone)} is the only row of that client",
-            Answer("If it is a slip, and that row can go", "missing", [*text[lone]]),
-            Answer("If it is a client", "keep", [text.name]),
-        )
-    return client
-
-
-def _check_label(label: Column, reading: Reading) -> None:
-    cells, name = label.values, label.values.name
-    if label.kind != "number":
-        return
-    values = cells.to_numpy()
-    odd = np.isin(values, outliers.codes(values))
-    odd[~odd] = outliers.wild(values[~odd], *outliers.fences(values[~odd]))
-    if odd.any() and not reading.lists("keep", name):
-        gaps = [f"{name}:{show(x)}" for x in np.unique(values[odd]).tolist()]
-        answers = [Answer("To leave such rows out", "missing", gaps)] if len(gaps) <= 50 else []
-        reading.ask(
-            f"{cell_at(cells, odd)} is far from the other labels ({count(odd.sum(), 'cell')})",
-            *answers,
-            Answer("If it is right", "keep", [name]),
-        )
-    distinct = len(np.unique(values[~odd]))
-    if (
-        not reading.options.task
-        and _SURELY_CLASSES < distinct <= FEW_VALUES
-        and (values % 1 == 0).all()
-    ):
-        reading.ask(
-            f"the label {name!r} has {distinct} different whole numbers",
-            Answer("If they are counts or scores", "task", "regression"),
-            Answer("If they are classes", "task", "classification"),
-        )
-
-
-def _named_subject(frame: pd.DataFrame, reading: Reading) -> str | None:
-    """A column such as `patient_id`, if some of its values are repeated."""
-    named = (k for k in frame if leaks.is_named_as_a_subject(k) and not reading.lists("keep", k))
-    ids = [read_column(frame[name], reading, "category").values for name in named]
-    repeated = {str(each.name): n for each in ids if FEW < (n := each.nunique()) < each.count()}
-    return min(repeated, key=repeated.__getitem__, default=None)
 
 
 def _unread(frame: pd.DataFrame, read: Collection[str], reading: Reading) -> dict[str, Column]:
@@ -198,15 +126,6 @@ def _leaks(columns: dict[str, Column], label: Column, reading: Reading) -> dict[
         else:
             leaks.check_copy(columns[name], label, reading)
     return found
-
-
-def _check_apart(groups: pd.Series, test: np.ndarray, reading: Reading) -> None:
-    shared = test & groups.isin(groups[~test].dropna().unique())
-    if shared.any() and not reading.lists("keep", groups.name):
-        reading.ask(
-            f"{cell_at(groups, shared)} occurs in the training rows too",
-            Answer("If you mean to test on known subjects", "keep", [groups.name]),
-        )
 
 
 def _inputs(
