@@ -11,6 +11,7 @@ from safetensors.numpy import save
 from fedro_flwr._util.draws import generator
 from fedro_flwr._util.words import count, show
 from fedro_flwr.aggregators.own import MOST_NUMBERS
+from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.errors import NeverTrained, UsageError
 from fedro_flwr.server.budget import MOST_SKIPPED, is_enough
 from fedro_flwr.server.record import RoundRecord
@@ -48,7 +49,7 @@ class Simulation:
         task = self._task = build_task(settings, "auto" if remote else None)
         self._device_notes = hardware.notes(settings.execution.device)
         self._names, self._trial = task.travelling, None
-        if self._attack and self._attack.metrics:
+        if self._attack and type(self._attack).measure is not Attack.measure:  # it may be large
             self._trial = trial_of(task)
 
         if checkpoint is None:
