@@ -51,7 +51,9 @@ def main() -> None:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("keys", nargs="*")
     args = parser.parse_intermixed_args()
-    session, on_cpu = Session(args.kit, args.work.absolute(), args.seconds), args.device == "cpu"
+    if on_cpu := args.device == "cpu":  # a rehearsal, for which compiling would take minutes
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    session = Session(args.kit, args.work.absolute(), args.seconds)
 
     tests = ["-q", "-n0", "-k", "cuda or gpu", *(f"tests/{name}" for name in TESTS)]
     small = ["--device=cpu", "--model=mlp", "--clients=2", "--steps=1"] if on_cpu else []

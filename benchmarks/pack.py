@@ -20,17 +20,20 @@ _OPTIONAL = ["pyarrow", "scipy", "triton", "torchvision", "cuda", "IPython", "te
 _WHAT_IS_IMPORTED = f"""
 import sys
 sys.modules.update(dict.fromkeys({_OPTIONAL}))
-import fedro_flwr.commands.run, fedro_flwr.simulation.loop, fedro_flwr.reporting.curves
-import hydra_plugins.fedro_launcher.plugins, hypothesis, pytest, xdist.plugin, iniconfig, execnet
+import hypothesis, pytest, xdist.plugin, iniconfig, execnet
+from fedro_flwr.commands.run import main
+sys.argv = ["run", "rounds=1", "device=cpu", "out=" + sys.argv[1]]
+main()
 print(*(name for name, module in sys.modules.items() if module and "." not in name))
-print("google.protobuf")
 """
 
 
 def requirements() -> list[str]:
     """Only what a run and the tests import, since Flower's whole list would not fit in 64 MiB."""
-    imported = subprocess.check_output([sys.executable, "-c", _WHAT_IS_IMPORTED], text=True).split()
-    providers = packages_distributions() | {"google": [], "google.protobuf": ["protobuf"]}
+    with TemporaryDirectory() as out:
+        said = subprocess.check_output([sys.executable, "-c", _WHAT_IS_IMPORTED, out], text=True)
+    imported = said.splitlines()[-1].split()
+    providers = packages_distributions() | {"google": ["protobuf"]}
     names = {k for module in {*imported} - _THERE for k in providers.get(module, ())}
     return sorted(f"{name}=={version(name)}" for name in names | {"scikit-learn"})
 
