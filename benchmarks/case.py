@@ -13,7 +13,10 @@ SHOWN = {
     "`caf`": "CAF",
     "`trust`, no data": "Trust()",
 }
-PANELS = {"No attack, few sites": "If all sites are honest", "Worst found": "If 4 of 16 attack"}
+PANELS = {
+    "No attack, few sites": "3 to 8 sites, all honest",
+    "Worst found": "16 sites, 4 attackers",
+}
 
 
 def main() -> None:
@@ -21,13 +24,15 @@ def main() -> None:
     rows = {
         cells[0]: dict(zip(HEADINGS, cells, strict=True)) for cells in lines if cells[0] in SHOWN
     }
-    figure, axes = plt.subplots(1, 2, figsize=(7.5, 2.3), sharey=True, layout="constrained")
+    figure, axes = plt.subplots(
+        1, 2, figsize=(7.5, 2.3), sharex=True, sharey=True, layout="constrained"
+    )
     colours = ["#9aa5ad"] * (len(SHOWN) - 1) + ["#00796b"]
     for ax, (column, title) in zip(axes, PANELS.items(), strict=True):
         lost = [float(re.sub(r"\*", "", rows[rule][column])) for rule in SHOWN]
         ax.bar_label(ax.barh([*SHOWN.values()], lost, color=colours), fmt="%.1f", padding=3)
         ax.set_title(title, loc="left", fontweight="bold")
-        ax.set(xlim=(0, 1.15 * max(lost)), xticks=[])
+        ax.set(xmargin=0.15, xticks=[])
         ax.spines[["top", "right", "bottom"]].set_visible(False)
         ax.tick_params(length=0)
     axes[0].invert_yaxis()
