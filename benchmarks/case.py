@@ -1,7 +1,5 @@
 """Draw the README's figure from the table in docs/leaderboard.md."""
 
-import re
-
 import matplotlib.pyplot as plt
 
 from benchmarks.leaderboard import HEADINGS, PAGE
@@ -29,7 +27,7 @@ def main() -> None:
     )
     colours = ["#9aa5ad"] * (len(SHOWN) - 1) + ["#00796b"]
     for ax, (column, title) in zip(axes, PANELS.items(), strict=True):
-        lost = [float(re.sub(r"\*", "", rows[rule][column])) for rule in SHOWN]
+        lost = [float(rows[rule][column].strip("*")) for rule in SHOWN]
         ax.bar_label(ax.barh([*SHOWN.values()], lost, color=colours), fmt="%.1f", padding=3)
         ax.set_title(title, loc="left", fontweight="bold")
         ax.set(xmargin=0.15, xticks=[])

@@ -14,14 +14,12 @@ from fedro_flwr._util.words import listed
 from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.data.features import Scale, scaled
 from fedro_flwr.tasks.data.given import check_whole, given_x, load_npz, numbers
-from fedro_flwr.tasks.data.label import Label
+from fedro_flwr.tasks.data.images import CHANNELS
 from fedro_flwr.tasks.data.options import ArrayOptions, TableOptions
 from fedro_flwr.tasks.data.records import Records, assemble
 from fedro_flwr.tasks.data.table.columns import as_text, read_column
 from fedro_flwr.tasks.data.table.reading import Reading, cell_at, plain
 from fedro_flwr.tasks.data.table.sheet import numbered
-
-_CHANNELS = (1, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -84,9 +82,8 @@ def read_arrays(source: Path | Mapping[str, Any], options: ArrayOptions) -> Reco
         raise UsageError(f"{cell_at(client, gaps)} names no client; mend or remove that example")
     names = next(getattr(each, "columns", ()) for k, each in given.items() if plain(k) == "x")
     fit = partial(_fit, x, tuple(map(str, names)))
-    records = assemble(label, client, fit, options.task, options.test)
-    is_text = records.classes and isinstance(frame["y"].iloc[0], str)
-    return records._replace(label=Label(records.classes)) if is_text else records
+    is_text = isinstance(frame["y"].iloc[0], str)
+    return assemble(label, client, fit, options.task, options.test, is_text=is_text)
 
 
 def _values(array: np.ndarray) -> np.ndarray:
@@ -120,7 +117,7 @@ def _fit(
 def _arranged(x: np.ndarray) -> np.ndarray:
     """As (N, d), or with an image's channels first."""
     x = x[:, None] if x.ndim in (1, 3) else x
-    if x.ndim == 4 and x.shape[-1] in _CHANNELS and x.shape[1] not in _CHANNELS:
+    if x.ndim == 4 and x.shape[-1] in CHANNELS and x.shape[1] not in CHANNELS:
         return x.transpose(0, 3, 1, 2)
     return x
 

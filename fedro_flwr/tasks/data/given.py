@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
-from zipfile import ZipFile, is_zipfile
+from zipfile import is_zipfile
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fedro_flwr._util.trees import as_array
 from fedro_flwr._util.words import listed
 from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.data import limits
-from fedro_flwr.tasks.data.tree import damaged
+from fedro_flwr.tasks.data.tree import damaged, unpacked_size
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,8 @@ def numbers(x: np.ndarray) -> np.ndarray:
 def load_npz(file: Path) -> dict[str, np.ndarray]:
     if not is_zipfile(file):
         raise UsageError(f"{file.name} is no .npz file; make one with np.savez(file, x=x, y=y)")
-    with damaged(file), ZipFile(file) as zipped:
-        size = sum(member.file_size for member in zipped.infolist())
-        limits.check_bytes(file.name, size, limits.MOST_ARRAY_BYTES)
+    with damaged(file):
+        limits.check_bytes(file.name, unpacked_size(file), limits.MOST_ARRAY_BYTES)
         try:
             with np.load(file) as arrays:
                 return dict(arrays)

@@ -11,11 +11,9 @@ from PIL import Image
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.data.given import check_whole, given_x
-from fedro_flwr.tasks.data.images import Images, pooled
+from fedro_flwr.tasks.data.images import CHANNELS, Images, pooled
 from fedro_flwr.tasks.data.pictures import Ranges, as_bytes, decode, suffixes
 from fedro_flwr.tasks.data.tree import read_tree
-
-_CHANNELS = (1, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -48,10 +46,10 @@ class ImageInputs:
         """As (N, H, W) or (N, H, W, C)."""
         if x.ndim == 2 and x.shape[1] == self.size**2 * self.channels:
             x = x.reshape(len(x), self.size, self.size, self.channels)
-        x = x[None] if x.ndim == 2 or (x.ndim == 3 and x.shape[-1] in _CHANNELS) else x
-        if x.ndim == 4 and x.shape[-1] not in _CHANNELS:
+        x = x[None] if x.ndim == 2 or (x.ndim == 3 and x.shape[-1] in CHANNELS) else x
+        if x.ndim == 4 and x.shape[-1] not in CHANNELS:
             x = x.transpose(0, 2, 3, 1)
-        if x.ndim not in (3, 4) or (x.ndim == 4 and x.shape[-1] not in _CHANNELS):
+        if x.ndim not in (3, 4) or (x.ndim == 4 and x.shape[-1] not in CHANNELS):
             raise UsageError(f"an array of shape {x.shape} holds no images")
         x = x[..., 0] if x.ndim == 4 and x.shape[-1] == 1 else x
         if x.dtype != np.uint8 and x.ndim == 3 and self.ranges:

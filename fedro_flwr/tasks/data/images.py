@@ -8,6 +8,8 @@ from fedro_flwr._util.draws import generator
 from fedro_flwr.errors import UsageError, whole
 from fedro_flwr.tasks.data.pictures import Ranges
 
+CHANNELS = (1, 3, 4)  # by which an array's axis of colours is known
+
 
 class Images(NamedTuple):
     train_x: np.ndarray  # (N, H, W, C) bytes

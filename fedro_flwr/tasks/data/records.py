@@ -41,9 +41,12 @@ def assemble(
     task: str | None,
     test: float | np.ndarray,
     groups: pd.Series | None = None,
+    *,
+    is_text: bool,
 ) -> Records:
     """`label` and `client` have no gaps. `test` is a mask, or the share of each client's rows to
-    set aside. `fit` takes the mask of the training rows, and gives all rows' inputs.
+    set aside. `fit` takes the mask of the training rows, and gives all rows' inputs. If the label
+    `is_text`, its classes stay text even where they look like numbers.
     """
     owners, clients = (np.zeros(len(label.values), int), ()) if client is None else in_order(client)
     y, classes = _targets(label, task)
@@ -65,7 +68,7 @@ def assemble(
 
     x, inputs, notes = fit(~test)
     if classes:
-        meaning = Label.of_classes(classes)
+        meaning = Label(classes) if is_text else Label.of_classes(classes)
     else:
         meaning = Label((), float(y[~test].mean()), float(y[~test].std()), label.kind == "date")
         y = ((y - meaning.mean) / meaning.unit).astype(np.float32)

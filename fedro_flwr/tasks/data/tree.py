@@ -78,3 +78,9 @@ def _walk(root: Path) -> list[tuple[str, ...]]:
 
 def _visible(name: str) -> bool:
     return not name.startswith(".") and name not in ("__MACOSX", "Thumbs.db", "desktop.ini")
+
+
+def unpacked_size(archive: Path) -> int:
+    """Of a zip file, by its own word, so that it can be refused before it is unpacked."""
+    with damaged(archive), zipfile.ZipFile(archive) as zipped:
+        return sum(member.file_size for member in zipped.infolist())

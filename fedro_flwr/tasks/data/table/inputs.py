@@ -15,7 +15,7 @@ from fedro_flwr.settings.keys import read
 from fedro_flwr.tasks.data import features, limits
 from fedro_flwr.tasks.data.features import Scale
 from fedro_flwr.tasks.data.options import TableOptions
-from fedro_flwr.tasks.data.table.cells import find, read_cells
+from fedro_flwr.tasks.data.table.cells import read_cells
 from fedro_flwr.tasks.data.table.columns import Column, Kind, decimal_mark, read_column
 from fedro_flwr.tasks.data.table.names import one_spelling
 from fedro_flwr.tasks.data.table.reading import Reading, cell_at, plain
@@ -120,14 +120,15 @@ class TableInputs:
                     f"in their order, with or without the label; they have {frame.shape[1]}"
                 )
             frame = frame.set_axis(places, axis=1)
-        if lacking := [repr(name) for name in names if plain(name) not in map(plain, frame)]:
+        spelt = {plain(name): name for name in frame}
+        if lacking := [repr(name) for name in names if plain(name) not in spelt]:
             raise UsageError(
                 f"the rows lack the column{'s' if len(lacking) > 1 else ''} {listed(lacking, 20)}; "
                 f"they have {listed([*frame], 20) or 'none'}"
             )
         if frame.empty:
             raise UsageError("there is no row to predict for")
-        return frame[[find(frame, name) for name in names]].set_axis(names, axis=1)
+        return frame[[spelt[plain(name)] for name in names]].set_axis(names, axis=1)
 
 
 def _as_table(rows: Any) -> Path | pd.DataFrame:

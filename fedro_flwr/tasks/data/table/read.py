@@ -10,7 +10,6 @@ import pandas as pd
 from fedro_flwr._util.words import count, listed
 from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.data.features import MOST_CATEGORIES
-from fedro_flwr.tasks.data.label import Label
 from fedro_flwr.tasks.data.options import TableOptions
 from fedro_flwr.tasks.data.records import Records, assemble
 from fedro_flwr.tasks.data.table import leaks, roles
@@ -60,10 +59,8 @@ def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:
 
     inputs = partial(_inputs, columns, dropped, reading, frame.shape[1])
     client = None if client is None else client.dropna()
-    records = assemble(label, client, inputs, options.task, test, groups)
     is_text = isinstance(source, pd.DataFrame) and isinstance(frame[label_name].iloc[0], str)
-    if is_text and records.classes:
-        records = records._replace(label=Label(records.classes))
+    records = assemble(label, client, inputs, options.task, test, groups, is_text=is_text)
     return records._replace(notes=(*records.notes, *reading.notes))
 
 

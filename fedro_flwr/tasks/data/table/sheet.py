@@ -6,7 +6,7 @@ from io import StringIO
 from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
-from zipfile import ZipFile, is_zipfile
+from zipfile import is_zipfile
 
 import clevercsv
 import pandas as pd
@@ -20,7 +20,7 @@ from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.tasks.data import limits
 from fedro_flwr.tasks.data.table.numbers import number
 from fedro_flwr.tasks.data.table.reading import Answer, Reading, plain
-from fedro_flwr.tasks.data.tree import damaged
+from fedro_flwr.tasks.data.tree import damaged, unpacked_size
 
 _WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
 _SAMPLE = 20_000  # characters, from which the separator is found
@@ -77,9 +77,7 @@ def _workbook_lines(file: Path, names: Sequence[str], reading: Reading) -> Itera
         return any(_names_any(cells, names) for _, cells in islice(lines(sheet), _TOP))
 
     if is_zipfile(file):
-        with damaged(file), ZipFile(file) as zipped:
-            size = sum(member.file_size for member in zipped.infolist())
-        limits.check_bytes(file.name, size, limits.MOST_TABLE_BYTES)
+        limits.check_bytes(file.name, unpacked_size(file), limits.MOST_TABLE_BYTES)
     try:
         with CalamineWorkbook.from_path(file) as book:
             sheets, chosen = book.sheet_names, reading.options.sheet
