@@ -115,7 +115,7 @@ class HonestClient(NumPyClient):
         arrays, loss, self.velocity = train(
             self._model, parameters, self._shard, sgd, lr, (t, self._id), self.velocity
         )
-        return arrays, len(self._shard.indices), {"train_loss": loss}
+        return [*arrays], len(self._shard.indices), {"train_loss": loss}
 
     @torch.no_grad()
     def evaluate(

@@ -1,9 +1,8 @@
 """Rows in host memory, read in place by the compiled kernels."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from functools import cache, lru_cache, reduce
-from hashlib import shake_128
+from functools import cache, reduce
 from itertools import accumulate
 from operator import iadd
 from typing import TypeVar
@@ -13,11 +12,10 @@ import numpy as np
 from fedro_flwr.aggregators.jobs import LONGEST_SPAN, Span, plan
 from fedro_flwr.aggregators.kernels.blocks import SIDE
 from fedro_flwr.aggregators.kernels.gram import gram, mirrored, rough_gram
-from fedro_flwr.aggregators.kernels.lanes import LANES
 from fedro_flwr.aggregators.kernels.mix import mix, mix_many
-from fedro_flwr.aggregators.kernels.sketch import PERIOD, sketch
 from fedro_flwr.aggregators.kernels.small import address
 from fedro_flwr.aggregators.kernels.trim import merges, trim
+from fedro_flwr.aggregators.sketcher import Sketcher
 from fedro_flwr.aggregators.source import ModelSketch, NotFiniteError, Projection, Sketch, Source
 from fedro_flwr.aggregators.threads import spread
 
@@ -33,13 +31,21 @@ _ZEROS_AT = _ZEROS.ctypes.data
 class ArraySource(Source):
     """Each row is a list of arrays, shaped as those of w. Without a w, it is zero.
 
-    The arrays at the places `aside` change by other means than the rule, as running statistics do.
+    At the places `hidden`, every row has w's own array. Sketches leave out those `aside`.
     """
 
     def __init__(
-        self, rows: Sequence[Model], w: Model | None, dtype: np.dtype, aside: Iterable[int] = ()
+        self,
+        rows: Sequence[Model],
+        w: Model | None,
+        dtype: np.dtype,
+        hidden: frozenset[int] = frozenset(),
+        aside: frozenset[int] = frozenset(),
     ) -> None:
-        self._rows, self._w, self._dtype, self._aside = rows, w, dtype, frozenset(aside)
+        self._rows, self._w, self._dtype = rows, w, dtype
+        self._hidden, self._aside = hidden, aside
+        self._numbers = np.arange(len(rows) + 1)  # by which a row is known in any order
+        self._ordered: list[Sketcher] = []  # shared by all orders of these rows
         self._sizes = [array.size for array in rows[0]]
         if any([array.size for array in model] != self._sizes for model in self._models):
             raise ValueError("the rows differ in size")
@@ -57,6 +63,7 @@ class ArraySource(Source):
         taken = copy(self)
         taken._rows, taken.n = [self._rows[i] for i in order], len(order)
         taken._addresses = self._addresses[[*order, self.n]]
+        taken._numbers = self._numbers[[*order, self.n]]
         return taken
 
     def including(self, model: np.ndarray) -> "ArraySource":
@@ -137,18 +144,17 @@ class ArraySource(Source):
 
         return out, sum(self._run(work, np.arange(self.n + 1)), np.zeros(m * count))
 
-    def sketch(self, projection: Projection) -> Sketch:
-        signs, shape = _signs(self._dtype, projection.key), (self.n, projection.width + 2)
+    def sketch(self, projection: Projection) -> Callable[[], Sketch]:
+        sketcher = Sketcher(projection, self._numbers, self._hidden | self._aside, self._dtype)
+        self._ordered.append(sketcher)
 
-        def work(spans: Spans) -> np.ndarray:
-            part = np.zeros(shape)
-            for span, rows in spans:
-                sketch(rows, span.flat.start, span.size, signs, part)
-            return part
+        def collect() -> Sketch:
+            if sketcher.result is None:
+                self._run(list, np.arange(self.n + 1))
+            assert sketcher.result is not None
+            return sketcher.result
 
-        with np.errstate(all="ignore"):
-            sums = reduce(iadd, self._run(work, np.arange(self.n + 1)), np.zeros(shape))
-            return Sketch(np.sqrt(sums[:, -2]), sums[:, -1], sums[:, :-2])
+        return collect
 
     def sketch_of_w(self, projection: Projection) -> ModelSketch:
         if (model := self._w) is None:
@@ -156,13 +162,10 @@ class ArraySource(Source):
 
         @cache
         def without(arrays: frozenset[int]) -> tuple[int, Sketch]:
-            origin = [w if k in arrays else np.zeros(w.shape, w.dtype) for k, w in enumerate(model)]
             size = self.d - sum(self._sizes[k] for k in arrays)
-            return size, ArraySource([model], origin, self._dtype).sketch(projection)
+            return size, ArraySource([model], None, self._dtype, aside=arrays).sketch(projection)()
 
-        # `ServerModel.source` hides an array by giving every row w's own.
-        hidden = frozenset(k for k, w in enumerate(model) if self._rows[0][k] is w)
-        (size, seen), (projected, found) = without(hidden), without(self._aside)
+        (size, seen), (projected, found) = without(self._hidden), without(self._aside)
         return ModelSketch(size, seen.lengths[0], projected, found.projections[0])
 
     def _run(self, work: Callable[[Spans], Result], rows: np.ndarray) -> list[Result]:
@@ -175,6 +178,8 @@ class ArraySource(Source):
             table[:, k], unreadable[:, k] = _ZEROS_AT, False
         to_convert, models = unreadable.any(axis=1).tolist(), self._models
 
+        sketchers = [each for each in self._ordered if each.joins(self._numbers[rows])]
+
         def addressed(job: range) -> Spans:
             for s in job:
                 span, copies = spans[s], []  # alive until the kernel has read them
@@ -183,8 +188,13 @@ class ArraySource(Source):
                     copies.append(np.require(values, self._dtype, ["C", "A"]))
                     table[s, k] = copies[-1].ctypes.data
                 yield span, table[s]
+                for each in sketchers:  # while the span is in the cache
+                    each.add(job, span, table[s])
 
-        return spread(lambda job: work(addressed(job)), jobs)
+        results = spread(lambda job: work(addressed(job)), jobs)
+        for each in sketchers:
+            each.finish()
+        return results
 
 
 def flat_slice(array: np.ndarray, start: int, size: int) -> np.ndarray:
@@ -199,14 +209,6 @@ def _address(array: np.ndarray, dtype: np.dtype) -> int:
     flags = array.flags
     readable = array.dtype == dtype and flags.c_contiguous and flags.aligned
     return address(array.ravel()) if readable else 0
-
-
-@lru_cache(maxsize=16)
-def _signs(dtype: np.dtype, key: int | None) -> np.ndarray:
-    """Stored projections depend on these, so they come from a hash, which no upgrade changes."""
-    text = b"signs" if key is None else b"signs %d" % key
-    bits = np.frombuffer(shake_128(text).digest(PERIOD), np.uint8) & 1
-    return np.resize(1 - 2 * bits.astype(dtype), PERIOD + LANES)
 
 
 def _whole(rows: np.ndarray, target: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

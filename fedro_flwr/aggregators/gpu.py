@@ -1,31 +1,48 @@
 """Rows in a tensor on any device. Only n × n matrices and what ordering needs reach the host."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 
 import numpy as np
 import torch
 
-from fedro_flwr.aggregators.cpu import ArraySource
-from fedro_flwr.aggregators.source import ModelSketch, NotFiniteError, Projection, Sketch, Source
+from fedro_flwr.aggregators.source import (
+    ModelSketch,
+    NotFiniteError,
+    Projection,
+    Sketch,
+    Source,
+    Vector,
+)
 
 _CHUNK_VALUES = 2**24  # bounds the float64 copy of the rows
 
 
 class TensorSource(Source):
-    """The rows of an (n, d) tensor, with w = 0."""
+    """The rows of an (n, d) tensor. Without a w, it is zero. Sketches leave out what is `aside`."""
 
-    def __init__(self, rows: torch.Tensor | Sequence[torch.Tensor]) -> None:
-        self._rows = list(rows)
-        self._like = self._rows[0]
-        self.n, self.d = len(self._rows), len(self._like)
-        self.double = self._like.dtype == torch.float64
+    def __init__(
+        self,
+        rows: torch.Tensor | Sequence[torch.Tensor],
+        w: torch.Tensor | None = None,
+        aside: Sequence[slice] = (),
+    ) -> None:
+        self._rows, self._aside = list(rows), aside
+        self.n, self.d = len(self._rows), len(self._rows[0])
+        self._w = self._rows[0].new_zeros(1).expand(self.d) if w is None else w
+        self.double = self._w.dtype == torch.float64
         self._precision = torch.float64 if self.double else torch.float32
 
-    def take(self, order: Sequence[int]) -> "TensorSource":
-        return TensorSource([self._rows[i] for i in order])
+    def take(self, order: Sequence[int]) -> Source:
+        return self._with([self._rows[i] for i in order])
 
-    def including(self, model: torch.Tensor) -> "TensorSource":
-        return TensorSource([*self._rows, model])
+    def including(self, model: torch.Tensor) -> Source:
+        return self._with([*self._rows, model])
+
+    def _with(self, rows: list[torch.Tensor]) -> Source:
+        other = copy(self)
+        other._rows, other.n = rows, len(rows)
+        return other
 
     def windows(self) -> Iterator[np.ndarray]:
         for chunk in self._chunks(first=64):
@@ -39,13 +56,26 @@ class TensorSource(Source):
             products.addmm_(y, y.T)
         return products.cpu().numpy()
 
-    def mix(self, weights: np.ndarray) -> torch.Tensor:
-        parts = [_finite(y).to(self._like.dtype) for y in self._mixed(weights)]
-        return torch.cat(parts, dim=1)
+    def mix(self, weights: np.ndarray) -> Vector:
+        return self._joined([_finite(y).to(self._w.dtype) for y in self._mixed(weights)])
 
-    def sketch(self, projection: Projection) -> Sketch:
-        rows = [[row.to("cpu", self._precision).numpy()] for row in self._rows]
-        return ArraySource(rows, None, rows[0][0].dtype).sketch(projection)
+    def sketch(self, projection: Projection) -> Callable[[], Sketch]:
+        return lambda: self._sketch(projection)
+
+    def _sketch(self, projection: Projection) -> Sketch:
+        signs, width = self._upload(projection.signs), projection.width
+        sums, start = self._upload(np.zeros((self.n, width + 2))), 0
+        for x in self._chunks():
+            updates, stop = x[:-1] - x[-1], start + x.shape[1]
+            for span in self._aside:
+                updates[:, max(0, span.start - start) : max(0, span.stop - start)] = 0
+            sums[:, -2] += updates.square().sum(1)
+            sums[:, -1] += updates @ x[-1]
+            updates *= signs[torch.arange(start, stop, device=x.device) % len(signs)]
+            padded = torch.nn.functional.pad(updates, (start % width, -stop % width))
+            sums[:, :-2] += padded.reshape(self.n, padded.shape[1] // width, width).sum(1)
+            start = stop
+        return Sketch.of(sums.cpu().numpy())
 
     def sketch_of_w(self, projection: Projection) -> ModelSketch:
         return ModelSketch(self.d, 0.0, self.d, np.zeros(projection.width))
@@ -57,7 +87,7 @@ class TensorSource(Source):
         near_median: bool,
         count: bool,
         weights: np.ndarray | None = None,
-    ) -> tuple[torch.Tensor, np.ndarray]:
+    ) -> tuple[Vector, np.ndarray]:
         m = self.n if mixing is None else len(mixing)
         parts, survived = [], self._upload(np.zeros(m))
         for x in self._chunks() if mixing is None else self._mixed(mixing):
@@ -79,16 +109,18 @@ class TensorSource(Source):
             if weights is not None:
                 pull = share * self._upload(weights[:, None])
                 mean = 2 * (centre + (pull * (x / 2 - centre)).sum(0) / pull.sum(0))
-            parts.append(mean.to(self._like.dtype))
-        return torch.cat(parts), survived.cpu().numpy()
+            parts.append(mean.to(self._w.dtype))
+        return self._joined(parts), survived.cpu().numpy()
+
+    def _joined(self, parts: list[torch.Tensor]) -> Vector:
+        return torch.cat(parts, dim=-1)
 
     def _chunks(self, first: int | None = None) -> Iterator[torch.Tensor]:
         """All n + 1 rows in float64, some columns at a time."""
         width = 1 + _CHUNK_VALUES // self.n
         start, stop = 0, first or width
         while start < max(self.d, 1):  # no columns still make one chunk
-            pieces = [row[start:stop] for row in self._rows]
-            yield torch.stack([*pieces, torch.zeros_like(pieces[0])]).double()
+            yield torch.stack([row[start:stop] for row in (*self._rows, self._w)]).double()
             start, stop = stop, stop + min(width, 8 * (stop - start))
 
     def _mixed(self, weights: np.ndarray) -> Iterator[torch.Tensor]:
@@ -104,7 +136,7 @@ class TensorSource(Source):
             yield y[places]
 
     def _upload(self, array: np.ndarray) -> torch.Tensor:
-        return torch.as_tensor(array, device=self._like.device)
+        return torch.as_tensor(array, device=self._w.device)
 
 
 def _finite(x: torch.Tensor) -> torch.Tensor:

@@ -131,10 +131,11 @@ class Rows:
     def sketched(self, projection: Projection) -> tuple[Sketch, ModelSketch]:
         """The updates and w in a few numbers each, so that rounds can be compared cheaply."""
         source = self._clients.source
-        _, *found = source.sketch(projection)
+        ordered, norms = source.sketch(projection), self.norms  # whose pass makes it
+        _, *found = ordered()
         if self._mixing is not None:
             found = [self._mixing[:, :-1] @ np.nan_to_num(each) for each in found]
-        return Sketch(self.norms * self.unit, *found), source.sketch_of_w(projection)
+        return Sketch(norms * self.unit, *found), source.sketch_of_w(projection)
 
     # New rows.
 

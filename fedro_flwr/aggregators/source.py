@@ -1,7 +1,9 @@
 """The few passes over the clients' models from which every rule is built."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from hashlib import shake_128
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,16 +11,32 @@ import numpy as np
 Vector: TypeAlias = Any
 """A flat model: an ndarray, or a tensor when the rows are on a GPU."""
 
+PERIOD = 4099  # of a projection's signs: a prime, so that they meet the places in ever new ways
+
 
 class NotFiniteError(ValueError):
     """A pass met NaN or an infinity."""
 
 
 class Projection(NamedTuple):
-    """Random directions. Cosines between projections on them are off by about 1/√width."""
+    """Random directions. Cosines between projections on them are off by about 1/√width.
+
+    Value p of a vector goes, times sign p % PERIOD, to place p % width.
+    """
 
     width: int  # a power of two
     key: int | None = None  # whoever knows it can move a model in ways that they do not show
+
+    @property
+    def signs(self) -> np.ndarray:
+        return _signs(self.key)
+
+
+@lru_cache(maxsize=16)
+def _signs(key: int | None) -> np.ndarray:
+    """Stored projections depend on these, so they come from a hash, which no upgrade changes."""
+    text = b"signs" if key is None else b"signs %d" % key
+    return 1 - 2.0 * (np.frombuffer(shake_128(text).digest(PERIOD), np.uint8) & 1)
 
 
 class Sketch(NamedTuple):
@@ -27,6 +45,11 @@ class Sketch(NamedTuple):
     lengths: np.ndarray
     along_w: np.ndarray  # its product with w
     projections: np.ndarray
+
+    @staticmethod
+    def of(sums: np.ndarray) -> "Sketch":
+        """From rows that each hold a projection, the squared length and the product with w."""
+        return Sketch(np.sqrt(sums[:, -2]), sums[:, -1], sums[:, :-2])
 
 
 class ModelSketch(NamedTuple):
@@ -70,7 +93,8 @@ class Source(ABC):
         """`weights @ rows`, for (m, n + 1) weights whose rows sum to 1."""
 
     @abstractmethod
-    def sketch(self, projection: Projection) -> Sketch: ...
+    def sketch(self, projection: Projection) -> Callable[[], Sketch]:
+        """Order a sketch, and call the result to collect it. A pass in between may make it."""
 
     @abstractmethod
     def sketch_of_w(self, projection: Projection) -> ModelSketch: ...

@@ -11,11 +11,10 @@ from fedro_flwr._util.flat import layers
 from fedro_flwr._util.trees import Tree, as_array
 from fedro_flwr.aggregators.contract import Chain, Context, NoResult, no_loss
 from fedro_flwr.aggregators.rows import Outcome, Rows
-from fedro_flwr.aggregators.source import NotFiniteError
-from fedro_flwr.server import special
+from fedro_flwr.aggregators.source import NotFiniteError, Source
 from fedro_flwr.server.budget import NoSafeResult
 from fedro_flwr.server.config import Config, ValidationLoss
-from fedro_flwr.server.model import Arrays, ServerModel
+from fedro_flwr.server.model import Arrays, Received, ServerModel
 from fedro_flwr.server.state import State
 
 
@@ -51,8 +50,8 @@ class Aggregation:
     fhat: int
     sites: Sequence[str]
     weights: Sequence[float]
-    models: Sequence[Arrays]
-    servers_own: Arrays | None  # its model after training, for a rule that needs that
+    models: Sequence[Received]
+    servers_own: Received | None  # its model after training, for a rule that needs that
     validation: _Validation | None
 
     @staticmethod
@@ -62,7 +61,7 @@ class Aggregation:
         fhat: int,
         sites: Sequence[str],
         weights: Sequence[float],
-        models: Sequence[Arrays],
+        models: Sequence[Received],
     ) -> "Aggregation":
         own = _train_on_server(config, state) if config.rule.rule.needs_server_update else None
         loss = _Validation(config.validation_loss) if config.validation_loss else None
@@ -75,13 +74,12 @@ class Aggregation:
         settled: Arrays,
         loss: Callable[[np.ndarray], float] = no_loss,
         states: list[Tree] | None = None,
+        source: Source | None = None,
     ) -> tuple[Outcome, list[Tree] | None]:
         """Equation 3 of the paper: w + A({w_k - w}), where no w_k moves what is `settled`."""
         if not model.floats:
             return Outcome(np.empty(0), shares=None), states
-        changed = {name for name, x in settled.items() if x is not model.arrays[name]}
-        aside = changed | (settled.keys() & special.statistics(model)) if settled else changed
-        source = model.source(self.models, settled, aside)
+        source = source or model.source(self.models, settled)
         context = Context[Tree](
             self.fhat,
             generator(self.config.seed, "rule", self.t),
@@ -112,7 +110,7 @@ class Aggregation:
         return lambda flat: of_arrays(list((rest | part.unflatten(flat, settled)).values()))
 
 
-def _train_on_server(config: Config, state: State) -> Arrays:
+def _train_on_server(config: Config, state: State) -> Received:
     assert config.server_update is not None
     model = ServerModel(state.model)
     try:

@@ -3,26 +3,28 @@
 A rule that goes by distance then sees nothing of the others, and an attacker has a free hand there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fedro_flwr.server.model import Arrays
+from fedro_flwr._util.resident import values_at
+from fedro_flwr.server.model import Received
 
 NEARLY_ALL, FEW = 0.95, 0.05  # of the squared distance, and of the values
 _SAMPLE = 2**11  # values of an array, from which its spread is estimated
 
 
-def dominant_arrays(replies: Sequence[Arrays], names: Sequence[str]) -> list[str]:
+def dominant_arrays(replies: Sequence[Received], sizes: Mapping[str, int]) -> list[str]:
     """It goes by medians, so a minority of the replies can neither hide one nor make one up."""
-    sizes = {name: replies[0][name].size for name in names}
     few = FEW * sum(sizes.values())
     if len(replies) < 3 or not any(size <= few for size in sizes.values()):
         return []
-    spreads = {name: _spread([reply[name] for reply in replies]) for name in names}
-    total = sum(spreads[name] * sizes[name] for name in names)
+    places = {name: _sample(size) for name, size in sizes.items()}
+    samples = zip(*(values_at(reply, places) for reply in replies), strict=True)
+    spreads = dict(zip(sizes, map(_spread, samples), strict=True))
+    total = sum(spreads[name] * sizes[name] for name in sizes)
     found, size, held = list[str](), 0, 0.0
-    for name in sorted(names, key=spreads.__getitem__, reverse=True):
+    for name in sorted(sizes, key=spreads.__getitem__, reverse=True):
         found, size, held = [*found, name], size + sizes[name], held + spreads[name] * sizes[name]
         if size > few or not 0 < total < np.inf:
             break
@@ -31,11 +33,15 @@ def dominant_arrays(replies: Sequence[Arrays], names: Sequence[str]) -> list[str
     return []
 
 
-def _spread(arrays: Sequence[np.ndarray]) -> float:
+def _sample(size: int) -> np.ndarray:
+    """Steps of the golden ratio fall into step with no row length."""
+    if size <= _SAMPLE:
+        return np.arange(size)
+    return (np.arange(_SAMPLE) * 0.618034 % 1 * size).astype(int)
+
+
+def _spread(samples: Sequence[np.ndarray]) -> float:
     """The typical reply's mean squared distance from the median, for one value."""
-    size = arrays[0].size
-    # Steps of the golden ratio fall into step with no row length.
-    at = np.arange(size) if size <= _SAMPLE else (np.arange(_SAMPLE) * 0.618034 % 1 * size)
-    values = np.stack([x.flat[at.astype(int, copy=False)] for x in arrays], axis=1, dtype=float)
-    middle = np.sort(values)[:, len(arrays) // 2, None]
+    values = np.stack(samples, axis=1, dtype=float)
+    middle = np.sort(values)[:, len(samples) // 2, None]
     return float(np.median(np.square(values - middle).mean(axis=0)))

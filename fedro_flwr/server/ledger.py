@@ -8,13 +8,13 @@ import numpy as np
 
 from fedro_flwr._util.words import shorten
 from fedro_flwr.aggregators.absent import merged, recalled
-from fedro_flwr.aggregators.cpu import ArraySource
-from fedro_flwr.aggregators.source import Projection
+from fedro_flwr.aggregators.source import Projection, Sketch
 from fedro_flwr.server.metrics import for_the_record
 from fedro_flwr.server.record import NodeRecord
 from fedro_flwr.server.replies import Replies
 
 WIDTH = 256  # of a projection
+PROJECTION = Projection(WIDTH)
 _RESTING = "not asked in this round, since it has stopped answering"
 _LONGEST_ERROR = 500  # characters
 _LONGEST_UPDATE = 1e30  # so that sums of projections stay finite in float32
@@ -52,10 +52,10 @@ Measures = dict[str, Measured]  # by site
 
 
 def measure(
-    ledger: Ledger | None, sites: Sequence[str], updates: ArraySource
+    ledger: Ledger | None, sites: Sequence[str], updates: Sketch, step: Sketch
 ) -> tuple[Ledger, Measures, Movement]:
-    """`updates` has a row for each site, and then the next model."""
-    norms, _, projections = updates.sketch(Projection(WIDTH))
+    """`updates` has a row for each site, and `step` one for the next model."""
+    norms, _, projections = map(np.concatenate, zip(updates, step, strict=True))
     projections[~(norms < _LONGEST_UPDATE)] = 0
     ledger = ledger or Ledger(sites=[], pulls=np.zeros((0, WIDTH), "f4"), movement=np.zeros(WIDTH))
     known = _Pulls(ledger["sites"], ledger["pulls"])

@@ -5,7 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from fedro_flwr._util.resident import ResidentReply
 from fedro_flwr.aggregators.cpu import ArraySource, flat_slice
+from fedro_flwr.aggregators.source import Source
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server.npy import MalformedError, encode, view
 
@@ -13,6 +15,9 @@ Tensors: TypeAlias = Mapping[str, bytes]
 """A model as it travels: each array's name, and its .npy bytes."""
 
 Arrays: TypeAlias = dict[str, np.ndarray]
+
+Received: TypeAlias = Mapping[str, np.ndarray]
+"""A reply's arrays. In a simulation they may lie on a GPU, and reading one then fetches it."""
 
 Sent: TypeAlias = Mapping[str, bytes | np.ndarray]
 """A reply's model: as it travels, or as arrays from an attacker who tries a reply."""
@@ -35,10 +40,12 @@ class ServerModel:
     def only(self, names: Sequence[str]) -> "ServerModel":
         return ServerModel({name: self.arrays[name] for name in names})
 
-    def read(self, tensors: Sent) -> Arrays:
+    def read(self, tensors: Sent) -> Received:
         """Views of a reply's arrays, if they fit this model. Only NaN and infinity may remain."""
         if len(tensors) != len(self.arrays):
             raise MalformedError(f"has {len(tensors)} arrays, not {len(self.arrays)}")
+        if isinstance(tensors, ResidentReply) and _layout(tensors.like) == _layout(self.arrays):
+            return tensors
         arrays = {}
         for name, w in self.arrays.items():
             try:
@@ -53,7 +60,7 @@ class ServerModel:
                 raise MalformedError(f"array {name!r} {error}") from None
         return arrays
 
-    def not_finite(self, arrays: Arrays) -> str | None:
+    def not_finite(self, arrays: Received) -> str | None:
         """The first array that holds NaN or an infinity, unless it is just as in this model."""
         pairs = ((name, arrays[name], self.arrays[name]) for name in self.floats)
         return next((k for k, x, w in pairs if not (fits(x, w.dtype) or _same(x, w))), None)
@@ -64,21 +71,29 @@ class ServerModel:
         return next((name for name, w in own if not fits(w, w.dtype)), None)
 
     def source(
-        self, replies: Sequence[Arrays], hidden: Collection[str] = (), aside: Collection[str] = ()
-    ) -> ArraySource:
+        self, replies: Sequence[Received], hidden: Collection[str] = (), aside: Collection[str] = ()
+    ) -> Source:
         """The replies' float arrays as a rule's rows, read where they lie.
 
-        In the `hidden` arrays, every row is the same as w, and finite. Of those, the ones `aside`
-        change by other means than the rule.
+        In the `hidden` arrays, every row is the same as w, and finite. Those `aside` change by
+        other means than training's steps, so sketches leave them out.
         """
         own = {name: self.arrays[name] for name in self.floats if name in hidden}
         same = {k: w if fits(w, w.dtype) else np.zeros(w.shape, w.dtype) for k, w in own.items()}
-        *rows, w = ([same.get(k, each[k]) for k in self.floats] for each in [*replies, self.arrays])
-        double = any(array.itemsize == 8 for array in w)
-        places = (k for k, name in enumerate(self.floats) if name in aside)
-        return ArraySource(rows, w, np.dtype(np.float64 if double else np.float32), places)
+        w = {k: same.get(k, self.arrays[k]) for k in self.floats}
+        dtype = np.dtype(np.float64 if any(x.itemsize == 8 for x in w.values()) else np.float32)
 
-    def medians(self, replies: Sequence[Arrays]) -> Arrays:
+        def on_host(models: Sequence[Received]) -> ArraySource:
+            rows = [[same[k] if k in same else each[k] for k in w] for each in models]
+            return ArraySource(rows, [*w.values()], dtype, _places(w, hidden), _places(w, aside))
+
+        if not any(isinstance(reply, ResidentReply) for reply in replies):
+            return on_host(replies)
+        from fedro_flwr.aggregators.resident import ResidentSource  # a real server has no torch
+
+        return ResidentSource(replies, w, hidden, aside, on_host([w]))
+
+    def medians(self, replies: Sequence[Received]) -> Arrays:
         """The next values of the arrays that are not floats."""
         return {k: median([x[k] for x in replies], self.arrays[k].dtype) for k in self._others}
 
@@ -95,7 +110,7 @@ class ServerModel:
                 arrays[name] = values.astype(w.dtype, copy=False)
         return arrays
 
-    def protect_variances(self, arrays: Arrays, replies: Sequence[Arrays], honest: int) -> None:
+    def protect_variances(self, arrays: Arrays, replies: Sequence[Received], honest: int) -> None:
         """Where a vector is never negative in w and in `honest` replies, make it so in `arrays`.
 
         One negative running variance costs an attacker almost no distance, and makes every output
@@ -128,6 +143,14 @@ def decode_model(tensors: Sent) -> Arrays:
 
 def encode_model(arrays: Arrays) -> Tensors:
     return {name: encode(array) for name, array in arrays.items()}
+
+
+def _places(names: Collection[str], among: Collection[str]) -> frozenset[int]:
+    return frozenset(k for k, name in enumerate(names) if name in among)
+
+
+def _layout(arrays: Arrays) -> list[tuple[str, tuple[int, ...], np.dtype]]:
+    return [(name, x.shape, x.dtype) for name, x in arrays.items()]
 
 
 def _check_conversion(x: np.ndarray, w: np.ndarray) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
-from fedro_flwr.server.model import Arrays, Sent, ServerModel
+from fedro_flwr.server.model import Received, Sent, ServerModel
 from fedro_flwr.server.npy import MalformedError
 
 
@@ -75,7 +75,7 @@ class Usable(NamedTuple):
     node: str
     name: str
     weight: float
-    arrays: Arrays
+    arrays: Received
 
 
 def screen(model: ServerModel, replies: Replies) -> tuple[list[Usable], dict[str, str]]:

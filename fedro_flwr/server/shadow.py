@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from fedro_flwr.aggregators import make_rule
-from fedro_flwr.aggregators.source import Projection
 from fedro_flwr.server import special
 from fedro_flwr.server.config import Config
-from fedro_flwr.server.ledger import WIDTH
+from fedro_flwr.server.ledger import PROJECTION
 from fedro_flwr.server.model import ServerModel, fits
 from fedro_flwr.server.record import RoundRecord, ShadowRecord
 from fedro_flwr.server.replies import Replies
@@ -59,7 +58,7 @@ def _distance(before: State, after: State, ruled: State) -> float | None:
         name for name in model.floats if not fits(model.arrays[name], model.arrays[name].dtype)
     )
     source = model.source([ruled.model, before.model], [*special.statistics(model), *masks])
-    gap, step = source.sketch(Projection(WIDTH)).lengths
+    gap, step = source.sketch(PROJECTION)().lengths
     return float(gap / step) if np.isfinite(gap / step) else None
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from fedro_flwr._util.resident import values_at
 from fedro_flwr.aggregators.cpu import flat_slice
 from fedro_flwr.errors import UsageError
-from fedro_flwr.server.model import Arrays, ServerModel, fits
+from fedro_flwr.server.model import Arrays, Received, ServerModel, fits
 
 _STATISTIC = re.compile(r"(running|moving)_(mean|var|variance)\b")
 _WINDOW = 2**16  # values compared at a time
@@ -71,18 +72,21 @@ def chosen(model: ServerModel, apart: Sequence[str | int]) -> list[str]:
     return [name for name in model.floats if name in found]
 
 
-def unchanged(model: ServerModel, replies: Sequence[Arrays], witnesses: int) -> list[str]:
+def unchanged(model: ServerModel, replies: Sequence[Received], witnesses: int) -> list[str]:
     """The arrays that so many replies leave as they are: frozen layers, masks and tables.
 
     For one that is not finite, and so can only be a constant, a majority is enough.
     """
+    # Not the first value: an image's corner never trains.
+    probes = {name: int(0.618 * model.arrays[name].size) for name in model.floats}
+    probed = zip(*(values_at(each, probes) for each in (model.arrays, *replies)), strict=True)
     majority, found = len(replies) // 2 + 1, []
-    for name in model.floats:
+    for name, (own, *values) in zip(probes, probed, strict=True):
         w = model.arrays[name]
-        probe = int(0.618 * w.size)  # not the first value: an image's corner never trains
-        value = w.item(probe)
-        likely = [reply[name] for reply in replies if reply[name].item(probe) == value]
-        same = sum(_equal(x, w) for x in likely) if len(likely) >= min(majority, witnesses) else 0
+        likely = [reply for reply, value in zip(replies, values, strict=True) if value == own]
+        if len(likely) < min(majority, witnesses):
+            continue
+        same = sum(_equal(reply[name], w) for reply in likely)
         if same >= witnesses or (same >= majority and not fits(w, w.dtype)):
             found.append(name)
     return found

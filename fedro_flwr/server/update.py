@@ -11,7 +11,7 @@ from fedro_flwr.server.aggregation import Aggregation
 from fedro_flwr.server.budget import NoSafeResult
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.dominance import dominant_arrays
-from fedro_flwr.server.ledger import Measured, Measures, Movement, measure
+from fedro_flwr.server.ledger import PROJECTION, Measured, Measures, Movement, measure
 from fedro_flwr.server.model import Arrays, ServerModel
 from fedro_flwr.server.replies import Usable
 from fedro_flwr.server.state import State
@@ -44,8 +44,13 @@ def update(
             loss = aggregation.loss(part, model.arrays | settled, {})
             outcome, apart[name] = aggregation.apply(config.rule, part, {}, loss, apart.get(name))
             settled |= part.unflatten(outcome.model, {})
+        aside = {name for name, x in settled.items() if x is not model.arrays[name]}
+        aside.update(special.statistics(model))
+        source = model.source(models, settled, aside) if model.floats else None
+        # The ledger's sketch is made in the rule's own pass over the replies.
+        updates = source.sketch(PROJECTION) if source and config.measure else None
         loss = aggregation.loss(model, model.arrays, settled)
-        outcome, memory = aggregation.apply(config.rule, model, settled, loss, state.rule)
+        outcome, memory = aggregation.apply(config.rule, model, settled, loss, state.rule, source)
         arrays = model.unflatten(outcome.model, settled)
     if aggregation.validation:
         aggregation.validation.check(model.arrays)
@@ -55,9 +60,9 @@ def update(
         model.protect_variances(arrays, models, honest)
 
     ledger, measures, movement = state.ledger, Measures(), None
-    if config.measure and model.floats:
-        hidden = [*settled, *special.statistics(model)]
-        ledger, measures, movement = measure(ledger, sites, model.source([*models, arrays], hidden))
+    if updates:
+        step = model.source([arrays], settled, aside).sketch(PROJECTION)
+        ledger, measures, movement = measure(ledger, sites, updates(), step())
     for site in outcome.votes.keys() & {*sites}:  # a bucket's vote is no site's
         measures[site] = measures.get(site, Measured())._replace(trust=outcome.votes[site])
     shares = [] if outcome.shares is None else outcome.shares.tolist()
@@ -94,5 +99,6 @@ def _apart(
     found = {*special.chosen(model, aggregation.config.apart), *earlier}
     free = [name for name in model.floats if name not in settled]
     if rule.rule.robust and not rule.per_coordinate and (t.bit_count() == 1 or t % 16 == 0):
-        found.update(dominant_arrays(aggregation.models, [k for k in free if k not in found]))
+        sizes = {name: model.arrays[name].size for name in free if name not in found}
+        found.update(dominant_arrays(aggregation.models, sizes))
     return [name for name in free if name in found]

@@ -43,7 +43,7 @@ def _alone(s: Settings) -> dict[str, dict[str, float | None]]:
         w, velocity = start, None
         for t in range(1, s.rounds + 1):
             (trained,) = engine.train(t, w, [Order(k, velocity=velocity)])
-            w, velocity = trained.arrays, trained.velocity
+            w, velocity = [*trained.arrays], trained.velocity
         set_arrays(task.model, w, task.travelling)
         with hardware.arithmetic(s):
             task.evaluate()

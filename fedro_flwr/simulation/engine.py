@@ -11,7 +11,7 @@ from torch import nn
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
-from fedro_flwr.simulation.hardware import arithmetic, resolve_device
+from fedro_flwr.simulation.hardware import arithmetic, gpu_memory, resolve_device
 from fedro_flwr.simulation.parts import attack_of, needs_of
 from fedro_flwr.simulation.poison import poisoned_shards
 from fedro_flwr.simulation.stacking import Stacking
@@ -19,9 +19,12 @@ from fedro_flwr.simulation.step_size import step_at
 from fedro_flwr.simulation.threads import ModelThreads
 from fedro_flwr.tasks.examples import Shard
 from fedro_flwr.tasks.kinds import kind_of
+from fedro_flwr.tasks.parameters import tensors_of
 from fedro_flwr.tasks.stacked import train_stacked
 from fedro_flwr.tasks.task import Task
 from fedro_flwr.tasks.training import LocalSGD, Trained, train
+
+_SHARE_FOR_REPLIES = 1 / 8  # of a GPU's memory
 
 
 class Order(NamedTuple):
@@ -57,13 +60,21 @@ def local_sgd(s: Settings, task: Task) -> LocalSGD:
     return replace(sgd, optimizer=s.optimizer, proximal_mu=s.proximal_mu, epochs=s.local_epochs)
 
 
+def _fits_on_gpu(s: Settings, task: Task) -> bool:
+    """Whether a round's replies can stay there. The server may need as much again."""
+    device = task.shards[0].pool.y.device
+    size = sum(x.nbytes for x in tensors_of(task.model, task.travelling).values())
+    return device.type != "cpu" and s.per_round * size <= _SHARE_FOR_REPLIES * gpu_memory(s, device)
+
+
 class LocalEngine:
     """Trains in this process: client by client, or stacked where that gives the same faster."""
 
     def __init__(self, settings: Settings, task: Task | None = None) -> None:
         s = self._settings = settings
         task = self._task = task or build_task(s)
-        self._names, self._sgd = task.travelling, local_sgd(s, task)
+        self._names = task.travelling
+        self._sgd = replace(local_sgd(s, task), resident=_fits_on_gpu(s, task))
         self._poisoned: dict[int, Shard] = {}
         if s.f and (attack := attack_of(s)) and attack.trains:
             self._poisoned = poisoned_shards(task, attack, range(s.n - s.f, s.n))

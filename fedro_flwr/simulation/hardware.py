@@ -33,6 +33,12 @@ def resolve_device(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
+def gpu_memory(s: Settings, device: torch.device) -> float:
+    """The bytes that are this run's, since actors may share a GPU."""
+    share = min(1, s.execution.resources.gpus or 1)
+    return share * torch.cuda.get_device_properties(device).total_memory
+
+
 def notes(name: str) -> tuple[str, ...]:
     """Why `auto` has passed over a GPU, if it has."""
     fault = name == "auto" and torch.cuda.is_available() and _fault(0)

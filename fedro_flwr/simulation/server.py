@@ -9,6 +9,7 @@ from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import FedAdam, FedAvgM, FedYogi, Strategy
 
 from fedro_flwr._util.draws import generator
+from fedro_flwr._util.resident import Resident
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.attacks.contract import Model
 from fedro_flwr.server.config import Config
@@ -105,4 +106,5 @@ class _Proxy(ClientProxy):
 
 
 def _serialise(arrays: Model) -> Parameters:
-    return Parameters([encode(array) for array in arrays], "numpy.ndarray")
+    tensors: Any = arrays if isinstance(arrays, Resident) else [*map(encode, arrays)]
+    return Parameters(tensors, "numpy.ndarray")

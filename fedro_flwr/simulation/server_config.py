@@ -60,7 +60,7 @@ def _training_as_a_client(s: Settings, task: Task) -> ServerUpdate | None:
         if t not in last:  # an attacker's search asks many times in one round
             last.clear()
             key, names = (t, s.n), task.travelling
-            last[t] = train(task.model, w, shard, sgd, step_at(s, t), key, names=names).arrays
+            last[t] = [*train(task.model, w, shard, sgd, step_at(s, t), key, names=names).arrays]
         return last[t]
 
     return update

@@ -1,10 +1,12 @@
 """How far the server's result was from the honest mean, in the terms of Definition 1."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedro_flwr._util.flat import flatten
+from fedro_flwr._util.resident import Resident
+from fedro_flwr._util.trees import as_array
 from fedro_flwr.attacks.contract import Model
 from fedro_flwr.theory.measured import error_ratio
 
@@ -17,15 +19,19 @@ class HonestSpread(NamedTuple):
     @np.errstate(all="ignore")
     def of(models: list[Model]) -> "HonestSpread":
         """One model at a time, measured from the first so that a common offset cancels."""
-        first = flatten(models[0]).astype(np.float64)
+        on_gpu = [model.floats for model in models if isinstance(model, Resident)]
+        if len(on_gpu) == len(models):
+            first, others = on_gpu[0].double(), iter(on_gpu[1:])
+        else:
+            first, others = flatten(models[0]).astype(np.float64), map(flatten, models[1:])
         total, squares = first * 0, 0.0
-        for model in models[1:]:
-            offset = flatten(model) - first
+        for vector in others:
+            offset = vector - first
             total += offset
             squares += _square(offset)
         total /= len(models)
         spread = squares / len(models) - _square(total)
-        return HonestSpread(first + total, 0.0 if spread < 0 else spread)
+        return HonestSpread(as_array(first + total), 0.0 if spread < 0 else spread)
 
     @np.errstate(all="ignore")
     def error_ratio(self, model: Model) -> float:
@@ -35,5 +41,7 @@ class HonestSpread(NamedTuple):
         return _square(flatten(model) - self.mean) / self.spread
 
 
-def _square(vector: np.ndarray) -> float:
+def _square(vector: Any) -> float:
+    if not isinstance(vector, np.ndarray):
+        return float(vector @ vector)
     return float(np.einsum("i,i", vector, vector))  # not BLAS, whose threads would fight torch's

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from fedro_flwr.settings import Settings
+from fedro_flwr.simulation.hardware import gpu_memory
 from fedro_flwr.tasks import stacked
 from fedro_flwr.tasks.compiled import GroupTrainer
 from fedro_flwr.tasks.examples import Shard
@@ -93,8 +94,7 @@ class Stacking:
         if (device := shard.pool.y.device).type == "cpu":
             size = stacked.stack_size_on_cpu(model, forced)
         else:
-            ours = min(1, s.execution.resources.gpus or 1) * _SHARE_OF_A_GPU
-            memory = ours * torch.cuda.get_device_properties(device).total_memory
+            memory = _SHARE_OF_A_GPU * gpu_memory(s, device)
             size = stacked.stack_size_within(memory, model, shard, self._batch)
         steps = max(map(self._sgd.steps_of, self._task.shards))
         return max(1, min(size, MOST_DRAWS // (steps * self._batch)))

@@ -13,7 +13,7 @@ from torch.func import functional_call, grad
 
 from fedro_flwr.tasks.examples import Examples, Shard
 from fedro_flwr.tasks.grouped import Grouped
-from fedro_flwr.tasks.parameters import to_array
+from fedro_flwr.tasks.parameters import to_array, unstack
 from fedro_flwr.tasks.training import (
     Descent,
     LocalSGD,
@@ -105,7 +105,5 @@ class GroupTrainer:
             self._draws.copy_(draws)
             self.take_step()
         losses = (self._losses / self._sgd.steps).tolist()
-        results = map(
-            Trained, self._network.arrays(), losses, pack_velocities(self._momenta, clients)
-        )
-        return [*results][:count]
+        models = unstack(self._network.stacks(), self._sgd.resident)
+        return [*map(Trained, models, losses, pack_velocities(self._momenta, clients))][:count]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fedro_flwr.tasks.models import Residual
-from fedro_flwr.tasks.parameters import to_array, to_tensor
+from fedro_flwr.tasks.parameters import to_tensor
 from fedro_flwr.tasks.training import Loss
 
 
@@ -45,14 +45,10 @@ class Grouped(nn.Module):
         for parameter, array in zip(self.parameters(), w, strict=True):
             parameter.unflatten(0, (self.clients, -1)).copy_(to_tensor(array).to(parameter.device))
 
-    def arrays(self) -> list[list[np.ndarray]]:
-        """Each client's, fetched from the device in one piece."""
-        flat = torch.cat([p.reshape(self.clients, -1) for p in self.parameters()], dim=1)
-        ends = np.cumsum([shape.numel() for shape in self._shapes])[:-1]
-        return [
-            [x.reshape(shape) for x, shape in zip(np.split(row, ends), self._shapes, strict=True)]
-            for row in to_array(flat)
-        ]
+    def stacks(self) -> list[Tensor]:
+        """The model's parameters, each with a first axis for the clients."""
+        pairs = zip(self.parameters(), self._shapes, strict=True)
+        return [parameter.reshape(self.clients, *shape) for parameter, shape in pairs]
 
 
 def _widened(layer: nn.Module, n: int) -> nn.Module:

@@ -6,11 +6,14 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedro_flwr._util.flat import layers
+from fedro_flwr._util.resident import Resident
 from fedro_flwr.errors import UsageError
 
 Names = Sequence[str] | None
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_RESIDENT_DTYPES = {torch.float32}, {torch.float64}
 
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
@@ -18,6 +21,26 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
     dtype = torch.float32 if tensor.dtype == torch.bfloat16 else tensor.dtype
     layout = torch.contiguous_format
     return tensor.detach().to("cpu", dtype, copy=True, memory_format=layout).numpy()
+
+
+def unstack(stacks: Sequence[torch.Tensor], resident: bool) -> list[Sequence[np.ndarray]]:
+    """Each client's arrays, from tensors whose first axis is the clients'.
+
+    With `resident`, the floats stay on their device, if a server would compute in their dtype.
+    """
+    floats = {k: x for k, x in enumerate(stacks) if x.is_floating_point() and x.numel()}
+    if not resident or {x.dtype for x in floats.values()} not in _RESIDENT_DTYPES:
+        arrays = [*map(to_array, stacks)]
+        return [[array[k, ...] for array in arrays] for k in range(len(stacks[0]))]
+    rows = torch.cat([x.detach().reshape(len(x), -1) for x in floats.values()], dim=1)
+    blank = np.zeros((), f"f{rows.element_size()}")
+    like = [
+        np.broadcast_to(blank, x.shape) if k in floats else to_array(x)
+        for k, x in enumerate(stacks)
+    ]
+    models = [[array[k, ...] for array in like] for k in range(len(rows))]
+    spans = {k: layer.span for k, layer in zip(floats, layers(models[0]), strict=True)}
+    return [Resident(row, model, spans) for row, model in zip(rows, models, strict=True)]
 
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:
@@ -46,11 +69,11 @@ def frozen_sums(model: nn.Module, names: Sequence[str]) -> dict[str, int]:
 
 
 def get_arrays(model: nn.Module, names: Names = None) -> list[np.ndarray]:
-    return [to_array(tensor) for tensor in _state(model, names).values()]
+    return [to_array(tensor) for tensor in tensors_of(model, names).values()]
 
 
 def set_arrays(model: nn.Module, arrays: Sequence[np.ndarray], names: Names = None) -> None:
-    state = _state(model, names)
+    state = tensors_of(model, names)
     if len(state) != len(arrays):
         raise UsageError(f"got {len(arrays)} arrays for a model whose state_dict has {len(state)}")
     for (name, tensor), array in zip(state.items(), arrays, strict=True):
@@ -59,6 +82,6 @@ def set_arrays(model: nn.Module, arrays: Sequence[np.ndarray], names: Names = No
         tensor.copy_(to_tensor(array))
 
 
-def _state(model: nn.Module, names: Names) -> dict[str, torch.Tensor]:
+def tensors_of(model: nn.Module, names: Names) -> dict[str, torch.Tensor]:
     state = model.state_dict()
     return state if names is None else {name: state[name] for name in names}

@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from fedro_flwr.tasks.examples import Shard
 from fedro_flwr.tasks.models import Perceptron
-from fedro_flwr.tasks.parameters import get_arrays, to_array, to_tensor
+from fedro_flwr.tasks.parameters import get_arrays, to_tensor, unstack
 from fedro_flwr.tasks.training import (
     LocalSGD,
     Trained,
@@ -42,11 +42,8 @@ def train_stacked(
     stacks = stack_parameters(model, w, count)
     momenta = unpack_velocities(velocities, list(stacks.values()), sgd)
     losses = descend_stacked(model, stacks, momenta, shards, sgd, lr, keys).tolist()
-    arrays = [to_array(stack) for stack in stacks.values()]
-    return [
-        Trained([array[k, ...] for array in arrays], losses[k], velocity)
-        for k, velocity in enumerate(pack_velocities(momenta, count))
-    ]
+    models = unstack([*stacks.values()], sgd.resident)
+    return [*map(Trained, models, losses, pack_velocities(momenta, count))]
 
 
 def stack_parameters(model: nn.Module, w: Sequence[np.ndarray], count: int) -> dict[str, Tensor]:

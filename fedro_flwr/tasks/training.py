@@ -18,11 +18,12 @@ from fedro_flwr.tasks.optimisers import OPTIMISERS
 from fedro_flwr.tasks.parameters import (
     Names,
     frozen_sums,
-    get_arrays,
     set_arrays,
+    tensors_of,
     to_array,
     to_tensor,
     trainable_and_buffers,
+    unstack,
 )
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -43,6 +44,7 @@ class LocalSGD:
     optimizer: str = "sgd"
     proximal_mu: float = 0.0
     epochs: int | None = None  # in place of `steps`
+    resident: bool = False  # whether the trained models stay on their GPU
 
     def steps_of(self, shard: Shard) -> int:
         """A last batch that the passes do not fill is filled from the next."""
@@ -62,7 +64,7 @@ class LocalSGD:
 
 
 class Trained(NamedTuple):
-    arrays: list[np.ndarray]
+    arrays: Sequence[np.ndarray]
     loss: float  # the mean over the steps
     velocity: np.ndarray | None  # flat; kept by the client for its next round
 
@@ -96,7 +98,8 @@ def train(
             f"the model changed its frozen parameter {changed[0]}, which does not travel; "
             "make it a buffer, with register_buffer"
         )
-    return Trained(get_arrays(model, names), float(loss), pack_velocities(momenta, 1)[0])
+    (arrays,) = unstack([x[None] for x in tensors_of(model, names).values()], sgd.resident)
+    return Trained(arrays, float(loss), pack_velocities(momenta, 1)[0])
 
 
 def changing(model: nn.Module, shard: Shard, loss: Loss) -> list[str]:

@@ -1,11 +1,12 @@
 """Between Flower's `Parameters`, results and proxies, and the round's own types."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from flwr.common import EvaluateRes, FitRes, Parameters
 from flwr.server.client_proxy import ClientProxy
 
+from fedro_flwr._util.resident import Resident, ResidentReply
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.server.replies import Failure, Replies, Reply
 
@@ -24,6 +25,8 @@ class ClientFailed(Exception):
 
 
 def to_tensors(parameters: Parameters) -> Tensors:
+    if isinstance(parameters.tensors, Resident):  # a simulation's reply, which crosses no network
+        return cast(Tensors, ResidentReply(parameters.tensors))
     return {str(i): data for i, data in enumerate(parameters.tensors)}
 
 

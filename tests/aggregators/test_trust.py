@@ -358,7 +358,7 @@ def test_an_array_that_trains_only_now_and_then_hides_nothing():
         state, _ = step(config, state, Replies([Reply(str(k), x) for k, x in enumerate(sent)]))
     now = ArraySource([[*map(np.copy, state.model.values())]], None, np.dtype(float))
     known = memory.Memory.from_tree(state.rule[-1], 0)
-    moved = now.sketch(Projection(memory.WIDTH, known.key)).projections[0] - known.anchor
+    moved = now.sketch(Projection(memory.WIDTH, known.key))().projections[0] - known.anchor
     assert norm(moved) < 100
     assert known.clients.rounds.tolist() == [3] * 4
 

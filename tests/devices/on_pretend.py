@@ -1,6 +1,8 @@
 """The code for GPUs, on a second device and against the CPU. test_devices.py runs these."""
 
 import json
+import pickle
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,11 +11,16 @@ import torch
 from safetensors.numpy import load, load_file
 
 from fedro_flwr import aggregate
+from fedro_flwr._util.resident import Resident, ResidentReply
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.aggregators.registry import RULES
+from fedro_flwr.server.config import Config
+from fedro_flwr.server.replies import Replies, Reply
+from fedro_flwr.server.round import step
+from fedro_flwr.server.state import State
 from fedro_flwr.settings import Part
-from fedro_flwr.simulation import engine, paths
-from fedro_flwr.tasks.parameters import get_arrays
+from fedro_flwr.simulation import Simulation, engine, paths
+from fedro_flwr.tasks.parameters import get_arrays, unstack
 from fedro_flwr.tasks.training import train
 from tests.devices.pretend import DEVICE, counts, plugged_in
 from tests.simulation.running import run_in, settings, simulate
@@ -100,6 +107,75 @@ def test_a_local_step_reads_nothing_back():
         return counts["reads"]
 
     assert 0 < reads(1) == reads(5)
+
+
+def every_kind_of_array(rng, n):
+    """A model and n replies to it: weights, a mask, a frozen table, statistics and a counter."""
+    w = [rng.normal(size=shape).astype("f4") for shape in [(90, 70), (3, 3), (4, 5), 6, 6]]
+    w = [*w[:4], w[4] ** 2, np.array(3)]
+    w[1][0, 0] = -np.inf
+    stacks = [np.stack([x] * n) for x in w]
+    for k, scale in {0: 0.1, 3: 50, 4: 0.01}.items():
+        stacks[k] += rng.normal(scale, scale, stacks[k].shape).astype("f4")
+    stacks[5] += np.arange(n)
+    return w, stacks
+
+
+@pytest.mark.parametrize("rule", ["cwtm", "krum_nnm", "centered_clipping", "trust", own_rule])
+def test_a_round_on_the_device_is_the_hosts(rule):
+    def played(resident):
+        w, stacks = every_kind_of_array(np.random.default_rng(0), 9)
+        stacks[0][1, 5, 5] = np.nan
+        models = unstack([torch.from_numpy(x).to(DEVICE) for x in stacks], resident)
+        assert isinstance(models[0], Resident) == resident
+        models[2] = [
+            np.array(x + 1) for x in models[2]
+        ]  # as an attacker's, which is made on the host
+        sent = (ResidentReply(x) if isinstance(x, Resident) else numbered(x) for x in models)
+        replies = Replies([Reply(str(k), arrays) for k, arrays in enumerate(sent)])
+        config, state = Config.of(rule, None if rule == "trust" else 2, seed=0), State(numbered(w))
+        first, _ = step(config, state, replies)
+        return step(config, replace(first, model=state.model), replies)
+
+    def numbered(arrays):
+        return {str(k): x for k, x in enumerate(arrays)}
+
+    with plugged_in():
+        (state, record), (expected, on_host) = played(True), played(False)
+    assert record.rejected == on_host.rejected == {"1": "array '0' holds NaN or infinity"}
+    assert_close(state.model, expected.model)
+    np.testing.assert_allclose(state.ledger["pulls"], expected.ledger["pulls"], atol=1e-4)
+    for name, node in on_host.nodes.items():
+        for key in ("share", "norm", "agreement", "trust"):
+            assert getattr(record.nodes[name], key) == pytest.approx(getattr(node, key), abs=1e-4)
+
+
+@pytest.mark.parametrize("strategy", ["cwtm", "krum_nnm", "trust"])
+@pytest.mark.parametrize("stack", [False, True])
+def test_the_updates_stay_on_the_device(strategy, stack):
+    keys = {"n": 12, "rounds": 9, "eval_every": 9, "local_steps": 1, "stack": stack}
+    keys |= {"model": Part("mlp", {"hidden": 256})}  # 86,026 values, far more than in sketches
+    keys |= {"validation_size": 0}  # or trust would fetch models to try on the data
+    keys |= {"strategy": strategy, "fhat": "auto" if strategy == "trust" else 1}
+    with plugged_in():
+        simulation = Simulation(settings(**SMALL | keys, device="cuda"))
+        simulation.advance(), simulation.advance()  # these compare samples of the arrays
+        counts.clear()
+        simulation.advance()
+    assert 2 < counts["values read"] / 86_026 < 2.5  # models: the next one, and the honest mean
+
+
+def test_replies_that_would_fill_the_device_or_go_to_another_process_leave_it(monkeypatch):
+    def trained():
+        local = engine.LocalEngine(s := settings(**SMALL, device="cuda"))
+        return local.train(1, get_arrays(engine.build_task(s).model), [engine.Order(0)])[0].arrays
+
+    with plugged_in():
+        sent = pickle.loads(pickle.dumps(resident := trained()))
+        monkeypatch.setattr(engine, "gpu_memory", lambda *_: 2**20)
+        fetched = trained()
+    assert [*map(type, (resident, sent, fetched))] == [Resident, list, list]
+    assert_close(sent, dict(enumerate(fetched)))
 
 
 def cached(tmp_path):

@@ -89,6 +89,7 @@ def _apply(operation, args, kwargs):
     if _is_ours(kwargs.get("device")):
         plain_kwargs["device"] = torch.device("cpu")
     result = operation(*plain_args, **plain_kwargs)
+    counts["values read"] += 0 if ends_there else result.numel()
     for given in tensors if operation._schema.is_mutable else ():
         if getattr(given, "held", given) is result:
             if (given.shape, given.stride()) == (result.shape, result.stride()):

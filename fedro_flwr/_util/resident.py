@@ -1,0 +1,64 @@
+"""A client's model that stays on the GPU where it was trained."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Resident(Sequence[np.ndarray]):
+    """Its floats lie in one tensor. It reads as any other model, by fetching what is asked for.
+
+    `like` gives their shapes, and is itself the answer for an array that has no floats.
+    """
+
+    def __init__(self, floats: Any, like: Sequence[np.ndarray], spans: Mapping[int, slice]) -> None:
+        self.floats, self.like, self.spans = floats, like, spans
+
+    def __len__(self) -> int:
+        return len(self.like)
+
+    def __getitem__(self, k: Any) -> Any:
+        if isinstance(k, slice):
+            return [*self][k]
+        like, span = self.like[k], self.spans.get(k % len(self))
+        return like if span is None else self.floats[span].cpu().numpy().reshape(like.shape)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        floats = self.floats.cpu().numpy()
+        for k, like in enumerate(self.like):
+            yield floats[self.spans[k]].reshape(like.shape) if k in self.spans else like
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, ([*self],)  # the process that it is sent to may have no GPU
+
+
+class ResidentReply(Mapping[str, np.ndarray]):
+    """The same by the names that a server gives to numbered arrays."""
+
+    def __init__(self, model: Resident) -> None:
+        self.floats, self._model = model.floats, model
+        self.like = {str(k): like for k, like in enumerate(model.like)}
+
+    def span(self, name: str) -> slice:
+        return self._model.spans[int(name)]
+
+    def __len__(self) -> int:
+        return len(self.like)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.like)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.like:
+            raise KeyError(name)
+        return self._model[int(name)]
+
+
+def values_at(model: Mapping[str, np.ndarray], places: Mapping[str, Any]) -> list[Any]:
+    """For each name, the floats at one or many flat places. A GPU is read once for all."""
+    if not (isinstance(model, ResidentReply) and places):
+        return [model[name].flat[at] for name, at in places.items()]
+    wanted = [np.ravel(at) + model.span(name).start for name, at in places.items()]
+    values = model.floats[np.concatenate(wanted)].cpu().numpy()
+    return np.split(values, np.cumsum([*map(len, wanted)])[:-1])

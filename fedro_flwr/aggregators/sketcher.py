@@ -1,0 +1,48 @@
+"""A sketch that is made on the way, by whichever pass next reads all the rows."""
+
+from functools import reduce
+from operator import iadd
+
+import numpy as np
+
+from fedro_flwr.aggregators.jobs import Span
+from fedro_flwr.aggregators.kernels.lanes import LANES
+from fedro_flwr.aggregators.kernels.sketch import AT_ONCE, sketch
+from fedro_flwr.aggregators.source import Projection, Sketch
+
+
+class Sketcher:
+    """Of the rows that have these `numbers`, the last of which is w's."""
+
+    def __init__(
+        self, projection: Projection, numbers: np.ndarray, skipped: frozenset[int], dtype: np.dtype
+    ) -> None:
+        self._width, self._numbers, self._skipped = projection.width, numbers, skipped
+        self._signs = np.concatenate([projection.signs, projection.signs[:LANES]], dtype=dtype)
+        self.result: Sketch | None = None
+
+    def joins(self, numbers: np.ndarray) -> bool:
+        """Whether it will be made in a pass over these rows."""
+        if self.result or len(numbers) != len(self._numbers):
+            return False
+        self._places = np.empty_like(numbers)
+        self._places[self._numbers.argsort()] = numbers.argsort()
+        self._parts: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        return np.array_equal(numbers[self._places], self._numbers)
+
+    def add(self, job: range, span: Span, rows: np.ndarray) -> None:
+        if span.array not in self._skipped:
+            part = self._parts.get(job.start) or self._parts.setdefault(job.start, self._zeros())
+            sketch(rows[self._places], span.flat.start, span.size, self._signs, *part)
+
+    @np.errstate(all="ignore")
+    def finish(self) -> None:
+        parts = (np.hstack(self._parts[job]) for job in sorted(self._parts))
+        sums = reduce(iadd, parts, np.hstack(self._zeros()))[: len(self._numbers) - 1]
+        beyond = slice(self._width, self._width + LANES)
+        sums[:, :LANES] += sums[:, beyond]
+        self.result, self._parts = Sketch.of(np.delete(sums, beyond, axis=1)), {}
+
+    def _zeros(self) -> tuple[np.ndarray, np.ndarray]:
+        n = -(-(len(self._numbers) - 1) // AT_ONCE) * AT_ONCE
+        return np.zeros((n, self._width + LANES), self._signs.dtype), np.zeros((n, 2))
