@@ -54,7 +54,7 @@ class Grouped(nn.Module):
 def _widened(layer: nn.Module, n: int) -> nn.Module:
     match layer:
         case nn.Sequential():
-            return nn.Sequential(*(_widened(each, n) for each in layer))
+            return type(layer)(*(_widened(each, n) for each in layer))
         case Residual():
             block = copy(layer)
             block._modules = {name: _widened(each, n) for name, each in layer.named_children()}
@@ -69,7 +69,7 @@ def _widened(layer: nn.Module, n: int) -> nn.Module:
             return _Norms(n, n * width, layer.eps)
         case nn.Linear():
             return _Linears(n, layer.in_features, layer.out_features)
-        case nn.ReLU() | nn.Flatten() | nn.AdaptiveAvgPool2d():
+        case nn.ReLU() | nn.Identity() | nn.Flatten() | nn.AdaptiveAvgPool2d():
             return copy(layer)
     raise TypeError(f"{type(layer).__name__} has no grouped form")
 

@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr.errors import UsageError, whole
 from fedro_flwr.settings import Part
+from fedro_flwr.tasks.norm import norm_and_relu
 
 
 class Perceptron(nn.Sequential):
@@ -52,7 +53,7 @@ def resnet20(input_shape: tuple[int, ...], classes: int) -> nn.Module:
     widths = [16] * 4 + [32] * 3 + [64] * 3
     return nn.Sequential(
         _normed_convolution(_image(input_shape)[0], 16),
-        nn.ReLU(inplace=True),
+        nn.Identity(),  # stored models name their arrays by these places
         *map(Residual, widths, widths[1:]),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
@@ -72,17 +73,25 @@ class Residual(nn.Module):
         self.second = _normed_convolution(after, after)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.second(self.first(x).relu_())
+        y = self.first(x)
         if self.extra:
             each = x[:, :, ::2, ::2].movedim(1, -1).unflatten(-1, (self.clients, -1))
             x = pad(each, (self.extra // 2,) * 2).flatten(-2).movedim(-1, 1)
-        return y.add_(x).relu_()
+        return self.second(y, x)
+
+
+class Normed(nn.Sequential):
+    """A convolution and its normalisation, and then ReLU."""
+
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        convolution, norm = self
+        return norm_and_relu(norm, convolution(x), shortcut)
 
 
 def _normed_convolution(before: int, after: int, stride: int = 1) -> nn.Module:
     convolution = nn.Conv2d(before, after, 3, stride, padding=1, bias=False)
     nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
-    return nn.Sequential(convolution, nn.GroupNorm(4 if after == 16 else 8, after))
+    return Normed(convolution, nn.GroupNorm(4 if after == 16 else 8, after))
 
 
 def _image(shape: tuple[int, ...]) -> tuple[int, ...]:

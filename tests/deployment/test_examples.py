@@ -6,8 +6,10 @@ import subprocess
 import sys
 import time
 
+import flwr
 import numpy as np
 import pytest
+from packaging.version import Version
 from sklearn.datasets import load_digits
 
 from fedro_flwr._util import trees
@@ -44,6 +46,7 @@ def wait_for_round(folder, wanted):
     pytest.fail("no such round came")
 
 
+@pytest.mark.skipif(Version(flwr.__version__) < Version("1.42"), reason="the apps need Flower 1.42")
 def test_both_apps_train_past_a_liar_a_killed_supernode_and_a_killed_server(federation):
     saved = federation.home / "digits.npz"
     output = federation.run("flower_app", f"rounds=1 save-to='{saved}'")

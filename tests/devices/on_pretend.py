@@ -129,11 +129,13 @@ def test_a_round_on_the_device_is_the_hosts(rule):
         models = unstack([torch.from_numpy(x).to(DEVICE) for x in stacks], resident)
         assert isinstance(models[0], Resident) == resident
         models[2] = [
-            np.array(x + 1) for x in models[2]
+            models[2][0] + 1,
+            *models[2][1:],
         ]  # as an attacker's, which is made on the host
         sent = (ResidentReply(x) if isinstance(x, Resident) else numbered(x) for x in models)
         replies = Replies([Reply(str(k), arrays) for k, arrays in enumerate(sent)])
-        config, state = Config.of(rule, None if rule == "trust" else 2, seed=0), State(numbered(w))
+        config = replace(Config.of(rule, None if rule == "trust" else 2), measure=True, seed=0)
+        state = State(numbered(w))
         first, _ = step(config, state, replies)
         return step(config, replace(first, model=state.model), replies)
 
