@@ -4,6 +4,8 @@ The step takes no arguments, and never waits for the device. All that it reads a
 tensors that stay where they are, and the host only copies the next step's draws into one of them.
 """
 
+from __future__ import annotations  # which an old torch cannot trace
+
 from collections.abc import Callable, Sequence
 
 import numpy as np
