@@ -2,7 +2,9 @@
 
 import sys
 
-from fedro_flwr.commands.run import main
+from fedro_flwr.simulation.process import loading
 
 if __name__ == "__main__":
+    with loading():
+        from fedro_flwr.commands.run import main
     sys.exit(main())

@@ -6,6 +6,8 @@ import gc
 import logging
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -17,15 +19,23 @@ def set_switches() -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
+@contextmanager
+def loading() -> Iterator[None]:
+    """For large imports. Searching their modules for garbage would add a fifth to the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def tune_process(threads: int) -> None:
     set_switches()
-    gc.disable()  # searching these modules for garbage takes a fifth of the time to load them
-    import flwr  # noqa: F401 (sets up the logger that is quietened below)
-    import torch
-
-    gc.freeze()
-    gc.enable()
-    atexit.register(gc.freeze)  # and as long again when the process ends
+    with loading():
+        import flwr  # noqa: F401 (sets up the logger that is quietened below)
+        import torch
+    atexit.register(gc.freeze)  # or all would be searched once more as the process ends
     torch.set_num_threads(threads)
     os.environ["OMP_NUM_THREADS"] = str(threads)  # for the rules' kernels
     logging.getLogger("flwr").setLevel(logging.ERROR)  # what it would say is in rounds.csv

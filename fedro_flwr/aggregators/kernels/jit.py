@@ -8,6 +8,7 @@ from typing import Any
 from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 if hasattr(os, "register_at_fork"):
     # A child that was forked while another thread compiled would inherit the lock, held for ever.
@@ -22,8 +23,10 @@ class _ForgivingCache(FunctionCache):
     """Numba's cache on disk, which costs a compilation at worst, and never the round."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """Unlike Numba's own, it does not first import the whole compiler."""
+        rtsys.initialize(context)
         try:
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         except Exception:  # a crash left the file empty or cut short, and pickle raises anything
             with suppress(OSError):
                 self.flush()
