@@ -75,7 +75,7 @@ class Residual(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y = self.first(x)
         if self.extra:
-            each = x[:, :, ::2, ::2].movedim(1, -1).unflatten(-1, (self.clients, -1))
+            each = x.movedim(1, -1)[:, ::2, ::2].unflatten(-1, (self.clients, -1))
             x = pad(each, (self.extra // 2,) * 2).flatten(-2).movedim(-1, 1)
         return self.second(y, x)
 

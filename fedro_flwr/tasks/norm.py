@@ -12,7 +12,7 @@ _NOTHING = np.empty((0, 0), np.float32)
 
 
 def norm_and_relu(norm: nn.Module, x: Tensor, shortcut: Tensor | None) -> Tensor:
-    """relu(norm(x) + shortcut). The channels must be a multiple of 16."""
+    """relu(norm(x) + shortcut). There must be 16, 32 or 64 channels."""
     if type(norm) is nn.GroupNorm and _suits_the_kernels(x):
         return _Fused.apply(x, shortcut, norm.weight, norm.bias, norm.num_groups, norm.eps)[0]
     return _activated(norm(x), shortcut)
@@ -34,7 +34,7 @@ class _Fused(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         from fedro_flwr.tasks import norm_kernels  # the other models do without Numba
 
-        y, moments = _like(x), x.new_empty(len(x), 2, x.shape[1])
+        y, moments = _like(x), x.new_empty(len(x), 2, norm_kernels.SLOTS)
         added = _NOTHING if shortcut is None else _flat(shortcut)
         parameters = weight.detach().numpy(), bias.detach().numpy()
         norm_kernels.forward(_flat(x), added, *parameters, groups, eps, _flat(y), moments.numpy())

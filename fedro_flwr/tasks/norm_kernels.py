@@ -1,14 +1,17 @@
 """relu(GroupNorm(x) + shortcut) and its gradient, for float32 images with the channels last.
 
 They take an image at a time, which then stays in the cache from its first pass to its last. Images
-are flat, and their channels a multiple of LANES.
+are flat. What is kept by channel is repeated to SLOTS values, so that value p goes with slot
+p % SLOTS, and every pass is one straight loop.
 """
 
 import numpy as np
 from numba.extending import register_jitable
 
 from fedro_flwr.aggregators.kernels.jit import kernel
-from fedro_flwr.aggregators.kernels.lanes import LANES, fma, if_less, load, splat, store
+from fedro_flwr.aggregators.kernels.lanes import LANES, fma, if_less, load, prefetch, splat, store
+
+SLOTS = 64  # a multiple of the number of channels
 
 
 @kernel
@@ -22,33 +25,31 @@ def forward(
     y: np.ndarray,
     moments: np.ndarray,
 ) -> None:
-    """`shortcut` may be empty. `moments` gets, by image and channel, the mean and 1 / deviation."""
-    size, channels, zero = x.shape[1], len(weight), splat(np.float32(0))
+    """`shortcut` may be empty. `moments` gets, by image and slot, the mean and 1 / deviation."""
+    size, zero, channel = x.shape[1], splat(np.float32(0)), np.arange(SLOTS) % len(weight)
+    group, weight, bias = channel * groups // len(weight), weight[channel], bias[channel]
+    moments[:] = 0
     for i in range(len(x)):
-        image, out, mean, scale = x[i], y[i], moments[i, 0], moments[i, 1]
-        for c in range(0, channels, LANES):
-            sums = zero
-            for at in range(c, size, channels):
-                sums = sums + load(image, at, LANES)
-            store(mean, c, sums, LANES)
-        _pool(mean, groups, size)
-        for c in range(0, channels, LANES):
-            sums, centre = zero, load(mean, c, LANES)
-            for at in range(c, size, channels):
-                centred = load(image, at, LANES) - centre
-                sums = fma(centred, centred, sums)
-            store(scale, c, sums, LANES)
-        _pool(scale, groups, size)
-        for c in range(channels):
-            scale[c] = 1 / np.sqrt(scale[c] + eps)
-        for first in range(0, size, channels):
-            for c in range(0, channels, LANES):
-                centred = load(image, first + c, LANES) - load(mean, c, LANES)
-                value = centred * load(scale, c, LANES)
-                value = fma(value, load(weight, c, LANES), load(bias, c, LANES))
-                if len(shortcut):
-                    value = value + load(shortcut, i * size + first + c, LANES)
-                store(out, first + c, if_less(value, zero, zero, value), LANES)  # NaN stays
+        first, mean, scale = i * size, moments[i, 0], moments[i, 1]
+        for p in range(0, size, LANES):
+            k = p % SLOTS
+            store(mean, k, load(mean, k, LANES) + load(x, first + p, LANES), LANES)
+        _pool(mean, group, size)
+        for p in range(0, size, LANES):
+            prefetch(shortcut if len(shortcut) else y, first + p)
+            k = p % SLOTS
+            centred = load(x, first + p, LANES) - load(mean, k, LANES)
+            store(scale, k, fma(centred, centred, load(scale, k, LANES)), LANES)
+        _pool(scale, group, size)
+        scale[:] = 1 / np.sqrt(scale + np.float32(eps))
+        gain = scale * weight
+        for p in range(0, size, LANES):
+            k = p % SLOTS
+            centred = load(x, first + p, LANES) - load(mean, k, LANES)
+            value = fma(centred, load(gain, k, LANES), load(bias, k, LANES))
+            if len(shortcut):
+                value = value + load(shortcut, first + p, LANES)
+            store(y, first + p, if_less(value, zero, zero, value), LANES)  # NaN stays
 
 
 @kernel
@@ -64,39 +65,41 @@ def backward(
     dparameters: np.ndarray,
 ) -> None:
     """`dshortcut` may be empty. The gradients of weight and bias are added to `dparameters`."""
-    size, channels, zero = x.shape[1], len(weight), splat(np.float32(0))
-    along, level = np.empty(channels, np.float32), np.empty(channels, np.float32)
+    size, zero, channel = x.shape[1], splat(np.float32(0)), np.arange(SLOTS) % len(weight)
+    group, weight = channel * groups // len(weight), weight[channel]
+    passed = dshortcut if len(dshortcut) else dx  # the gradient behind the ReLU
     for i in range(len(x)):
-        image, out, mean, scale = x[i], dx[i], moments[i, 0], moments[i, 1]
-        passed = dshortcut[i] if len(dshortcut) else out  # the gradient behind the ReLU
-        for first in range(i * size, (i + 1) * size, LANES):
-            g = if_less(zero, load(y, first, LANES), load(dy, first, LANES), zero)
-            store(passed, first - i * size, g, LANES)
-        for c in range(0, channels, LANES):
-            sums, products, centre = zero, zero, load(mean, c, LANES)
-            for at in range(c, size, channels):
-                g = load(passed, at, LANES)
-                sums, products = sums + g, fma(g, load(image, at, LANES) - centre, products)
-            store(level, c, sums, LANES)
-            store(along, c, products * load(scale, c, LANES), LANES)
-        for c in range(channels):
-            dparameters[0, c] += along[c]
-            dparameters[1, c] += level[c]
-            along[c], level[c] = along[c] * weight[c], level[c] * weight[c]
-        _pool(along, groups, size)
-        _pool(level, groups, size)
-        for first in range(0, size, channels):
-            for c in range(0, channels, LANES):
-                factor = load(scale, c, LANES)
-                normed = (load(image, first + c, LANES) - load(mean, c, LANES)) * factor
-                g = load(passed, first + c, LANES) * load(weight, c, LANES)
-                g = g - fma(normed, load(along, c, LANES), load(level, c, LANES))
-                store(out, first + c, g * factor, LANES)
+        first, mean, scale = i * size, moments[i, 0], moments[i, 1]
+        along, level = np.zeros(SLOTS, np.float32), np.zeros(SLOTS, np.float32)
+        for p in range(0, size, LANES):
+            k = p % SLOTS
+            g = if_less(zero, load(y, first + p, LANES), load(dy, first + p, LANES), zero)
+            centred = load(x, first + p, LANES) - load(mean, k, LANES)
+            store(passed, first + p, g, LANES)
+            store(level, k, load(level, k, LANES) + g, LANES)
+            store(along, k, fma(g, centred, load(along, k, LANES)), LANES)
+        for k in range(SLOTS):
+            dparameters[0, channel[k]] += along[k] * scale[k]
+            dparameters[1, channel[k]] += level[k]
+        gain = scale * weight
+        slope, offset = along * gain * scale * scale, level * gain
+        _pool(slope, group, size)
+        _pool(offset, group, size)
+        for p in range(0, size, LANES):
+            prefetch(x, first + size + p)
+            prefetch(y, first + size + p)
+            k = p % SLOTS
+            centred = load(x, first + p, LANES) - load(mean, k, LANES)
+            common = fma(centred, load(slope, k, LANES), load(offset, k, LANES))
+            own = load(passed, first + p, LANES) * load(gain, k, LANES)
+            store(dx, first + p, own - common, LANES)
 
 
 @register_jitable
-def _pool(sums: np.ndarray, groups: int, size: int) -> None:
-    """From each channel's sum to the mean of its group, in an image of so many values."""
-    width = len(sums) // groups
-    for first in range(0, len(sums), width):
-        sums[first : first + width] = sums[first : first + width].sum() * groups / size
+def _pool(sums: np.ndarray, group: np.ndarray, size: int) -> None:
+    """From each slot's sum to the mean of its group, in an image of so many values."""
+    totals = np.zeros(group[-1] + 1)
+    for k in range(SLOTS):
+        totals[group[k]] += sums[k]
+    for k in range(SLOTS):
+        sums[k] = totals[group[k]] * (len(totals) / size)
