@@ -8,7 +8,7 @@ import numpy as np
 
 LONGEST_SPAN = 2**17
 _JOB_VALUES = 2**19  # below this, waking a thread costs more than it gains
-_SPAN_VALUES = 2**22  # bounds the copy made of rows that cannot be read in place
+_SPAN_VALUES = 2**21  # so that all rows of a span are still in the cache for a sketch
 
 
 class Span(NamedTuple):

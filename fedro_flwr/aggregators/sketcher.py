@@ -6,7 +6,7 @@ from operator import iadd
 import numpy as np
 
 from fedro_flwr.aggregators.jobs import Span
-from fedro_flwr.aggregators.kernels.lanes import LANES
+from fedro_flwr.aggregators.kernels.lanes import scratch
 from fedro_flwr.aggregators.kernels.sketch import AT_ONCE, sketch
 from fedro_flwr.aggregators.source import Projection, Sketch
 
@@ -18,7 +18,7 @@ class Sketcher:
         self, projection: Projection, numbers: np.ndarray, skipped: frozenset[int], dtype: np.dtype
     ) -> None:
         self._width, self._numbers, self._skipped = projection.width, numbers, skipped
-        self._signs = np.concatenate([projection.signs, projection.signs[:LANES]], dtype=dtype)
+        self._signs = np.concatenate([projection.signs] * 2, dtype=dtype)
         self.result: Sketch | None = None
 
     def joins(self, numbers: np.ndarray) -> bool:
@@ -38,11 +38,11 @@ class Sketcher:
     @np.errstate(all="ignore")
     def finish(self) -> None:
         parts = (np.hstack(self._parts[job]) for job in sorted(self._parts))
-        sums = reduce(iadd, parts, np.hstack(self._zeros()))[: len(self._numbers) - 1]
-        beyond = slice(self._width, self._width + LANES)
-        sums[:, :LANES] += sums[:, beyond]
-        self.result, self._parts = Sketch.of(np.delete(sums, beyond, axis=1)), {}
+        sums = reduce(iadd, parts, np.hstack(self._zeros()))
+        self.result, self._parts = Sketch.of(sums[: len(self._numbers) - 1]), {}
 
     def _zeros(self) -> tuple[np.ndarray, np.ndarray]:
         n = -(-(len(self._numbers) - 1) // AT_ONCE) * AT_ONCE
-        return np.zeros((n, self._width + LANES), self._signs.dtype), np.zeros((n, 2))
+        sums = scratch(n * self._width, self._signs.dtype)[: n * self._width]
+        sums[:] = 0
+        return sums.reshape(n, -1), np.zeros((n, 2))
