@@ -1,6 +1,7 @@
 """The two innermost loops, unrolled so that their values stay in registers."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -9,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fedro_flwr.aggregators.kernels.lanes import LANES, call_llvm, lanes_at
+from fedro_flwr.aggregators.kernels.lanes import LANES, Lanes, call_llvm, fetch_ahead, lanes_at
 
 SIDE = 4  # of a block of inner products
 _AT_ONCE = LANES // 4  # of the block's rows, so that their running sums fill half the registers
@@ -30,18 +31,60 @@ def network(pairs: Sequence[tuple[int, int]], block: int) -> Callable[..., None]
             slots = (builder.add(args[1 + i // block], index(i % block)) for i in range(width))
             starts = (builder.mul(slot, index(LANES)) for slot in slots)
             at = [lanes_at(context, builder, memory, args[0], start) for start in starts]
-            v = [builder.load(place, align=1) for place in at]
-            for i, j in pairs:
-                v[i], v[j] = (
-                    builder.select(builder.fcmp_ordered(order, v[i], v[j]), v[i], v[j])
-                    for order in "<>"
-                )
+            v = _sorted(builder, pairs, [builder.load(place, align=1) for place in at])
             for place, value in zip(at, v, strict=True):
                 builder.store(value, place, align=1)
 
         return types.void(memory, types.intp, types.intp), build
 
     return run
+
+
+def fetching_network(pairs: Sequence[tuple[int, int]], ahead: int) -> Callable[..., Any]:
+    """The same for values that come straight from the rows.
+
+    The result, `f(rows, i, j, memory)`, sorts the lanes at j of the rows from i on, into the slots
+    from i on. It returns lanes that are 0 unless a value is NaN or infinite.
+    """
+    width = 1 + max(map(max, pairs))
+
+    @intrinsic
+    def run(_: Any, rows: Any, i: Any, j: Any, memory: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            table, row = (
+                context.make_array(rows)(context, builder, args[0]).data,
+                types.CPointer(memory.dtype),
+            )
+            index, values = args[1].type, []
+            slots = [builder.add(args[1], index(k)) for k in range(width)]
+            for slot in slots:
+                start = builder.inttoptr(
+                    builder.load(builder.gep(table, [slot])), context.get_value_type(row)
+                )
+                fetch_ahead(
+                    builder,
+                    lanes_at(context, builder, row, start, builder.add(args[2], index(ahead))),
+                    memory.dtype,
+                )
+                values.append(
+                    builder.load(lanes_at(context, builder, row, start, args[2]), align=1)
+                )
+            for slot, value in zip(slots, _sorted(builder, pairs, [*values]), strict=True):
+                place = lanes_at(context, builder, memory, args[3], builder.mul(slot, index(LANES)))
+                builder.store(value, place, align=1)
+            return reduce(builder.fadd, (builder.fsub(x, x) for x in values))
+
+        return Lanes(memory.dtype)(rows, types.intp, types.intp, memory), build
+
+    return run
+
+
+def _sorted(builder: Any, pairs: Sequence[tuple[int, int]], v: list[Any]) -> list[Any]:
+    for i, j in pairs:
+        v[i], v[j] = (
+            builder.select(builder.fcmp_ordered(order, v[i], v[j]), v[i], v[j]) for order in "<>"
+        )
+    return v
 
 
 def products(stride: int) -> Callable[..., None]:

@@ -61,6 +61,12 @@ def lanes_at(context: Any, builder: Any, kind: Any, memory: Any, index: Any) -> 
     return builder.bitcast(builder.gep(memory, [index]), vector.as_pointer())
 
 
+def fetch_ahead(builder: Any, lanes: Any, dtype: Any) -> None:
+    for line in range(0, LANES * dtype.bitwidth // 8, 64):
+        place = builder.gep(builder.bitcast(lanes, cgutils.voidptr_t), [_I32(line)])
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), place, _I32(0), _I32(2), _I32(1))
+
+
 def _convert(builder: Any, value: Any, vector: Any) -> Any:
     if value.type == vector:
         return value
@@ -123,10 +129,7 @@ def prefetch(_: Any, memory: Any, index: Any) -> Any:
     """Ask for the lanes at `memory[index]` ahead of time. This never faults, even out of bounds."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        at = builder.bitcast(lanes_at(context, builder, memory, *args), cgutils.voidptr_t)
-        for line in range(0, LANES * memory.dtype.bitwidth // 8, 64):
-            place = builder.gep(at, [_I32(line)])
-            call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), place, _I32(0), _I32(2), _I32(1))
+        fetch_ahead(builder, lanes_at(context, builder, memory, *args), memory.dtype)
 
     return types.void(memory, types.intp), build
 

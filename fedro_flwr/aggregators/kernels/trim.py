@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
-from fedro_flwr.aggregators.kernels.blocks import network
+from fedro_flwr.aggregators.kernels.blocks import fetching_network, network
 from fedro_flwr.aggregators.kernels.jit import kernel
 from fedro_flwr.aggregators.kernels.lanes import (
     LANES,
@@ -41,6 +43,7 @@ def batcher(n: int, run: int = 1) -> Iterator[tuple[int, int]]:
 
 
 _sort_block = network(list(batcher(BLOCK)), BLOCK)
+_fetch_sorted = fetching_network(list(batcher(BLOCK)), AHEAD)
 _merge_blocks = network(list(batcher(2 * BLOCK, run=BLOCK)), BLOCK)
 
 
@@ -77,18 +80,18 @@ def trim(
     poison, weight = zero, splat(1 / keep)
     for j in range(0, len(out), LANES):
         left = len(out) - j
-        residue = zero
-        for i in range(n):
+        whole = n // BLOCK * BLOCK if left >= LANES else 0
+        for i in range(0, whole, BLOCK):
+            poison = poison + _fetch_sorted(rows, i, j, column)
+        for i in range(whole, n):
             row = pointer(rows[i], out)
             prefetch(row, j + AHEAD)
             x = load(row, j, left)
-            residue = fma(x, zero, residue)  # 0 unless x is NaN or infinite
+            poison = fma(x, zero, poison)  # 0 unless x is NaN or infinite
             store(column, i * LANES, x, LANES)
-        poison = poison + residue
         for i in range(n, padded):
             store(column, i * LANES, splat(real(np.inf)), LANES)
-
-        for i in range(0, padded, BLOCK):
+        for i in range(whole, padded, BLOCK):
             _sort_block(column, i, i)
         for k in range(len(schedule)):
             _merge_blocks(column, schedule[k, 0], schedule[k, 1])
@@ -116,17 +119,9 @@ def trim(
         store(out, j, mean(terms, middle), left)
 
         if len(survived) or len(weights):
-            # Rows that tie at an edge of the window split the places that it has for them.
-            low_places = high_places = low_rows = high_rows = zero
-            for i in range(first, first + keep):
-                x = load(column, i * LANES, LANES)
-                low_places = if_equal(x, low, low_places + one, low_places)
-                high_places = if_equal(x, high, high_places + one, high_places)
-            for i in range(n):
-                x = load(pointer(rows[i], out), j, left)
-                low_rows = if_equal(x, low, low_rows + one, low_rows)
-                high_rows = if_equal(x, high, high_rows + one, high_rows)
-            at_low, at_high = low_places / low_rows, high_places / high_rows
+            at_low = at_high = one
+            if near_median or (first > 0 and _is_tied(column, first, keep)) or (n - keep) % 2:
+                at_low, at_high = _shares_of_ties(rows, out, j, column, first, keep, low, high)
             terms = mass = splat(0.0)
             for i in range(n):
                 x = load(pointer(rows[i], out), j, left)
@@ -141,3 +136,38 @@ def trim(
     for i in range(len(survived)):
         survived[i] += total(wide(load(counts, i * LANES, LANES)))
     return total(poison) == 0
+
+
+@register_jitable(forceinline=True)
+def _is_tied(column: np.ndarray, first: int, keep: int) -> bool:
+    """Whether in any lane a value outside the window equals the one at its edge."""
+    tied, one = splat(column.dtype.type(0)), splat(column.dtype.type(1))
+    for k in (first, first + keep):
+        below, above = load(column, (k - 1) * LANES, LANES), load(column, k * LANES, LANES)
+        tied = if_equal(below, above, one, tied)
+    return total(tied) > 0
+
+
+@register_jitable(forceinline=True)
+def _shares_of_ties(
+    rows: np.ndarray,
+    out: np.ndarray,
+    j: int,
+    column: np.ndarray,
+    first: int,
+    keep: int,
+    low: Any,
+    high: Any,
+) -> tuple[Any, Any]:
+    """Rows that tie at an edge of the window split the places that it has for them."""
+    one = splat(out.dtype.type(1))
+    low_places = high_places = low_rows = high_rows = one - one
+    for i in range(first, first + keep):
+        x = load(column, i * LANES, LANES)
+        low_places = if_equal(x, low, low_places + one, low_places)
+        high_places = if_equal(x, high, high_places + one, high_places)
+    for i in range(len(rows)):
+        x = load(pointer(rows[i], out), j, len(out) - j)
+        low_rows = if_equal(x, low, low_rows + one, low_rows)
+        high_rows = if_equal(x, high, high_rows + one, high_rows)
+    return low_places / low_rows, high_places / high_rows
