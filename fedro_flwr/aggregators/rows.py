@@ -111,6 +111,18 @@ class Rows:
             return denoise(self._clients.geometry.squared_distances[:-1, :-1])
         return denoise(squared_distances(self.points))
 
+    def squared_distances_among(self, chosen: np.ndarray) -> tuple[np.ndarray, float]:
+        """Of the rows under a mask, with a unit of their own in which none overflows or vanishes.
+
+        That unit is 0 if the rows are all equal.
+        """
+        squares = self.squared_distances.compress(chosen, 0).compress(chosen, 1)
+        if 1e-100 < squares.max() < 1e100:
+            return squares, 1.0
+        points = self.points[chosen] - self.points[chosen.argmax()]
+        unit = np.abs(points).max()
+        return squared_distances(points / (unit or 1)), unit
+
     def distance_bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Quick bounds on the squared distances, in a unit of their own.
 

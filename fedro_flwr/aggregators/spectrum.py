@@ -6,20 +6,20 @@ _SMALL = 64  # dimensions, up to which it is quicker to find all
 _TOLERANCE = 1e-10
 
 
-def top_direction(x: np.ndarray) -> tuple[float, np.ndarray]:
-    """The largest eigenvalue of xᵀx, and its unit vector, by Lanczos's iteration."""
-    size = x.shape[1]
+def top_direction(matrix: np.ndarray) -> tuple[float, np.ndarray]:
+    """A symmetric matrix's largest eigenvalue, and its unit vector, by Lanczos's iteration."""
+    size = len(matrix)
     if size <= _SMALL:
-        values, vectors = np.linalg.eigh(x.T @ x)
+        values, vectors = np.linalg.eigh(matrix)
         return values[-1], vectors[:, -1]
 
     # The start depends on every value, so that no client can hide a direction from it.
-    v = np.random.default_rng(int(np.abs(x).sum().view(np.uint64))).normal(size=size)
+    v = np.random.default_rng(int(np.linalg.norm(matrix).view(np.uint64))).normal(size=size)
     basis, small = np.empty((size, size)), np.zeros((size, size))
     length = np.linalg.norm(v)
     for k in range(1, size + 1):
         basis[k - 1] = v / length
-        v = x @ basis[k - 1] @ x
+        v = matrix @ basis[k - 1]
         for _ in range(2):  # once leaves rounding errors, which would grow
             along = basis[:k] @ v
             small[k - 1, :k] += along

@@ -248,20 +248,29 @@ def test_a_rules_own_pass_makes_the_sketch_that_was_ordered(name, monkeypatch):
 def test_distances_alone_need_no_factorisation(monkeypatch):
     """It is cubic in n."""
     monkeypatch.setattr("fedro_flwr.aggregators.geometry.directions", None)
-    for name in ("krum", "multi_krum", "bulyan"):
+    for name in ("krum", "multi_krum", "bulyan", "caf"):
         assert_defined(name, cloud(70, 90), 15)
 
 
 @pytest.mark.parametrize("rank", [1, 3, 150])
 def test_the_top_direction_of_many(rank):
     x = cloud(150, rank, dtype=float) @ cloud(rank, 140, seed=1, dtype=float)
-    value, vector = top_direction(x)
+    value, vector = top_direction(x.T @ x)
     _, singular, axes = np.linalg.svd(x)
     assert_allclose([value, abs(vector @ axes[0])], [singular[0] ** 2, 1], rtol=1e-9)
 
 
 def test_caf_on_many_clients():
     assert_defined("caf", cloud(100, 120), 20)
+
+
+@pytest.mark.parametrize("n", [12, 80])
+@pytest.mark.parametrize("far", [(1e3, 1e6, 1e9), (1e30, 1e30, -1e30), (1e60, 1e170, 1e290)])
+def test_caf_with_outliers_on_several_scales(n, far):
+    """The last ones' squared distances overflow."""
+    x = cloud(n, 30, dtype=float)
+    x[:3] = np.outer(far, x[0]) if far[0] == far[1] else x[:3] * np.array(far)[:, None]
+    assert_defined("caf", x, 3)
 
 
 def test_narrower_registers_give_the_same_results():

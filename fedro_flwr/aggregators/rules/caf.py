@@ -22,7 +22,7 @@ class CovarianceFilter(Rule):
         least = np.inf
         while weights.sum() > enough:
             live = weights > 0
-            deviation, along = _main_axis(rows.points[live], weights[live] / weights.sum())
+            deviation, along = _main_axis(rows, live, weights[live] / weights.sum())
             if deviation < least:
                 least, best = deviation, weights
             if deviation == 0:
@@ -33,12 +33,17 @@ class CovarianceFilter(Rule):
         return rows.mean(best)
 
 
-def _main_axis(points: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
-    """The largest standard deviation in any direction, and where the points lie along it."""
-    centred = points - points[weights.argmax()]
-    centred -= weights @ centred
-    if (peak := np.abs(centred).max()) == 0:
-        return 0.0, centred[:, 0]
-    centred /= peak
-    variance, axis = top_direction(centred * np.sqrt(weights)[:, None])
-    return peak * np.sqrt(variance), centred @ axis
+def _main_axis(rows: Rows, live: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    """The largest standard deviation in any direction, and where the live rows lie along it.
+
+    It follows from their distances alone, as in classical multidimensional scaling.
+    """
+    products, unit = rows.squared_distances_among(live)
+    if unit == 0:
+        return 0.0, products[0]
+    products -= weights @ products
+    products -= (products @ weights)[:, None]  # now -2 times the inner products about the mean
+    roots = np.sqrt(weights)
+    products *= -roots / 2
+    variance, axis = top_direction(roots[:, None] * products)
+    return unit * np.sqrt(variance), products @ axis
