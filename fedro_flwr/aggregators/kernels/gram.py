@@ -18,6 +18,7 @@ from fedro_flwr.aggregators.kernels.lanes import (
 
 TILE, PANEL = 256, 16  # a panel of a tile's rows fits in the first-level cache
 STRIDE = TILE + 8  # keeps the rows of a tile in different cache sets
+AHEAD = 2 * TILE  # with one tile, the rows still arrive too late
 
 # A rough product is off by at most this times the two lengths: each term is rounded in its two
 # subtractions, in TILE / LANES additions along the tile, and in up to four across the lanes.
@@ -43,12 +44,12 @@ def gram(
         width = min(TILE, size - start)
         row = pointer(rows[n], like)
         for k in range(0, width, LANES):
-            prefetch(row, start + TILE + k)
+            prefetch(row, start + AHEAD + k)
             store(centre, k, wide(load(row, start + k, width - k)), LANES)
         for i in range(n):
             row, scale = pointer(rows[i], like), scales[i]
             for k in range(0, width, LANES):
-                prefetch(row, start + TILE + k)
+                prefetch(row, start + AHEAD + k)
                 x, c = wide(load(row, start + k, width - k)), load(centre, k, LANES)
                 y = x - c if scale == 1 else (x * half - c * half) * splat(2 * scale)
                 store(tile, i * STRIDE + k, y, LANES)
@@ -66,7 +67,7 @@ def rough_gram(rows: np.ndarray, size: int, like: np.ndarray, out: np.ndarray) -
         for i in range(n):
             row = pointer(rows[i], like)
             for k in range(0, width, LANES):
-                prefetch(row, start + TILE + k)
+                prefetch(row, start + AHEAD + k)
                 y = load(row, start + k, width - k) - load(centre, start + k, width - k)
                 store(tile, i * STRIDE + k, y, LANES)
         _multiply(tile, width, out)
