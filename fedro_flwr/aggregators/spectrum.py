@@ -14,7 +14,8 @@ def top_direction(matrix: np.ndarray) -> tuple[float, np.ndarray]:
         return values[-1], vectors[:, -1]
 
     # The start depends on every value, so that no client can hide a direction from it.
-    v = np.random.default_rng(int(np.linalg.norm(matrix).view(np.uint64))).normal(size=size)
+    seed = np.einsum("ij,ij", matrix, matrix).view(np.uint64)
+    v = np.random.default_rng(int(seed)).normal(size=size)
     basis, small = np.empty((size, size)), np.zeros((size, size))
     length = np.linalg.norm(v)
     for k in range(1, size + 1):

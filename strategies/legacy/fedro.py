@@ -42,7 +42,7 @@ class FedRo(Adapter, FedAvg):
         folder: Where to save every round. The next start goes on from there.
         keep: How many rounds the folder holds for `rollback`.
         shadow: FedAvg trains, unprotected, and the record says what the rule would have done.
-        alerts: False saves a pass over the replies. It has no effect beside `on_round` or `folder`.
+        alerts: False saves measuring the replies. It has no effect beside `on_round` or `folder`.
         only_named: Leave out every node that `names` does not know.
 
     Examples:
