@@ -51,24 +51,18 @@ def fetching_network(pairs: Sequence[tuple[int, int]], ahead: int) -> Callable[.
     @intrinsic
     def run(_: Any, rows: Any, i: Any, j: Any, memory: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            table, row = (
-                context.make_array(rows)(context, builder, args[0]).data,
-                types.CPointer(memory.dtype),
-            )
-            index, values = args[1].type, []
+            table = context.make_array(rows)(context, builder, args[0]).data
+            row, index, values = types.CPointer(memory.dtype), args[1].type, []
             slots = [builder.add(args[1], index(k)) for k in range(width)]
             for slot in slots:
-                start = builder.inttoptr(
-                    builder.load(builder.gep(table, [slot])), context.get_value_type(row)
+                address = builder.load(builder.gep(table, [slot]))
+                start = builder.inttoptr(address, context.get_value_type(row))
+                here, later = (
+                    lanes_at(context, builder, row, start, builder.add(args[2], index(offset)))
+                    for offset in (0, ahead)
                 )
-                fetch_ahead(
-                    builder,
-                    lanes_at(context, builder, row, start, builder.add(args[2], index(ahead))),
-                    memory.dtype,
-                )
-                values.append(
-                    builder.load(lanes_at(context, builder, row, start, args[2]), align=1)
-                )
+                fetch_ahead(builder, later, memory.dtype)
+                values.append(builder.load(here, align=1))
             for slot, value in zip(slots, _sorted(builder, pairs, [*values]), strict=True):
                 place = lanes_at(context, builder, memory, args[3], builder.mul(slot, index(LANES)))
                 builder.store(value, place, align=1)
