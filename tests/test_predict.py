@@ -69,8 +69,10 @@ def test_the_test_rows_get_the_scores_that_the_run_reported(result):
     assert roc_auc_score(rows.Outcome[own], chances.well[own]) == pytest.approx(by_name["Graz"])
 
 
-def test_the_auroc_of_many_classes_is_scikit_learns():
-    x, y = RNG.integers(3, size=(300, 2)).astype(float), RNG.integers(4, size=300)  # with ties
+@pytest.mark.parametrize("seed", [0, 19, 27, 38])
+def test_the_auroc_of_many_classes_is_scikit_learns(seed):
+    rng = np.random.default_rng(seed)
+    x, y = rng.integers(3, size=(300, 2)).astype(float), rng.integers(4, size=300)  # with ties
     found = lab.run(data=((x, y), (x, y)), **QUICK)
     expected = roc_auc_score(y, found.predict_proba(x), multi_class="ovr")
     assert found.metrics["auroc"] == pytest.approx(expected)

@@ -39,7 +39,8 @@ class Classification:
         """For each class, the examples' log-probabilities. None if an example has many labels."""
         if outputs.ndim != 2:
             return None
-        return outputs.T.contiguous().cpu().double().log_softmax(0).numpy()
+        # Row by row, since across rows torch rounds the last few differently, which breaks ties.
+        return outputs.cpu().double().contiguous().log_softmax(1).T.contiguous().numpy()
 
     def measure(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
         return {"loss": float(self.loss(outputs, y)), "accuracy": self.accuracy(outputs, y)}

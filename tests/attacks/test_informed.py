@@ -46,13 +46,15 @@ def test_chameleon_is_blind_spot_with_two_tricks():
 
 
 def test_fang_draws_from_its_four_intervals():
+    rng = np.random.default_rng(1)
     honest = np.array([[1.0, -1, 1, -4], [3, 4, -3, -2]])
-    draws = make_attack("fang")(honest, f=500, rng=RNG)
+    draws = make_attack("fang")(honest, f=500, rng=rng)
     assert_allclose([draws.min(0), draws.max(0)], [[0.5, -2, 1, -2], [1, -1, 2, -1]], atol=0.03)
 
 
 def test_rop_sends_the_last_aggregate_and_a_step_across_it():
-    attack, move = make_attack("rop", z=2), RNG.normal(size=400)
+    rng = np.random.default_rng(1)
+    attack, move = make_attack("rop", z=2), rng.normal(size=400)
     updates, _ = sent(attack, sent(attack)[1], w=move)
     reference = 0.9 * move + 0.1 * MEAN
     across = 1 - reference.sum() / (reference @ reference) * reference
@@ -60,13 +62,14 @@ def test_rop_sends_the_last_aggregate_and_a_step_across_it():
 
 
 def test_poisonedfl_keeps_its_signs_and_backs_off_if_the_model_does_not_follow():
+    rng = np.random.default_rng(1)
     attack = make_attack("poisonedfl")
     for follows, scale in ((1, 8), (-1, 5.6)):
         (last, *_), state = sent(attack)
         w, signs = 0 * MEAN, state["signs"]
         assert not last.any()
         for t in range(1, 51):
-            move = follows * signs * RNG.uniform(size=400)
+            move = follows * signs * rng.uniform(size=400)
             rest = np.abs(move - norm(move) / (norm(last) or 1) * last)
             (last, *_), state = sent(attack, state, w := w + move)
             expected = (scale if t == 50 else 8) * norm(move) * rest / norm(rest) * signs
@@ -74,13 +77,14 @@ def test_poisonedfl_keeps_its_signs_and_backs_off_if_the_model_does_not_follow()
 
 
 def test_noise_is_each_attackers_own_and_a_search_sees_it():
+    rng = np.random.default_rng(1)
     seen = []
 
     def probing(honest, rule):
         rule(np.vstack([honest, np.zeros((3, 400))]))
         return np.zeros(400)
 
-    models, _ = craft_with_noise(make_attack(probing), view(rule=seen.append), None, 0.25, RNG)
+    models, _ = craft_with_noise(make_attack(probing), view(rule=seen.append), None, 0.25, rng)
     noise = np.array(models)[:, 0]
     assert (noise / HONEST.std(axis=0, ddof=1)).std() == pytest.approx(0.25, rel=0.05)
     assert abs(np.corrcoef(noise)[0, 1]) < 0.2
