@@ -66,6 +66,13 @@ def whole(name: str, value: object, least: int = 0, most: int | None = None) -> 
     return int(value)
 
 
+def flag(name: str, value: object) -> bool:
+    """Return `value` if it is a bool. A run config's "false" is text, and would count as true."""
+    if not isinstance(value, bool):
+        raise UsageError(f"{name} must be True or False, not {value!r}")
+    return value
+
+
 def finite(name: str, value: object) -> float:
     """Return `value` if it is a finite number."""
     if not abs(number := _number(value)) < math.inf:

@@ -1,8 +1,9 @@
 """The banned sites. With a folder, the operator may edit their list at any time."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 
 from fedro_flwr._util.files import StorageError
+from fedro_flwr._util.words import listed
 from fedro_flwr.errors import UsageError
 from fedro_flwr.store.deployment import DeploymentFolder
 from fedro_flwr.strategies.log import Warnings, log
@@ -37,16 +38,28 @@ class Bans:
         if not self._folder:
             return
         try:
-            if (listed := self._folder.read_bans()) is not None:
-                self._change(listed - self.listed, self.listed - listed)
-                self.listed = listed
-            if listed is None or {*map(self._sites.resolve, listed)} != self.banned:
+            if (in_file := self._folder.read_bans()) is not None:
+                self._change(in_file - self.listed, self.listed - in_file)
+                self.listed = in_file
+            if in_file is None or {*map(self._sites.resolve, in_file)} != self.banned:
                 self._folder.write_bans(self.banned)
                 self.listed = self.banned
         except UsageError as error:
             if strict and not isinstance(error, StorageError):
                 raise
             self._warnings.once(f"the bans stay in force, but {getattr(error, 'problem', error)}")
+
+    def follow_names(self, former: Mapping[str, str]) -> None:
+        """A banned node stays banned if this program has another name for it, or none."""
+        self._change({node for node, name in former.items() if name in self.banned}, frozenset())
+        self.refresh()
+
+    def check_traceable(self) -> None:
+        if lost := sorted(site for site in self.banned if not self._sites.is_traceable(site)):
+            raise UsageError(
+                f"{listed(lost)} is banned by name, and no node's name is known, so it would train "
+                "again; give the strategy names=, or list the node's id in its place"
+            )
 
     def _change(self, added: Set[str], removed: Set[str]) -> None:
         """A ban holds for the site, whichever of its nodes was named."""

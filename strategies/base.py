@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.registry import RuleLike, choose_rule
-from fedro_flwr.errors import UsageError, whole
+from fedro_flwr.errors import UsageError, flag, whole
 from fedro_flwr.server import special, state
 from fedro_flwr.server.config import Config, Fhat, Missing, ServerUpdate, ValidationLoss
 from fedro_flwr.server.model import Tensors
@@ -16,6 +16,7 @@ from fedro_flwr.store.deployment import DeploymentFolder
 from fedro_flwr.strategies import flower
 from fedro_flwr.strategies.coordinator import Coordinator, OnRound
 from fedro_flwr.strategies.memory import Memory
+from fedro_flwr.strategies.roster import Connected
 from fedro_flwr.strategies.sites import Names, Sites, Weights
 
 
@@ -53,12 +54,12 @@ class RobustStrategy:
         config = Config.of(rule, fhat, *given)
         usual: Weights = "declared" if config.rule.rule.checks_sizes else "equal"
         weights = usual if self.weights is None else self.weights
-        sites = Sites(self.names, weights, self._id_type, _flag("only_named", self.only_named))
+        sites = Sites(self.names, weights, self._id_type, flag("only_named", self.only_named))
         config = replace(
             config,
             accept_failures=all(getattr(x, "accept_failures", True) for x in flower.layers(self)),
-            measure=_flag("alerts", self.alerts) or any([self.on_round, self.folder is not None]),
-            shadow=_flag("shadow", self.shadow),
+            measure=flag("alerts", self.alerts) or any([self.on_round, self.folder is not None]),
+            shadow=flag("shadow", self.shadow),
             weights=sites.weighting,
             apart=special.entries(self.apart),
         )
@@ -67,6 +68,7 @@ class RobustStrategy:
         keep = None if self.keep is None else whole("keep", self.keep, least=1)
         folder = None if self.folder is None else DeploymentFolder(self.folder, keep)
         self.coordinator = Coordinator(config, sites, folder, self.on_round)
+        self.coordinator.may_get_differences = any(map(flower.is_users, flower.layers(self)))
         self.fhat: Fhat = self.coordinator.config.fhat
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -122,9 +124,15 @@ class RobustStrategy:
         ours.state = state.with_rule_state(ours.config, ours.state, value)
 
     def _begin_round(self, t: int, model: Tensors) -> None:
-        flower.check_callers(self)
+        flower.check_callers(self, self.shadow)
         self.coordinator.begin_round(t, model)
         self.coordinator.follow(lambda: Memory(self, type(self)._pack))
+
+    def _wait(self, connected: Connected, first: bool = False) -> list[str]:
+        """The available nodes, once they are enough. Evaluation alone needs no majority."""
+        needed = self.coordinator.config.min_clients if flower.trains(self) else 1
+        awaited = flower.awaited_nodes(self) if first else None
+        return self.coordinator.wait(connected, needed, awaited)
 
     @property
     def _sampler(self) -> Any:
@@ -143,12 +151,5 @@ class RobustStrategy:
             )
         if any(isinstance(layer, RobustStrategy) for layer in flower.layers(inner)):
             raise UsageError(f"{type(inner).__name__} is robust already; use it without Robust")
-        flower.check_inner(inner)
+        flower.check_inner(inner, self.shadow)
         return inner
-
-
-def _flag(name: str, value: object) -> bool:
-    """A run config's "false" is text, and would count as true."""
-    if not isinstance(value, bool):
-        raise UsageError(f"{name} must be True or False, not {value!r}")
-    return value

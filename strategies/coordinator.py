@@ -3,21 +3,22 @@ stores, and calls the operator's callbacks. It is the same under both of Flower'
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from fedro_flwr._util.files import StorageError
+from fedro_flwr._util import trees
 from fedro_flwr._util.trees import Tree
 from fedro_flwr._util.words import count, listed
 from fedro_flwr.errors import TrainingStopped, UsageError, whole
-from fedro_flwr.server import special
+from fedro_flwr.server import conventions, special
 from fedro_flwr.server.budget import MOST_SKIPPED, NoSafeResult
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.evaluation import Evaluation, evaluate
 from fedro_flwr.server.inner import as_the_models, clippable
-from fedro_flwr.server.metrics import Metrics, Reports, within_limits
+from fedro_flwr.server.metrics import Configs, Metrics, Reports, within_limits
 from fedro_flwr.server.model import Arrays, ServerModel, Tensors, decode_model, encode_model
 from fedro_flwr.server.record import RoundRecord, counts
 from fedro_flwr.server.replies import Replies, Reply
@@ -31,6 +32,7 @@ from fedro_flwr.strategies.log import Warnings, describe, log, log_alerts, log_e
 from fedro_flwr.strategies.memory import Memory
 from fedro_flwr.strategies.roster import TIMEOUT, Activity, Connected, Roster
 from fedro_flwr.strategies.sites import Sites
+from fedro_flwr.strategies.storage import Storage
 
 OnRound: TypeAlias = Callable[[RoundRecord], object]
 
@@ -44,17 +46,24 @@ class Aggregated(NamedTuple):
     after: Tensors  # empty if the round is skipped
     reports: Reports
     replies: list[Reply]  # those that were used
+    is_difference: bool  # Whether the replies held updates, so that `after` does too.
 
-    def for_inner(self, private: bool) -> list[tuple[str, Tensors, Any, Metrics]]:
-        """What a wrapped strategy gets, as nodes with their models, examples and metrics: the
-        aggregate as if one had sent it, or in shadow mode the replies themselves.
+    def for_inner(self, private: bool) -> list[tuple[str, Tensors, Any, Metrics, Configs]]:
+        """What a wrapped strategy gets, as nodes with their models, examples, metrics and configs:
+        the aggregate as if one had sent it, or in shadow mode the replies themselves.
         """
-        reports = self.reports
-        sent: list[Any] = [(self.record.used[0], self.after, 1, dict(reports.medians))]
+        reports, used = self.reports, self.record.used
+        sent: list[Any] = [
+            (used[0], self.after, 1, dict(reports.medians), reports.agreed_configs())
+        ]
         if self.record.shadow:
             models = (as_the_models(self.before, reply.arrays) for reply in self.replies)
-            sent = [*zip(self.record.used, models, reports.examples, reports.filled(), strict=True)]
-        return [(k, clippable(self.before, x) if private else x, n, m) for k, x, n, m in sent]
+            sent = [
+                *zip(used, models, reports.examples, reports.filled(), reports.configs, strict=True)
+            ]
+        if private:
+            sent = [(node, clippable(self.before, x), *rest) for node, x, *rest in sent]
+        return sent
 
 
 class Coordinator:
@@ -68,7 +77,7 @@ class Coordinator:
         if on_round is not None and not callable(on_round):
             raise UsageError(f"on_round must be a function, not {on_round!r}")
         self.config, self._sites, self._on_round = config, sites, on_round
-        self._folder = folder
+        self._folder, self._storage = folder, folder and Storage(folder, sites)
         self._fhat_given, self._other_rules = config.fhat, dict[str, Tree]()
         self.bans = Bans(sites, self._folder)
         self.roster = Roster(sites, self.bans)
@@ -77,9 +86,12 @@ class Coordinator:
         self.last_round: int | None = None  # of the present run, if a loop has said which it is
         self._trained = self._skipped = 0  # in the present run; and in a row
         self._tensors: Tensors = {}  # the model, as Flower holds it
-        self._awaits_aggregate, self._warnings = False, Warnings()
+        self._awaits_aggregate, self.warnings = False, Warnings()
+        # Only code of the user's own can add a difference to the model.
+        self.may_get_differences = False
         self._memory: Memory | None = None
         self._inner: Tree = None  # that memory as the folder had it, until it is restored
+        self._saved_memory: int | None = None  # Its checksum when it was last saved.
         self._evaluations: dict[str, Metrics] = {}  # by site, from the latest round
         self._announcing = False  # while on_round runs
         self.rewound = 0  # by how many rounds that has just gone back
@@ -91,21 +103,33 @@ class Coordinator:
 
     def open(self) -> None:
         """Take the folder, unless we hold it, and go on from what it has."""
-        if not self._folder or self._folder.is_open:
+        if not self._storage or self._storage.folder.is_open:
             return
-        self._folder.open()
+        self._storage.folder.open()
         try:
-            self._restore(self._folder)
+            self._restore(self._storage)
         except UsageError:
-            self._folder.close()
+            self._storage.folder.close()
             raise
 
-    def _restore(self, folder: DeploymentFolder) -> None:
-        if saved := folder.load():
+    def _restore(self, storage: Storage) -> None:
+        if saved := storage.load():
             self._adopt(saved := saved.under(self.config.rule.name, self._fhat_given))
-            self._complete(saved)
-            log.info("going on after round %d, from %s", self.state.round, folder.path)
+            storage.complete(saved)
+            log.info("going on after round %d, from %s", self.state.round, storage.folder.path)
+        else:
+            log.info("every round is saved in %s", storage.folder.path)
         self.bans.refresh(strict=True)
+        storage.rename(self.bans)
+
+    def check_app(self, app: str | None) -> None:
+        self.open()
+        try:
+            if self._storage:
+                self._storage.check_app(app)
+        except UsageError:
+            self.close()
+            raise
 
     def _adopt(self, saved: Saved) -> None:
         self.state, self.config = State(**saved.server), replace(self.config, fhat=saved.fhat)
@@ -121,7 +145,7 @@ class Coordinator:
         return history.saved_rounds(self._folder.path) if self._folder else []
 
     def rollback(self, t: int) -> None:
-        if not self._folder:
+        if not (self._folder and self._storage):
             raise UsageError("rollback needs the rounds that a strategy saves with folder=")
         if self._awaits_aggregate or (self.last_round is not None and not self._announcing):
             raise UsageError("call rollback while the server is stopped, or from on_round")
@@ -137,7 +161,7 @@ class Coordinator:
             rollback={"round": t, "time": time.time(), "last": self.state.round},
         )
         self._folder.save(saved)
-        self._complete(saved)
+        self._storage.complete(saved)
         log.warning("rolled back from round %d to round %d", self.state.round, t)
         self.rewound += self.state.round - t
         alerted = self._alerts
@@ -146,6 +170,19 @@ class Coordinator:
         self.roster.end_rests()
         self._evaluations = {}
         self._restore_inner()
+
+    def end_run(self) -> None:
+        """A run whose last round could not be saved must not pass for one that ended well."""
+        self.save_memory()
+        if problem := self._save_again():
+            self._stop(f"round {self.state.round} was trained, but is not saved: {problem}")
+        self.close()
+
+    def _save_again(self) -> str | None:
+        """If the latest round is not in the folder, try again. Returns what still prevents it."""
+        if self._storage and self._storage.problem:
+            self._save()
+        return self._storage.problem if self._storage else None
 
     def close(self) -> None:
         self.last_round, self._awaits_aggregate = None, False
@@ -159,7 +196,7 @@ class Coordinator:
         if not (self._folder and self.state.round):
             return None
         path, saved = self._folder.path, encode_model(self.state.model)
-        if given and _shapes(given) != _shapes(saved):
+        if given and not _is_part_of(saved, given):
             self.close()
             raise UsageError(
                 f"{path} holds a model with other arrays than the starting model's; give the "
@@ -175,6 +212,7 @@ class Coordinator:
         return saved
 
     def begin_run(self, done: int, rounds: int | None, timeout: float | None) -> None:
+        self.bans.check_traceable()
         self.last_round = None if rounds is None else done + rounds
         self.roster.timeout, self._trained, self._skipped = timeout or TIMEOUT, 0, 0
         if done and rounds is not None and rounds < 1:
@@ -191,17 +229,17 @@ class Coordinator:
             self._memory.restore(self._inner)
             self._inner = None
 
-    def wait(self, connected: Connected, awaited: int | None = None) -> list[str]:
+    def wait(self, connected: Connected, needed: int, awaited: int | None) -> list[str]:
         """The nodes that are available. Before a run's first round, give `awaited`."""
         try:
             if awaited is not None:
-                self.roster.gather(self.config, connected, awaited)
-            return self.roster.wait(self.config, connected)
+                self.roster.gather(self.config, connected, needed, awaited)
+            return self.roster.wait(self.config, connected, needed)
         except TrainingStopped as error:
             self._stop(str(error))
 
     def _stop(self, cause: str) -> NoReturn:
-        if self._trained and not self._folder:
+        if self._trained and (not self._folder or self._save_again()):
             with suppress(OSError):
                 cause += f". The model so far is saved in {rescue(self.state.model)}"
         self.close()
@@ -223,13 +261,19 @@ class Coordinator:
         if not self._tensors:
             check_rule_state(self.config, self.state)
         elif self._trained:  # a subclass has had the last word
+            self.may_get_differences = True
             self._save()
         self._tensors = tensors
 
     def begin_round(self, t: int, model: Tensors) -> None:
         self._check_is_new(t)
         self.set_model(model)
+        self.save_memory()
         self._awaits_aggregate, self.rewound = True, 0
+
+    def pass_round(self) -> None:
+        """Nobody was asked to train."""
+        self._awaits_aggregate = False
 
     def aggregate(self, t: int, replies: Replies) -> Aggregated:
         """Play round t. `conclude` must follow."""
@@ -237,13 +281,25 @@ class Coordinator:
         replies, self._awaits_aggregate = self._identified("train", t, replies), False
         # A caller who aggregates without having configured a round has shown us no model.
         model = self.state.model or consensus(self.config, replies)
-        state, record = step(self.config, replace(self.state, model=model, round=t - 1), replies)
+        if (
+            not self._trained and t <= MOST_SKIPPED
+        ):  # Later, no reply can change the model's layout.
+            whole_model, model = model, conventions.shared_part(self.config, model, replies)
+            if lost := len(whole_model) - len(model):
+                log.warning(
+                    "the clients keep %s to themselves, as under FedBN", count(lost, "array")
+                )
+        is_difference = self.may_get_differences and conventions.are_differences(model, replies)
+        models = conventions.as_models(model, replies) if is_difference else replies
+        state, record = step(self.config, replace(self.state, model=model, round=t - 1), models)
         for name in state.apart.keys() - self.state.apart.keys():
             log.info("array %r is aggregated on its own from now on", name)
         used = [*map(replies.by_node.__getitem__, record.used)]
-        reports = Reports.of([reply.metrics for reply in used], [reply.examples for reply in used])
-        after = {} if record.kept else encode_model(state.model)
-        return Aggregated(record, replace(state, model={}), model, after, reports, used)
+        result = conventions.shifted(state.model, model, -1) if is_difference else state.model
+        after, reports = {} if record.kept else encode_model(result), Reports.of_replies(used)
+        return Aggregated(
+            record, replace(state, model={}), model, after, reports, used, is_difference
+        )
 
     def conclude(
         self, aggregated: Aggregated, finish: Callable[[], tuple[Tensors | None, Metrics]]
@@ -267,13 +323,21 @@ class Coordinator:
         if model:  # Flower holds its bytes, so views of them cost no memory
             self.state, self._tensors = replace(aggregated.state, model=decode_model(model)), model
             self._trained, self._skipped = self._trained + 1, 0
-            self._save()
+            if aggregated.is_difference:  # It is saved once it has been added to the model.
+                self._saved_memory = None
+            else:
+                self._save()
         else:  # it is not saved, so a restart plays it again
             self.state = replace(self.state, round=record.round, watch=aggregated.state.watch)
             self._skipped += 1
         self.record, self._evaluations = record, {}
         if self.config.rule.rule.ball and len(record.used) == 2 and not record.shadow:
-            self._warnings.once("two sites have no majority: a bad one is limited, but not found")
+            self.warnings.once("two sites have no majority: a bad one is limited, but not found")
+        if record.overruled:
+            self.warnings.once(
+                f"too few sites train {listed(record.overruled)} for {self.config.rule.name} to "
+                "hear them, so that part of the model stays as it is; Trust lets it train"
+            )
         self._announce(record)
         if self.rewound:
             model = self._tensors = encode_model(self.state.model)
@@ -312,32 +376,24 @@ class Coordinator:
                 "initialize_parameters or start"
             )
 
+    def save_memory(self) -> None:
+        """Save the round again if a strategy has changed since, as it may while it evaluates."""
+        is_due = self._memory and self._trained and not self._skipped
+        if is_due and self._memory and trees.checksum(self._memory.save()) != self._saved_memory:
+            self._save()
+
     def _save(self) -> None:
-        if not (self._folder and self._folder.is_open):
+        if not (self._storage and self._storage.folder.is_open):
             return
         rule = self.config.rule.name, self.config.fhat, self._fhat_given, self._other_rules
         bans = sorted(self.bans.banned), sorted(self.bans.listed)
         inner = self._memory and self._memory.save()
-        try:
-            self._folder.save(saved := Saved(vars(self.state), *rule, *bans, inner))
-        except StorageError as error:
-            log.error("round %d is not saved: %s", self.state.round, error.problem)
-        else:
-            self._complete(saved, thin=True)
-
-    def _complete(self, saved: Saved, thin: bool = False) -> None:
-        try:
-            if self._folder:
-                self._folder.complete(saved, thin)
-        except StorageError as error:
-            log.error("round %d is saved, but %s", saved.server["round"], error.problem)
+        self._storage.save(Saved(vars(self.state), *rule, *bans, inner))
+        self._saved_memory = trees.checksum(inner)
 
     def _note(self, activity: Activity, record: RoundRecord) -> None:
-        try:
-            if self._folder:
-                self._folder.append(activity, replace(record, time=record.time or time.time()))
-        except StorageError as error:
-            log.error("round %d is missing from the ledger: %s", record.round, error.problem)
+        if self._storage:
+            self._storage.note(activity, record)
 
     def _identified(self, activity: Activity, t: int, replies: Replies) -> Replies:
         """With the sites' names and weights, and without whatever came from banned ones."""
@@ -360,5 +416,12 @@ class Coordinator:
         return replies
 
 
-def _shapes(tensors: Tensors) -> dict[str, tuple[int, ...]]:
-    return {name: x.shape for name, x in decode_model(tensors).items()}
+def _is_part_of(saved: Tensors, given: Tensors) -> bool:
+    """Whether it has the given model's arrays, or those of them that the clients share."""
+    part, whole = (
+        Counter(
+            (None if name.isdecimal() else name, x.shape) for name, x in decode_model(each).items()
+        )
+        for each in (saved, given)
+    )
+    return part <= whole

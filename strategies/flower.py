@@ -17,19 +17,27 @@ PRIVACY_RECIPE = (
 _OWN_CLIP = f"it trusts each client to clip its own update; {PRIVACY_RECIPE}"
 _EACH_REPLY = "it needs each client's own reply, and would get only their aggregate"
 
+_SECURE = (
+    "secure aggregation hides each reply and shows the server only their mean, and a robust rule "
+    "needs each reply. SecAgg cannot be combined with one: where the sites rely on its privacy, "
+    "keep Flower's own strategy"
+)
 # By a part of the name of a module that calls us, or of a class that we are to wrap.
 _REFUSED_CALLERS = {
-    "secure_aggregation": "secure aggregation hides each reply and shows the server only their "
-    "mean, which one client can poison",
+    "secure_aggregation": _SECURE,
     "default_workflows": "under DefaultWorkflow one malformed reply ends the run, and a silent "
     "client stalls it; give the strategy to ServerApp(server_fn=...) instead",
+}
+_PRIVACY_OUTSIDE = {
     "strategy.dp": "a privacy wrapper around it adds too little noise, and one malformed reply "
     f"ends the run; {PRIVACY_RECIPE}",
 }
-_REFUSED_INSIDE = {
+_PRIVACY_INSIDE = {
     "ClientSide": _OWN_CLIP,
     "DPFedAvg": _OWN_CLIP,
     "Adaptive": f"it counts the clipped clients, and would see only one; {PRIVACY_RECIPE}",
+}
+_REFUSED_INSIDE = {
     "FedXgb": "its models are trees, and a rule needs arrays of numbers",
     "Android": "its models are raw bytes, and a rule needs NumPy arrays",
     "QFedAvg": _EACH_REPLY,
@@ -42,10 +50,21 @@ _MINIMUMS = (
 )
 
 
-def check_callers(strategy: object) -> None:
-    for module, _ in _callers():
-        if reasons := [why for part, why in _REFUSED_CALLERS.items() if part in module]:
-            raise UsageError(f"{type(strategy).__name__} cannot be used so: {reasons[0]}")
+def check_callers(strategy: object, shadow: bool) -> None:
+    """In shadow mode the model is FedAvg's, so a privacy wrapper does what it always did."""
+    refused = _REFUSED_CALLERS | ({} if shadow else _PRIVACY_OUTSIDE)
+    reasons = [why for module, _ in _callers() for part, why in refused.items() if part in module]
+    if reasons:
+        # DefaultWorkflow asks for the starting model before its SecAgg workflow has begun.
+        workflows = (getattr(x.f_locals.get("self"), "fit_workflow", None) for _, x in _callers())
+        is_secure = any("SecAgg" in name for each in workflows for name in _flowers_classes(each))
+        reason = _SECURE if is_secure else reasons[0]
+        raise UsageError(f"{type(strategy).__name__} cannot be used so: {reason}")
+
+
+def app_of(grid: Any) -> str | None:
+    """The publisher and name of the app that is running, if this is a SuperLink's grid."""
+    return getattr(getattr(grid, "run", None), "fab_id", None) or None
 
 
 def loop() -> tuple[int | None, float | None]:
@@ -64,13 +83,14 @@ def _callers() -> Iterator[tuple[str, FrameType]]:
         frame = frame.f_back
 
 
-def check_inner(strategy: Any) -> None:
+def check_inner(strategy: Any, shadow: bool) -> None:
     for layer in layers(strategy):
         names = " ".join(_flowers_classes(layer))
-        reasons = [why for part, why in _REFUSED_INSIDE.items() if part in names]
-        if getattr(layer, "num_sampled_clients", 1) > 1 and is_private(layer):
+        refused = _REFUSED_INSIDE | ({} if shadow else _PRIVACY_INSIDE)
+        reasons = [why for part, why in refused.items() if part in names]
+        if not shadow and getattr(layer, "num_sampled_clients", 1) > 1 and is_private(layer):
             reasons.append(f"its noise is for a mean, and too little for a rule; {PRIVACY_RECIPE}")
-        if getattr(layer, "accountant", None):
+        if not shadow and getattr(layer, "accountant", None):
             reasons.append(f"its accountant can only account for a mean; {PRIVACY_RECIPE}")
         if reasons:
             raise UsageError(f"Robust cannot wrap {type(layer).__name__}: {reasons[0]}")
@@ -86,6 +106,18 @@ def layers(strategy: Any) -> Iterator[Any]:
 def awaited_nodes(strategy: Any) -> int:
     """How many nodes the strategy would wait for, if it were left to itself."""
     return max(getattr(layer, name, 0) for layer in layers(strategy) for name in _MINIMUMS)
+
+
+def trains(strategy: Any) -> bool:
+    """False for a strategy that has been told only to evaluate."""
+    *_, core = layers(strategy)
+    if hasattr(core, "fraction_train"):
+        return bool(core.fraction_train)
+    return bool(getattr(core, "fraction_fit", 1) or getattr(core, "min_fit_clients", 1))
+
+
+def is_users(layer: Any) -> bool:
+    return type(layer).__module__.partition(".")[0] not in ("flwr", "fedro_flwr")
 
 
 def is_private(strategy: Any) -> bool:

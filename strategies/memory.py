@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import fields
 from typing import Any
 from zlib import crc32
@@ -13,7 +14,9 @@ from fedro_flwr._util.trees import Tree
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server.model import Tensors, encode_model
 from fedro_flwr.server.npy import decode
-from fedro_flwr.strategies.flower import layers, optimiser_name
+from fedro_flwr.strategies.flower import is_users, layers, optimiser_name
+
+_ROUND = "server-round"  # Flower sets this entry of a ConfigRecord anew in each round.
 
 
 class Memory:
@@ -27,8 +30,12 @@ class Memory:
         self._layers = {
             optimiser_name(layer) or type(layer).__name__: (layer, _fingerprints(layer))
             for layer in layers(strategy)
-            if optimiser_name(layer)
-            or type(layer).__module__.partition(".")[0] not in ("flwr", "fedro_flwr")
+            if optimiser_name(layer) or is_users(layer)
+        }
+        # The ConfigRecords that `start` was given, which a strategy may change in place.
+        self._configs = {
+            name: (record, deepcopy(dict(record)))
+            for name, record in getattr(strategy, "_configs", {}).items()
         }
         self._at_first = {
             kind: {name: _own_copy(vars(layer)[name]) for name in names}
@@ -52,10 +59,17 @@ class Memory:
                     f"folder= cannot save what {type(layer).__name__} remembers: {error}. Give it "
                     "the methods state_dict() and load_state_dict(state), of what a restart needs"
                 ) from None
+        for name, (record, at_first) in self._configs.items():
+            entries = {k: x for k, x in record.items() if k != _ROUND and x != at_first.get(k)}
+            saved += [{"config": name, "memory": _tagged(entries, name)}] if entries else []
         return saved
 
     def restore(self, saved: Tree) -> None:
-        was = {each["kind"]: each for each in saved or ()}
+        configs = {each["config"]: each["memory"] for each in saved or () if "config" in each}
+        for name, (record, at_first) in self._configs.items():
+            record.clear()
+            record.update(deepcopy(at_first) | self._untagged(configs.get(name, {})))
+        was = {each["kind"]: each for each in saved or () if "kind" in each}
         now = [kind for kind, (x, _) in self._layers.items() if optimiser_name(x) or kind in was]
         if {*was} != {*now}:
             raise UsageError(
@@ -70,7 +84,7 @@ class Memory:
             if "state_dict" in each:
                 layer.load_state_dict(each["state_dict"])
             for name, value in each.get("memory", {}).items():
-                setattr(layer, name, self._untagged(value))
+                vars(layer)[name] = self._untagged(value)
 
     def _untagged(self, tree: Tree) -> Any:
         match tree:
@@ -80,6 +94,8 @@ class Memory:
                 return self._pack(encode_model(arrays))
             case {"dict": items}:
                 return {key: self._untagged(value) for key, value in dict(items).items()}
+            case {"bytes": array}:
+                return array.tobytes()
             case {"list": values}:
                 return [*map(self._untagged, values)]
         return tree
@@ -93,6 +109,8 @@ def _own_copy(value: Any) -> Any:
 def _tagged(value: Any, name: str) -> Tree:
     if value is None or isinstance(value, int | float | str | np.ndarray | np.generic):
         return np.asarray(value) if isinstance(value, np.generic | np.ndarray) else value
+    if isinstance(value, bytes):
+        return {"bytes": np.frombuffer(value, np.uint8)}
     if hasattr(value, "tensors"):  # the legacy API's Parameters
         return {"parameters": [*map(decode, value.tensors)]}
     if hasattr(value, "to_numpy_ndarrays"):  # an ArrayRecord
@@ -107,7 +125,7 @@ def _tagged(value: Any, name: str) -> Tree:
 def _fingerprints(layer: Any) -> dict[str, int | None]:
     """Of all but callbacks, other layers, and what our own strategies were given or keep."""
     given = [field.name for field in fields(layer)] if hasattr(layer, "coordinator") else []
-    own = vars(layer).keys() - {"strategy", "coordinator", "_sent", "_offset", *given}
+    own = vars(layer).keys() - {"strategy", "coordinator", "_sent", "_offset", "_configs", *given}
     return {k: _fingerprint(x) for k, x in vars(layer).items() if k in own and not callable(x)}
 
 

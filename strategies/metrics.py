@@ -10,13 +10,14 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from fedro_flwr.server.metrics import Metrics, Reports
+from fedro_flwr.server.metrics import Configs, Metrics, Reports
 from fedro_flwr.strategies.flower import layers
 from fedro_flwr.strategies.log import log_error
 
 Output = TypeVar("Output")
-Pool: TypeAlias = Callable[[list[tuple[Any, Metrics]]], Any]
-"""A callback in the legacy API's form: it takes each site's examples and metrics."""
+Sites: TypeAlias = list[tuple[Any, Metrics, Configs]]
+Pool: TypeAlias = Callable[[Sites], Any]
+"""A callback in a form for both APIs: it takes each site's examples, metrics and ConfigRecords."""
 
 
 def summarise(reports: Reports, pool: Pool | None) -> Metrics:
@@ -26,8 +27,8 @@ def summarise(reports: Reports, pool: Pool | None) -> Metrics:
     """
     if pool is None:
         return reports.with_medians(reports.means)
-    sites = [(k, dict(own)) for k, own in zip(reports.examples, reports.metrics, strict=True)]
-    complete = [(k, dict(own)) for k, own in compress(sites, reports.complete)]
+    sites = [*zip(reports.examples, reports.metrics, reports.configs, strict=True)]
+    complete = [*compress(sites, reports.complete)]
     metrics = _call(pool, sites)
     given = (metrics or {}).items()
     numbers = {k: v for k, v in given if not isinstance(v, float) or isfinite(v)}
@@ -36,7 +37,7 @@ def summarise(reports: Reports, pool: Pool | None) -> Metrics:
     return reports.with_medians(reports.means if metrics is None else metrics)
 
 
-def _call(pool: Pool, sites: list[tuple[Any, Metrics]]) -> Metrics | None:
+def _call(pool: Pool, sites: Sites) -> Metrics | None:
     try:
         return dict(pool(sites))
     except Exception as error:
@@ -51,7 +52,7 @@ def through_inner(
     reports: Reports,
     sent: MutableMapping[str, Any],
     aggregate: Callable[[Any], tuple[Output, Any]],
-    pool_of: Callable[[Any], Pool | None] = lambda callback: callback,
+    pool_of: Callable[[Any], Pool | None],
 ) -> tuple[Output, Metrics]:
     """Let a wrapped strategy `aggregate` one reply, whose metrics are the medians in `sent`.
 

@@ -41,14 +41,14 @@ class Roster:
                 self._warnings.once(f"{site!r} is banned, but no connected node has that name")
         return [node for node in nodes if node not in self._bans]
 
-    def wait(self, config: Config, connected: Connected) -> list[str]:
+    def wait(self, config: Config, connected: Connected, needed: int) -> list[str]:
         """The available nodes, once they are enough for the rule."""
         deadline, said = time.monotonic() + self.timeout, None
         while True:
             nodes = self.available(connected)
-            if (count := len({*map(self._sites.name, nodes)})) >= config.min_clients:
+            if (count := len({*map(self._sites.name, nodes)})) >= needed:
                 return nodes
-            need = f"{config} needs {config.min_clients} sites, and has {count}"
+            need = f"{config} needs {needed} sites, and has {count}"
             need += self._without(nodes)
             if (left := deadline - time.monotonic()) <= 0:
                 raise TrainingStopped(f"{need}, after waiting {self.timeout:g} s")
@@ -56,14 +56,14 @@ class Roster:
                 log.warning("%s; waiting up to %.0f s", said := need, left)
             time.sleep(min(1, left))
 
-    def gather(self, config: Config, connected: Connected, awaited: int) -> None:
+    def gather(self, config: Config, connected: Connected, needed: int, awaited: int) -> None:
         """The first few to connect could all be attackers. So the first round waits for the named
         sites, or for as many as the program said, or else until no more have come for a while.
         """
         deadline = time.monotonic() + self.timeout
-        nodes, most, grown = self.wait(config, connected), 0, 0.0
+        nodes, most, grown = self.wait(config, connected, needed), 0, 0.0
         deadline = min(deadline, time.monotonic() + GATHERING)
-        size_is_known = self._sites.listed or awaited > max(2, config.min_clients)
+        size_is_known = self._sites.listed or awaited > max(2, needed)
         while True:
             absent = self._absent(nodes) or len(nodes) < awaited - len(self._bans.banned)
             if size_is_known and not absent:

@@ -24,6 +24,7 @@ class Sites:
             raise UsageError("only_named=True needs names=")
         self._only_named = only_named
         self._names, self._id_type, self._warnings = names, id_type, Warnings()
+        self.remembered: dict[str, str] = {}  # By node, the names that any program has given.
         for name in self.listed:
             checked_name(name)
         if isinstance(weights, Mapping) and weights:
@@ -35,13 +36,24 @@ class Sites:
             )
         self._weights = weights
 
+    def remember(self, names: Mapping[str, str]) -> None:
+        """Take over a folder's names. They serve a program that gives none."""
+        given = self._names.items() if isinstance(self._names, Mapping) else ()
+        self.remembered = {**names, **{str(node): name for node, name in given}}
+
+    def is_traceable(self, site: str) -> bool:
+        """Whether any node could be known as this site."""
+        has_ids_of_text = self._id_type is str and not self.remembered
+        is_known = site.isdecimal() or site in self.remembered.values()
+        return is_known or bool(self._names) or has_ids_of_text
+
     def known(self, site: object) -> str:
         """Refuses what can be no site's name or id, since a slip there would have no effect."""
         site, names = checked_name(str(site)), self._names
         if site.isdecimal() or site in self.listed or callable(names) or site in (names or ()):
             return site
-        if names or self._id_type is int:
-            raise unknown("site", site, self.listed)
+        if names or not self.is_traceable(site):
+            raise unknown("site", site, self.listed or {*self.remembered.values()})
         return site
 
     @property
@@ -72,11 +84,15 @@ class Sites:
             if not found and not self._only_named:
                 self._warnings.once(f"node {node} is not in names, and goes by its id")
             return found or None
+        if self._names is None:
+            return self.remembered.get(node)
         try:
-            name = self._names and self._names(self._id_type(node))
+            name = self._names(self._id_type(node))
         except LookupError:
             return None
-        return None if name is None else checked_name(name)
+        if name is not None:
+            self.remembered[node] = checked_name(name)
+        return name
 
     def weights(self, sites: Mapping[str, tuple[str, object]]) -> dict[str, float]:
         """For nodes with their names and declared sizes. One without a weight gets the least."""

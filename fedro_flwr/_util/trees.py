@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, TypeAlias
 from zlib import crc32
 
@@ -57,6 +58,11 @@ def pieces(tree: Tree) -> list[bytes | memoryview]:
         text,
         *(x.reshape(-1).view(np.uint8).data for _, x in ordered),
     ]
+
+
+def checksum(tree: Tree) -> int:
+    """Changes with any part of the tree."""
+    return reduce(lambda value, piece: crc32(piece, value), pieces(tree), 0)
 
 
 def load(data: bytes) -> Tree:

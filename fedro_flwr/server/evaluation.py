@@ -35,6 +35,6 @@ def evaluate(config: Config, t: int, replies: Replies) -> tuple[Evaluation | Non
     examples = [reply.examples for reply in usable]
     evaluation = Evaluation(
         Reports.of([{"loss": reply.loss or 0.0} for reply in usable], examples),
-        Reports.of([reply.metrics for reply in usable], examples),
+        Reports.of_replies(usable),
     )
     return evaluation, RoundRecord(t, used, rejected, missing, None, False, None, {}, nodes)

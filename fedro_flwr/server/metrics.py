@@ -17,6 +17,7 @@ from fedro_flwr.server.record import PREFIX
 from fedro_flwr.server.replies import Reply
 
 Metrics: TypeAlias = dict[str, Any]
+Configs: TypeAlias = dict[str, Metrics]
 
 MOST_KEYS, MOST_VALUES = 10_000, 500_000  # in one reply; a value is a number or a character
 RECORDED_KEYS, RECORDED_VALUES = 50, 1_000  # of those, in a site's record
@@ -31,6 +32,13 @@ class Reports:
     complete: list[bool]  # whether the site has a usable value for every key that is pooled
     means: Metrics  # weighted by the examples
     medians: Metrics  # these two also hold the texts on which a majority agrees
+    configs: Sequence[Configs] = ()  # Each site's ConfigRecords, escaped as its metrics are.
+
+    @staticmethod
+    def of_replies(replies: Sequence[Reply]) -> "Reports":
+        pooled = Reports.of([x.metrics for x in replies], [x.examples for x in replies])
+        configs = [{escape(k): _escaped(own) for k, own in x.configs.items()} for x in replies]
+        return replace(pooled, configs=configs)
 
     @staticmethod
     def of(sent: Sequence[Mapping[str, object]], declared: Sequence[Any]) -> "Reports":
@@ -66,6 +74,17 @@ class Reports:
             for own in self.metrics
         ]
 
+    def agreed_configs(self) -> Configs:
+        """The entries of the sites' ConfigRecords that a majority sent with the same value."""
+        sent = [
+            (name, *entry) for own in self.configs for name in own for entry in own[name].items()
+        ]
+        votes, agreed = Counter(map(repr, sent)), defaultdict[str, Metrics](dict)
+        for name, key, value in sent:
+            if 2 * votes[repr((name, key, value))] > len(self.configs):
+                agreed[name][key] = value
+        return dict(agreed)
+
     def with_medians(self, metrics: Metrics) -> Metrics:
         """These metrics, and the median of each number that was pooled as `KEY_median`."""
         numbers = {k: v for k, v in self.medians.items() if isinstance(v, float | list)}
@@ -74,11 +93,12 @@ class Reports:
 
 def within_limits(reply: Reply) -> Reply:
     """The reply, without its metrics if they are too large."""
-    sizes = (_size(key) + _size(value) for key, value in reply.metrics.items())
-    if len(reply.metrics) <= MOST_KEYS and sum(sizes) <= MOST_VALUES:
+    records = reply.metrics, *reply.configs.values()
+    sizes = (_size(key) + _size(value) for each in records for key, value in each.items())
+    if sum(map(len, records)) <= MOST_KEYS and sum(sizes) <= MOST_VALUES:
         return reply
     limits = f"over {MOST_KEYS:,} keys, or {MOST_VALUES:,} values or letters"
-    return replace(reply, metrics={}, note=f"its metrics were dropped: {limits}")
+    return replace(reply, metrics={}, configs={}, note=f"its metrics were dropped: {limits}")
 
 
 def for_the_record(reply: Reply) -> Metrics:

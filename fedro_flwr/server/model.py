@@ -1,6 +1,7 @@
 """The server's model w: the standard that replies are held to, and the mould of the next model."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -23,6 +24,8 @@ Sent: TypeAlias = Mapping[str, bytes | np.ndarray]
 """A reply's model: as it travels, or as arrays from an attacker who tries a reply."""
 
 _WINDOW = 2**18  # values stacked at a time for a median
+_GLANCE = 64  # The first values of an array, among which ordinary weights have a negative one.
+_TREES = "boosted trees, as of XGBoost, cannot be averaged, so keep Flower's strategy for them"
 
 
 class ServerModel:
@@ -110,16 +113,16 @@ class ServerModel:
                 arrays[name] = values.astype(w.dtype, copy=False)
         return arrays
 
-    def protect_variances(self, arrays: Arrays, replies: Sequence[Received], honest: int) -> None:
-        """Where a vector is never negative in w and in `honest` replies, make it so in `arrays`.
+    def keep_signs(self, arrays: Arrays, replies: Sequence[Received], honest: int) -> None:
+        """Where an array is never negative in w and in `honest` replies, make it so in `arrays`.
 
-        One negative running variance costs an attacker almost no distance, and makes every output
-        NaN. It is replaced by the median of all replies: among only the non-negative ones,
-        attackers could be the majority.
+        One negative variance or second moment costs an attacker almost no distance, and makes
+        every output NaN. It is replaced by the median of all replies: among only the non-negative
+        ones, attackers could be the majority.
         """
         for name in self.floats:
             x, w = arrays[name], self.arrays[name]
-            if x.ndim == 1 and x.min() < 0 <= w.min() and w.any():
+            if flat_slice(w, 0, _GLANCE).min() >= 0 and x.min() < 0 <= w.min():
                 column = [reply[name] for reply in replies]
                 if sum(values.min() >= 0 for values in column) >= honest:
                     np.copyto(x, median(column, x.dtype), where=x < 0)
@@ -128,7 +131,9 @@ class ServerModel:
 def decode_model(tensors: Sent) -> Arrays:
     """The server's own model, so a fault in it is the operator's to mend."""
     if not tensors:
-        raise UsageError("the server's model has no arrays; give the strategy a starting model")
+        raise UsageError(f"the server's model has no arrays: give it a starting model ({_TREES})")
+    if all(map(_holds_trees, tensors.values())):
+        raise UsageError(f"the server's model is a string of bytes, and no weights: {_TREES}")
     arrays = {}
     for name, data in tensors.items():
         try:
@@ -136,13 +141,22 @@ def decode_model(tensors: Sent) -> Arrays:
         except MalformedError as error:
             raise UsageError(
                 f"array {name!r} of the server's model {error}; send NumPy arrays of real "
-                "numbers, and convert bfloat16 to float32 on the server and the clients"
+                "numbers: on the server and the clients, convert bfloat16 to float32, and split a "
+                "complex array into its real and imaginary parts"
             ) from None
     return arrays
 
 
 def encode_model(arrays: Arrays) -> Tensors:
     return {name: encode(array) for name, array in arrays.items()}
+
+
+def _holds_trees(sent: bytes | np.ndarray) -> bool:
+    """They travel as JSON or its binary form, bare or in an array of bytes, and start empty."""
+    with suppress(MalformedError):
+        x = view(sent)
+        return x.dtype == np.uint8 and x.ndim == 1 and x[:2].tobytes() in (b"", b'{"', b"{L")
+    return isinstance(sent, bytes) and sent[:1] in (b"", b"{")
 
 
 def _places(names: Collection[str], among: Collection[str]) -> frozenset[int]:

@@ -102,6 +102,8 @@ class RoundRecord:
     """For each site that seems broken now, by its name, what is wrong with it."""
     shadow: ShadowRecord | None = None
     """With `shadow=True`. The shares, votes and `fhat` are then the rule's, and had no effect."""
+    overruled: tuple[str, ...] = ()
+    """The arrays that only a minority of the sites trained, and that the rule left as they were."""
 
 
 def counts(record: RoundRecord) -> dict[str, Any]:

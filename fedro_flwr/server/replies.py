@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
+import numpy as np
+
 from fedro_flwr.server.model import Received, Sent, ServerModel
 from fedro_flwr.server.npy import MalformedError
 
 
 @dataclass(frozen=True)
 class Reply:
-    """`node`, `weight` and `note` are the server's word, and the rest is the client's."""
+    """`node`, `weight`, `note` and `fault` are the server's word, and the rest is the client's."""
 
     node: str
     arrays: Sent = field(default_factory=dict)
@@ -20,6 +22,8 @@ class Reply:
     examples: object = None
     weight: float = 1.0
     note: str | None = None  # for the record
+    configs: Mapping[str, Mapping[str, object]] = field(default_factory=dict)  # Its ConfigRecords.
+    fault: str | None = None  # Why it cannot be used, if its envelope shows that.
 
 
 class Failure(NamedTuple):
@@ -86,15 +90,25 @@ def screen(model: ServerModel, replies: Replies) -> tuple[list[Usable], dict[str
         earlier = first.setdefault(replies.name(reply.node), reply)
         # Two nodes of an honest site differ too, and that must not use up f̂.
         again = earlier.node == reply.node and earlier.arrays is not reply.arrays
-        if again and earlier.arrays != reply.arrays:
+        if again and not _are_equal(earlier.arrays, reply.arrays):
             rejected[earlier.node] = "sent replies that differ"
     for name, reply in sorted(first.items()):
         try:
-            if reply.node not in rejected:
+            if reply.fault:
+                rejected[reply.node] = reply.fault
+            elif reply.node not in rejected:
                 usable.append(Usable(reply.node, name, reply.weight, model.read(reply.arrays)))
         except MalformedError as error:
             rejected[reply.node] = str(error)
     return usable, rejected
+
+
+def _are_equal(a: Sent, b: Sent) -> bool:
+    return a.keys() == b.keys() and all(_bytes(a[name]) == _bytes(b[name]) for name in a)
+
+
+def _bytes(sent: bytes | np.ndarray) -> bytes:
+    return sent.tobytes() if isinstance(sent, np.ndarray) else sent
 
 
 def not_finite(model: ServerModel, usable: Sequence[Usable]) -> dict[str, str]:

@@ -46,7 +46,7 @@ def _play(config: Config, state: State, replies: Replies) -> _Played:
             if not model.arrays:
                 raise NoSafeResult("the server has no model, and the replies agree on none")
             fhat = remaining_fhat(config, len(usable), len(rejected), missing)
-            after, shares, measures, numbers, movement = update(config, state, model, usable, fhat)
+            updated = update(config, state, model, usable, fhat)
         except NoSafeResult as reason:
             # The kernels notice NaN in passing, so only a round that fails pays for a search.
             if found := not_finite(model, usable):
@@ -58,9 +58,10 @@ def _play(config: Config, state: State, replies: Replies) -> _Played:
             record = RoundRecord(t, (), rejected, missing, None, False, why, {}, nodes)
             return replace(state, round=t), record, None
         used, degraded = tuple(each.node for each in usable), fhat != config.fhat
+        after, shares, measures, numbers, overruled, movement = updated
         nodes = account(replies, used, rejected, shares, measures)
         record = RoundRecord(t, used, rejected, missing, fhat, degraded, None, shares, nodes)
-        return after, replace(record, numbers=numbers), movement
+        return after, replace(record, numbers=numbers, overruled=overruled), movement
 
 
 def _in_shadow(config: Config, state: State, replies: Replies) -> _Played:

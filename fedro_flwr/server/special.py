@@ -11,7 +11,7 @@ import numpy as np
 from fedro_flwr._util.resident import values_at
 from fedro_flwr.aggregators.cpu import flat_slice
 from fedro_flwr.errors import UsageError
-from fedro_flwr.server.model import Arrays, Received, ServerModel, fits
+from fedro_flwr.server.model import Arrays, Received, ServerModel
 
 _STATISTIC = re.compile(r"(running|moving)_(mean|var|variance)\b")
 _WINDOW = 2**16  # values compared at a time
@@ -72,27 +72,23 @@ def chosen(model: ServerModel, apart: Sequence[str | int]) -> list[str]:
     return [name for name in model.floats if name in found]
 
 
-def unchanged(model: ServerModel, replies: Sequence[Received], witnesses: int) -> list[str]:
-    """The arrays that so many replies leave as they are: frozen layers, masks and tables.
+def unchanged(model: ServerModel, replies: Sequence[Received]) -> dict[str, int]:
+    """The arrays that most replies leave as they are, each with the number of those replies.
 
-    For one that is not finite, and so can only be a constant, a majority is enough.
+    They are frozen layers, masks and tables, or parts of the model that only a few sites train.
     """
     # Not the first value: an image's corner never trains.
     probes = {name: int(0.618 * model.arrays[name].size) for name in model.floats}
     probed = zip(*(values_at(each, probes) for each in (model.arrays, *replies)), strict=True)
-    majority, found = len(replies) // 2 + 1, []
+    found = {}
     for name, (own, *values) in zip(probes, probed, strict=True):
-        w = model.arrays[name]
         likely = [reply for reply, value in zip(replies, values, strict=True) if value == own]
-        if len(likely) < min(majority, witnesses):
-            continue
-        same = sum(_equal(reply[name], w) for reply in likely)
-        if same >= witnesses or (same >= majority and not fits(w, w.dtype)):
-            found.append(name)
-    return found
+        if 2 * len(likely) > len(replies):
+            found[name] = sum(equal(reply[name], model.arrays[name]) for reply in likely)
+    return {name: same for name, same in found.items() if 2 * same > len(replies)}
 
 
-def _equal(x: np.ndarray, w: np.ndarray) -> bool:
+def equal(x: np.ndarray, w: np.ndarray) -> bool:
     return all(
         np.array_equal(flat_slice(x, at, _WINDOW), flat_slice(w, at, _WINDOW))
         for at in range(0, w.size, _WINDOW)

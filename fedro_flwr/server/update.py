@@ -24,6 +24,7 @@ class Updated(NamedTuple):
     shares: dict[str, float]  # each node's, in the next model
     measures: Measures  # the ledger's
     numbers: dict[str, float]  # the rule's own
+    overruled: tuple[str, ...]  # As in `RoundRecord`.
     movement: Movement | None
 
 
@@ -37,7 +38,11 @@ def update(
     robust = config.rule.rule.robust
 
     with np.errstate(all="ignore"):
-        settled = _settle(aggregation, model, honest if robust else len(models), fhat is None)
+        # A rule that gives votes hears a minority too, which may alone train some arrays.
+        witnesses = honest if robust and not config.rule.rule.gives_votes else len(models)
+        unchanged = special.unchanged(model, models)
+        constants = [k for k, same in unchanged.items() if same >= witnesses or _is_mask(model, k)]
+        settled = _settle(aggregation, model, constants, fhat is None)
         apart = dict(state.apart)
         for name in _apart(aggregation, model, settled, state.apart.keys()):
             part = model.only([name])
@@ -57,7 +62,7 @@ def update(
     if (broken := model.not_finite(arrays)) is not None:
         raise NoSafeResult(f"the rule's result is not finite in array {broken!r}")
     if robust:
-        model.protect_variances(arrays, models, honest)
+        model.keep_signs(arrays, models, honest)
 
     ledger, measures, movement = state.ledger, Measures(), None
     if updates:
@@ -68,15 +73,22 @@ def update(
     shares = [] if outcome.shares is None else outcome.shares.tolist()
     after = State(arrays, aggregation.t, memory, apart, ledger, state.watch)
     by_node = dict(zip(nodes, shares, strict=False))
-    return Updated(after, by_node, measures, {**outcome.numbers}, movement)
+    disputed = (name for name, same in unchanged.items() if same < len(models))
+    overruled = tuple(k for k in disputed if special.equal(arrays[k], model.arrays[k]))
+    return Updated(after, by_node, measures, {**outcome.numbers}, overruled, movement)
+
+
+def _is_mask(model: ServerModel, name: str) -> bool:
+    """An array that is not finite can only be a constant."""
+    return model.only([name]).broken(apart_from=()) is not None
 
 
 def _settle(
-    aggregation: Aggregation, model: ServerModel, witnesses: int, by_majority: bool
+    aggregation: Aggregation, model: ServerModel, constants: Sequence[str], by_majority: bool
 ) -> Arrays:
     """The next values of the arrays that the rule is not asked about."""
     rule, settled = aggregation.config.rule, model.medians(aggregation.models)
-    for name in special.unchanged(model, aggregation.models, witnesses):
+    for name in constants:
         settled[name] = model.arrays[name]
         if any(model.only([name]).not_finite(reply) for reply in aggregation.models):
             raise NoSafeResult(f"a reply is not finite in array {name!r}")

@@ -5,7 +5,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any, NamedTuple
@@ -19,15 +19,16 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.store import history
 from fedro_flwr.store.layout import CONFIG, LOCK, PAGE, REPORT_LOCK, SWEEP, Damaged, check_format
 
-FORMAT = 3  # a deployment's folder has a version of its own
+FORMAT = 4  # a deployment's folder has a version of its own
 
 STATE = "state.safetensors"
 LEDGER = "ledger.jsonl"
 BANNED = "banned.txt"
 
-_OURS = {STATE, LEDGER, BANNED, PAGE}
+ABOUT = "federation.json"
+_OURS = {STATE, LEDGER, BANNED, ABOUT, PAGE}
 _MOST_BANNED_BYTES = 2**24
-_REMEDY = "delete it, and then roll back to a saved round or start over"
+_REMEDY = "delete it, and the server goes on from the newest good round that is saved"
 _BANNED_HEADER = "# One site a line, by name or id. The server reads this file before each round."
 
 
@@ -55,6 +56,13 @@ class Saved(NamedTuple):
         )
 
 
+class About(NamedTuple):
+    """Whose folder it is. No rollback changes this."""
+
+    app: str | None  # Its publisher and name, if it ran under a SuperLink.
+    names: dict[str, str]  # The sites', by their nodes' ids.
+
+
 class DeploymentFolder:
     """Its files are for their owner alone, since a client's error may quote that client's data.
 
@@ -62,8 +70,6 @@ class DeploymentFolder:
     """
 
     def __init__(self, given: str | os.PathLike[str], keep: int | None = None) -> None:
-        from filelock import FileLock  # a server that stores nothing does not need it
-
         if not isinstance(given, str | os.PathLike):
             raise UsageError(f"folder must be a path, not {given!r}")
         path = Path(given).expanduser().absolute()
@@ -71,21 +77,25 @@ class DeploymentFolder:
             raise UsageError(f"{path} holds a run or a sweep; give the strategy another folder")
         self.path, self._keep, self._comments = path, keep, [_BANNED_HEADER]
         self._round = 0  # of the state on disk
-        self._lock = FileLock(path / LOCK, timeout=0, thread_local=False)
+        self._lock: ExitStack | None = None
 
     @property
     def is_open(self) -> bool:
-        return self._lock.is_locked
+        return self._lock is not None
 
     def open(self) -> None:
         """Make the folder, and hold it until `close` or the end of the process."""
+        from fedro_flwr._util.locks import held  # A server that stores nothing needs no filelock.
+
+        lock = ExitStack()
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
             try:
-                self._lock.acquire()
+                lock.enter_context(held(self.path / LOCK, patience=0))
             except TimeoutError:
                 gc.collect()  # the holder may be a strategy that the program has dropped
-                self._lock.acquire()
+                lock.enter_context(held(self.path / LOCK, patience=0))
+            self._lock = lock
         except TimeoutError:
             raise UsageError(
                 f"{self.path} is in use by another server; if that is a strategy in this program, "
@@ -97,11 +107,65 @@ class DeploymentFolder:
             names = {file.name for file in self.path.iterdir()}
             for name in names & _OURS:
                 (self.path / name).chmod(PRIVATE)
-            if names <= {*_OURS, history.ROUNDS, LOCK, REPORT_LOCK}:  # or it has other uses too
+            if names <= {
+                *_OURS,
+                history.ROUNDS,
+                LOCK,
+                f"{LOCK}.lease",
+                REPORT_LOCK,
+            }:  # or it has other uses too
                 self.path.chmod(0o700)
 
     def close(self) -> None:
-        self._lock.release()
+        if self._lock:
+            self._lock.close()
+        self._lock = None
+
+    def recover(self) -> Saved | None:
+        """Without a state: the newest good round, unless a rollback has undone it.
+
+        A damaged one is set aside under another name.
+        """
+        rounds, newest = history.saved_rounds(self.path), math.inf
+        for _, entry in read_ledger(self.path) if rounds else ():
+            if entry and entry.get("kind") in ("train", "rollback"):
+                newest = entry["round"] if entry["kind"] == "rollback" else math.inf
+        damaged = []
+        for t in (t for t in reversed(rounds) if t <= newest):
+            try:
+                saved = self.load(t)
+            except Damaged:
+                damaged.append(t)
+            else:
+                history.set_aside(self.path, damaged)
+                self._round = t
+                return saved
+        if rounds:
+            raise UsageError(
+                f"{self.path} has no state, and no good round to go on from; restore it from a "
+                "backup, or give the strategy another folder"
+            )
+        return None
+
+    def read_about(self) -> About:
+        """Before format 4, only the ledger had the sites' names."""
+        file = self.path / ABOUT
+        try:
+            about = check_format(json.loads(file.read_bytes()), file, FORMAT)
+            return About(about["app"], {str(k): str(v) for k, v in about["names"].items()})
+        except FileNotFoundError:
+            nodes = (
+                x for _, entry in read_ledger(self.path) if entry for x in entry.get("nodes", ())
+            )
+            return About(
+                None, {x["id"]: x["name"] for x in nodes if x["id"] not in (None, x["name"])}
+            )
+        except (OSError, json.JSONDecodeError, UnicodeError, KeyError, AttributeError) as error:
+            raise Damaged(file, error, "; delete it, and give the strategy its names=") from error
+
+    def write_about(self, about: About) -> None:
+        content = json.dumps({"format": FORMAT, **about._asdict()}, indent=1)
+        write_atomically(self.path / ABOUT, content + "\n", PRIVATE)
 
     def load(self, t: int | None = None) -> Saved | None:
         """What `save` was last given, or in round t. A damaged state must never pass for none."""
@@ -184,8 +248,15 @@ class DeploymentFolder:
         return {*lines} - {"", *self._comments}
 
     def write_bans(self, sites: Iterable[str]) -> None:
-        lines = (f"{line}\n" for line in (*self._comments, *sorted(sites)))
-        write_atomically(self.path / BANNED, "".join(lines), PRIVATE)
+        """On a full disk, the file's last block usually still has room for a new ban."""
+        file, sites = self.path / BANNED, sorted(sites)
+        try:
+            write_atomically(file, "".join(f"{x}\n" for x in (*self._comments, *sites)), PRIVATE)
+        except StorageError:
+            listed = self.read_bans() or set()
+            with suppress(OSError), open(file, "ab", opener=opener(PRIVATE)) as bans:
+                bans.write("".join(f"\n{x}\n" for x in sites if x not in listed).encode())
+            raise
 
 
 def _finite(value: Any) -> Any:

@@ -29,6 +29,14 @@ def drop_from(folder: Path, t: int) -> None:
     _remove(folder, [each for each in saved_rounds(folder) if each >= t])
 
 
+def set_aside(folder: Path, rounds: Sequence[int]) -> None:
+    for file in (file_of(folder, t) for t in rounds):
+        try:
+            file.replace(file.with_suffix(".damaged"))
+        except OSError as error:
+            raise StorageError(file, error) from error
+
+
 def add(state: Path, t: int) -> None:
     if (file := file_of(state.parent, t)).exists():
         return

@@ -15,15 +15,15 @@ from fedro_flwr.strategies import flower
 from fedro_flwr.strategies.base import RobustStrategy
 from fedro_flwr.strategies.coordinator import Aggregated
 from fedro_flwr.strategies.legacy import clients, wire
-from fedro_flwr.strategies.metrics import Pool, summarise
+from fedro_flwr.strategies.metrics import summarise
 from fedro_flwr.strategies.roster import Activity
 
 
 class Adapter(RobustStrategy, Strategy):
     _id_type, _pack = str, wire.to_parameters
     _other_api = MessageFedAvg, "fedro_flwr.strategies.message"
-    fit_metrics_aggregation_fn: Pool | None
-    evaluate_metrics_aggregation_fn: Pool | None
+    fit_metrics_aggregation_fn: Any
+    evaluate_metrics_aggregation_fn: Any
     _offset = 0  # the rounds that were done before Flower's loop began to count from 1
 
     @property
@@ -31,7 +31,7 @@ class Adapter(RobustStrategy, Strategy):
         raise AttributeError(f"start is for the Message API; import from {self._other_api[1]}")
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters | None:
-        flower.check_callers(self)
+        flower.check_callers(self, self.shadow)
         given = self._sampler.initialize_parameters(client_manager)
         saved = self.coordinator.saved_model(wire.to_tensors(given) if given else None)
         self._offset = self.rounds_done if saved else 0
@@ -48,7 +48,7 @@ class Adapter(RobustStrategy, Strategy):
         if ours.last_round is None and server_round == 1:  # initialize_parameters was overridden
             self._begin_run(client_manager, needs_clients=False)
         self._begin_round(t, wire.to_tensors(parameters))
-        nodes = ours.wait(client_manager.all)
+        nodes = self._wait(client_manager.all)
         available = clients.Available(client_manager, nodes)
         orders = {str(x[0].cid): x for x in self._sampler.configure_fit(t, parameters, available)}
         if len(alike := {id(order): order for _, order in orders.values()}) == 1:
@@ -59,7 +59,7 @@ class Adapter(RobustStrategy, Strategy):
     def aggregate_fit(
         self, server_round: int, results: wire.FitResults, failures: wire.FitFailures
     ) -> tuple[Parameters | None, Metrics]:
-        flower.check_callers(self)
+        flower.check_callers(self, self.shadow)
         ours = self.coordinator
         aggregated = ours.aggregate(server_round + self._offset, wire.replies(results, failures))
         model, metrics = ours.conclude(aggregated, lambda: self._finish_fit(aggregated, results))
@@ -80,7 +80,7 @@ class Adapter(RobustStrategy, Strategy):
         sampled = self._sampler.configure_evaluate(t, parameters, available)
         orders = self._ask("evaluate", t, {str(x[0].cid): x for x in sampled or ()})
         if not orders and t == ours.last_round:
-            ours.close()
+            ours.end_run()
         return orders
 
     def aggregate_evaluate(
@@ -89,7 +89,7 @@ class Adapter(RobustStrategy, Strategy):
         t, ours = server_round + self._offset, self.coordinator
         evaluation = ours.evaluate(t, wire.replies(results, failures))
         if t == ours.last_round:
-            ours.close()
+            ours.end_run()
         if not evaluation:
             return None, {}
         loss, metrics = self._finish_evaluate(t, evaluation, results)
@@ -97,19 +97,23 @@ class Adapter(RobustStrategy, Strategy):
 
     def _finish_fit(self, aggregated: Aggregated, results: Any) -> tuple[Tensors | None, Metrics]:
         """From the robust aggregate to the round's model and metrics."""
-        return aggregated.after, summarise(aggregated.reports, self.fit_metrics_aggregation_fn)
+        pool = wire.pool(self.fit_metrics_aggregation_fn)
+        return aggregated.after, summarise(aggregated.reports, pool)
 
     def _finish_evaluate(self, t: int, evaluation: Evaluation, results: Any) -> tuple[Any, Metrics]:
         losses, reports = evaluation
-        return losses.means["loss"], summarise(reports, self.evaluate_metrics_aggregation_fn)
+        pool = wire.pool(self.evaluate_metrics_aggregation_fn)
+        return losses.means["loss"], summarise(reports, pool)
 
     def _begin_run(self, manager: ClientManager, needs_clients: bool) -> None:
         rounds, timeout = flower.loop()
         self.coordinator.begin_run(self._offset, rounds, timeout)
         if needs_clients or (rounds or 0) > 0:
-            self.coordinator.wait(manager.all, flower.awaited_nodes(self))
+            self._wait(manager.all, first=True)
         elif rounds is not None:
             self.coordinator.close()
+        grids = (getattr(client, "grid", None) for client in manager.all().values())
+        self.coordinator.check_app(flower.app_of(next(grids, None)))
 
     def _ask(self, activity: Activity, t: int, orders: dict[str, Any]) -> list[Any]:
         roster = self.coordinator.roster

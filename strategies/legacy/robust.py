@@ -49,14 +49,14 @@ class Robust(Adapter):
         self._build(self.rule, self.fhat)
 
     def _finish_fit(self, aggregated: Aggregated, results: Any) -> tuple[Tensors | None, Metrics]:
-        (record, _, before, after, reports, _), private = aggregated, is_private(self.strategy)
+        (record, _, before, after, reports, *_), private = aggregated, is_private(self.strategy)
         for layer in layers(self.strategy):  # FedAvgM asserts that it saw round 1
             if record.round > 1 and isinstance(layer, FedAvgM) and layer.momentum_vector is None:
                 layer.momentum_vector = [np.zeros_like(w) for w in before.values()]
         clients = {str(each.cid): _own(each) for each, _ in results}
         replies = [
             (clients[node], FitRes(_OK, wire.to_parameters(model), examples, metrics))
-            for node, model, examples, metrics in aggregated.for_inner(private)
+            for node, model, examples, metrics, _ in aggregated.for_inner(private)
         ]
         output, metrics = through_inner(
             self.strategy,
@@ -64,6 +64,7 @@ class Robust(Adapter):
             reports,
             replies[0][1].metrics,
             lambda inner: inner.aggregate_fit(record.round, replies, []),
+            wire.pool,
         )
         return output and restored(before, after, wire.to_tensors(output), private), metrics
 
@@ -76,6 +77,7 @@ class Robust(Adapter):
             reports,
             reply.metrics,
             lambda inner: inner.aggregate_evaluate(t, [(_own(results[0][0]), reply)], []),
+            wire.pool,
         )
         return losses.means["loss"] if loss == losses.medians["loss"] else loss, metrics
 

@@ -9,6 +9,7 @@ from flwr.server.client_proxy import ClientProxy
 from fedro_flwr._util.resident import Resident, ResidentReply
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.server.replies import Failure, Replies, Reply
+from fedro_flwr.strategies.metrics import Pool
 
 FitResults: TypeAlias = list[tuple[ClientProxy, FitRes]]
 FitFailures: TypeAlias = list[tuple[ClientProxy, FitRes] | BaseException]
@@ -49,3 +50,8 @@ def _failure(failure: tuple[ClientProxy, FitRes | EvaluateRes] | BaseException) 
         client, res = failure
         return Failure(str(client.cid), f"{res.status.code.name}: {res.status.message}")
     return Failure(failure.node if isinstance(failure, ClientFailed) else None, str(failure))
+
+
+def pool(callback: Any) -> Pool | None:
+    """A user's callback in the form that `summarise` takes."""
+    return callback and (lambda sites: callback([(k, dict(own)) for k, own, _ in sites]))

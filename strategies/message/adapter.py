@@ -44,10 +44,12 @@ class Adapter(RobustStrategy, Strategy):
         """As Flower's loop. With `folder=`, it goes from the last round saved to `num_rounds`."""
         training, evaluating = train_config or ConfigRecord(), evaluate_config or ConfigRecord()
         with closing(self.coordinator) as ours:
+            ours.check_app(flower.app_of(grid))
             saved = ours.saved_model(wire.to_tensors(initial_arrays))
             result = Result(wire.to_record(saved) if saved else initial_arrays)
             done = self.rounds_done if saved else 0
             ours.begin_run(done, num_rounds - done, timeout)
+            self._configs = {"train_config": training, "evaluate_config": evaluating}
             log.info("Starting %s strategy:", type(self).__name__)
             self.summary()
 
@@ -60,11 +62,11 @@ class Adapter(RobustStrategy, Strategy):
                 orders = {wire.addressee(message): message for message in messages}
                 # A subclass may have had the last word on them.
                 sent = self._ask(activity, t, dict.fromkeys(ours.roster.resting) | orders)
-                return [*grid.send_and_receive(sent, timeout=ours.roster.timeout)]
+                return wire.exchange(grid, sent, ours.roster.timeout)
 
             evaluate_on_server(done)
             if done < num_rounds:
-                ours.wait(grid.get_node_ids, flower.awaited_nodes(self))
+                self._wait(grid.get_node_ids, first=True)
             t = done
             while (t := t + 1) <= num_rounds:
                 log.info("[ROUND %d/%d]", t, num_rounds)
@@ -83,6 +85,8 @@ class Adapter(RobustStrategy, Strategy):
                     result.evaluate_metrics_clientapp[t] = metrics
                     log.info("Evaluation: %s", metrics)
                 evaluate_on_server(t)
+                ours.save_memory()
+            ours.end_run()
         _flowers_log.info("Final results:\n\n%s", result)
         return result
 
@@ -96,9 +100,9 @@ class Adapter(RobustStrategy, Strategy):
         ours = self.coordinator
         if ours.last_round is None and (loop := flower.loop())[0]:  # in a wrapper's `start`
             ours.begin_run(0, *loop)
-            ours.wait(grid.get_node_ids, flower.awaited_nodes(self))
+            self._wait(grid.get_node_ids, first=True)
         self._begin_round(server_round, wire.to_tensors(arrays))
-        nodes = ours.wait(grid.get_node_ids)
+        nodes = self._wait(grid.get_node_ids)
         sampled = self._sampler.configure_train(server_round, arrays, config, self._of(grid, nodes))
         orders = {wire.addressee(message): message for message in sampled}
         if len(alike := {id(each.content): each for each in orders.values()}) == 1:
@@ -112,6 +116,7 @@ class Adapter(RobustStrategy, Strategy):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         inbox, ours = self._inbox(replies), self.coordinator
         if not inbox.messages and not ours.roster.asked:
+            ours.pass_round()
             return None, None
         aggregated = ours.aggregate(server_round, inbox.replies())
         model, metrics = ours.conclude(aggregated, lambda: self._finish_train(aggregated, inbox))

@@ -46,10 +46,12 @@ class Robust(Adapter):
         self._build(self.rule, self.fhat)
 
     def _finish_train(self, aggregated: Aggregated, inbox: Inbox) -> tuple[Tensors | None, Metrics]:
-        (record, _, before, after, reports, _), private = aggregated, is_private(self.strategy)
+        (record, _, before, after, reports, *_), private = aggregated, is_private(self.strategy)
         replies = []
-        for node, model, examples, own in aggregated.for_inner(private):
-            reply, medians = inbox.reply_with(own, examples, node)
+        if not record.shadow:
+            self._warn_of_lost_configs(reports)
+        for node, model, examples, own, configs in aggregated.for_inner(private):
+            reply, medians = inbox.reply_with(own, configs, examples, node)
             reply.content[inbox.arrays_key] = to_record(model)
             replies.append(reply)
         output, metrics = through_inner(
@@ -63,7 +65,8 @@ class Robust(Adapter):
         return output and restored(before, after, to_tensors(output), private), metrics
 
     def _finish_evaluate(self, t: int, reports: Reports, inbox: Inbox) -> Metrics:
-        reply, medians = inbox.reply_with(reports.medians)
+        self._warn_of_lost_configs(reports)
+        reply, medians = inbox.reply_with(reports.medians, reports.agreed_configs())
         return through_inner(
             self.strategy,
             "evaluate_metrics_aggr_fn",
@@ -72,3 +75,11 @@ class Robust(Adapter):
             lambda inner: (None, inner.aggregate_evaluate(t, [reply])),
             inbox.pool,
         )[1]
+
+    def _warn_of_lost_configs(self, reports: Reports) -> None:
+        agreed = reports.agreed_configs()
+        if any(own != agreed for own in reports.configs):
+            self.coordinator.warnings.once(
+                "the sites' ConfigRecords differ, and the inner strategy gets only the entries "
+                "that most agree on; its metrics callback gets each site's own"
+            )

@@ -215,6 +215,9 @@ class Grid:
     def get_node_ids(self):
         return list(self.nodes)
 
+    def pull_messages(self, ids):
+        return []
+
     def send_and_receive(self, messages, timeout=None):
         asked = {message.metadata.dst_node_id: message for message in messages}
         for node in [*filter(asked.__contains__, self.nodes)]:

@@ -76,21 +76,22 @@ def swamped():
     """The second array is in other units, and the poison in the first hides behind it."""
     rng = np.random.default_rng(0)
     honest = [Sent([rng.normal(1, 0.01, (20, 20)), rng.normal(0, 1e6, 3)]) for _ in range(8)]
-    poison = Sent([np.full((20, 20), -50.0), np.mean([sent.arrays[1] for sent in honest], 0)])
+    poison = Sent([np.full((20, 20), 50.0), np.mean([sent.arrays[1] for sent in honest], 0)])
     return [np.zeros((20, 20)), np.ones(3)], [*honest, poison]
 
 
 def test_an_array_that_swamps_the_distances_goes_apart_by_itself_and_stays_so(api, lines):
     strategy = api.ours.Krum(1)
     for t in (1, 3):  # it is not looked for in round 3
-        assert api.train(strategy, *swamped(), t=t)[0][0].min() > 0.9
+        assert api.train(strategy, *swamped(), t=t)[0][0] == pytest.approx(1, abs=0.1)
     assert lines().count("array '1' is aggregated on its own from now on") == 1
 
 
 @pytest.mark.parametrize("apart", [[1], [-1], "1", ["[1-9]"]])
 def test_or_at_the_operators_word(api, apart):
-    assert api.train(api.ours.Krum(1), *swamped(), t=3)[0][0].max() == -50
-    assert api.train(api.ours.Krum(1, apart=apart), *swamped(), t=3)[0][0].min() > 0.9
+    assert api.train(api.ours.Krum(1), *swamped(), t=3)[0][0].max() == 50
+    new, _ = api.train(api.ours.Krum(1, apart=apart), *swamped(), t=3)
+    assert new[0] == pytest.approx(1, abs=0.1)
 
 
 def test_a_minority_can_neither_set_an_array_apart_nor_prevent_it(api):
@@ -114,7 +115,9 @@ def test_a_mask_and_a_frozen_layer_stay_as_they_are_and_the_rest_trains(api, rul
     constant = [np.triu(np.full((3, 3), -np.inf, np.float32)), np.linspace(-1, 1, 7)]
     sent = [Sent([*each.arrays, *constant]) for each in near_one(11)]
     if rule != "mean":
-        sent[0].arrays[2:] = [np.zeros((3, 3), np.float32), constant[1] + 1e-3]
+        sent[0].arrays[2] = np.zeros((3, 3), np.float32)
+    if rule not in ("mean", "trust"):  # These two let a site train a layer by itself.
+        sent[0].arrays[3] = constant[1] + 1e-3
     new, metrics = api.train(
         api.strategy(rule, validation_loss=lambda w: distance_to_one(w[:2])),
         [*model(), *constant],
@@ -128,7 +131,7 @@ def test_a_mask_and_a_frozen_layer_stay_as_they_are_and_the_rest_trains(api, rul
 @pytest.mark.parametrize(
     ("w", "arrays", "cause"),
     [
-        (model(), model()[:1], "has 1 arrays, not 2"),
+        (model(), model() * 2, "has 4 arrays, not 2"),
         ([np.zeros(3, int)], [np.full(3, 0.4)], "has fractions, but the server's is int64"),
     ],
 )
@@ -138,3 +141,9 @@ def test_a_fault_in_the_setup_gets_one_error_with_its_cause(api, caplog, w, arra
     assert new is None
     assert f"Most replies have one fault ({'' if w[1:] else 'array '}" in error
     assert cause in error
+
+
+@pytest.mark.parametrize("trees", [np.zeros(0, np.uint8), np.frombuffer(b'{"learner":{}}', "u1")])
+def test_boosted_trees_are_refused_by_name(api, trees):
+    with pytest.raises(UsageError, match="boosted trees"):
+        api.run(api.ours.Trust(), [trees], [always(Sent([trees]))] * 3, 1)

@@ -1,15 +1,20 @@
 """A strategy with `folder=`: restarts, the ledger, and the list of bans."""
 
+import errno
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from flwr.app import ConfigRecord
 from flwr.common import parameters_to_ndarrays
 
 from fedro_flwr._util.files import StorageError
@@ -102,14 +107,48 @@ def test_bans_follow_the_file_and_outlive_a_restart(api, tmp_path):
     assert used(build()) == everyone
 
 
-def test_a_full_disk_is_reported_and_training_goes_on(api, tmp_path, monkeypatch, lines):
-    def full(descriptor):
-        raise OSError(28, "No space left on device")
+def fill_the_disk(monkeypatch, folder):
+    """No file in the folder can be replaced any more."""
+    replace_file = Path.replace
 
-    strategy = api.ours.CWTM(2, folder=tmp_path)
-    monkeypatch.setattr("os.fsync", full)
-    assert flat(api.run(strategy, model(), federation(), 4)).min() > 0.97
-    assert any("round 4 is not saved" in line and "No space left" in line for line in lines())
+    def replace_elsewhere(path, target):
+        if folder in Path(target).parents:
+            raise OSError(28, "No space left on device")
+        return replace_file(path, target)
+
+    monkeypatch.setattr(Path, "replace", replace_elsewhere)
+
+
+def test_on_a_full_disk_training_goes_on_and_ends_with_a_rescue_and_an_error(
+    api, tmp_path, monkeypatch, lines
+):
+    def at_round_2(record):
+        if record.round == 2:
+            fill_the_disk(monkeypatch, folder)
+            strategy.ban(6)
+
+    strategy = api.ours.CWTM(2, folder=(folder := tmp_path / "state"), on_round=at_round_2)
+    with pytest.raises(RuntimeError, match="round 5 was trained, but is not saved") as error:
+        api.run(strategy, model(), federation(), 5)
+    assert any("round 3 is not saved" in line and "No space left" in line for line in lines())
+    state, weights = re.findall(r"\S*fedro-(?:rescue|model)\S*", str(error.value))
+    assert flat(np.load(weights).values()).min() > 0.98
+    monkeypatch.undo()
+    with closing(api.ours.CWTM(2, folder=folder)) as restarted:
+        assert (restarted.rounds_done, restarted.coordinator.bans.banned) == (2, {"6"})
+    shutil.copy(state, folder / "copy")
+    (folder / "copy").replace(folder / "state.safetensors")
+    assert api.ours.CWTM(2, folder=folder).rounds_done == 5
+
+
+def test_a_disk_that_gets_room_again_leaves_no_error_and_no_rescue(api, tmp_path):
+    def at_the_end_of(record):
+        fill_the_disk(disk, tmp_path / "state") if record.round == 1 else disk.undo()
+
+    disk = pytest.MonkeyPatch()
+    strategy = api.ours.CWTM(2, folder=tmp_path / "state", on_round=at_the_end_of)
+    api.run(strategy, model(), federation(), 2)
+    assert (strategy.saved_rounds, [*tmp_path.glob("fedro-*")]) == ([1, 2], [])
 
 
 def test_a_folder_of_another_model_or_a_damaged_one_is_refused(api, tmp_path):
@@ -315,3 +354,130 @@ def test_trust_goes_on_with_the_penalties_of_the_last_release(api, tmp_path):
     assert dict(zip(now["ids"], now["penalties"].tolist(), strict=True)) == dict(
         zip(old["ids"], old["debts"].tolist(), strict=True)
     )
+
+
+def test_a_deleted_state_is_replaced_by_the_newest_good_round(api, tmp_path):
+    whole = api.run(api.ours.CWTM(2, folder=tmp_path / "whole"), model(), federation(), 6)
+    api.run(api.ours.CWTM(2, folder=(folder := tmp_path / "state")), model(), federation(), 4)
+    for file in ("state.safetensors", "rounds/4.safetensors"):
+        (folder / file).write_bytes(b"garbled")
+    with pytest.raises(UsageError, match="delete it, and the server goes on from the newest good"):
+        api.ours.CWTM(2, folder=folder)
+    (folder / "state.safetensors").unlink()
+    strategy = api.ours.CWTM(2, folder=folder)
+    assert strategy.rounds_done == 3
+    assert flat(api.run(strategy, model(), federation(), 6)).tobytes() == flat(whole).tobytes()
+    assert strategy.saved_rounds == [1, 2, 3, 4, 5, 6]
+    assert (folder / "rounds/4.damaged").read_bytes() == b"garbled"
+
+
+def test_a_deleted_state_does_not_bring_back_what_a_rollback_undid(api, tmp_path):
+    api.run(strategy := api.ours.CWTM(2, folder=tmp_path), model(), federation(), 4)
+    strategy.rollback(2)
+    strategy.close()
+    (tmp_path / "state.safetensors").unlink()
+    assert api.ours.CWTM(2, folder=tmp_path).rounds_done == 2
+
+
+@pytest.mark.parametrize("then", [NAMES, lambda node: NAMES[int(node)]])
+@pytest.mark.parametrize("now", [None, {0: "renamed"}])
+def test_a_ban_by_name_holds_whatever_names_the_next_program_gives(api, tmp_path, then, now):
+    api.run(first := api.ours.CWTM(2, names=then, folder=tmp_path), model(), federation(), 1)
+    first.ban("site 0")
+    first.close()
+    api.run(second := api.ours.CWTM(2, names=now, folder=tmp_path), model(), federation(), 2)
+    assert sorted(second.coordinator.record.used) == [*"123456"]
+
+
+def test_a_ban_that_no_node_could_be_matched_with_stops_the_run(tmp_path):
+    (tmp_path / "banned.txt").write_text("Pisa\n")
+    api = APIS["message"]
+    with pytest.raises(UsageError, match="Pisa is banned by name"):
+        api.run(api.ours.CWTM(2, folder=tmp_path), model(), federation(), 1)
+
+
+def test_a_config_that_a_subclass_changes_in_place_goes_on_after_a_restart(tmp_path):
+    api, rates = APIS["message"], []
+
+    class Halving(api.ours.CWTM):
+        def configure_train(self, server_round, arrays, config, grid):
+            config["lr"] /= 2 if server_round % 3 == 0 else 1
+            rates.append((config["lr"], config["epochs"]))
+            return super().configure_train(server_round, arrays, config, grid)
+
+    for rounds, epochs in ((4, 1), (6, 2)):
+        config, grid = ConfigRecord({"lr": 8.0, "epochs": epochs}), api.federation(federation())
+        Halving(2, folder=tmp_path).start(grid, record(model()), rounds, train_config=config)
+    assert rates == [(8, 1), (8, 1), (4, 1), (4, 1), (4, 2), (2, 2)]
+
+
+def test_what_a_subclass_learns_from_the_last_evaluation_is_saved(api, tmp_path):
+    class Counting(api.ours.CWTM):
+        seen = 0
+
+        def aggregate_evaluate(self, *args):
+            self.seen += 1
+            return super().aggregate_evaluate(*args)
+
+    for rounds in (2, 3):
+        api.run(strategy := Counting(2, folder=tmp_path), model(), federation(), rounds)
+    assert strategy.seen == 3
+
+
+def test_the_log_gives_the_full_path_and_another_apps_folder_is_refused(
+    api, tmp_path, monkeypatch, lines
+):
+    def run(app, rounds):
+        grid = nodes = api.federation(federation())
+        grid.run = SimpleNamespace(fab_id=app)
+        for client in getattr(nodes, "clients", {}).values():
+            client.grid = grid
+        api.run(api.ours.CWTM(2, folder="state"), model(), nodes, rounds)
+
+    monkeypatch.chdir(tmp_path)
+    run("me/heart", 1)
+    assert f"every round is saved in {tmp_path / 'state'}" in lines()
+    with pytest.raises(UsageError, match="belongs to the app me/heart, not me/lung"):
+        run("me/lung", 2)
+    run("me/heart", 2)
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks_serves_and_is_free_after_a_kill(
+    api, tmp_path, monkeypatch, code
+):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    (lease := tmp_path / ".lock.lease").write_text("4711\nanother-host\n")
+    os.utime(lease, (0, 0))
+    strategy = api.ours.CWTM(2, folder=tmp_path)
+    with pytest.raises(UsageError, match="in use by another server"):
+        api.ours.CWTM(2, folder=tmp_path)
+    api.run(strategy, model(), federation(), 1)
+    assert api.ours.CWTM(2, folder=tmp_path).rounds_done == 1
+
+
+def test_a_folder_of_format_3_goes_on_as_that_release_did(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "release/format3/server/adam", tmp_path / "old")
+    api, names = APIS["legacy"], {k: NAMES[k] for k in range(7)}
+    inner = api.inner(api.flower.FedAdam, model())
+    strategy = api.ours.Robust(inner, "centered_clipping", 1, names=names, folder=tmp_path / "old")
+    new = api.run(strategy, model(), [*map(pulling, [*near_one(6), Sent(model(-50.0))])], 4)
+    assert flat(new)[[0, -1]] == pytest.approx([1.05937, 1.0679561], rel=1e-5)
+
+
+def test_trusts_folder_of_format_3_keeps_its_model_bans_ledger_and_rounds(api, tmp_path):
+    stored = Path(__file__).parents[1] / "release/format3/server/trust"
+    shutil.copytree(stored, folder := tmp_path / "old")
+    strategy = api.ours.Trust(names={k: NAMES[k] for k in range(7)}, folder=folder)
+    nodes = [*map(pulling, [*near_one(6), Sent(model(-50.0))])]
+    left = api.run(strategy, model(), nodes, 4)
+    assert flat(left)[[0, -1]] == pytest.approx([0.9936625, 0.9973678], rel=1e-6)
+    assert flat(api.run(strategy, model(), nodes, 6)) == pytest.approx(1, abs=0.02)
+    last = strategy.coordinator.record
+    assert (last.nodes["site 0"].status, [*last.alerts]) == ("banned", ["site 6"])
+    assert ledger(folder)[: len(ledger(stored))] == ledger(stored)
+    strategy.rollback(2)
+    assert strategy.rounds_done == 2

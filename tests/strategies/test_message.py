@@ -47,7 +47,7 @@ def test_arrays_go_by_name_and_records_may_have_any(make):
         ("a", [1], "float32", (1,)),
         ("b", [2], "float32", (1,)),
     ]
-    assert (metrics["fedro_used"], metrics["fedro_rejected"]) == (3, 4)
+    assert (metrics["fedro_used"], metrics["fedro_rejected"]) == (2, 5)
 
 
 def test_repeated_errors_use_up_one_place_in_the_budget(make):

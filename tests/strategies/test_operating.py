@@ -203,10 +203,9 @@ def test_a_lost_state_comes_back_from_a_saved_round_but_not_from_the_wrong_one(a
     shutil.copyfile(history.file_of(tmp_path, 2), tmp_path / "state.safetensors")
     (tmp_path / "state.safetensors").unlink()
     strategy = api.ours.Trust(folder=tmp_path)
-    with pytest.raises(UsageError, match="it holds round 2"):
-        strategy.rollback(4)
-    strategy.rollback(3)
     assert strategy.rounds_done == 3
+    with pytest.raises(UsageError, match="round 4 is not saved"):
+        strategy.rollback(4)
 
 
 def test_a_rollback_ends_rests_and_alerts_and_undoes_changes_in_place(api, tmp_path, lines):
@@ -362,7 +361,7 @@ def test_a_file_system_without_hard_links_gets_copies(api, tmp_path, monkeypatch
 
 def test_a_folder_of_the_last_release_can_go_back_to_where_it_was_left(api, tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "release/format2/server/trust", tmp_path / "old")
-    strategy = api.ours.Trust(folder=tmp_path / "old")
+    strategy = api.ours.Trust(folder=tmp_path / "old", names=lambda node: f"site {node}")
     left = flat(api.run(strategy, model(), [*map(always, near_one(5))], 2))
     api.run(strategy, model(), [*map(always, near_one(5))], 4)
     assert strategy.saved_rounds == [2, 3, 4]
@@ -409,3 +408,19 @@ def test_only_named_keeps_out_a_banned_site_that_returns_under_a_new_id(api, nam
 def test_bad_arguments_are_refused(api, given, message):
     with pytest.raises(UsageError, match=message):
         api.ours.Trust(**given)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_shadow_mode_works_with_the_servers_present_privacy_wrapper(api, inside):
+    def private(strategy):
+        return flowers(api, "DifferentialPrivacyServerSideFixedClipping")(strategy, 1e-9, 0.1, 5)
+
+    def trained(strategy):
+        return api.run(strategy, start(), [*Sites(lambda x: -10 * x, range(9))], 3)[0]
+
+    expected = trained(private(api.flower.FedAvg()))
+    if inside:
+        ours = api.ours.Robust(private(api.flower.FedAvg()), "trust", shadow=True)
+    else:
+        ours = private(api.ours.Trust(shadow=True))
+    assert trained(ours) == pytest.approx(expected, abs=1e-5)

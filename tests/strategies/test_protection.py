@@ -1,10 +1,12 @@
 """What could cost a deployment its protection without a word."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from flwr.common import ConfigRecord, Context, RecordDict
 from flwr.server import LegacyContext, ServerConfig
-from flwr.server.workflow import SecAggPlusWorkflow
+from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.strategies import CWTM
@@ -39,7 +41,8 @@ def test_given_weights_go_by_name_and_ignore_what_is_declared(api):
     np.testing.assert_allclose(flat(new), 2, rtol=1e-6)
 
 
-def test_secure_aggregation_is_refused():
+@pytest.mark.parametrize("wrap", [lambda x: x, DefaultWorkflow])
+def test_secure_aggregation_is_refused_without_advice_to_give_it_up(wrap):
     state = RecordDict(
         {
             "config": ConfigRecord({"current_round": 1}),
@@ -49,5 +52,7 @@ def test_secure_aggregation_is_refused():
     context = LegacyContext(
         Context(1, 0, {}, state, {}), ServerConfig(1), CWTM(1), manager_of([None] * 5)
     )
-    with pytest.raises(UsageError, match="secure aggregation hides each reply"):
-        SecAggPlusWorkflow(num_shares=3, reconstruction_threshold=2)(None, context)
+    grid = SimpleNamespace(get_node_ids=list, run=SimpleNamespace(run_id=1))
+    with pytest.raises(UsageError, match="secure aggregation hides each reply") as error:
+        wrap(SecAggPlusWorkflow(num_shares=3, reconstruction_threshold=2))(grid, context)
+    assert "server_fn" not in str(error.value)

@@ -8,7 +8,18 @@ import numpy as np
 import pytest
 
 from fedro_flwr.errors import TrainingStopped
-from tests.strategies.federation import FAILS, STALLS, Sent, always, flat, model, near_one
+from tests.strategies.federation import (
+    APIS,
+    FAILS,
+    STALLS,
+    Grid,
+    Sent,
+    always,
+    flat,
+    model,
+    near_one,
+    record,
+)
 
 NAMES = dict(enumerate("abcdefgh"))
 HONEST, EVIL = always(near_one(1)[0]), always(Sent(model(1e6)))
@@ -127,3 +138,38 @@ def test_a_restart_plays_the_skipped_rounds_again(api, make, tmp_path):
         api.run(make(folder=tmp_path), model(), [HONEST, HONEST, always(FAILS)], 2)
     new = api.run(make(folder=tmp_path), model(), [HONEST] * 3, 2)
     assert flat(new) == pytest.approx(1, abs=0.05)
+
+
+def test_replies_that_arrive_during_a_slow_upload_are_used():
+    """As Flower's grid does, this one returns after the upload without looking again."""
+    api = APIS["message"]
+
+    class SlowUpload(Grid):
+        def send_and_receive(self, messages, timeout=None):
+            slow, *self.waiting = super().send_and_receive(messages, timeout)
+            return [slow]
+
+        def pull_messages(self, ids):
+            return [each for each in self.waiting if each.metadata.reply_to_message_id in ids]
+
+    api.run(strategy := api.ours.CWTM(1), model(), SlowUpload([*map(always, near_one(5))]), 2, 5)
+    assert (len(strategy.coordinator.record.used), strategy.coordinator.record.missing) == (5, 0)
+
+
+def test_an_instruction_lasts_as_long_as_the_timeout():
+    api, lives = APIS["message"], []
+
+    class Noting(Grid):
+        def send_and_receive(self, messages, timeout=None):
+            lives.extend(message.metadata.ttl for message in messages)
+            return super().send_and_receive(messages, timeout)
+
+    api.run(api.ours.CWTM(1), model(), Noting([*map(always, near_one(3))]), 1, timeout=86400)
+    assert min(lives) >= 86400
+
+
+def test_a_strategy_that_only_evaluates_needs_no_majority():
+    api = APIS["message"]
+    grid = Grid([always(Sent(loss=2.0))] * 3)
+    result = api.ours.CWTM(fhat=2, fraction_train=0).start(grid, record(model()), 2)
+    assert [each["loss"] for each in result.evaluate_metrics_clientapp.values()] == [2, 2]
