@@ -2,8 +2,8 @@
 defaults:
   - fedro_keys
   - _self_
-  - strategy: cwtm
-  - attack: gaussian
+  - strategy: default # cwtm
+  - attack: default # gaussian
   - model: mlp
   - data: digits # after model, because a data set picks its own
   - engine: local

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,12 +17,11 @@ from fedro_flwr.commands import sweep as sweeps
 from fedro_flwr.commands.predict import table_keys
 from fedro_flwr.commands.redteam import red_team
 from fedro_flwr.compose.app import request_of, requests_of
-from fedro_flwr.errors import UsageError
+from fedro_flwr.errors import UsageError, flag
 from fedro_flwr.reporting.results import results_frame
 from fedro_flwr.settings import Part, Settings
 from fedro_flwr.store.journal import WORST
 from fedro_flwr.store.reading import Run, find_runs, open_run
-from fedro_flwr.user_code import UserObject
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -43,7 +42,7 @@ class Result:
         rounds: rounds.csv, with the round as its index.
         warnings: Why the result may not mean what it seems to, as when your attack sent only NaN.
         model: The final model, on the CPU. It takes prepared inputs, and `predict` takes raw ones.
-            None if the folder does not say how to build it.
+            None if the folder does not say how to build it, or names code that is not allowed.
 
     Examples:
         >>> result = run(rounds=2)  # doctest: +ELLIPSIS
@@ -52,7 +51,7 @@ class Result:
         ('finished', 3)
     """
 
-    def __init__(self, stored: Run, model: Part | None = None) -> None:
+    def __init__(self, stored: Run, model: Callable[[], Part]) -> None:
         from fedro_flwr.simulation.predictor import CannotPredict, Predictor
 
         self.status, self.metrics = stored.status, dict(stored.result or {})
@@ -62,7 +61,7 @@ class Result:
         self._summary = f"{display.heading_of(stored.settings)}: {self.status}, {stored.score()}"
         self._predictor: Predictor | None = None
         try:
-            self._predictor = Predictor(stored, model)
+            self._predictor = Predictor(stored, model())
         except CannotPredict as error:
             self._why_not = str(error)
         self.model: nn.Module | None = self._predictor.model if self._predictor else None
@@ -162,7 +161,7 @@ def run(*words: str, **keys: Any) -> Result:
         stored, error = single.run_single(request, prepare=_forget_data)
         if error:
             raise error
-        result = Result(stored, request.settings.model)
+        result = Result(stored, lambda: request.settings.model)
         if result.model is None:
             result.model = _final_model(request.settings, stored)
         return result
@@ -233,12 +232,13 @@ def load(folder: str | os.PathLike[str]) -> pd.DataFrame:
     return _frame(runs)
 
 
-def load_run(folder: str | os.PathLike[str], model: Any = None) -> Result:
+def load_run(folder: str | os.PathLike[str], model: Any = None, allow_code: bool = False) -> Result:
     """Open a stored run, so that it can predict. It needs none of the training data.
 
     Args:
         folder: That of the run, or of one cell of a sweep.
-        model: If the run was given a module or a function as its `model`, that again.
+        model: If the run had a model of your own, that again: its import path, or the object.
+        allow_code: Import and call whatever code the folder names. Say this only if you trust it.
 
     Examples:
         >>> _ = run(rounds=20, lr=0.1, out="digits")  # doctest: +ELLIPSIS
@@ -252,9 +252,8 @@ def load_run(folder: str | os.PathLike[str], model: Any = None) -> Result:
     stored = open_run(Path(folder).expanduser())
     for problem in stored.all_damage():
         display.warn(problem)
-    if model is None:
-        return Result(stored)
-    return Result(stored, Part("notebook.model", model_part(stored).options, UserObject.of(model)))
+    allowed = flag("allow_code", allow_code)
+    return Result(stored, lambda: model_part(stored, model, allowed))
 
 
 def _final_model(settings: Settings, stored: Run) -> "nn.Module | None":

@@ -169,3 +169,9 @@ def test_tensorboard_has_each_round_once_after_a_resume():
     events = EventAccumulator("run/tensorboard").Reload().Tensors("accuracy")
     assert [event.step for event in events] == [0, 1, 2, 3, 4]
     assert events[-1].tensor_proto.float_val == pytest.approx([result.accuracy])
+
+
+def test_server_lr_scales_the_step_of_a_plain_server():
+    keys = {"data": "quadratic", "data.G": 0, "f": 0, "fhat": 0, "rounds": 1, "lr": 0.5}
+    assert lab.run(**keys).metrics["w"] == 0.5
+    assert lab.run(**keys, server_lr=0.01).metrics["w"] == pytest.approx(0.995)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from PIL import Image
 from sklearn.metrics import log_loss, r2_score, roc_auc_score
@@ -19,6 +20,7 @@ from torch import nn
 
 from fedro_flwr import lab
 from fedro_flwr.commands import predict
+from fedro_flwr.compose.app import compose
 from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.data.arrays import read_arrays
 from fedro_flwr.tasks.data.options import ArrayOptions
@@ -258,8 +260,95 @@ def test_few_sites_get_defaults_that_fit(command, sites, words, expected):
     FRAME.assign(Site=FRAME.index % sites).to_csv("t.csv", index=False)
     line = (
         f"data=table data.root=t.csv data.label=outcome data.client=site rounds=1 {words} out=run"
+        " attack=gaussian"
     )
     status, out, error = command(line)
     assert (status, "too few for the defaults" in error) == (0, sites < 9)
     assert (*lab.load("run").loc[0, ["f", "fhat"]],) == expected
     assert "auroc: 0." in out and "balanced_accuracy: " in out
+
+
+def settings_of(line):
+    return compose([*shlex.split(line), "rounds=1"])
+
+
+def test_on_the_users_own_data_nobody_attacks_and_the_rule_is_fedavg():
+    FRAME.to_csv("t.csv", index=False)
+    np.savez("a.npz", x=IMAGES, y=BRIGHT)
+    table = "data=table data.root=t.csv data.label=outcome data.client=site"
+    own = "tests.simulation.parts.labelled"
+    for line in (table, "data=arrays data.root=a.npz", f"data={own}", f"data._target_={own}"):
+        s = settings_of(line)
+        assert (s.f, s.attack.name, s.strategy.name, s.weights) == (0, "none", "mean", "size")
+    for words in ("f=1", "attack=gaussian", "attack.variance=2", "attack_start=2"):
+        s = settings_of(f"{table} {words}")
+        assert (s.f, s.attack.name, s.strategy.name, s.fhat) == (1, "gaussian", "cwtm", 1)
+    for words, rule in (("fhat=1", "cwtm"), ("strategy=cwtm", "cwtm"), ("strategy=trust", "trust")):
+        s = settings_of(f"{table} {words}")
+        assert (s.f, s.strategy.name) == (0, rule)
+
+
+@pytest.mark.parametrize("file", ["t.csv", "t.xlsx"])
+def test_every_prediction_keeps_the_place_of_its_row(folder, result, capsys, file):
+    rows = FRAME[:40].astype(object)
+    rows.iloc[7], rows.iloc[20] = None, rows.columns
+    rows.to_csv(file, index=False) if file == "t.csv" else rows.to_excel(file, index=False)
+    expected = result.predict(FRAME[:40])
+    expected[[7, 20]] = None
+    assert result.predict(file).tolist() == expected.tolist()
+    assert "their predictions are empty: 9, 22." in capsys.readouterr().err
+    found = printed(capsys, folder, file)
+    assert found.prediction.fillna("").tolist() == [each or "" for each in expected]
+
+
+@pytest.mark.parametrize(
+    ("age", "problem"),
+    [
+        (12 * FRAME.Age, "check its unit"),
+        (FRAME.Age / 12, "check its unit"),
+        (None, "has no value"),
+    ],
+)
+def test_a_column_in_another_unit_or_without_values_is_named(result, capsys, age, problem):
+    rows = FRAME.assign(Age=age)
+    with pytest.raises(UsageError, match=f"column 'Age' .*{problem}"):
+        result.predict(rows)
+    assert len(result.predict(rows, "data.keep=[Age]")) == len(rows)
+    assert problem in capsys.readouterr().err
+    result.predict(FRAME.assign(Seen=FRAME.Seen + pd.Timedelta(days=900)))
+    assert "check its unit" not in capsys.readouterr().err
+
+
+def test_the_training_file_is_read_as_in_training_and_formulas_are_explained(capsys):
+    table = FRAME.assign(Outcome=FRAME.Outcome.map({"ill": "+ve", "well": "-ve"}))
+    titles = "Patients of 2020\nAge,Given,Billed,Habits,Visit,Place,Result,Unit\n"
+    Path("t.csv").write_text(titles + table.to_csv(index=False), "utf-8")
+    found = lab.run("data=table", "data.root=t.csv", *HOSPITALS, out="run")
+    assert found.predict("t.csv").tolist() == found.predict(table).tolist()
+    predict.main(["run", "t.csv"])
+    out, error = capsys.readouterr()
+    assert ("\n'+ve," in out, "has an apostrophe added" in error) == (True, True)
+
+
+@pytest.mark.parametrize("layout", ["time_first", "time_last"])
+def test_series_are_asked_about_and_each_measurement_has_its_own_scale(layout):
+    x = RNG.normal(size=(300, 12, 3)) + np.outer(y := np.arange(300) % 2, [1, 0, 0])[:, None]
+    x = x * [0.001, 1, 1000]
+    x = x if layout == "time_first" else x.transpose(0, 2, 1)
+    with pytest.raises(UsageError, match=r"add data.layout=time_first"):
+        lab.run(data=(x, y), **QUICK)
+    found = lab.run(f"data.layout={layout}", data=(x, y), **QUICK, out="run")
+    assert found.accuracy > 0.85
+    assert (lab.load_run("run").predict(x) == y).mean() > 0.85
+    assert read_arrays({"x": x, "y": y}, ArrayOptions(layout=layout)).x.shape == x.shape
+
+
+def test_several_labels_and_complex_weights_get_advice_that_works():
+    x = RNG.normal(size=(60, 4)).astype("f4")
+    y = (x[:, :3] > 0).astype(int)
+    for data in ((x, y), ((x, y), (x, y)), ((x, 1.0 * y), (x, 1.0 * y))):
+        with pytest.raises(UsageError, match=r"several yes/no labels.* data.task=regression"):
+            lab.run(data=data, **QUICK)
+    assert lab.run("data.task=regression", data=((x, y), (x, y)), **QUICK).metrics["r2"] > 0.3
+    with pytest.raises(UsageError, match=r"weight of notebook.Linear is complex.*view_as_real"):
+        lab.run(data=(x, y[:, 0]), model=nn.Linear(4, 2, dtype=torch.cfloat), **QUICK)

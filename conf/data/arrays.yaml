@@ -3,7 +3,7 @@
 data:
   name: arrays
 partition: auto
-f: null # both are made to fit the number of clients
+f: null # Nobody attacks unless a key asks for it. Then both are made to fit the clients.
 fhat: null
 rounds: 100
 eval_every: 5

@@ -5,4 +5,6 @@ defaults:
 
 data:
   name: folder
+f: null # Nobody attacks unless a key asks for it. Then both are made to fit the clients.
+fhat: null
 lr: 0.05

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias, get_args
 
-from fedro_flwr.errors import finite, positive, unknown, whole
+from fedro_flwr.errors import finite, flag, positive, unknown, whole
 
 _Directions: TypeAlias = Literal["std", "mean", "sign"]
 
@@ -16,6 +16,7 @@ def one_of(literal: Any) -> Callable[[str, object], None]:
     return check
 
 
+Flag: TypeAlias = Annotated[bool, flag]
 Positive: TypeAlias = Annotated[float, positive]
 Number: TypeAlias = Annotated[float, finite]
 OptionalNumber: TypeAlias = Annotated[float | None, finite]

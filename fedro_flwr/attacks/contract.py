@@ -29,6 +29,7 @@ class View:
     rule: Callable[[np.ndarray], np.ndarray] | None = None  # what the server would make of updates
     gradient: Callable[[Batch], np.ndarray] | None = None  # of the loss at w
     fhat: int | None = None  # None if the server goes by no number
+    senders: Sequence[int] = ()  # The honest models' clients, where those are known.
 
 
 class Holdings(NamedTuple):

@@ -8,14 +8,20 @@ from typing import Any
 from fedro_flwr.commands import display
 from fedro_flwr.commands.exits import exit_status
 from fedro_flwr.errors import UsageError, normalise
+from fedro_flwr.settings import Command
+from fedro_flwr.settings.keys import read
 from fedro_flwr.store.reading import open_run
 
-USAGE = "usage: python -m fedro_flwr.predict RUN FILE [data.KEY=VALUE ...]"
+USAGE = "usage: python -m fedro_flwr.predict RUN FILE [model=PATH] [data.KEY=VALUE ...]"
 ABOUT = """\
 Prints a CSV with the prediction of the model in the folder RUN for each row of FILE, and for a
 classifier each class's probability. FILE is like the data that the model was trained on: a table,
 an .npz file with x, an image, or a folder of images. Keys such as data.missing settle what is in
-doubt about a table."""
+doubt about a table.
+
+A stored run never chooses code to run. If its model is your own, name it again as model=PATH, or
+add allow_code=true if you trust the folder."""
+_OF_THE_MODEL = "model=", "allow_code="
 
 
 def main(words: Sequence[str]) -> int:
@@ -36,6 +42,9 @@ def _is_a_key(word: str) -> bool:
 
 
 def _predict(words: Sequence[str]) -> None:
+    chosen = dict(word.split("=", 1) for word in words if word.startswith(_OF_THE_MODEL))
+    words = [word for word in words if not word.startswith(_OF_THE_MODEL)]
+    model, allowed = chosen.pop("model", None), read(Command, chosen).allow_code
     paths = [Path(word).expanduser() for word in words if not _is_a_key(word)]
     if len(paths) != 2:
         raise UsageError(f"give a run's folder and a file; {USAGE}")
@@ -44,11 +53,11 @@ def _predict(words: Sequence[str]) -> None:
         raise UsageError(f"{file} does not exist")
     import pandas as pd
 
-    from fedro_flwr.reporting.results import to_csv
-    from fedro_flwr.simulation.predictor import Predictor
+    from fedro_flwr.reporting.results import inert, to_csv
+    from fedro_flwr.simulation.predictor import Predictor, model_part
     from fedro_flwr.tasks.data.image_inputs import image_files
 
-    predictor, notes = Predictor(run), list[str]()
+    predictor, notes = Predictor(run, model_part(run, model, allowed)), list[str]()
     outputs = predictor.outputs(file, table_keys([*filter(_is_a_key, words)]), notes)
     answers = predictor.answers(outputs).reshape(len(outputs), -1)
     names = [f"prediction_{k}" for k in range(answers.shape[1])]
@@ -57,6 +66,8 @@ def _predict(words: Sequence[str]) -> None:
         table = table.join(predictor.probabilities(outputs).round(6).add_prefix("probability_"))
     if file.is_dir():
         table["file"] = [each.relative_to(file).as_posix() for each in image_files(file)]
+    if any(inert(label) != label for label in predictor.preparation.label.classes):
+        notes.append("A label that a spreadsheet would take for a formula has an apostrophe added.")
     for note in notes:
         display.warn(note)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]

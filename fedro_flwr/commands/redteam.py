@@ -16,6 +16,7 @@ from fedro_flwr.errors import UsageError, normalise, whole
 from fedro_flwr.simulation.process import set_switches
 from fedro_flwr.store.identity import cell_name
 from fedro_flwr.store.journal import WORST, Journal
+from fedro_flwr.store.migrations import as_begun
 
 if TYPE_CHECKING:
     from fedro_flwr.search.verdict import Verdict
@@ -60,6 +61,7 @@ def red_team(
         digest = cell_name(s.identity()).rpartition("-")[2]
         out = Path("redteam", f"{s.strategy.name.rpartition('.')[2]}-{digest}")
     with Journal.claim(out, target.settings, request.overwrite) as journal, View(journal) as view:
+        target = Target.of(as_begun(request.typed, journal.settings.identity()))
         view.say(f"{display.heading(target.settings, attack=False)}; the search is kept in {out}")
         verdict = search(target, trials, journal, view)
     print()
@@ -71,7 +73,8 @@ def red_team(
     if objects := "".join(f", {group}=..." for group in PARTS if getattr(s, group).instance):
         print(f"\nReplay it: lab.run(experiment={file!r}{objects})")
     else:
-        print(f"\nReplay it: python -m fedro_flwr.run experiment={quote(file)}")
+        own = " allow_code=true" if s.code else ""
+        print(f"\nReplay it: python -m fedro_flwr.run experiment={quote(file)}{own}")
     return verdict, out
 
 
@@ -86,6 +89,8 @@ def _read(words: Sequence[str], keywords: dict[str, object]) -> tuple[Request, i
         else:
             keys.append(word)
     request = request_of(["hydra.mode=RUN", *keys], keywords)
+    if not request.typed.f:  # On the user's own data, nobody attacks unless a key asks for it.
+        request = request_of(["hydra.mode=RUN", "attack=gaussian", *keys], keywords)
     if request.dry_run:
         raise UsageError("the red team has no dry_run; it plays about 60 runs more than its trials")
     return request, whole("trials", trials, least=1, most=MOST_TRIALS)

@@ -8,7 +8,6 @@ from fedro_flwr._util.words import printable
 from fedro_flwr.commands import display
 from fedro_flwr.compose.request import Request
 from fedro_flwr.errors import UsageError
-from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.parts import check_unedited, forget_earlier_runs
 from fedro_flwr.store.naming import Folders
 from fedro_flwr.store.reading import Run
@@ -25,7 +24,7 @@ def run_single(request: Request, prepare: Callable[[], object]) -> tuple[Run, Ex
         if folder.done:
             print("This run has ended already; its result follows.")
         else:
-            error = _simulate(settings, folder, prepare)
+            error = _simulate(folder, prepare)
         run = Run.open(out)
         if run.status != "failed":
             from fedro_flwr.reporting.curves import save_curve
@@ -36,10 +35,8 @@ def run_single(request: Request, prepare: Callable[[], object]) -> tuple[Run, Ex
     return run, error
 
 
-def _simulate(
-    settings: Settings, folder: RunFolder, prepare: Callable[[], object]
-) -> Exception | None:
-    checkpoint = folder.checkpoint()
+def _simulate(folder: RunFolder, prepare: Callable[[], object]) -> Exception | None:
+    settings, checkpoint = folder.settings, folder.checkpoint()
     prepare()
     forget_earlier_runs(settings)  # in a notebook, and under Hydra's basic launcher, there are some
     from fedro_flwr.simulation.loop import Simulation

@@ -69,11 +69,12 @@ def _plan(requests: list[Request]) -> Plan:
             "overwrite": request.overwrite,
             "resources": execution.resources,
             "device": execution.device,
+            **{f"report.{key}": value for key, value in request.report.items()},
         }
 
     first = requests[0]
     for key, value in common(first).items():
-        if any(common(request)[key] != value for request in requests):
+        if any(common(request).get(key) != value for request in requests):
             raise UsageError(f"{key} cannot be swept: it is the same for all cells of a sweep")
     grid = (request.settings for request in requests)
     about = {"experiment": first.experiment, "report": first.report, "overwrite": first.overwrite}

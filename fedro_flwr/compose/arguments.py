@@ -10,11 +10,13 @@ from hydra.errors import HydraException
 
 from fedro_flwr.compose.groups import GROUPS, KEYS, choice, spelling
 from fedro_flwr.compose.own_yaml import OwnFiles
+from fedro_flwr.compose.replay import is_saved_run
 from fedro_flwr.errors import unknown
+from fedro_flwr.store.layout import CONFIG
 
 _SETTING = re.compile(r"([A-Za-z_][\w-]*(?:\.[\w.-]+)?)=(.*)", re.DOTALL)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_TEXT_KEYS = ("out", "data.root", "report.note")
+_TEXT_KEYS = re.compile(r"out|data\.root|report\.(note|rows|columns|names|order)")
 # In a column's name or a cell, price(usd) is no call.
 _COLUMN_KEYS = re.compile(r"data\.(label|client|group|drop|keep|categories|merge|missing|sheet)")
 _FLAGS = {"-cd": "--config-dir", "-cp": "--config-path", "-cn": "--config-name"}
@@ -31,6 +33,9 @@ def translate(words: Sequence[str], keywords: Iterable[str] = ()) -> list[str]:
         flags["--config-name"] = name
         if folder := flags.pop("--config-path", None):  # which would hide our own configs
             flags.setdefault("--config-dir", folder)
+    # Hydra would take its own configs from a stored run's folder, and those choose code.
+    if "--config-dir" in flags and is_saved_run(Path(flags["--config-dir"], CONFIG)):
+        del flags["--config-dir"]
     words = sorted(words, key=lambda word: word not in ("-m", "--multirun"))  # first, for Hydra
     return [*(f"{flag}={value}" for flag, value in flags.items()), *(tidy(w, own) for w in words)]
 
@@ -40,6 +45,7 @@ def tidy(word: str, own: OwnFiles) -> str:
     if not (match := _SETTING.fullmatch(word)):
         return word
     key, value = spelling(match[1]), match[2]
+    key = "data" if key == "data._target_" and "." in value else key  # Which has its own defaults.
     head, _, option = key.partition(".")
     if head == "hydra":
         return word
@@ -47,7 +53,7 @@ def tidy(word: str, own: OwnFiles) -> str:
         raise unknown("key", match[1].partition(".")[0], KEYS)
     is_null = value == "null" and key not in GROUPS  # a group has no such choice
     if not is_null and not re.fullmatch(rf"({_QUOTED})(,({_QUOTED}))*", value):
-        if key in _TEXT_KEYS or (option and _is_prose(value, key)):
+        if _TEXT_KEYS.fullmatch(key) or (option and _is_prose(value, key)):
             value = _quoted(value)
         elif key in GROUPS and not re.match(r"\w+\(|\$\{|\[", value):
             names = (_choice(key, name.strip("'\" "), own) for name in value.split(","))

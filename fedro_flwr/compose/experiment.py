@@ -9,17 +9,21 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from fedro_flwr._util.words import show
-from fedro_flwr.compose.groups import OBJECT, ONLY_FOR, PARTS
+from fedro_flwr.compose.groups import OBJECT, ONLY_FOR, PARTS, UNCHOSEN
 from fedro_flwr.errors import UsageError
-from fedro_flwr.settings import Execution, Part, Resources, Settings
+from fedro_flwr.settings import NO_ATTACK, Execution, Part, Resources, Settings
 from fedro_flwr.settings.keys import keys, read
 from fedro_flwr.settings.part import TARGET
 from fedro_flwr.simulation.checks import checked, fitting
 from fedro_flwr.simulation.parts import rule_of
+from fedro_flwr.theory.sampling import Sampling
 from fedro_flwr.user_code import UserObject
 
 Objects = Mapping[str, UserObject]
 """What Python has handed over, by the names of the parts that stand for it."""
+
+_EXPLAINED = {"local_steps", "weights", "alpha"}  # Idle keys that have a warning of their own.
+_NOTABLE_RISK = 0.1
 
 
 def read_settings(
@@ -28,6 +32,16 @@ def read_settings(
     """The settings as checked and as typed, and what their user should be warned of."""
     unset = [name for name in ("f", "fhat") if tree[name] is None]
     typed = _typed({**tree, **{name: keys(Settings)[name].default for name in unset}}, objects)
+    if "f" in unset and not _asks_for_an_attack(tree, typed):
+        typed, unset = replace(typed, f=0), [name for name in unset if name != "f"]
+    if (
+        "fhat" in unset
+        and _is_unchosen(tree, typed, "strategy")
+        and not typed.pre
+        and _is_calm(typed)
+    ):
+        weights = "size" if typed.weights == "auto" else typed.weights
+        typed = replace(typed, strategy=Part("mean"), fhat=0, weights=weights)  # This is FedAvg.
     fitted = fitting(typed, unset)
     s = checked(fitted)
     warnings = _warnings(fitted, s, on_command_line)
@@ -36,6 +50,20 @@ def read_settings(
         warnings.append(f"{s.n} clients are too few for the defaults, so this takes {taken}")
         warnings[-1] += "" if s.f else ", and nobody attacks"
     return s, fitted, warnings
+
+
+def _is_unchosen(tree: Mapping[str, Any], typed: Settings, group: str) -> bool:
+    return UNCHOSEN in tree[group] and getattr(typed, group) == keys(Settings)[group].default
+
+
+def _asks_for_an_attack(tree: Mapping[str, Any], typed: Settings) -> bool:
+    timing = {name: key for name, key in keys(Settings).items() if name.startswith("attack_")}
+    is_timed = any(getattr(typed, name) != key.default for name, key in timing.items())
+    return is_timed or not _is_unchosen(tree, typed, "attack")
+
+
+def _is_calm(typed: Settings) -> bool:
+    return not typed.f or typed.attack.name == NO_ATTACK.name
 
 
 def _typed(tree: Mapping[str, Any], objects: Objects) -> Settings:
@@ -60,7 +88,7 @@ def _typed(tree: Mapping[str, Any], objects: Objects) -> Settings:
 def _node(group: str, node: Any) -> dict[str, Any]:
     if not isinstance(node, Mapping):
         raise UsageError(f"choose {group} as {group}=NAME, or in a list of defaults")
-    node = dict(node)
+    node = {key: value for key, value in node.items() if key != UNCHOSEN}
     if options := node.pop(ONLY_FOR, {}).get(node.get(TARGET) or node.get("name")):
         node = OmegaConf.to_container(OmegaConf.merge(options, node))
     return dict(node)
@@ -86,16 +114,17 @@ def _warnings(typed: Settings, s: Settings, on_command_line: Collection[str]) ->
         return key in on_command_line or getattr(typed, key) != keys(Settings)[key].default
 
     warnings = []
-    is_low = s.estimate is not None and s.estimate < min(s.f, s.per_round)
-    if is_low and rule_of(s).needs_fhat:
-        warnings.append("fhat is below f: the rule guarantees nothing, and training may diverge")
+    if s.estimate is not None and s.estimate < min(s.f, s.per_round) and rule_of(s).needs_fhat:
+        warnings += _of_a_low_fhat(s, s.estimate)
     if typed.n != s.n and chosen("n"):
         warnings.append(f"n={typed.n} has no effect: the data name {s.n} clients")
-    for name in ("sizes", "examples", "lone_class"):
-        if name in on_command_line and name in s.idle and s.partition == "natural":
-            warnings.append(f"{name} has no effect: the data name their clients")
     if "local_steps" in on_command_line and s.local_epochs:
         warnings.append("local_steps has no effect beside local_epochs; add local_epochs=null")
+    for name in sorted(s.idle.intersection(on_command_line) - _EXPLAINED):
+        if getattr(typed, name) != getattr(s, name):
+            is_natural = s.partition == "natural" and name in ("sizes", "examples", "lone_class")
+            why = ": the data name their clients" if is_natural else " on this run"
+            warnings.append(f"{name} has no effect{why}")
     if typed.weights not in ("auto", s.weights):
         warnings.append(f"{s.strategy.name} takes no context, so it runs with weights=equal")
     if typed.alpha != s.alpha:  # a folder's name and a report's columns still show it
@@ -103,3 +132,12 @@ def _warnings(typed: Settings, s: Settings, on_command_line: Collection[str]) ->
             f"alpha has no effect on this partition, and is recorded as {show(s.alpha)}"
         )
     return warnings
+
+
+def _of_a_low_fhat(s: Settings, fhat: int) -> list[str]:
+    """A sample seldom holds all the attackers, so a lower f̂ may well be enough for it."""
+    if s.sample is None:
+        return ["fhat is below f: the rule guarantees nothing, and training may diverge"]
+    risk = 1 - Sampling(s.n, s.f, s.sample, s.rounds, confidence=1).coverage(fhat)
+    words = f"the chance is {risk:.0%} that a round samples more attackers than fhat"
+    return [f"{words}, and training may then diverge"] if risk > _NOTABLE_RISK else []

@@ -18,7 +18,9 @@ PARTS = ("strategy", "attack", "data", "model")
 GROUPS = (*PARTS, "engine", "experiment")
 ONLY_FOR = "_only_for_"  # in a part: options by the choice that they are meant for
 OBJECT = "_object_"  # in a part: the name of its data among those that Python has handed over
+UNCHOSEN = "_unchosen_"  # In the rule or the attack: no key has chosen it.
 SAVED_CODE = "_saved_code_"  # in a replayed run: the digests that it was saved with
+NAMED_CODE = "_named_code_"  # In a replayed run: the code that only the stored file names.
 REGISTERED = {
     "strategy": [
         *RULES,
@@ -60,6 +62,10 @@ def choice(group: str, name: str, lenient: bool) -> str:
     if normalise(name) in built_in(group) or name.startswith(OBJECT):
         return normalise(name)
     try:
+        if "." in name and group == "data":
+            own = {"data": {TARGET: name}, "f": None, "fhat": None}  # As for a user's table.
+            ConfigStore.instance().store(name, own, group=group, package="_global_")
+            return name
         if "." in name and group in PARTS:
             node = {TARGET: name}
         elif group == "strategy":  # any chain of steps
@@ -84,3 +90,5 @@ ConfigStore.instance().store("fedro_keys", defaults())
 for group, names in REGISTERED.items():
     for name in names:
         ConfigStore.instance().store(name, {"name": name}, group=group)
+    usual = {"name": keys(Settings)[group].default.name, UNCHOSEN: True}
+    ConfigStore.instance().store("default", usual, group=group)

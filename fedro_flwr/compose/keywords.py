@@ -42,7 +42,7 @@ class Keywords(NamedTuple):
             elif key.startswith("hydra"):
                 found.choices.append(f"{name}={show(value)}")
             else:
-                found.values[key] = [_plain(key, each) for each in values]
+                found.values[key] = [literal(key, each) for each in values]
         return found
 
 
@@ -94,15 +94,15 @@ def _data(value: Any) -> tuple[str, Any]:
     )
 
 
-def _plain(key: str, value: Any) -> Any:
+def literal(key: str, value: Any) -> Any:
     """As a config holds it, in which text must not pass for an interpolation."""
     value = value.tolist() if hasattr(value, "tolist") else value  # of NumPy or pandas
     if isinstance(value, str | PathLike):
         return re.sub(r"(\\*)\$\{", r"\1\1\\${", str(fspath(value)))
     if isinstance(value, _MANY):
-        return [_plain(key, each) for each in value]
+        return [literal(key, each) for each in value]
     if isinstance(value, Mapping):
-        return {name: _plain(key, each) for name, each in value.items()}
+        return {name: literal(key, each) for name, each in value.items()}
     if isinstance(value, int | float | None):
         return value
     raise UsageError(

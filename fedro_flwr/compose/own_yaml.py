@@ -16,12 +16,19 @@ import yaml
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
-from fedro_flwr._util.signatures import named_parameters
-from fedro_flwr.aggregators.registry import STEPS, split_name
-from fedro_flwr.compose.groups import GROUPS, KEYS, ONLY_FOR, SAVED_CODE, built_in, choice, spelling
+from fedro_flwr.compose.groups import (
+    GROUPS,
+    KEYS,
+    NAMED_CODE,
+    ONLY_FOR,
+    SAVED_CODE,
+    built_in,
+    choice,
+    spelling,
+)
+from fedro_flwr.compose.replay import is_saved_run, replay
 from fedro_flwr.errors import UsageError, normalise, unknown
 from fedro_flwr.settings.part import TARGET
-from fedro_flwr.store.files import read_config
 from fedro_flwr.store.layout import CONFIG
 
 MOST_BYTES = 2**20
@@ -43,7 +50,8 @@ class OwnFiles:
             return None
         if any(map(file.samefile, self.above)):
             raise UsageError(f"{self.above[-1]}: experiment: {name} would build on itself")
-        return self._store(file, _read(file, self.typed), "experiment")
+        is_folder = file.name == CONFIG and Path(name).name not in (CONFIG, file.stem)
+        return self._store(file, _read(file, self.typed, stored=is_folder), "experiment")
 
     def find(self, name: str) -> Path | None:
         places = [place for f in (*self.folders, Path()) for place in (f / "experiment", f)]
@@ -53,7 +61,7 @@ class OwnFiles:
         """The stand-in for `--config-name name`, unless that is ours or a whole config."""
         if name in (None, "config"):  # a config.yaml that merely lies around is not meant
             file = _find(CONFIG, self.folders)
-            file = file if file and (name or _is_saved_run(file)) else None
+            file = file if file and (name or is_saved_run(file)) else None
         else:
             file = _find(name, [*self.folders, Path()])
         if file is None:
@@ -73,7 +81,7 @@ class OwnFiles:
         """A `native` file is written for Hydra, to which a part's `name` is a plain value."""
         native = native or bool(_HEADER.search(file.read_bytes()))
         for key in content:
-            if key.partition(".")[0] not in (*KEYS, "hydra", "defaults", SAVED_CODE):
+            if key.partition(".")[0] not in (*KEYS, "hydra", "defaults", SAVED_CODE, NAMED_CODE):
                 raise UsageError(f"{file}: {unknown('key', key, KEYS)}")
         defaults, base = content.pop("defaults", []), content.pop("experiment", None)
         overrides = [each for each in defaults if re.match(r"\{'override ", str(each))]
@@ -147,11 +155,7 @@ def _find(name: str, folders: Sequence[Path]) -> Path | None:
     return next((file for file in files if file.is_file()), None)
 
 
-def _is_saved_run(file: Path) -> bool:
-    return file.stat().st_size < MOST_BYTES and file.read_bytes().startswith(b"format: ")
-
-
-def _read(file: Path, typed: Collection[str]) -> dict[str, Any]:
+def _read(file: Path, typed: Collection[str], stored: bool = False) -> dict[str, Any]:
     try:
         if file.stat().st_size > MOST_BYTES:
             raise UsageError(f"{file} is larger than a config can be: {MOST_BYTES:,} bytes")
@@ -164,8 +168,8 @@ def _read(file: Path, typed: Collection[str]) -> dict[str, Any]:
         raise UsageError(f"cannot read {file}: {error.strerror or error}") from error
     if not isinstance(content, dict) or not isinstance(content.get("defaults", []), list):
         raise UsageError(f"{file} must hold keys and their values, such as `fhat: 5`")
-    if "format" in content:
-        return _replay(read_config(file), typed)
+    if stored or "format" in content or is_saved_run(file):
+        return replay(file, typed)
     if slip := next(chain(_octals(root), _bad_choices(root)), None):
         raise UsageError(f"{file}, line {slip[0].start_mark.line + 1}: {slip[1]}")
     return {spelling(str(key)): value for key, value in content.items()}
@@ -206,17 +210,3 @@ def _is_name(node: yaml.Node) -> bool:
 
 def _is_default(group: yaml.Node, name: yaml.Node) -> bool:
     return _is_name(group) and name.tag.endswith((":str", ":null", ":seq"))
-
-
-def _replay(saved: dict[str, Any], typed: Collection[str]) -> dict[str, Any]:
-    """A saved run's keys, less those that belong to the machine that it ran on."""
-    keys, execution = dict(saved["settings"]), saved["execution"] or {}
-    if "pre" in typed and "." not in (name := str(keys["strategy"])):
-        # Our rules are saved with their steps in the name, and `pre` takes the place of those.
-        keys["strategy"], steps = split_name(name)
-        for option in (option for step in steps for option in named_parameters(STEPS[step])):
-            keys.pop(f"strategy.{option}", None)
-    if execution.get("data_root"):
-        keys["data.root"] = execution["data_root"]
-    keys |= {k: execution[k] for k in ("stack", "eval_every") if k in execution}
-    return keys | {SAVED_CODE: saved.get("code") or {}}

@@ -8,8 +8,9 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
+from fedro_flwr._util.words import listed
 from fedro_flwr.compose.experiment import Objects, read_settings
-from fedro_flwr.compose.groups import KEYS, PARTS, SAVED_CODE, built_in, defaults
+from fedro_flwr.compose.groups import KEYS, NAMED_CODE, PARTS, SAVED_CODE, built_in, defaults
 from fedro_flwr.compose.own_yaml import OwnFiles, original_name
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.settings import Command, ReportOptions, Settings
@@ -32,7 +33,7 @@ class Request:
 def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = None) -> Request:
     given: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     tree = defaults() | given  # a user's whole config may be older than some keys
-    saved_code = tree.pop(SAVED_CODE, {})
+    saved_code, named_code = tree.pop(SAVED_CODE, {}), tree.pop(NAMED_CODE, [])
     if strangers := tree.keys() - set(KEYS):
         raise unknown("key", min(strangers), KEYS)
     if "experiment" in tree:
@@ -45,6 +46,12 @@ def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = N
             if not isinstance(option, str):
                 raise UsageError(f"an option of {key} must have a name, not {option!r}")
 
+    command = read(Command, {name: tree[name] for name in keys(Command)})
+    if named_code and not command.allow_code:
+        raise UsageError(
+            f"the stored run names code to import and call: {listed(named_code, longest=200)}. "
+            "If you trust it, type those keys yourself, or add allow_code=true"
+        )
     hydra = HydraConfig.get()
     words = [word.lstrip("+").partition("=")[0] for word in hydra.overrides.task]
     settings, typed, warnings = read_settings(tree, objects or {}, words)
@@ -58,7 +65,6 @@ def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = N
     if chosen in built_in("experiment") and (file := OwnFiles(folders).find(chosen)):
         warnings.append(f"experiment={chosen} is built in; for your file, say experiment={file}")
 
-    command = read(Command, {name: tree[name] for name in keys(Command)})
     experiment = chosen and original_name(chosen)
     default = Path("sweeps", experiment or "sweep") if in_sweep else Path("runs")
     out = default if command.out is None else Path(expanduser(command.out))  # noqa: PTH111

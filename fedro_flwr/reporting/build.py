@@ -27,6 +27,7 @@ from fedro_flwr.reporting.scores import Scores
 from fedro_flwr.reporting.table import Table
 from fedro_flwr.reporting.terminal import Terminal
 from fedro_flwr.settings import NO_ATTACK, ReportOptions, Settings
+from fedro_flwr.settings.experiment import DIRICHLET
 from fedro_flwr.settings.keys import read
 from fedro_flwr.settings.metrics import ACCURACY, LOSS, Metric
 from fedro_flwr.store.files import ENDINGS, read_plan
@@ -189,7 +190,7 @@ def _tally(runs: Sequence[Run], waiting: int) -> str:
 def _shared_settings(runs: Sequence[Run]) -> str:
     """The main settings and those that were changed, where all runs agree, as they are typed."""
     stated = _ALWAYS_STATED | (_STATED_WITH_DATA if LOSS in runs[0].metrics else set())
-    if runs[0].settings["partition"] != "dirichlet":
+    if runs[0].settings["partition"] not in DIRICHLET:
         stated -= {"alpha"}
     defaults = Settings().identity()
     values = {key: values_of(key, runs) for key in runs[0].settings}

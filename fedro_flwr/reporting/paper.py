@@ -45,13 +45,18 @@ def comparison(runs: Sequence[Run]) -> str:
         return "The paper's Table 3 has none of these cells."
     pairs = [(ours, _settings(ours["f"], ours["alpha"])) for ours in shared]
     parts = []
-    for key in dict.fromkeys(k for each in shared for k in each if k not in (*KEYS, "seed", "lr")):
+    # The paper says nothing of missing replies, and its clients always send one.
+    aside = *KEYS, "seed", "lr", "missing"
+    for key in dict.fromkeys(k for each in shared for k in each if k not in aside):
         both = [(ours.get(key, UNSET), theirs.get(key, UNSET)) for ours, theirs in pairs]
         if differing := [(a, b) for a, b in both if a != b]:
             here, there = zip(*differing, strict=True)
             parts.append(f"{key} = {_either(here)} (paper: {_either(there)})")
     if (tried := {each["lr"] for each in shared}) != STEP_SIZES:
-        parts.append(f"lr = {_either(tried)} (paper: the best of {_either(STEP_SIZES)})")
+        tuned = f"tuned for each cell over {_either(STEP_SIZES).replace(' or ', ' and ')}"
+        parts.append(f"lr = {_either(tried)} (paper: {tuned})")
+    if any(run.measured("jpeg") for run in runs):
+        parts.append("the images were read from JPEG files (paper: the originals)")
     verdict = f"These runs differ: {'; '.join(parts)}" if parts else "These runs have its settings"
     return f"The paper's figures are its Table 3, for ResNet-20 on CIFAR-10. {verdict}."
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fedro_flwr._util.words import count
+from fedro_flwr.settings.experiment import DIRICHLET
 from fedro_flwr.store.identity import BASELINE, cell_name
 from fedro_flwr.store.reading import Run
 
@@ -45,5 +46,5 @@ def caveats(runs: Sequence[Run]) -> Iterator[str]:
 
 def _is_idle(key: str, run: Run) -> bool:
     if key == "alpha":
-        return bool(run.settings["partition"] != "dirichlet")
+        return run.settings["partition"] not in DIRICHLET
     return bool(run.settings["schedule"].startswith("theorem5"))

@@ -40,12 +40,12 @@ def results_frame(runs: Sequence[Run]) -> pd.DataFrame:
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    fields = [[*map(_inert, line)] for line in frame.astype(object).to_numpy()]
-    inert = pd.DataFrame(fields, columns=[*map(_inert, frame)], dtype=object)
-    return str(inert.to_csv(index=False, lineterminator="\n"))
+    fields = [[*map(inert, line)] for line in frame.astype(object).to_numpy()]
+    safe = pd.DataFrame(fields, columns=[*map(inert, frame)], dtype=object)
+    return str(safe.to_csv(index=False, lineterminator="\n"))
 
 
-def _inert(value: Any) -> Any:
+def inert(value: Any) -> Any:
     text = show(value) if isinstance(value, list | dict) else value
     if not isinstance(text, str) or _NUMBER.fullmatch(text):
         return text

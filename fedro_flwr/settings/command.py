@@ -44,6 +44,11 @@ class Command:
         "settings, and a sweep uses `sweeps/EXPERIMENT`",
     )
     dry_run: bool = key(False, "Only list the work and estimate its time")
+    allow_code: bool = key(
+        False,
+        "Let a stored run that is replayed with `experiment=` import and call the code that it "
+        "names. Say this only of a run that you trust",
+    )
     overwrite: bool = key(
         False, "Discard the stored results of the requested runs, and start those runs afresh"
     )

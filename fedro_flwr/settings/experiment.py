@@ -25,10 +25,9 @@ NO_ATTACK = Part("none")
 MOST_PER_ROUND = 10_000  # the rules that go by distance hold several n × n matrices
 
 _A_PART = "a name or an import path"
-_Partition = (
-    Annotated[Literal["dirichlet", "iid", "sorted", "natural", "auto", "validation"], AnySpelling]
-    | Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
-)
+DIRICHLET = "dirichlet", "dirichlet_in_turns"  # The partitions that take `alpha`.
+_Ours = Literal["dirichlet", "dirichlet_in_turns", "iid", "sorted", "natural", "auto", "validation"]
+_Partition = Annotated[_Ours, AnySpelling] | Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
 _TINY, _HUGE = 1e-30, 1e30  # float32 ends at 3e38
 
 
@@ -74,7 +73,8 @@ class Settings:
         "dirichlet",
         "How the training examples are divided among the clients. `auto` means `natural` if the "
         "data name their clients, and `dirichlet` otherwise",
-        values="dirichlet, iid, sorted, natural, auto, validation or an import path",
+        values="dirichlet, dirichlet_in_turns, iid, sorted, natural, auto, validation or an import "
+        "path",
     )
     partition_options: dict[str, Any] = key(
         {},
@@ -205,13 +205,13 @@ class Settings:
     )
     server: Annotated[Literal["avg", "avgm", "adam", "yogi"], AnySpelling] = key(
         "avg",
-        "The optimizer that the server applies to the rule's result. `avg` applies none, and the "
-        "others are Flower's FedAvgM, FedAdam and FedYogi",
+        "The optimizer that the server applies to the rule's result. `avg` takes a plain step, "
+        "and the others are Flower's FedAvgM, FedAdam and FedYogi",
     )
     server_lr: Positive | None = key(
         None,
-        "The learning rate of the server's optimizer. If unset, it is 1 for `avgm`, and 0.01 for "
-        "`adam` and `yogi`",
+        "The learning rate of the server's optimizer. If unset, it is 1 for `avg` and `avgm`, "
+        "and 0.01 for `adam` and `yogi`",
         le=_HUGE,
     )
     server_momentum: NotNegative = key(

@@ -50,7 +50,7 @@ class Part:
     def targets(self) -> list[str]:
         """The import paths of all the user's code that this part names."""
         own = [self.name] if self.custom and not self.instance else []
-        return [*own, *_targets(self.options)]
+        return [*own, *targets_in(self.options)]
 
     def code(self) -> dict[str, str]:
         """Digests of all the user's code that this part may run."""
@@ -89,9 +89,10 @@ def _instantiate(value: Any) -> Any:
     return Part(built.pop(TARGET)).resolve()(**built) if TARGET in built else built
 
 
-def _targets(value: Any) -> Iterator[str]:
+def targets_in(value: Any) -> Iterator[str]:
+    """The import paths of every `_target_` in an option, however deep."""
     if isinstance(value, Mapping):
         yield from [str(value[TARGET])] if TARGET in value else []
         value = list(value.values())
     for item in value if isinstance(value, list) else ():
-        yield from _targets(item)
+        yield from targets_in(item)

@@ -9,6 +9,7 @@ from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.errors import UsageError, require
 from fedro_flwr.settings import NO_ATTACK, Part, Settings
 from fedro_flwr.settings.experiment import MOST_PER_ROUND
+from fedro_flwr.settings.keys import keys
 from fedro_flwr.simulation.parts import attack_of, needs_of, rule_of
 from fedro_flwr.simulation.step_size import initial_step
 from fedro_flwr.tasks.kinds import kind_of
@@ -27,6 +28,8 @@ def checked(typed: Settings) -> Settings:
         raise UsageError(f"{error}{why}") from None
     if s.optimizer == "adam" and s.momentum:
         raise UsageError("optimizer=adam has its own momentum; leave out momentum=")
+    if s.server == "avg" and s.server_lr == 1:
+        s = replace(s, server_lr=None)
     if s.local_epochs and s.schedule.startswith("theorem"):
         raise UsageError(f"schedule={s.schedule} goes by local_steps; leave out local_epochs=")
     if s.execution.log:
@@ -58,6 +61,8 @@ def _with_rule(s: Settings) -> Settings:
         s = replace(s, fhat="auto")
     elif s.estimate is None:
         raise UsageError(f"{rule.name} needs a number for fhat; strategy=trust does without")
+    elif not rule.needs_fhat and (s.sample or s.fhat == keys(Settings)["fhat"].default):
+        s = replace(s, fhat=min(s.estimate, (s.per_round - 1) // 2))  # The rule ignores it.
     if s.weights == "auto":
         s = replace(s, weights="declared" if rule.rule.checks_sizes else "equal")
     if not s.validation_size and (rule.needs_server_data or s.partition == "validation"):
@@ -104,7 +109,6 @@ def _without_idle_keys(s: Settings) -> Settings:
         "local_steps": s.local_epochs is None,
         "validation_size": validates,
         "validation_classes": validates,
-        "server_lr": s.server != "avg",
         "server_momentum": s.server != "avg",
         "lr": not theorem,
         "smoothness": theorem,

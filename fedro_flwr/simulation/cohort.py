@@ -70,7 +70,7 @@ class Cohort:
             weights = {str(s.node_id(k, t)): weight_of(s, self._task, k, t) for k in sampled}
             rule = trial_round(self._server, state.server, honest, nodes, weights)
             rng, slope = generator(s.seed, "attack", t), partial(self._gradient, t, w)
-            view = View(t, w, seen, attackers, rng, s.seed, own, rule, slope, s.estimate)
+            view = View(t, w, seen, attackers, rng, s.seed, own, rule, slope, s.estimate, honest)
             crafted, memory = craft_with_noise(
                 attack, view, _storable(memory), s.attack_noise, generator(s.seed, "noise", t)
             )

@@ -119,7 +119,8 @@ class Simulation:
         row: Row = {"round": t, **describe_round(s, record, sampled)}
         row |= {"train_loss": answers.train_loss, "lr": step_at(s, t)}
         if honest:
-            plain = s.server == "avg" and self._server.config.weights == "equal"  # as κ asks
+            # κ is defined for the rule's own result, at equal weights.
+            plain = (s.server, s.server_lr, self._server.config.weights) == ("avg", None, "equal")
             row["error_ratio"] = honest.error_ratio(state.w) if plain else None
             row["spread"] = honest.spread
         if t % s.execution.eval_every == 0:

@@ -15,9 +15,10 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from fedro_flwr._util.draws import generator
-from fedro_flwr._util.words import count
+from fedro_flwr._util.words import count, listed
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Part
+from fedro_flwr.settings.part import targets_in
 from fedro_flwr.store.files import reading
 from fedro_flwr.store.layout import CONFIG, MODEL, PREPARATION, Damaged, check_format
 from fedro_flwr.store.reading import Run
@@ -29,9 +30,10 @@ from fedro_flwr.tasks.data.table.inputs import TableInputs
 from fedro_flwr.tasks.evaluation import predict
 from fedro_flwr.tasks.examples import Examples, Pixels
 from fedro_flwr.tasks.inputs import suited_to
-from fedro_flwr.tasks.models import build_model
+from fedro_flwr.tasks.models import MODELS, build_model
 from fedro_flwr.tasks.parameters import to_tensor
 from fedro_flwr.tasks.training import seeded_torch
+from fedro_flwr.user_code import UserObject
 
 _Stored = Preparation[TableInputs | ArrayInputs | ImageInputs | GivenInputs]
 
@@ -41,31 +43,28 @@ class CannotPredict(UsageError):
 
 
 class Predictor:
-    def __init__(self, run: Run, model: Part | None = None) -> None:
-        """`model` stands in for the one that the run names."""
-        self._run, self.preparation = run, _preparation(run)
-        self._part, p = model or model_part(run), self.preparation
-        if self._part.name.startswith("notebook.") and not self._part.instance:
-            raise CannotPredict(
-                f"the model of {run.path} was an object in Python; give it again, as in "
-                "lab.load_run(folder, model=...)"
-            )
+    def __init__(self, run: Run, model: Part) -> None:
+        self._run, self._part, self.preparation = run, model, _preparation(run)
+        p = self.preparation
         with seeded_torch(generator(run.settings["seed"], "model")):
             outputs = len(p.label.classes) or prod(p.target_shape)
             self.model = with_weights(build_model(self._part, p.input_shape, lambda: outputs), run)
 
     def outputs(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> Tensor:
-        """With the classes, if there are any, along the last axis."""
+        """With any classes along the last axis. A table's row that holds no example has NaN."""
         p = self.preparation
         if keys and not isinstance(p.inputs, TableInputs):
             raise UsageError(f"data.{min(keys)} is for tables, and this model takes none")
         x = to_tensor(np.ascontiguousarray(p.inputs.prepare(rows, keys, notes)))
+        blank = x[:, 0].isnan() if isinstance(p.inputs, TableInputs) else torch.zeros(len(x)).bool()
+        x = x.nan_to_num() if blank.any() else x
         pixels = p.pixels and Pixels(torch.tensor(p.pixels[0]), torch.tensor(p.pixels[1]), False)
         new = Examples(x, torch.zeros(len(x)), pixels, p.inputs.widths)
         (new,) = suited_to(self.model, self._part, self._run.settings["data"], new)
         found = predict(self.model, new).double()
         if faulty := (~found.isfinite()).reshape(len(x), -1).any(1).sum():
             raise UsageError(f"the model gives no finite answer for {count(int(faulty), 'row')}")
+        found[blank] = torch.nan
         if not p.label.classes:
             return found.reshape(len(x), *p.target_shape)
         return found.movedim(p.class_axis, -1)[..., : len(p.label.classes)]
@@ -74,7 +73,9 @@ class Predictor:
         if not (label := self.preparation.label).classes:
             return label.quantities(outputs.numpy())
         are_texts = isinstance(label.classes[0], str)
-        return np.array(label.classes, object if are_texts else None)[outputs.argmax(-1).numpy()]
+        found = np.array(label.classes, object if are_texts else None)[outputs.argmax(-1).numpy()]
+        blank = outputs[..., 0].isnan().numpy()
+        return np.where(blank, np.array(None), found) if blank.any() else found
 
     def probabilities(self, outputs: Tensor) -> pd.DataFrame:
         if not (classes := self.preparation.label.classes) or outputs.ndim != 2:
@@ -82,9 +83,30 @@ class Predictor:
         return pd.DataFrame(outputs.softmax(1).numpy(), columns=classes)
 
 
-def model_part(run: Run) -> Part:
+def model_part(run: Run, given: Any = None, allow_code: bool = False) -> Part:
+    """The model that a stored run names, or the one that is `given` in its place.
+
+    The folder may be somebody else's, so any code that only it names needs `allow_code`.
+    """
     options = {k[6:]: v for k, v in run.settings.items() if k.startswith("model.")}
-    return Part(run.settings["model"], options)
+    part = Part(str(run.settings["model"]), options)
+    if isinstance(given, str):
+        part = Part(given, options)
+    elif given is not None:
+        part = Part("notebook.model", options, UserObject.of(given))
+    elif part.name.startswith("notebook."):
+        raise CannotPredict(
+            f"the model of {run.path} was an object in Python; give it again, as in "
+            "lab.load_run(folder, model=...)"
+        )
+    named = part.targets() if given is None else [*targets_in(options)]
+    if named and not allow_code:
+        again = f"name it yourself, as in model={part.name}, or " if named == [part.name] else ""
+        raise CannotPredict(
+            f"{run.path} names code to import and call: {listed(named, longest=200)}. If you "
+            f"trust it, {again}add allow_code=true"
+        )
+    return part if part.custom else part.checked("model", part.builder("model", MODELS))
 
 
 def with_weights(model: nn.Module, run: Run) -> nn.Module:

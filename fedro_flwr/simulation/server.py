@@ -58,10 +58,10 @@ class InProcessServer:
 
 
 def _optimiser(s: Settings, w: Parameters) -> Strategy | None:
-    if s.server == "avg":
+    if s.server == "avg" and s.server_lr is None:
         return None
-    if s.server == "avgm":
-        rate, momentum = s.server_lr or 1.0, s.server_momentum
+    if s.server in ("avg", "avgm"):
+        rate, momentum = s.server_lr or 1.0, s.server_momentum * (s.server == "avgm")
         return FedAvgM(initial_parameters=w, server_learning_rate=rate, server_momentum=momentum)
     kind = FedAdam if s.server == "adam" else FedYogi
     return kind(initial_parameters=w, eta=s.server_lr or 0.01, beta_1=s.server_momentum, tau=1e-3)

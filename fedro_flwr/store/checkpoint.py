@@ -9,7 +9,7 @@ from fedro_flwr._util.trees import Tree
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.layout import CHECKPOINT, FORMAT, Damaged, Row, check_format
-from fedro_flwr.store.migrations import read_checkpoint_1
+from fedro_flwr.store.migrations import read_checkpoint_1, upgrade_settings_3
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,16 @@ class Checkpoint:
         file = folder / CHECKPOINT
         try:
             data = file.read_bytes()
-            return Checkpoint(**check_format(read_checkpoint_1(data) or trees.load(data), file))
+            fields = check_format(read_checkpoint_1(data) or trees.load(data), file)
         except FileNotFoundError:
             return None
         except (OSError, trees.DamagedError) as error:
             raise Damaged(
                 file, error, "; delete it, or add overwrite=true, to start over"
             ) from error
+        if fields["format"] <= 3 and (description := fields.get("description")):
+            description["settings"] = upgrade_settings_3(description["settings"])
+        return Checkpoint(**fields)
 
 
 @dataclass(frozen=True)

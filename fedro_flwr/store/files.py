@@ -14,7 +14,7 @@ import yaml
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.layout import RESULT, ROUNDS, SWEEP, Damaged, Row, check_format
-from fedro_flwr.store.migrations import upgrade_config_1
+from fedro_flwr.store.migrations import upgrade_config_1, upgrade_settings_3
 
 ENDINGS = ("finished", "diverged", "failed")
 
@@ -25,6 +25,8 @@ def read_config(file: Path) -> dict[str, Any]:
         # Settings that are missing would pass for defaults, so the part after them must be there.
         _require("execution" in config and config["settings"].keys(), "it is cut short")
         config = upgrade_config_1(config) if config["format"] == 1 else config
+        if config["format"] <= 3:
+            config["settings"] = upgrade_settings_3(config["settings"])
         return config | {"metrics": [asdict(Metric(**each)) for each in config["metrics"]]}
 
 

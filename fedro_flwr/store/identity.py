@@ -84,6 +84,8 @@ def _comparable(identity: Identity) -> dict[str, Any]:
     full = {**BASELINE, **identity}
     if full["data"] == "table" and isinstance(full.get("data.test"), str):
         del full["data.test"]  # `data.contents` says what is in that file, wherever it lies
+    if full["data"] == "arrays" and full.get("data.layout") == "images":
+        del full["data.layout"]  # That is what its absence means, wherever it may be absent.
     if not may_meet_silence(full):
         full["missing"] = BASELINE["missing"]  # and not the default of the run's day
     return full

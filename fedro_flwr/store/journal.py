@@ -12,12 +12,13 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.files import reading
-from fedro_flwr.store.identity import cell_name, differences
+from fedro_flwr.store.identity import BASELINE, cell_name, differences
 from fedro_flwr.store.layout import Damaged, check_format
 from fedro_flwr.store.lock import locked
+from fedro_flwr.store.migrations import as_begun, as_spelt_in_3, upgrade_settings_3
 from fedro_flwr.store.writing import config_text
 
-FORMAT = 1
+FORMAT = 2
 JOURNAL, VERDICT, WORST = "journal.json", "redteam.json", "worst.yaml"
 
 
@@ -36,7 +37,7 @@ class Outcome(NamedTuple):
 
 class Journal:
     def __init__(self, folder: Path, settings: Settings) -> None:
-        self.folder, self._settings = folder, settings
+        self.folder, self.settings = folder, settings
         self.points: list[dict[str, Any]] = []  # of the trials, in the order of their proposal
         self.metrics: tuple[Metric, ...] = ()  # these two are known after the first run
         self.classes = 0
@@ -56,15 +57,15 @@ class Journal:
             yield journal
 
     def outcome(self, run: Settings) -> Outcome | None:
-        return self._outcomes.get(cell_name(run.identity()))
+        return self._outcomes.get(_name(run))
 
     def record(self, run: Settings, outcome: Outcome) -> None:
-        self._outcomes[cell_name(run.identity())] = outcome
+        self._outcomes[_name(run)] = outcome
         remove(self.folder, (VERDICT, WORST))  # they would pass for this search's
         content = {
             "format": FORMAT,
-            "settings": self._settings.identity(),
-            "code": dict(self._settings.code),
+            "settings": self.settings.identity(),
+            "code": dict(self.settings.code),
             "metrics": [*map(asdict, self.metrics)],
             "classes": self.classes,
             "points": self.points,
@@ -78,14 +79,17 @@ class Journal:
         write_atomically(self.folder / VERDICT, content + "\n")
 
     def _read(self) -> None:
-        s, file = self._settings, self.folder / JOURNAL
+        file = self.folder / JOURNAL
         try:
             with reading(file):
                 content = check_format(json.loads(file.read_bytes()), file, FORMAT)
-                self.points, self.classes = [*map(dict, content["points"])], int(content["classes"])
+                self.points = [*map(_point, content["points"])]
+                self.classes, stored = int(content["classes"]), BASELINE | content["settings"]
+                stored = upgrade_settings_3(stored) if content["format"] == 1 else stored
+                s = self.settings = as_begun(self.settings, stored)
                 self.metrics = tuple(Metric(**each) for each in content["metrics"])
                 self._outcomes = {name: Outcome(**each) for name, each in content["runs"].items()}
-                other = differences(content["settings"], s.identity(), s.idle)
+                other = differences(stored, s.identity(), s.idle)
                 edited = [name for name in s.code if content["code"].get(name) != s.code[name]]
         except Damaged as error:
             raise Damaged(file, error.cause, "; add overwrite=true to start over") from error
@@ -94,3 +98,16 @@ class Journal:
             raise UsageError(
                 f"{self.folder} holds a search with {what}; change out=, or add overwrite=true"
             )
+
+
+def _name(run: Settings) -> str:
+    """What the journal knows a run by, in every format."""
+    return cell_name(as_spelt_in_3(run.identity()))
+
+
+def _point(stored: Any) -> dict[str, Any]:
+    """A point becomes an attack's options, where anything but a plain value could name code."""
+    point = dict(stored)
+    if not all(name.isalpha() and isinstance(x, str | int | float) for name, x in point.items()):
+        raise ValueError("a trial is no set of plain values")
+    return point

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedro_flwr.errors import UsageError
 
-FORMAT = 3
+FORMAT = 4
 
 CONFIG = "config.yaml"
 ROUNDS = "rounds.csv"

@@ -1,18 +1,50 @@
-"""Format 1 as today's code wants it. The files stay as they are until their run goes on."""
+"""Earlier formats as today's code wants them. Files stay as they are until their run goes on."""
 
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fedro_flwr._util import trees
 from fedro_flwr._util.trees import Tree
+from fedro_flwr.settings import Settings
 
+_IN_TURNS = "dirichlet_in_turns"
 # Format 1 knew two tasks, and did not store what they measure.
 _QUADRATIC = [("gap", "gap"), ("grad_sq", "squared gradient"), ("w", "w")]
 _CLASSIFICATION = [("accuracy", "test accuracy", True, True), ("loss", "test loss")]
+
+
+def upgrade_settings_3(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Two names meant something else before format 4. These are today's names for what they did."""
+    upgraded = dict(settings)
+    if settings.get("partition", "dirichlet") == "dirichlet" and settings["data"] != "quadratic":
+        upgraded["partition"] = _IN_TURNS
+    if settings["attack"] == "mimic":
+        upgraded["attack.anew"] = True
+    return upgraded
+
+
+def as_spelt_in_3(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Undo `upgrade_settings_3`. Today's `mimic`, which that format lacked, is kept apart."""
+    spelt = dict(settings)
+    if spelt["partition"] == _IN_TURNS:
+        spelt["partition"] = "dirichlet"
+    if spelt["attack"] == "mimic" and not spelt.pop("attack.anew", False):
+        spelt["attack.anew"] = False
+    return spelt
+
+
+def as_begun(s: Settings, stored: Mapping[str, Any]) -> Settings:
+    """The settings with which a stored run goes on, where its command means something else now."""
+    if (s.partition, stored["partition"]) == ("dirichlet", _IN_TURNS):
+        s = replace(s, partition=_IN_TURNS)
+    if s.attack.name == stored["attack"] == "mimic" and stored.get("attack.anew"):
+        s = replace(s, attack=replace(s.attack, options={**s.attack.options, "anew": True}))
+    return s
 
 
 def upgrade_config_1(config: Mapping[str, Any]) -> dict[str, Any]:

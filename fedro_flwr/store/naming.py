@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
-from fedro_flwr.store.identity import cell_name, differences
+from fedro_flwr.store.identity import cell_name
 from fedro_flwr.store.layout import CONFIG
 from fedro_flwr.store.reading import Run
 
@@ -28,13 +28,11 @@ class Folders:
                 self._others.setdefault(_family(config.parent.name), []).append(config.parent)
 
     def of(self, settings: Settings) -> Path:
-        identity = settings.identity()
-        path = self._parent / cell_name(identity)
+        path = self._parent / cell_name(settings.identity())
         if (path / CONFIG).exists():
             return path
         runs = filter(None, map(self._open, self._others.get(_family(path.name), ())))
-        idle = settings.idle
-        same = [r for r in runs if not differences(r.settings_beside(settings), identity, idle)]
+        same = [run for run in runs if not run.differences(settings)]
         return max(same, key=lambda run: run.has_result).path if same else path
 
 

@@ -12,8 +12,9 @@ from fedro_flwr.settings import NO_ATTACK, Settings
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.checkpoint import Checkpoint
 from fedro_flwr.store.files import begins_as_ours, read_config, read_result, read_rounds
-from fedro_flwr.store.identity import BASELINE, may_meet_silence
+from fedro_flwr.store.identity import BASELINE, differences, may_meet_silence
 from fedro_flwr.store.layout import CONFIG, Damaged, Row
+from fedro_flwr.store.migrations import as_begun
 
 _START_OVER = ", and no checkpoint has a copy; restore it, or add overwrite=true to start over"
 
@@ -101,6 +102,11 @@ class Run:
     def settings_beside(self, other: Settings) -> dict[str, Any]:
         """Its settings, with the other's `missing` if that has made no difference so far."""
         return self.settings if self.met_silence else self.settings | {"missing": other.missing}
+
+    def differences(self, other: Settings) -> list[str]:
+        """The keys that keep a command with these settings from going on with this run."""
+        identity = as_begun(other, self.settings).identity()
+        return differences(self.settings_beside(other), identity, other.idle)
 
     @property
     def caveats(self) -> list[str]:

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from fedro_flwr._util.files import StorageError, remove, write_atomically
+from fedro_flwr._util.words import show
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import Metric
@@ -35,6 +36,7 @@ from fedro_flwr.store.layout import (
     report_files,
 )
 from fedro_flwr.store.lock import locked
+from fedro_flwr.store.migrations import as_begun, upgrade_settings_3
 from fedro_flwr.store.reading import Run
 
 # In the order that is safe to delete.
@@ -52,7 +54,7 @@ class RunFolder:
     """Records one experiment. To write, make it with `RunFolder.claim`."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
-        self.path, self._settings, self._identity = path, settings, settings.identity()
+        self.path, self._asked = path, settings
         self._columns: list[str] = []
         self._metrics: tuple[Metric, ...] = ()
         self._replacing = False  # a run that is still on disk
@@ -86,13 +88,24 @@ class RunFolder:
             return None if self._replacing else self._open()
         return None
 
+    @cached_property
+    def settings(self) -> Settings:
+        """Those to run it with. A stored run keeps what its keys meant when it began."""
+        return as_begun(self._asked, self.stored.settings) if self.stored else self._asked
+
     @property
     def damage(self) -> list[str]:
         return self.stored.all_damage() if self.stored else []
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.damage, *(self.stored.corrections if self.stored else ())]
+        begun = self.settings.identity()
+        kept = [
+            f"a stored run began with {key}={show(begun[key])}, and keeps that; add "
+            "overwrite=true to run it anew"
+            for key in differences(self._asked.identity(), begun)
+        ]
+        return [*self.damage, *kept, *(self.stored.corrections if self.stored else ())]
 
     @property
     def done(self) -> bool:
@@ -100,7 +113,7 @@ class RunFolder:
 
         A failure is no result: it is tried again.
         """
-        if not (run := self.stored) or not run.has_result or self._differences(run):
+        if not (run := self.stored) or not run.has_result or run.differences(self._asked):
             return False
         with suppress(Damaged):
             return not (self.damage and Checkpoint.read(self.path))
@@ -116,10 +129,10 @@ class RunFolder:
             return own
         usable = []
         for run in relatives:
-            if extends(run.settings, self._settings, done=0) and not self._changed_code(run):
+            if extends(run.settings, self.settings, done=0) and not self._changed_code(run):
                 with suppress(UsageError):  # that run's trouble is not this one's
                     found = Checkpoint.read(run.path)
-                    if found and extends(run.settings, self._settings, found.round):
+                    if found and extends(run.settings, self.settings, found.round):
                         usable.append(found)
         return max(usable, key=lambda checkpoint: checkpoint.round, default=None)
 
@@ -146,7 +159,7 @@ class RunFolder:
                     file.write(self._lines(progress.rows))
             except OSError as error:
                 raise StorageError(self.path / ROUNDS, error) from error
-        if self._settings.execution.log:
+        if self.settings.execution.log:
             self._events = self._events or tensorboard.Events(self.path)
             self._events.add(progress.rows)
         for name, content in ((CHECKPOINT, progress.checkpoint), (MODEL, progress.model)):
@@ -179,17 +192,16 @@ class RunFolder:
         try:
             return Run.open(self.path)
         except Damaged as error:
-            if self.path.name != cell_name(self._identity):
+            if self.path.name != cell_name(identity := self._asked.identity()):
                 raise
             damage = Damaged(error.file, error.cause, "; the folder's name says what it held")
-            return Run(self.path, self._identity, None, damage=[str(damage)])
-
-    def _differences(self, run: Run) -> list[str]:
-        return differences(run.settings_beside(self._settings), self._identity, self._settings.idle)
+            if Checkpoint.read(self.path):  # Only format 1 has one without the settings.
+                identity = upgrade_settings_3(identity)
+            return Run(self.path, identity, None, damage=[str(damage)])
 
     def _changed_code(self, run: Run) -> list[str]:
         """Format 1 has no digests, and gets the benefit of the doubt."""
-        return [name for name, now in self._settings.code.items() if run.code.get(name, now) != now]
+        return [name for name, now in self.settings.code.items() if run.code.get(name, now) != now]
 
     def _check(self) -> None:
         if (run := self._open()) is None:
@@ -197,15 +209,15 @@ class RunFolder:
                 if (self.path / name).exists():
                     raise UsageError(f"{self.path} holds {name} of something else; change out=")
             return
-        if keys := self._differences(run):
+        if keys := run.differences(self._asked):
             self._check_extension(run, keys)
         self.check_code()
 
     def _check_extension(self, run: Run, keys: list[str]) -> None:
-        old, new = run.settings_beside(self._settings), self._identity
+        old, new = run.settings_beside(self.settings), self.settings.identity()
         checkpoint = Checkpoint.read(self.path)
         done = checkpoint.round if checkpoint else run.measured("rounds") or 0
-        if extends(old, self._settings, done):
+        if extends(old, self.settings, done):
             return
         held = ", ".join(f"{k}={old.get(k, 'default')}, not {new.get(k, 'default')}" for k in keys)
         if keys == ["rounds"] and new["rounds"] >= done:
@@ -226,7 +238,7 @@ class RunFolder:
     def _begin(self) -> None:
         self.discard()
         (self.path / RESULT).unlink(missing_ok=True)  # first, or it would seem to be the new one's
-        write_atomically(self.path / CONFIG, config_text(self._settings, self._metrics))
+        write_atomically(self.path / CONFIG, config_text(self.settings, self._metrics))
 
     def _write_json(self, name: str, content: dict[str, Any]) -> None:
         text = json.dumps({"format": FORMAT, **content}, indent=2, allow_nan=False)

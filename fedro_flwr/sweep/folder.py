@@ -21,10 +21,12 @@ def enrol(plan: Plan, warn: Callable[[str], object] = print) -> None:
     with locked(plan.out, _PATIENCE):
         refuse_single_run(plan.out)
         earlier = read_plan(plan.out, lambda damage: warn(f"{damage}; it is written anew"))
+        warnings: list[str] = []
         for folder in () if plan.overwrite else (cell.folder for cell in plan.cells):
             folder.check_code()
-            for warning in folder.warnings:
-                warn(warning)
+            warnings += folder.warnings
+        for warning in dict.fromkeys(warnings):
+            warn(warning)
         names = [*earlier["cells"], *(cell.path.name for cell in plan.cells)]
         content = {
             "format": FORMAT,

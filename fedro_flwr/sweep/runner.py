@@ -117,7 +117,8 @@ class _Runner:
                 return
             attempt = self._running[cell.path] = _Attempt(cell, folder, stack.pop_all())
         compare = cell.settings.seed == self._first_seed  # the one whose clients a report shows
-        self._pool.call(attempt, self._pool.idle.pop(), "begin", cell.settings, checkpoint, compare)
+        actor = self._pool.idle.pop()
+        self._pool.call(attempt, actor, "begin", folder.settings, checkpoint, compare)
         self._watcher.began(cell, checkpoint.round if checkpoint else 0)
 
     def _record(self, reply: CallResult[_Attempt]) -> None:

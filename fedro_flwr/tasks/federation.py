@@ -103,4 +103,6 @@ def _split(strata: np.ndarray, sizes: np.ndarray, s: Settings) -> list[np.ndarra
         return partition.iid(len(strata), sizes, rng)
     if s.partition == "sorted":
         return partition.by_label(strata, sizes, rng)
+    if s.partition == "dirichlet_in_turns":
+        return partition.dirichlet_in_turns(strata, sizes, s.alpha, rng)
     return partition.dirichlet(strata, sizes, s.alpha, rng)

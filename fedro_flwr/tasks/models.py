@@ -5,7 +5,7 @@ from copy import deepcopy
 from math import prod
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, is_tensor, nn
 from torch.nn.functional import pad
 
 from fedro_flwr._util.signatures import named_parameters
@@ -115,6 +115,11 @@ def build_model(part: Part, shape: tuple[int, ...], outputs: Callable[[], int]) 
         model = deepcopy(model)  # or the next run would start from this one's weights
     if not isinstance(model, nn.Module):
         raise UsageError(f"{part.name} must return a torch module, not {type(model).__name__}")
+    if found := [name for name, x in model.state_dict().items() if is_tensor(x) and x.is_complex()]:
+        raise UsageError(
+            f"{found[0]} of {part.name} is complex, and a rule needs real numbers; keep it as "
+            "torch.view_as_real(x), and use torch.view_as_complex in forward"
+        )
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise UsageError(f"the model of {part.name} has no parameter that can be trained")
     return model

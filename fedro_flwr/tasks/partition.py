@@ -65,13 +65,53 @@ def dirichlet(
 ) -> list[np.ndarray]:
     """With each client's shares of the classes drawn from Dirichlet(α).
 
+    The distribution is symmetric, so a client's largest share may go to whichever class is least
+    used so far. That keeps its skew, and still uses each example once.
+    Where the classes are unequally common, each share is weighted by its class's frequency.
+    """
+    supply = np.bincount(labels)
+    classes = rng.permutation(np.flatnonzero(supply))
+    frequencies = supply[classes] / len(labels)
+    draws = np.sort(_log_shares(alpha, (len(sizes), len(classes)), rng))
+    # With fewer clients than classes, a share can be more than its whole class. No partition is
+    # that skewed, so examples then repeat. A lone client has nobody to differ from.
+    largest = _normalised(draws)[:, -1]
+    repeats = len(sizes) > 1 and np.median(sizes) * largest.max() > sizes.sum() / len(classes)
+    left = np.ceil(frequencies * sizes.sum()).astype(int).clip(max=supply[classes])
+
+    counts = np.zeros(draws.shape, int)
+    # The most skewed choose while the classes are full, and the largest clients take what is left.
+    for k in np.lexsort([rng.random(len(sizes)), -largest, sizes]):
+        ranks = (left / frequencies).argsort(kind="stable").argsort()
+        log_shares = draws[k, ranks] + np.log(frequencies)
+        counts[k] = _filled(sizes[k], log_shares, sizes[k] if repeats else left, rng)
+        left -= counts[k]
+    wanted = np.tile(classes, len(sizes)).repeat(counts.ravel())
+    return [*map(rng.permutation, _cut(_examples_of(wanted, labels, rng), sizes))]
+
+
+def _filled(
+    size: int, log_shares: np.ndarray, room: np.ndarray | int, rng: np.random.Generator
+) -> np.ndarray:
+    """So many examples in these shares, rounded at random. A class that runs out gives way."""
+    counts = np.zeros(len(log_shares), int)
+    while lacking := size - counts.sum():
+        shares = _normalised(np.where(counts < room, log_shares, -np.inf)).cumsum()
+        ends = (lacking * (shares / shares[-1]) + rng.random()).astype(int).clip(max=lacking)
+        counts = np.minimum(room, counts + np.diff(ends, prepend=0))
+    return counts
+
+
+def dirichlet_in_turns(
+    labels: np.ndarray, sizes: np.ndarray, alpha: float, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """The partition of runs stored before format 4, which is milder than its α says.
+
     The clients take turns to draw one example each, without replacement, and large ones more
     often. When a class runs out, their shares are renormalised over the rest.
     """
     left, n = np.bincount(labels), len(sizes)
-    # Gamma(α) = Gamma(α + 1) U^(1/α). As logarithms, the shares survive α = 0.001.
-    shape = n, len(left)
-    log_shares = np.log(rng.gamma(alpha + 1, size=shape)) - rng.exponential(size=shape) / alpha
+    log_shares = _log_shares(alpha, (n, len(left)), rng)
     clients = np.repeat(np.arange(n), sizes)
     clients = clients[((occurrence(clients) + 0.5) / sizes[clients]).argsort(kind="stable")]
     tickets, classes = rng.random(len(clients)), np.empty_like(clients)
@@ -86,10 +126,27 @@ def dirichlet(
         left -= np.bincount(drawn, minlength=len(left))
         done += len(drawn)
 
+    chosen = _examples_of(classes, labels, rng)
+    return [chosen[turns] for turns in by_owner(clients, n)]
+
+
+def _log_shares(alpha: float, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+    """Rows of Dirichlet(α), not yet normalised. As logarithms, the shares survive α = 0.001."""
+    # Gamma(α) = Gamma(α + 1) U^(1/α).
+    return np.log(rng.gamma(alpha + 1, size=shape)) - rng.exponential(size=shape) / alpha
+
+
+def _normalised(log_shares: np.ndarray) -> np.ndarray:
+    shares = np.exp(log_shares - log_shares.max(axis=-1, keepdims=True))
+    return shares / shares.sum(axis=-1, keepdims=True)
+
+
+def _examples_of(classes: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A random example for each of these classes. None repeats before its class has run out."""
     shuffled = rng.permutation(len(labels))
     by_class = shuffled[labels[shuffled].argsort(kind="stable")]
-    chosen = by_class[np.searchsorted(labels[by_class], classes) + occurrence(classes)]
-    return [chosen[turns] for turns in by_owner(clients, n)]
+    places = occurrence(classes) % np.bincount(labels)[classes]
+    return by_class[np.searchsorted(labels[by_class], classes) + places]
 
 
 def _cut(indices: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:

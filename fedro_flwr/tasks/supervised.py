@@ -60,6 +60,7 @@ class Supervised(Task):
         self.validation = Shard(train, clients.validation) if len(clients.validation) else None
         self.shards = [Shard(train, each) for each in clients.shards]
         self._names, self._honest = clients.names, s.n - s.f
+        self._source = {"jpeg": True} if data.jpeg else {}
         self._breakdown = (
             ByClient(clients)
             if regression
@@ -102,6 +103,7 @@ class Supervised(Task):
         return self._breakdown.summary(self._tested) | {
             "clients": self._names,
             "client_sizes": sizes,
+            **self._source,
         }
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fedro_flwr.errors import UsageError
+from fedro_flwr.tasks.data.label import advice_for_rows
 from fedro_flwr.tasks.data.loading import Data
 from fedro_flwr.tasks.objectives import PADDING, Classification, Regression, class_axes
 
@@ -31,9 +32,10 @@ class Targets:
     def classes(self) -> tuple[str, ...]:
         y = self._y if self._y.ndim == 1 else self._y[self._y != PADDING]
         if y.is_floating_point() or y.min() < 0 or y.max() >= MOST_CLASSES:
+            self._refuse_rows_of_flags()
             raise UsageError(
                 f"{self._source} must label each example with a whole number from 0 to "
-                f"{MOST_CLASSES - 1:,}, in an integer dtype, but {self._one_hot() or _fault(y)}; "
+                f"{MOST_CLASSES - 1:,}, in an integer dtype, but {_fault(y)}; "
                 f"{_OR_REGRESSION}"
             )
         return self._names or tuple(map(str, range(int(y.max()) + 1)))
@@ -61,18 +63,17 @@ class Targets:
                 f"the model gives {shapes}, so the classes could lie along either of two axes; "
                 "give it one spare output to tell them apart"
             )
-        if not axes and (fault := self._one_hot()):
-            raise UsageError(f"{self._source} must give each example one label, but {fault}")
         if not axes:
+            self._refuse_rows_of_flags()
             hint = f"; {_OR_REGRESSION}" if not self._names else ""
             raise UsageError(f"the model must score {classes} classes, but gives {shapes}{hint}")
         return Classification(axes[0])
 
-    def _one_hot(self) -> str | None:
+    def _refuse_rows_of_flags(self) -> None:
         y = self._y
-        if y.ndim != 2 or y.size(1) < 2 or ((y != 0) & (y != 1)).any() or (y.sum(1) != 1).any():
-            return None
-        return f"its targets are one-hot rows of {y.size(1)}: return y.argmax(1)"
+        if y.ndim == 2 and y.size(1) > 1 and ((y == 0) | (y == 1)).all():
+            advice = advice_for_rows(y.cpu().numpy())
+            raise UsageError(f"{self._source} must give each example one label, but {advice}")
 
     def _warn_of_gaps(self, classes: int) -> None:
         """Whole quantities, such as ages, pass for labels, but seldom fill the range from 0."""

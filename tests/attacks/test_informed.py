@@ -94,3 +94,17 @@ def test_noise_is_each_attackers_own_and_a_search_sees_it():
 def test_a_gradient_must_be_supplied_outside_a_run():
     with pytest.raises(UsageError, match="must be given gradient"):
         make_attack("ascent")(HONEST, f=1)
+
+
+def test_mimic_keeps_to_the_client_that_it_chose_first():
+    def copied(attack, state, far, senders):
+        honest = [[np.array([10.0 * (k == far), k])] for k in senders]
+        seen = View(1, [np.zeros(2)], honest, [9], RNG, senders=senders)
+        ((model,),), state = attack.craft(seen, state)
+        return model[1], state
+
+    mimic, anew = make_attack("mimic"), make_attack("mimic", anew=True)
+    assert copied(mimic, None, 2, [0, 1, 2, 3]) == (2, 2)
+    assert copied(mimic, 2, 3, [1, 2, 3, 4]) == (2, 2)
+    assert copied(mimic, 2, 3, [0, 1, 3, 4]) == (3, 2)
+    assert copied(anew, None, 3, [1, 2, 3, 4]) == (3, None)

@@ -29,7 +29,7 @@ def test_a_run_leaves_one_complete_folder_and_plain_output(command, tmp_path):
     }
     assert {path.name for path in folder.glob("[!.]*")} == files | {"preparation.json"}
     result = json.loads((folder / "result.json").read_text())
-    assert (status, result["format"], result["status"]) == (0, 3, "finished")
+    assert (status, result["format"], result["status"]) == (0, 4, "finished")
     assert {"torch", "flwr"} <= result["versions"].keys()
     assert out.splitlines()[-2:] == [
         f"accuracy: {result['accuracy']:.2%}",

@@ -199,3 +199,19 @@ def test_keywords_win_over_an_experiments_grid_but_not_over_its_baselines():
     assert not invalid
     assert cells >= {("cwtm", 9, 1, 1, 7), ("cwtm", 9, 2, 2, 7), ("mean", 1, 0, 0, 7)}
     assert len(cells) == 5
+
+
+def test_a_sweep_keeps_the_whole_lists_of_its_report():
+    words = ["fhat=1,2", "report.rows=f,fhat", "report.names=cwtm:A,mean:B"]
+    requests, _ = requests_of(words, {})
+    assert [each.report for each in requests] == [{"rows": "f,fhat", "names": "cwtm:A,mean:B"}] * 2
+
+
+def test_fhat_is_held_against_the_sample_and_only_where_the_rule_uses_it():
+    def warnings(line):
+        return " ".join(request_of(line.split(), {}).warnings)
+
+    assert warnings("n=100 f=20 sample=20 fhat=9") == ""
+    assert "the chance is 100% that a round" in warnings("n=100 f=20 sample=20 fhat=4")
+    assert [compose([f"strategy={rule}", "sample=8"]).fhat for rule in ("mean", "gm")] == [3, 3]
+    assert warnings("server_momentum=0.5") == "server_momentum has no effect on this run"

@@ -99,8 +99,8 @@ def test_a_saved_run_replays(command, ask, line):
     assert command(f"{line} rounds=1 out=saved")[0] == 0
     expected = ask(f"{line} rounds=1").settings
     for replay in ("experiment=saved/config.yaml", "experiment=saved", "--config-dir saved"):
-        assert ask(replay).settings == expected
-    assert ask("-cp saved -cn config seed=2").settings.seed == 2
+        assert ask(f"{replay} allow_code=true").settings == expected
+    assert ask("-cp saved -cn config seed=2 allow_code=true").settings.seed == 2
 
 
 @pytest.mark.parametrize(
@@ -216,9 +216,9 @@ def test_a_file_that_one_of_our_experiments_hides_is_named(ask):
 
 def test_a_replay_warns_of_edited_code(command, ask, monkeypatch):
     assert command("strategy=tests.release.own.midrange rounds=1 out=saved")[0] == 0
-    assert ask("experiment=saved").warnings == []
+    assert ask("experiment=saved allow_code=true").warnings == []
     monkeypatch.setattr("fedro_flwr.user_code.sources.digest", lambda target: "edited")
-    assert "own.midrange has changed" in ask("experiment=saved").warnings[0]
+    assert "own.midrange has changed" in ask("experiment=saved allow_code=true").warnings[0]
     assert ask("experiment=saved strategy=gm").warnings == []
 
 

@@ -75,6 +75,7 @@ def test_a_sweep_is_reused_and_reported_as_it_was(command):
     assert (status, "done already" in out, "Ray" in out) == (0, True, False)
     assert Path("sweep/table.csv").read_text() == Path("reported/table.csv").read_text()
     now, then = (pd.read_csv(f"{each}/results.csv", dtype=str) for each in ("sweep", "reported"))
+    then["partition"] = "dirichlet_in_turns"  # That is today's name for the partition that it had.
     assert now[then.columns].equals(then)  # a new key is one more column
 
 

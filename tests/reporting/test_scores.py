@@ -241,6 +241,14 @@ def test_the_paper_stands_beside_ours_with_what_differs():
     assert "data =" not in notes(accuracies)
 
 
+def test_the_differences_from_the_paper_are_its_own_words_and_include_jpeg():
+    (run,) = runs = [outcome(alpha=0.1, data="cifar10", missing="honest", lr=0.1)]
+    run.result["jpeg"] = True
+    said = notes(tabulate(runs, paper=True))
+    assert "lr = 0.1 (paper: tuned for each cell over 0.05, 0.1, 0.2 and 0.5)" in said
+    assert ("JPEG" in said, "missing" in said) == (True, False)
+
+
 def test_the_papers_own_settings_are_recognised():
     paper = {"data": "cifar10", "model": "resnet20", "rounds": 400, "local_steps": 98}
     paper |= {"batch_size": 64, "schedule": "paper", "weight_decay": 5e-4}

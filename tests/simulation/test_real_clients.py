@@ -35,7 +35,7 @@ def test_unequal_shards_have_their_sizes_and_share_nothing(n, count, seed):
     for shards in (
         stretches,
         partition.iid(count, sizes, rng),
-        partition.dirichlet(labels, sizes, 0.1, rng),
+        partition.dirichlet_in_turns(labels, sizes, 0.1, rng),
     ):
         assert [*map(len, shards)] == sizes.tolist()
         assert len(np.unique(np.concatenate(shards))) == sizes.sum()

@@ -8,6 +8,7 @@ import pytest
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.store.identity import cell_name
+from fedro_flwr.store.migrations import as_spelt_in_3
 from fedro_flwr.store.reading import Run
 from tests.release.test_format1 import RUNS, STORED
 from tests.simulation.running import run_in, settings
@@ -54,7 +55,7 @@ def test_a_text_file_is_rebuilt_from_the_checkpoint(command, sound, name, change
     damaged(sound.path, "run", name, change)
     run = Run.open("run")
     assert (run.settings, run.rounds) == (sound.settings, sound.rounds)
-    assert {"format": 3} | run.result == sound.result
+    assert {"format": 4} | run.result == sound.result
     assert [f"run/{name} is damaged" in line for line in run.damage] == [True]
 
     status, _, warning = command(LINE)
@@ -99,7 +100,7 @@ def test_format_1_is_mended_too(command, kind):
 def test_its_checkpoint_has_no_settings_but_its_folder_s_name_may_stand_for_them(command):
     line, name = (
         f"{RUNS['stateful'][0]} rounds=2",
-        cell_name(Run.open(STORED / "stateful").settings),
+        cell_name(as_spelt_in_3(Run.open(STORED / "stateful").settings)),
     )
     for target in ("run", f"runs/{name}"):
         damaged(STORED / "stateful", target, *DAMAGE["a config cut after a line"])

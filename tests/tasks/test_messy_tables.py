@@ -2,6 +2,7 @@
 
 import gzip
 import shlex
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
@@ -289,3 +290,38 @@ def test_the_limits_hold_before_a_row_is_read(tmp_path, monkeypatch):
     monkeypatch.undo()
     with pytest.raises(UsageError, match="at most 100,000,000 values"):
         read(b'a,Outcome\n"' + b"1,2\n" * 3000 + b"," * 100_000_000, tmp_path)
+
+
+def test_a_workbooks_merged_cells_fill_their_rows_and_hidden_sheets_stay_hidden(tmp_path):
+    frame = FRAME.sort_values("Smoker").assign(Stay=pd.to_timedelta(FRAME.Age, "h"))
+    with pd.ExcelWriter(file := tmp_path / "t.xlsx") as book:
+        FRAME[:50].to_excel(book, sheet_name="old", index=False)
+        frame.to_excel(book, sheet_name="data", index=False)
+        book.book.active, book.sheets["old"].sheet_state = 1, "hidden"
+        sheet, no = book.sheets["data"], int((frame.Smoker == "no").sum())
+        for cells in (f"D2:D{no + 1}", f"D{no + 2}:D{len(frame) + 1}"):
+            sheet.merge_cells(cells)
+        for cell, stay in zip(sheet["H"][1:], frame.Stay, strict=True):
+            cell.value, cell.number_format = stay.to_pytimedelta(), "[h]:mm:ss"
+    assert_allclose(inputs(read(file)), inputs(read(frame)), atol=1e-5)
+    assert len(read(file, sheet="old").y) == 50
+
+
+def test_a_table_that_was_saved_twice_with_its_index_is_read(tmp_path):
+    twice = pd.read_csv(StringIO(FRAME.to_csv())).to_csv()
+    assert_allclose(inputs(read(twice, tmp_path)), inputs(read(FRAME)), atol=1e-5)
+
+
+def test_a_score_that_only_one_version_of_a_form_has_names_no_subject():
+    rng = np.random.default_rng(7)
+    version, score = rng.integers(3, size=190), rng.integers(27, size=190)
+    outcome = np.where(score + rng.normal(0, 3, 190) > 10, "ill", "well")
+    frame = pd.DataFrame({"form": version, "score": np.where(version == 1, score, np.nan)})
+    assert len(read(frame.assign(Outcome=outcome)).y) == 190
+
+
+@pytest.mark.parametrize("word", ["UNK", "Not recorded"])
+def test_a_label_that_says_it_is_unknown_is_a_gap(word):
+    records = read(with_cells("Outcome", word))
+    assert (records.classes, len(records.y)) == (("ill", "well"), (~SOME).sum())
+    assert word in read(with_cells("Outcome", word), keep=["Outcome"]).classes

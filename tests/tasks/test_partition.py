@@ -30,15 +30,38 @@ def test_shards_are_equal_and_no_index_comes_twice(n, alpha):
 def test_any_labels_can_be_split(labels, n, alpha):
     shards = dirichlet(np.array(labels), n, alpha, np.random.default_rng(0))
     assert shards.shape == (n, len(labels) // n)
-    assert len(set(shards.ravel()) & set(range(len(labels)))) == shards.size
+    assert set(shards.ravel()) <= set(range(len(labels)))
+    if n == 1 or n >= len(set(labels)):
+        assert len(set(shards.ravel())) == shards.size
 
 
 @pytest.mark.parametrize("alpha", [0.1, 1, 10])
-def test_shares_have_the_dirichlet_second_moment_until_a_class_runs_out(alpha):
-    early = dirichlet(LABELS, 250, alpha, np.random.default_rng(1))[:, :100]
-    c = counts(early)
-    same_class = (c * (c - 1)).sum(axis=1).mean() / (100 * 99)  # estimates the sum of p²
-    assert same_class == pytest.approx((alpha + 1) / (10 * alpha + 1), rel=0.06)
+@pytest.mark.parametrize("n", [5, 16, 100])
+def test_the_largest_class_is_the_dirichlets_own_in_every_place(n, alpha):
+    labels, rng = LABELS[:5000], np.random.default_rng(0)
+    expected = rng.dirichlet([alpha] * 10, 100_000).max(axis=1).mean()
+    draws = (counts(dirichlet(labels, n, alpha, rng)) for _ in range(4000 // n))
+    largest = np.array([each.max(axis=1) / each.sum(axis=1) for each in draws])
+    for places in (largest, largest[:, : n // 4], largest[:, -(n // 4) :]):
+        assert places.mean() == pytest.approx(expected, abs=0.03)
+
+
+def test_examples_repeat_only_where_a_share_is_more_than_its_class():
+    shards = dirichlet(LABELS, 5, 0.001, np.random.default_rng(0))
+    assert [len(np.unique(shard)) for shard in shards] == [5000] * 5
+
+
+def test_a_giant_takes_what_the_others_leave_and_nothing_repeats():
+    sizes = partition.giant_sizes(len(LABELS), 5)
+    shards = partition.dirichlet(LABELS, sizes, 0.1, np.random.default_rng(0))
+    assert [*map(len, shards)] == sizes.tolist()
+    assert len(np.unique(np.concatenate(shards))) == sizes.sum()
+
+
+def test_a_large_alpha_shares_out_a_rare_class_evenly():
+    labels = (np.arange(3200) < 160).astype(int)
+    rare = labels[dirichlet(labels, 16, 1000, np.random.default_rng(0))].sum(axis=1)
+    assert 8 <= rare.min() <= rare.max() <= 12
 
 
 def test_iid_shards_look_like_the_whole():

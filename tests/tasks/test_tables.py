@@ -258,11 +258,17 @@ def test_arrays_of_images_may_have_their_channels_first_or_last(tmp_path):
     assert np.array_equal(first.x, IMAGES)
     assert np.array_equal(last.x, IMAGES)
     assert (last.classes, last.clients) == (("cat", "dog"), tuple(map(str, range(5, 15))))
-    assert read_arrays({"x": IMAGES[..., 0] / 9, "y": LABELS}, ArrayOptions()).x.shape[1:] == (
-        1,
-        6,
-        5,
-    )
+    grey = read_arrays({"x": IMAGES[..., 0] / 9, "y": LABELS}, ArrayOptions(layout="images"))
+    assert grey.x.shape[1:] == (1, 6, 5)
+
+
+def test_squares_are_images_unless_their_columns_have_units_of_their_own():
+    squares = IMAGES[:, :5, :, 0] / 9
+    assert read_arrays({"x": squares, "y": LABELS}, ArrayOptions()).x.shape[1:] == (1, 5, 5)
+    with pytest.raises(UsageError, match=r"data\.layout"):
+        read_arrays({"x": squares * [1, 1, 1, 1, 1000], "y": LABELS}, ArrayOptions())
+    bands = read_arrays({"x": IMAGES * [0.001, 1, 1000], "y": LABELS}, ArrayOptions())
+    assert bands.x[~bands.test].std(axis=(0, 2, 3)) == pytest.approx(1, rel=1e-4)
 
 
 @pytest.mark.parametrize(

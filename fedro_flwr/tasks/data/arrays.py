@@ -15,11 +15,15 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.data.features import Scale, scaled
 from fedro_flwr.tasks.data.given import check_whole, given_x, load_npz, numbers
 from fedro_flwr.tasks.data.images import CHANNELS
-from fedro_flwr.tasks.data.options import ArrayOptions, TableOptions
+from fedro_flwr.tasks.data.label import advice_for_rows
+from fedro_flwr.tasks.data.options import ArrayOptions, Layout, TableOptions
 from fedro_flwr.tasks.data.records import Records, assemble
 from fedro_flwr.tasks.data.table.columns import as_text, read_column
 from fedro_flwr.tasks.data.table.reading import Reading, cell_at, plain
 from fedro_flwr.tasks.data.table.sheet import numbered
+
+_SAMPLE = 1000  # Examples, from which the layout is judged.
+_OTHER_UNIT = 10  # Values that are so many times larger than others are in another unit.
 
 
 @dataclass(frozen=True)
@@ -29,19 +33,22 @@ class ArrayInputs:
     shape: tuple[int, ...]  # of one example, as it was given
     dtype: str
     scales: tuple[Scale, ...] = ()  # of rows
-    moments: tuple[float, float] | None = None  # the mean and deviation of anything else
+    # The mean and deviation of anything else: one of each, or one for each measurement.
+    moments: tuple[float, float] | tuple[list[float], list[float]] | None = None
     columns: tuple[str, ...] = ()  # if x was a DataFrame
+    layout: Layout = "images"  # Of examples that have two axes.
     kind: Literal["arrays"] = "arrays"
 
     widths = ()
 
     def of(self, x: np.ndarray) -> np.ndarray:
-        x = _arranged(x)
+        x = _arranged(x, self.layout)
         if self.scales:
             return np.stack(scaled(self.scales, [*x.T.astype(float)]), axis=1, dtype=np.float32)
         if self.moments is None:
             return x.transpose(0, 2, 3, 1).astype(np.uint8, copy=False)
-        return ((x - self.moments[0]) / self.moments[1]).astype(np.float32, order="C")
+        mean, deviation = (_along_measurements(each, x, self.layout) for each in self.moments)
+        return ((x - mean) / deviation).astype(np.float32, order="C")
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
         if self.columns and isinstance(rows, pd.DataFrame):
@@ -50,11 +57,15 @@ class ArrayInputs:
             rows = rows.rename(columns=str)[[*self.columns]]
         x = numbers(given_x(rows))
         x = x[None] if x.shape == self.shape else x
-        if _arranged(x).shape[1:] != _arranged(np.empty((0, *self.shape))).shape[1:]:
+        arranged, like = (_arranged(each, self.layout) for each in (x, np.empty((0, *self.shape))))
+        if arranged.shape[1:] != like.shape[1:]:
             raise UsageError(f"each example must have shape {self.shape}, not {x.shape[1:]}")
         if np.dtype(self.dtype).kind != "f" and not self.scales:
             check_whole(x, self.dtype)
-        _check_finite(_arranged(x))
+        _check_finite(arranged)
+        for k, scale in enumerate(self.scales):
+            if oddity := scale.oddity(arranged[:, k].astype(float)):
+                notes.append(f"The column {self.columns[k] if self.columns else k} {oddity}.")
         return self.of(x)
 
 
@@ -68,7 +79,7 @@ def read_arrays(source: Path | Mapping[str, Any], options: ArrayOptions) -> Reco
     x = numbers(arrays.pop("x"))
     for name, array in arrays.items():
         if array.shape not in ((len(x),), (len(x), 1)):
-            hint = "; if it is one-hot, save y.argmax(1)" if array.ndim == 2 else ""
+            hint = f"; {advice_for_rows(array)}" if name == "y" and array.ndim == 2 else ""
             raise UsageError(
                 f"{name} must have one value for each of the {len(x):,} examples in x, but has "
                 f"shape {array.shape}{hint}"
@@ -81,7 +92,7 @@ def read_arrays(source: Path | Mapping[str, Any], options: ArrayOptions) -> Reco
     if client is not None and (gaps := client == "").any():
         raise UsageError(f"{cell_at(client, gaps)} names no client; mend or remove that example")
     names = next(getattr(each, "columns", ()) for k, each in given.items() if plain(k) == "x")
-    fit = partial(_fit, x, tuple(map(str, names)))
+    fit = partial(_fit, x, tuple(map(str, names)), options.layout or _evident_layout(x))
     is_text = isinstance(frame["y"].iloc[0], str)
     return assemble(label, client, fit, options.task, options.test, is_text=is_text)
 
@@ -93,12 +104,12 @@ def _values(array: np.ndarray) -> np.ndarray:
 
 
 def _fit(
-    x: np.ndarray, columns: tuple[str, ...], train: np.ndarray
+    x: np.ndarray, columns: tuple[str, ...], layout: Layout, train: np.ndarray
 ) -> tuple[np.ndarray, ArrayInputs, list[str]]:
-    _check_finite(rows := _arranged(x))
+    _check_finite(rows := _arranged(x, layout))
     if not ((x != x[0]) & ~np.isnan(x)).any():
         raise UsageError("all examples in x are the same, so there is nothing to learn")
-    inputs = ArrayInputs(x.shape[1:], x.dtype.name, columns=columns)
+    inputs = ArrayInputs(x.shape[1:], x.dtype.name, columns=columns, layout=layout)
     notes = [f"Inputs: {x.dtype} of shape {x.shape[1:]}."]
     if rows.ndim == 2:
         scales = [Scale.fit(column.astype(float), train) for column in rows.T]
@@ -109,14 +120,50 @@ def _fit(
         scales = [replace(each, marked=mark) for each, mark in zip(scales, marks, strict=True)]
         inputs = replace(inputs, scales=tuple(scales))
     elif rows.ndim != 4 or x.dtype != np.uint8:
-        moments = float(x[train].mean(dtype=float)), float(x[train].std(dtype=float)) or 1.0
-        inputs = replace(inputs, moments=moments)
+        inputs = replace(inputs, moments=_moments(rows[train], layout))
     return inputs.of(x), inputs, notes
 
 
-def _arranged(x: np.ndarray) -> np.ndarray:
-    """As (N, d), or with an image's channels first."""
-    x = x[:, None] if x.ndim in (1, 3) else x
+def _evident_layout(x: np.ndarray) -> Layout:
+    """Bytes are images, and so are squares whose rows and columns are all in one unit."""
+    if x.ndim != 3 or x.dtype == np.uint8:
+        return "images"
+    spreads = (x[:_SAMPLE].std(axis=(0, other), dtype=float) for other in (1, 2))
+    if x.shape[1] == x.shape[2] and not any(_have_own_units(np.median(s), s) for s in spreads):
+        return "images"
+    raise UsageError(
+        f"x has shape {x.shape}, which can be read in more than one way. For measurements over "
+        "time, add data.layout=time_first if that is (examples, time, measurements), or else "
+        "data.layout=time_last. For images, add data.layout=images"
+    )
+
+
+def _have_own_units(usual: float, spreads: np.ndarray) -> bool:
+    return bool(spreads.max() > _OTHER_UNIT * usual)
+
+
+def _moments(x: np.ndarray, layout: Layout) -> tuple[Any, Any]:
+    """For each measurement of a series, and each channel of images if those differ in unit."""
+    others = tuple(k for k in range(x.ndim) if k != _axis_of_measurements(x, layout))
+    means, spreads = x.mean(others, dtype=float), x.std(others, dtype=float)
+    sizes = np.hypot(means, spreads)
+    if x.ndim == 3 or _have_own_units(sizes.min(), sizes):
+        return means.tolist(), np.where(spreads > 0, spreads, 1).tolist()
+    return float(x.mean(dtype=float)), float(x.std(dtype=float)) or 1.0
+
+
+def _axis_of_measurements(x: np.ndarray, layout: Layout) -> int:
+    return 2 if x.ndim == 3 and layout == "time_first" else 1
+
+
+def _along_measurements(moment: float | list[float], x: np.ndarray, layout: Layout) -> Any:
+    later_axes = x.ndim - 1 - _axis_of_measurements(x, layout)
+    return np.reshape(moment, (-1, *[1] * later_axes)) if isinstance(moment, list) else moment
+
+
+def _arranged(x: np.ndarray, layout: Layout) -> np.ndarray:
+    """As (N, d), as the series that they are, or with an image's channels first."""
+    x = x[:, None] if x.ndim == 1 or (x.ndim == 3 and layout == "images") else x
     if x.ndim == 4 and x.shape[-1] in CHANNELS and x.shape[1] not in CHANNELS:
         return x.transpose(0, 3, 1, 2)
     return x

@@ -11,7 +11,7 @@ from fedro_flwr._util.locks import held
 from fedro_flwr.errors import UsageError
 from fedro_flwr.tasks.data.images import Images
 
-_VERSION = 4  # raise it when decoding changes: old entries are then simply not found
+_VERSION = 5  # raise it when decoding changes: old entries are then simply not found
 
 
 def cache_folder() -> Path:
@@ -39,6 +39,6 @@ def cached(key: str, decode: Callable[[], Images]) -> Images:
 
 def _read(file: Path) -> Images | None:
     with suppress(OSError, trees.DamagedError):
-        a, b, c, d, classes, notes, ranges, _ = trees.load(file.read_bytes())
-        return Images(a, b, c, d, tuple(classes), tuple(notes), ranges)
+        a, b, c, d, classes, notes, *rest = trees.load(file.read_bytes())
+        return Images(a, b, c, d, tuple(classes), tuple(notes), *rest)
     return None

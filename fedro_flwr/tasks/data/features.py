@@ -11,6 +11,7 @@ from fedro_flwr.tasks.data.table.names import in_order
 
 MOST_CATEGORIES = 100  # of a column. The rarer ones count as gaps
 _FARTHEST = 6  # deviations from the mean, so that one extreme value cannot ruin a step
+NO_VALUE = "has no value that the model can use"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Scale:
     mean: float = 0.0
     deviation: float = 0.0
     marked: bool = False  # whether a second input says where the gaps are
+    usual: tuple[float, float] = (0.0, 0.0)  # All but 2% of the values at each end lie in here.
 
     @staticmethod
     def fit(values: np.ndarray, train: np.ndarray, trusted: bool = False) -> "Scale":
@@ -38,9 +40,22 @@ class Scale:
         tame = filled[~outliers.wild(filled, *scale.fences)]
         mean, deviation = float(tame.mean()), float(tame.std())
         deviation = deviation if deviation > 1e-12 * abs(mean) else 0.0
-        return replace(
-            scale, median=median, mean=mean, deviation=deviation, marked=bool(gaps.any())
-        )
+        low, high = np.quantile(tame, [0.02, 0.98]).tolist()
+        scale = replace(scale, median=median, mean=mean, deviation=deviation)
+        return replace(scale, marked=bool(gaps.any()), usual=(low, high))
+
+    def oddity(self, values: np.ndarray, drifts: bool = False) -> str | None:
+        """Why a new column as a whole is unlike training's. One that `drifts`, as dates do, may be
+        anywhere.
+        """
+        known = values[~np.isnan(values) & ~np.isin(values, self.codes)]
+        if not len(known):
+            return NO_VALUE
+        middle = float(np.median(known))
+        is_far = abs(middle - self.mean) > (2 + 2 / len(known) ** 0.5) * self.deviation > 0
+        if drifts or not is_far or self.usual[0] <= middle <= self.usual[1]:
+            return None
+        return f"is about {middle:.3g}, and was about {self.median:.3g} in training; check its unit"
 
     def beyond(self, values: np.ndarray) -> np.ndarray:
         return (values < self.fences[0]) | (values > self.fences[1])

@@ -49,7 +49,8 @@ def read_folders(tree: Tree, size: int, splits: Sequence[str] | None = None) -> 
         if test
         else with_test_split(x, y, classes)
     )
-    return images._replace(notes=_notes(tree, images), ranges=ranges)
+    jpeg = any(parts[-1].lower().endswith((".jpg", ".jpeg")) for parts, _ in files)
+    return images._replace(notes=_notes(tree, images), ranges=ranges, jpeg=jpeg)
 
 
 def _unwrap(tree: Tree) -> Tree:

@@ -20,6 +20,7 @@ class Images(NamedTuple):
     notes: tuple[str, ...] = ()  # what was read, in words
     ranges: Ranges | None = None  # by which deep images became bytes
     pooling: int = 1  # how many of the files' pixels lie along each side of one of these
+    jpeg: bool = False  # Whether any came from a JPEG file, which alters the pixels.
 
 
 def with_test_split(x: np.ndarray, y: np.ndarray, classes: tuple[str, ...]) -> Images:

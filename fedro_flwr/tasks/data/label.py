@@ -31,3 +31,15 @@ class Label:
     def quantities(self, outputs: np.ndarray) -> np.ndarray:
         values = self.mean + self.unit * outputs.astype(float)
         return (values * 86400).round().astype("datetime64[s]") if self.is_date else values
+
+
+def advice_for_rows(y: np.ndarray) -> str:
+    """What to do with targets that are a row for each example."""
+    if not np.isin(y, (0, 1)).all():
+        return "for several quantities, give a pair (train, test) and add data.task=regression"
+    if (y.sum(1) == 1).all():
+        return f"these are one-hot rows of {y.shape[1]}: return y.argmax(1)"
+    return (
+        "several yes/no labels for each example have no loss of their own here: train on one "
+        "column, or fit them as numbers with a pair (train, test) and data.task=regression"
+    )

@@ -39,6 +39,7 @@ class Data(NamedTuple):
     owners: Owners | None = None
     inputs: Inputs | None = None  # how x was made from the user's rows, if it was
     label: Label | None = None  # and y
+    jpeg: bool = False  # Whether the images came from JPEG files.
 
 
 def load_data(part: Part, root: Path | None, device: torch.device) -> Data:
@@ -75,7 +76,7 @@ def _of_images(images: Images, augment: bool) -> Data:
         Examples(to_tensor(x).contiguous(), to_tensor(y).to(_dtype(y)), pixels)
         for x, y in ((images.train_x, images.train_y), (images.test_x, images.test_y))
     )
-    return Data(train, test, images.classes, images.notes)
+    return Data(train, test, images.classes, images.notes, jpeg=images.jpeg)
 
 
 def _dtype(y: np.ndarray) -> torch.dtype:

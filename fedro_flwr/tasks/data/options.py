@@ -23,6 +23,7 @@ _Names = Annotated[tuple[str, ...], BeforeValidator(lambda x: tuple(filter(None,
 _Name = Annotated[str, BeforeValidator(str)]
 _Share = Annotated[float, Field(strict=True, gt=0, lt=1)]
 _Task = Annotated[Literal["classification", "regression"], AnySpelling] | None
+Layout = Literal["images", "time_first", "time_last"]
 _COLUMNS = "a list of columns"
 
 
@@ -112,3 +113,9 @@ class ArrayOptions:
         "classification, and any others mean regression",
     )
     test: _Share = key(0.2, "The fraction of each client's examples to test on")
+    layout: Annotated[Layout, AnySpelling] | None = key(
+        None,
+        "What an `x` of three axes holds: `images` of (N, H, W), or series of measurements, which "
+        "are (N, T, F) under `time_first` and (N, F, T) under `time_last`. If unset, the run stops "
+        "to ask unless they are plainly images",
+    )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from fedro_flwr._util.signatures import named_parameters, takes_any_keyword
 from fedro_flwr.errors import UsageError, require, unknown
 from fedro_flwr.settings import Part, Settings
+from fedro_flwr.settings.experiment import DIRICHLET
 from fedro_flwr.settings.keys import keys
 from fedro_flwr.tasks.data import own
 from fedro_flwr.tasks.data.catalogue import DATA
@@ -34,14 +35,14 @@ def check(settings: Settings, needs: Needs) -> Settings:
         s.partitioner.checked("partition", s.partitioner.builder("partition", {}))
     elif s.partition_options:
         raise UsageError(f"partition={s.partition} takes no options")
-    if s.partition not in ("dirichlet", "iid", "sorted"):
+    if s.partition not in (*DIRICHLET, "iid", "sorted"):
         given = [name for name in _OF_A_SPLIT if getattr(s, name) != keys(Settings)[name].default]
         if given and settings.partition not in ("validation", "auto", "natural"):
             raise UsageError(
                 f"partition={s.partition} sets the clients' sizes; leave out {given[0]}="
             )
         s = s.ignoring(*given)
-    return s if s.partition == "dirichlet" else s.ignoring("alpha")
+    return s if s.partition in DIRICHLET else s.ignoring("alpha")
 
 
 def _with_clients(s: Settings) -> Settings:

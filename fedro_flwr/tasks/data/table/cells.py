@@ -22,13 +22,13 @@ TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|mean|average|media
 def read_cells(source: Path | pd.DataFrame, names: Sequence[str], reading: Reading) -> pd.DataFrame:
     """A column that has no name is a spreadsheet's margin, or a saved index."""
     frame = read_sheet(source, names, reading) if isinstance(source, Path) else numbered(source)
-    tidy = [re.sub(r"^Unnamed: \d+$", "", " ".join(str(name).split())) for name in frame]
+    tidy = [re.sub(r"^Unnamed: [\d.]+$", "", " ".join(str(name).split())) for name in frame]
     for name, times in Counter(map(plain, filter(None, tidy))).items():
         if times > 1:
             raise UsageError(f"{times} columns are named {name!r}; rename all but one")
     for k in (k for k, name in enumerate(tidy) if not name and not reading.trained):
         cells = as_text(frame.iloc[:, k])
-        if (cells != "").any() and (k or not cells.is_unique):
+        if (cells != "").any() and (any(tidy[:k]) or not cells.is_unique):
             raise UsageError(f"column {k + 1} holds values but has no name; give it one")
     frame = frame.set_axis(tidy, axis=1).drop(columns="", errors="ignore")
     for _ in range(_EDGE if isinstance(source, Path) or not reading.trained else 0):

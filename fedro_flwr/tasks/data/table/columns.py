@@ -23,6 +23,10 @@ GAPS = {
     *("missing", "unknown", "#n/a", "#null!", "#value!", "#div/0!", "#ref!", "#name?", "#num!"),
 }
 _GAPS_AMONG_NUMBERS = GAPS | {"none"}
+# In an input these do no harm as a category, but as a label they would be a class to learn.
+_GAPS_AMONG_LABELS = GAPS | {
+    *("unk", "unk.", "n/k", "not known", "not available", "not recorded", "no data", "tbd"),
+}
 _PADDED = re.compile(r"0\d+(\.\d+)?")
 _RARE = 0.05  # of the rows
 _LARGEST = 1e100
@@ -145,7 +149,8 @@ def _are_codes(cells: list[str], name: str, reading: Reading) -> bool:
 
 def _categories(text: pd.Series, reading: Reading) -> Column:
     cells, declared = [*map(plain, text.cat.categories)], reading.missing(text.name)
-    usual = {""} if reading.lists("keep", text.name) else GAPS - ({"-"} if "+" in cells else set())
+    usual = _GAPS_AMONG_LABELS if plain(text.name) == plain(reading.options.label) else GAPS
+    usual = {""} if reading.lists("keep", text.name) else usual - ({"-"} if "+" in cells else set())
     gaps = usual | declared | {f"{each}.0" for each in declared}
     texts = [None if c in gaps else t for c, t in zip(cells, text.cat.categories, strict=True)]
     return Column("category", renamed(text, text.cat.codes.to_numpy(), texts))

@@ -13,12 +13,12 @@ from fedro_flwr._util.words import count, listed, show
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings.keys import read
 from fedro_flwr.tasks.data import features, limits
-from fedro_flwr.tasks.data.features import Scale
+from fedro_flwr.tasks.data.features import NO_VALUE, Scale
 from fedro_flwr.tasks.data.options import TableOptions
-from fedro_flwr.tasks.data.table.cells import read_cells
-from fedro_flwr.tasks.data.table.columns import Column, Kind, decimal_mark, read_column
+from fedro_flwr.tasks.data.table.cells import read_cells, without_totals
+from fedro_flwr.tasks.data.table.columns import FEW, Column, Kind, decimal_mark, read_column
 from fedro_flwr.tasks.data.table.names import one_spelling
-from fedro_flwr.tasks.data.table.reading import Reading, cell_at, plain
+from fedro_flwr.tasks.data.table.reading import Answer, Reading, cell_at, plain
 
 _LASTING = "label", "keep", "merge", "missing", "header", "match_case", "day_first", "last_year"
 
@@ -82,13 +82,18 @@ class TableInputs:
         return np.stack(inputs, axis=1, dtype=np.float32, casting="unsafe")
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
-        """New rows, as a file or in memory. `keys` settle what is in doubt about them."""
-        stored, given = (read(TableOptions, each, "data.") for each in (self.options, keys))
+        """New rows, as a file or in memory. `keys` settle what is in doubt about them.
+
+        A row of a file that holds no example, such as an empty one, keeps its place as NaN.
+        """
+        lasting = {name: self.options.get(name) for name in (*_LASTING, "decimal")}
+        stored, given = (read(TableOptions, each, "data.") for each in (lasting, keys))
         changes = {name: getattr(given, name) for name in keys}
         changes |= {k: getattr(stored, k) + v for k, v in changes.items() if isinstance(v, tuple)}
         reading = Reading(replace(stored, **changes), trained=True, notes=notes)
         frame = self._needed(rows, reading)
         reading.decimal = decimal_mark(frame[[n.name for n in self.numbers]], reading, self.decimal)
+        frame = without_totals(frame, reading) if reading.lines else frame
         columns = {
             n.name: read_column(frame[n.name], reading, n.kind, n.form) for n in self.numbers
         }
@@ -103,8 +108,13 @@ class TableInputs:
                     f"gap ({count(unseen.sum(), 'cell')})."
                 )
             columns[each.name] = Column("category", text)
+            _doubt(text, None if text.isin(known).any() else NO_VALUE, None in each.values, reading)
+        for n in self.numbers:
+            values = columns[n.name].values
+            oddity = n.scale.oddity(values.to_numpy(), drifts=n.kind == "date")
+            _doubt(values, oddity, n.scale.marked, reading)
         reading.settle()
-        return self.of(columns, notes)
+        return _in_their_places(self.of(columns, notes), frame.index, reading)
 
     def _needed(self, rows: Any, reading: Reading) -> pd.DataFrame:
         names = [*(each.name for each in self.numbers), *(each.name for each in self.categories)]
@@ -142,6 +152,27 @@ def _as_table(rows: Any) -> Path | pd.DataFrame:
         raise UsageError(
             f"give the rows as a DataFrame, a dict or a file's path ({error})"
         ) from None
+
+
+def _doubt(cells: pd.Series, oddity: str | None, had_gaps: bool, reading: Reading) -> None:
+    """A few rows may well be unusual, and a model that has met gaps can do with more of them."""
+    problem = f"column {cells.name!r} {oddity}"
+    may_be_right = len(cells) < FEW or (had_gaps and oddity == NO_VALUE)
+    if oddity and not (may_be_right or reading.lists("keep", cells.name)):
+        reading.ask(problem, Answer("If that is right", "keep", [cells.name]))
+    elif oddity:
+        reading.notes.append(f"The {problem}.")
+
+
+def _in_their_places(x: np.ndarray, lines: pd.Index, reading: Reading) -> np.ndarray:
+    places = np.searchsorted(reading.lines, lines)
+    if not reading.lines or places[-1] < len(x):
+        return x
+    every = np.full((places[-1] + 1, x.shape[1]), np.nan, x.dtype)
+    every[places] = x
+    blank = listed([*map(str, np.delete(reading.lines[: len(every)], places))])
+    reading.notes.append(f"These lines hold no example, and their predictions are empty: {blank}.")
+    return every
 
 
 def _remarks(scale: Scale, column: Column) -> list[str]:

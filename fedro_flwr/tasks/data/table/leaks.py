@@ -99,7 +99,8 @@ def _names_subjects(name: str, columns: dict[str, Column], y: pd.Series) -> bool
     # Like measurements, such as ages, have like labels. Neighbouring ids have not.
     if kind == "number" and (means := rows.mean()).diff().pow(2).mean() < means.var():
         return False
-    others = (each.values for each in columns.values() if 1 < each.values.nunique() < rows.ngroups)
+    beside = (each.values[values.notna()] for each in columns.values())
+    others = (each for each in beside if 1 < each.nunique() < rows.ngroups)
     fixed = (each.groupby(values, observed=True).nunique().max() == 1 for each in others)
     are_few = _MANY < rows.ngroups > values.count() / FEW and within < _SAME * y.var()
     return is_named_as_an_id(name) or are_few or any(fixed)

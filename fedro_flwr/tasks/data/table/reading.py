@@ -28,6 +28,7 @@ class Reading:
     decimal: str = "point"
     separator: str = ""
     notes: list[str] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)  # Where each new row begins, even an empty one.
     _questions: dict[str, tuple[Answer, ...]] = field(default_factory=dict)
 
     def lists(self, key: str, column: object) -> bool:

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
 from io import StringIO
 from itertools import chain, islice
 from pathlib import Path
@@ -13,7 +14,7 @@ import pandas as pd
 import pyarrow
 from charset_normalizer import from_bytes
 from pyarrow import parquet
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from fedro_flwr._util.words import count, listed, show
 from fedro_flwr.errors import UsageError, unknown
@@ -32,21 +33,31 @@ Line = tuple[int, list[str]]
 
 
 def read_sheet(file: Path, names: Sequence[str], reading: Reading) -> pd.DataFrame:
-    """The header is the first line that has one of these `names`."""
+    """The header is the first line that has the most of these `names`."""
     if file.suffix.lower() in (".parquet", ".pq"):
         return _read_parquet(file)
     is_workbook = file.suffix.lower() in _WORKBOOKS
-    lines = _workbook_lines(file, names, reading) if is_workbook else _text_lines(file, reading)
+    every = _workbook_lines(file, names, reading) if is_workbook else _text_lines(file, reading)
+    lines = _filled_lines(every, reading)
     if not (top := [*islice(lines, _TOP)]):
         raise UsageError(f"{file.name} has no columns")
     if not reading.options.header:
         return _frame([str(k + 1) for k in range(len(top[0][1]))], chain(top, lines), file.name)
     at = _find_header(top, names, file.name)
     header, below = top[at][1], [cells for _, cells in top[at + 1 :]]
+    reading.lines[:] = [line for line in reading.lines if line > top[at][0]]
     rows = (line for line in chain(top[at + 1 :], lines) if line[1] != header)
     # R writes no name above its rows' names.
     shifted = {*map(len, below)} == {len(header) + 1} and any(row[-1].strip() for row in below)
     return _frame(["", *header] if shifted else header, rows, file.name)
+
+
+def _filled_lines(lines: Iterable[Line], reading: Reading) -> Iterator[Line]:
+    for line, cells in lines:
+        if reading.trained:
+            reading.lines.append(line)
+        if "".join(cells).strip():
+            yield line, cells
 
 
 def numbered(frame: pd.DataFrame) -> pd.DataFrame:
@@ -68,22 +79,30 @@ def _read_parquet(file: Path) -> pd.DataFrame:
 
 def _workbook_lines(file: Path, names: Sequence[str], reading: Reading) -> Iterator[Line]:
     def lines(sheet: str) -> Iterator[Line]:
-        found = book.get_sheet_by_name(sheet)
+        found = book.get_sheet_by_name(sheet, load_merged_cells=file.suffix.lower() != ".ods")
         limits.check_cells(found.total_height, found.total_width)
-        rows = enumerate(found.to_python(skip_empty_area=False), 1)
-        return ((k, [*map(show, row)]) for k, row in rows if any(cell != "" for cell in row))
+        rows = found.to_python(skip_empty_area=False)
+        # Cells merged down a column hold their value in each row. Those merged across are titles.
+        for (top, left), (bottom, _) in found.merged_cell_ranges or ():
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
+        return ((k, [*map(_cell_text, row)]) for k, row in enumerate(rows, 1))
 
     def has_header(sheet: str) -> bool:
-        return any(_names_any(cells, names) for _, cells in islice(lines(sheet), _TOP))
+        filled = (cells for _, cells in lines(sheet) if any(cells))
+        return any(_named(cells, names) for cells in islice(filled, _TOP))
 
     if is_zipfile(file):
         limits.check_bytes(file.name, unpacked_size(file), limits.MOST_TABLE_BYTES)
     try:
         with CalamineWorkbook.from_path(file) as book:
-            sheets, chosen = book.sheet_names, reading.options.sheet
-            if chosen and not (sheets := [x for x in sheets if plain(x) == plain(chosen)]):
-                raise unknown("sheet", chosen, book.sheet_names)
+            about, chosen = book.sheets_metadata, reading.options.sheet
+            sheets = visible = [x.name for x in about if x.visible == SheetVisibleEnum.Visible]
+            if chosen and not (sheets := [x.name for x in about if plain(x.name) == plain(chosen)]):
+                raise unknown("sheet", chosen, visible)
             sheets = sheets if len(sheets) == 1 else [*filter(has_header, sheets)] or sheets
+            if not sheets:
+                raise UsageError(f"{file.name} has only hidden sheets; name one as data.sheet=")
             if len(sheets) > 1:
                 answer = Answer("For the first", "sheet", sheets[0])
                 reading.ask(f"{file.name} has the sheets {listed(sheets)}", answer)
@@ -94,23 +113,23 @@ def _workbook_lines(file: Path, names: Sequence[str], reading: Reading) -> Itera
         raise UsageError(f"{file.name} cannot be read ({error}); {_SAVE_AS}") from error
 
 
+def _cell_text(cell: object) -> str:
+    """A duration counts in days, as in any other kind of table."""
+    return show(cell / timedelta(days=1) if isinstance(cell, timedelta) else cell)
+
+
 def _text_lines(file: Path, reading: Reading) -> Iterator[Line]:
-    """Those that hold anything."""
     text = _text(file, reading)
     dialect = clevercsv.Sniffer().detect(text[:_SAMPLE], delimiters=[*",;\t|"])
     separator = reading.separator = (dialect and dialect.delimiter) or "\t"
     height = max(text.count("\n"), text.count("\r"), 1)
     limits.check_cells(height, round(text.count(separator) / height) + 1)
     csv.field_size_limit(limits.MOST_TABLE_BYTES)
-    stream, start, last = StringIO(text, newline=""), 1, 0
+    stream, start = StringIO(text, newline=""), 1
     reader = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
-            if "".join(cells).strip():
-                if reading.trained and last and start > last + 1:
-                    reading.notes.append(f"Line {last + 1} is empty, and gets no prediction.")
-                yield start, cells
-                last = reader.line_num
+            yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:
         raise UsageError(f"{file.name}, line {start}: {error}; check its quotes") from error
@@ -138,14 +157,16 @@ def _find_header(top: list[Line], names: Sequence[str], file: str) -> int:
     """Titles, comments and other headers may stand above it, but no rows of numbers."""
     width = mode(_filled(cells) for _, cells in reversed(top))
     wide = [(at, cells) for at, (_, cells) in enumerate(top) if _filled(cells) > width / 2]
-    numeric = 0
+    numeric, best, most = 0, 0, 0
     for at, cells in wide:
         is_comment = cells[0].startswith("#") and len(cells) != len(top[-1][1])
-        if _names_any(cells, names) and not is_comment:
-            return at
+        if not is_comment and (named := _named(cells, names)) > most:
+            best, most = at, named
         numeric += any(number(cell.strip(), "either") for cell in cells)
         if numeric > 2:
             break
+    if most:
+        return best
     if width == 1:
         raise UsageError(f"{file} has no columns set apart by commas, semicolons or tabs")
     cells = next((cells for _, cells in wide if not cells[0].startswith("#")), wide[0][1])
@@ -174,8 +195,8 @@ def _frame(names: list[str], lines: Iterable[Line], file: str) -> pd.DataFrame:
     return pd.concat(parts).set_axis(names, axis=1).rename_axis("line")
 
 
-def _names_any(cells: list[str], names: Sequence[str]) -> bool:
-    return not {*map(plain, names)}.isdisjoint(map(plain, cells))
+def _named(cells: list[str], names: Sequence[str]) -> int:
+    return len({*map(plain, names)} & {*map(plain, cells)})
 
 
 def _filled(cells: list[str]) -> int:
