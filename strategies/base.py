@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from inspect import signature
 from os import PathLike
 from typing import Any, ClassVar, Self
@@ -12,9 +13,11 @@ from fedro_flwr.errors import UsageError, flag, whole
 from fedro_flwr.server import special, state
 from fedro_flwr.server.config import Config, Fhat, Missing, ServerUpdate, ValidationLoss
 from fedro_flwr.server.model import Tensors
+from fedro_flwr.server.replies import Replies
 from fedro_flwr.store.deployment import DeploymentFolder
 from fedro_flwr.strategies import flower
 from fedro_flwr.strategies.coordinator import Coordinator, OnRound
+from fedro_flwr.strategies.log import log_error
 from fedro_flwr.strategies.memory import Memory
 from fedro_flwr.strategies.roster import Connected
 from fedro_flwr.strategies.sites import Names, Sites, Weights
@@ -37,9 +40,12 @@ class RobustStrategy:
     shadow: bool = False
     alerts: bool = True
     only_named: bool = False
+    loss_key: str | None = None
 
     _id_type: ClassVar[type]  # of a node's id under this API
     _pack: ClassVar[Callable[[Tensors], Any]]  # a model, as this API holds it
+    _unpack: ClassVar[Callable[[Any], Tensors]]
+    _overwrite: ClassVar[Callable[[Any, Tensors], None]]
     _other_api: ClassVar[tuple[type, str]]  # its FedAvg, and our package for it
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -52,7 +58,7 @@ class RobustStrategy:
     def _build(self, rule: RuleLike, fhat: Fhat) -> None:
         given = self.missing, self.validation_loss, self.seed, self.server_update
         config = Config.of(rule, fhat, *given)
-        usual: Weights = "declared" if config.rule.rule.checks_sizes else "equal"
+        usual: Weights = "declared" if config.rule.rule.learns_trust else "equal"
         weights = usual if self.weights is None else self.weights
         sites = Sites(self.names, weights, self._id_type, flag("only_named", self.only_named))
         config = replace(
@@ -62,7 +68,12 @@ class RobustStrategy:
             shadow=flag("shadow", self.shadow),
             weights=sites.weighting,
             apart=special.entries(self.apart),
+            loss_key=self.loss_key,
         )
+        if self.loss_key is not None and not config.rule.rule.learns_trust:
+            raise UsageError(f"loss_key is for Trust, since {config.rule.name} undoes no round")
+        if not isinstance(self.loss_key, str | None):
+            raise UsageError(f"loss_key must be the name of a metric, not {self.loss_key!r}")
         if config.weights != "equal" and not config.rule.rule.sees_weights:
             raise UsageError(f"to use the weights, {config.rule.name} must take a context")
         keep = None if self.keep is None else whole("keep", self.keep, least=1)
@@ -91,6 +102,14 @@ class RobustStrategy:
         """Undo `ban`."""
         self.coordinator.bans.set(site, banned=False)
 
+    def vouch(self, site: str | int) -> None:
+        """Under `Trust`, give this site at least FedAvg's share from now on, whatever it sends."""
+        self.coordinator.vouch(site, vouched=True)
+
+    def unvouch(self, site: str | int) -> None:
+        """Undo `vouch`."""
+        self.coordinator.vouch(site, vouched=False)
+
     def rollback(self, server_round: int) -> None:
         """Go on from the end of one of `saved_rounds`: its model, and all memory. Bans stay.
 
@@ -115,7 +134,7 @@ class RobustStrategy:
     @property
     def rule_state(self) -> Tree:
         """What the rule carries from round to round. To resume, save it and assign it back."""
-        return state.rule_state(self.coordinator.state)
+        return state.rule_state(self.coordinator.config, self.coordinator.state)
 
     @rule_state.setter
     def rule_state(self, value: Tree) -> None:
@@ -123,9 +142,27 @@ class RobustStrategy:
         ours.open()
         ours.state = state.with_rule_state(ours.config, ours.state, value)
 
-    def _begin_round(self, t: int, model: Tensors) -> None:
+    def _set_model(self, model: Any) -> None:
+        """`model` is the API's own container, which gets the earlier model if a round is undone."""
+        self.coordinator.set_model(type(self)._unpack(model), partial(type(self)._overwrite, model))
+
+    def _evaluate_start(self, t: int, ask: Callable[[], Replies]) -> None:
+        """The first round is checked against the starting model, which Flower never evaluates."""
+        if not self.coordinator.lacks_first_losses:
+            return
+        try:
+            replies = ask()
+        except Exception as error:  # A function of the user's may not expect this round.
+            log_error(f"the evaluation of round {t}", error)
+        else:
+            self.coordinator.evaluate(t, replies)
+        self.coordinator.referee.warn_if_idle(self.coordinator.config, self.coordinator.state)
+
+    def _begin_round(self, t: int, model: Any) -> None:
         flower.check_callers(self, self.shadow)
-        self.coordinator.begin_round(t, model)
+        self.coordinator.check_is_new(t)
+        self._set_model(model)
+        self.coordinator.begin_round()
         self.coordinator.follow(lambda: Memory(self, type(self)._pack))
 
     def _wait(self, connected: Connected, first: bool = False) -> list[str]:

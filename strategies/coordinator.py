@@ -15,12 +15,13 @@ from fedro_flwr._util.words import count, listed
 from fedro_flwr.errors import TrainingStopped, UsageError, whole
 from fedro_flwr.server import conventions, special
 from fedro_flwr.server.budget import MOST_SKIPPED, NoSafeResult
+from fedro_flwr.server.check import MOST_UNDONE, Losses, Objection, losses_in
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.evaluation import Evaluation, evaluate
 from fedro_flwr.server.inner import as_the_models, clippable
 from fedro_flwr.server.metrics import Configs, Metrics, Reports, within_limits
 from fedro_flwr.server.model import Arrays, ServerModel, Tensors, decode_model, encode_model
-from fedro_flwr.server.record import RoundRecord, counts
+from fedro_flwr.server.record import RoundRecord, counts, skipped
 from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
 from fedro_flwr.server.start import consensus
@@ -29,7 +30,8 @@ from fedro_flwr.store import history
 from fedro_flwr.store.deployment import DeploymentFolder, Saved, rescue
 from fedro_flwr.strategies.bans import Bans
 from fedro_flwr.strategies.log import Warnings, describe, log, log_alerts, log_error, log_round
-from fedro_flwr.strategies.memory import Memory
+from fedro_flwr.strategies.memory import Memory, snapshot
+from fedro_flwr.strategies.referee import PutBack, Referee
 from fedro_flwr.strategies.roster import TIMEOUT, Activity, Connected, Roster
 from fedro_flwr.strategies.sites import Sites
 from fedro_flwr.strategies.storage import Storage
@@ -86,7 +88,9 @@ class Coordinator:
         self.last_round: int | None = None  # of the present run, if a loop has said which it is
         self._trained = self._skipped = 0  # in the present run; and in a row
         self._tensors: Tensors = {}  # the model, as Flower holds it
+        self._put_back: PutBack | None = None  # Overwrites it there.
         self._awaits_aggregate, self.warnings = False, Warnings()
+        self.referee = Referee(self.warnings)
         # Only code of the user's own can add a difference to the model.
         self.may_get_differences = False
         self._memory: Memory | None = None
@@ -132,7 +136,11 @@ class Coordinator:
             raise
 
     def _adopt(self, saved: Saved) -> None:
-        self.state, self.config = State(**saved.server), replace(self.config, fhat=saved.fhat)
+        self.state, self.config = (
+            State.from_tree(saved.server),
+            replace(self.config, fhat=saved.fhat),
+        )
+        self.referee.forget()
         self._tensors, self._inner, self._other_rules = {}, saved.inner, saved.other_rules
         self.bans.banned, self.bans.listed = {*saved.banned}, {*saved.listed}
 
@@ -171,8 +179,24 @@ class Coordinator:
         self._evaluations = {}
         self._restore_inner()
 
+    def vouch(self, site: str | int, vouched: bool) -> None:
+        if not self.config.rule.keeps_history:
+            raise UsageError(
+                f"only Trust can be told whom to trust, and not {self.config.rule.name}"
+            )
+        was_closed = self._folder and not self._folder.is_open
+        self.open()
+        try:
+            self._sites.vouch(site, vouched)
+            if self._storage:
+                self._storage.write_about()
+        finally:
+            if was_closed:
+                self.close()
+
     def end_run(self) -> None:
         """A run whose last round could not be saved must not pass for one that ended well."""
+        self.settle()
         self.save_memory()
         if problem := self._save_again():
             self._stop(f"round {self.state.round} was trained, but is not saved: {problem}")
@@ -239,6 +263,7 @@ class Coordinator:
             self._stop(str(error))
 
     def _stop(self, cause: str) -> NoReturn:
+        self.settle()
         if self._trained and (not self._folder or self._save_again()):
             with suppress(OSError):
                 cause += f". The model so far is saved in {rescue(self.state.model)}"
@@ -247,9 +272,13 @@ class Coordinator:
 
     # A round.
 
-    def set_model(self, tensors: Tensors) -> None:
+    def set_model(self, tensors: Tensors, put_back: PutBack | None = None) -> None:
         """Flower hands the model to the methods that configure, but not to those that aggregate."""
+        self._put_back = put_back
         if tensors == self._tensors:
+            return
+        if put_back and tensors == self.referee.refused:  # A loop of the user's has kept a copy.
+            put_back(self._tensors)
             return
         if self._awaits_aggregate:
             raise UsageError(
@@ -258,16 +287,16 @@ class Coordinator:
             )
         self.state = replace(self.state, model=decode_model(tensors))
         special.chosen(ServerModel(self.state.model), self.config.apart)  # a slip shows at once
-        if not self._tensors:
+        is_first, self._tensors = not self._tensors, tensors
+        if is_first:
             check_rule_state(self.config, self.state)
         elif self._trained:  # a subclass has had the last word
             self.may_get_differences = True
+            self._validate()
             self._save()
-        self._tensors = tensors
 
-    def begin_round(self, t: int, model: Tensors) -> None:
-        self._check_is_new(t)
-        self.set_model(model)
+    def begin_round(self) -> None:
+        self.settle()
         self.save_memory()
         self._awaits_aggregate, self.rewound = True, 0
 
@@ -277,7 +306,7 @@ class Coordinator:
 
     def aggregate(self, t: int, replies: Replies) -> Aggregated:
         """Play round t. `conclude` must follow."""
-        self._check_is_new(t)
+        self.check_is_new(t)
         replies, self._awaits_aggregate = self._identified("train", t, replies), False
         # A caller who aggregates without having configured a round has shown us no model.
         model = self.state.model or consensus(self.config, replies)
@@ -291,7 +320,19 @@ class Coordinator:
                 )
         is_difference = self.may_get_differences and conventions.are_differences(model, replies)
         models = conventions.as_models(model, replies) if is_difference else replies
+        self.config = replace(
+            self.config, vouched=frozenset(map(self._sites.resolve, self._sites.vouched))
+        )
+        self.referee.warn_if_idle(self.config, self.state)
         state, record = step(self.config, replace(self.state, model=model, round=t - 1), models)
+        if why := self.referee.objection_in(record):
+            self._undo(why)
+            self._save()
+            state = replace(self.state, check=self.state.check._replace(reason=None))
+            record = skipped(record, "they trained from a broken model")
+            record = replace(record, undone=why.reason, alerts=dict(self._alerts))
+        elif not record.kept:
+            self.referee.forget()  # It is freed before the next model is encoded.
         for name in state.apart.keys() - self.state.apart.keys():
             log.info("array %r is aggregated on its own from now on", name)
         used = [*map(replies.by_node.__getitem__, record.used)]
@@ -302,17 +343,22 @@ class Coordinator:
         )
 
     def conclude(
-        self, aggregated: Aggregated, finish: Callable[[], tuple[Tensors | None, Metrics]]
+        self,
+        aggregated: Aggregated,
+        finish: Callable[[], tuple[Tensors | None, Metrics]],
+        strategy: object,
     ) -> tuple[Tensors | None, Metrics]:
         """Make the model that `finish` returns the server's, and store and announce the round."""
         record, model, metrics = aggregated.record, None, Metrics()
+        is_checked = self.config.rule.rule.learns_trust and not self.config.shadow
+        restore = snapshot(strategy) if is_checked else None
         try:
             if not record.kept:
                 model, metrics = finish()
                 if not model:
                     raise NoSafeResult("the inner strategy returned no model")
         except NoSafeResult as why:
-            record = replace(record, used=(), fhat=None, degraded=False, kept=str(why), shares={})
+            record = skipped(record, str(why))
         nodes = {
             name: replace(node, evaluation=self._evaluations.get(name, {}))
             for name, node in record.nodes.items()
@@ -323,15 +369,20 @@ class Coordinator:
         if model:  # Flower holds its bytes, so views of them cost no memory
             self.state, self._tensors = replace(aggregated.state, model=decode_model(model)), model
             self._trained, self._skipped = self._trained + 1, 0
+            if restore:
+                self.referee.begin(aggregated.before, self.state.check, restore)
             if aggregated.is_difference:  # It is saved once it has been added to the model.
                 self._saved_memory = None
             else:
+                self._validate()
                 self._save()
+                model = self._tensors
         else:  # it is not saved, so a restart plays it again
-            self.state = replace(self.state, round=record.round, watch=aggregated.state.watch)
+            noted = {"watch": aggregated.state.watch, "check": aggregated.state.check}
+            self.state = replace(self.state, round=record.round, **noted)
             self._skipped += 1
         self.record, self._evaluations = record, {}
-        if self.config.rule.rule.ball and len(record.used) == 2 and not record.shadow:
+        if is_checked and len(record.used) == 2:
             self.warnings.once("two sites have no majority: a bad one is limited, but not found")
         if record.overruled:
             self.warnings.once(
@@ -345,6 +396,7 @@ class Coordinator:
         if self.last_round and (self._skipped >= MOST_SKIPPED or never_trained):
             rounds = count(self._skipped, "round")
             self._stop(f"no training in {rounds}; round {record.round} was {describe(record)}")
+        self._check_progress()
         return model, metrics | counts(record)
 
     def _announce(self, record: RoundRecord) -> None:
@@ -361,13 +413,59 @@ class Coordinator:
         replies = self._identified("evaluate", t, replies)
         evaluation, record = evaluate(self.config, t, replies)
         self._evaluations = {name: node.metrics for name, node in record.nodes.items()}
-        if replies.received or replies.missing:
-            self._note("evaluate", record)
         if record.missing or record.rejected:
             log.warning("evaluation, round %d: %s", t, describe(record))
+        if self.config.rule.rule.learns_trust and not self.config.validation_loss:
+            record = replace(record, undone=self._judge(losses_in(replies, self.config.loss_key)))
+        if replies.received or replies.missing:
+            self._note("evaluate", record)
+        self._check_progress()
         return evaluation
 
-    def _check_is_new(self, t: int) -> None:
+    # Whether a round stands.
+
+    @property
+    def lacks_first_losses(self) -> bool:
+        """Whether the sites should evaluate the model with which a run begins."""
+        config = self.config
+        return config.rule.rule.learns_trust and not (
+            config.validation_loss or self.state.check.sites
+        )
+
+    def settle(self) -> None:
+        """A round that nobody has evaluated stands."""
+        if self.referee.is_waiting:
+            self._judge(Losses({}, 0))
+
+    def _validate(self) -> None:
+        if losses := self.referee.validation(self.config, self.state):
+            self._judge(losses)
+
+    def _judge(self, losses: Losses) -> str | None:
+        """Undo the latest round if these losses object to it, and say why."""
+        was_unsaved = self.referee.may_object(self.state)
+        why, check = self.referee.verdict(self.state.check, losses)
+        if why:
+            self._undo(why)
+        else:
+            self.state = replace(self.state, check=check)
+        if was_unsaved or why:
+            self._save()
+        return why.reason if why else None
+
+    def _undo(self, why: Objection) -> None:
+        log.warning("round %d is undone: %s", self.state.round, why.reason)
+        self.state = self.referee.undo(self.config, self.state, self._tensors, why)
+        self._tensors = encode_model(self.state.model)
+        self.state = replace(self.state, model=decode_model(self._tensors))
+        if self._put_back:
+            self._put_back(self._tensors)
+
+    def _check_progress(self) -> None:
+        if self.last_round and (check := self.state.check).undone >= MOST_UNDONE:
+            self._stop(f"{check.undone} rounds in a row were undone, the last since {check.reason}")
+
+    def check_is_new(self, t: int) -> None:
         self.open()
         if self._folder and t <= self.state.round:
             raise UsageError(
@@ -383,12 +481,14 @@ class Coordinator:
             self._save()
 
     def _save(self) -> None:
-        if not (self._storage and self._storage.folder.is_open):
+        if not (self._storage and self._storage.folder.is_open) or self.referee.may_object(
+            self.state
+        ):
             return
         rule = self.config.rule.name, self.config.fhat, self._fhat_given, self._other_rules
         bans = sorted(self.bans.banned), sorted(self.bans.listed)
         inner = self._memory and self._memory.save()
-        self._storage.save(Saved(vars(self.state), *rule, *bans, inner))
+        self._storage.save(Saved(self.state.to_tree(), *rule, *bans, inner))
         self._saved_memory = trees.checksum(inner)
 
     def _note(self, activity: Activity, record: RoundRecord) -> None:

@@ -101,6 +101,35 @@ class Memory:
         return tree
 
 
+def snapshot(strategy: Any) -> Callable[[], None]:
+    """A function that puts the strategies' models and momenta back to what they are now.
+
+    Their counters and logs go on, since a round that is undone has still been played.
+    """
+    theirs = [layer for layer in layers(strategy) if optimiser_name(layer) or is_users(layer)]
+    states = [(x, deepcopy(x.state_dict())) for x in theirs if hasattr(x, "state_dict")]
+    attributes = [
+        (vars(layer), {name: _own_copy(value) for name, value in vars(layer).items()})
+        for layer in theirs
+        if not hasattr(layer, "state_dict")
+    ]
+
+    def restore() -> None:
+        for layer, state in states:
+            layer.load_state_dict(state)
+        for now, then in attributes:
+            now.update({name: then[name] for name in then if _holds_arrays(now.get(name))})
+
+    return restore
+
+
+def _holds_arrays(value: Any) -> bool:
+    if type(value) in (list, tuple, dict):
+        return any(map(_holds_arrays, value.values() if isinstance(value, dict) else value))
+    is_model = hasattr(value, "tensors") or hasattr(value, "to_numpy_ndarrays")
+    return is_model or bool(getattr(value, "ndim", 0))
+
+
 def _own_copy(value: Any) -> Any:
     """Lists and dicts are what a strategy changes in place."""
     return value.copy() if type(value) in (list, dict) else value

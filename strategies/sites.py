@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from fedro_flwr.errors import UsageError, positive, unknown
 from fedro_flwr.server.metrics import is_number
-from fedro_flwr.strategies.log import Warnings, log_error
+from fedro_flwr.strategies.log import Warnings, log, log_error
 
 Names: TypeAlias = Mapping[Any, str] | Callable[[Any], str | None] | None
 Weights: TypeAlias = Mapping[Any, float] | Callable[[str], float] | Literal["equal", "declared"]
@@ -25,6 +25,7 @@ class Sites:
         self._only_named = only_named
         self._names, self._id_type, self._warnings = names, id_type, Warnings()
         self.remembered: dict[str, str] = {}  # By node, the names that any program has given.
+        self.vouched: set[str] = set()  # By name, or by id where a node has none.
         for name in self.listed:
             checked_name(name)
         if isinstance(weights, Mapping) and weights:
@@ -40,6 +41,15 @@ class Sites:
         """Take over a folder's names. They serve a program that gives none."""
         given = self._names.items() if isinstance(self._names, Mapping) else ()
         self.remembered = {**names, **{str(node): name for node, name in given}}
+
+    def vouch(self, site: object, vouched: bool) -> None:
+        name = self.resolve(self.known(site) if vouched else str(site))
+        others = {each for each in self.vouched if self.resolve(each) != name}
+        if not vouched and others == self.vouched:
+            log.warning("%.100s is not vouched for; those are: %s", name, sorted(others))
+        else:
+            log.warning("%.100s is %s", name, "vouched for" if vouched else "judged as any other")
+        self.vouched = others | {name} if vouched else others
 
     def is_traceable(self, site: str) -> bool:
         """Whether any node could be known as this site."""

@@ -22,7 +22,7 @@ class Storage:
         self.problem: str | None = None  # Why the latest round is not in the folder, if it is not.
         self._spare: DeploymentFolder | None = None  # Where that round is instead.
         self._app: str | None = None
-        self._written = About(None, {})
+        self._written = About(None, {}, [])
 
     def load(self) -> Saved | None:
         """What the open folder holds. The sites get their names from it."""
@@ -33,12 +33,13 @@ class Storage:
         self._written = folder.read_about()
         self._app = self._written.app
         self._sites.remember(self._written.names)
+        self._sites.vouched = {*self._written.vouched}
         return saved
 
     def rename(self, bans: Bans) -> None:
         """Store this program's names for the sites, once the bans have followed them."""
         bans.follow_names(self._written.names)
-        self._write_about()
+        self.write_about()
 
     def check_app(self, app: str | None) -> None:
         if app and self._app not in (None, app):
@@ -47,7 +48,7 @@ class Storage:
                 f"another folder, or if the app was renamed, change its name in {ABOUT} there"
             )
         self._app = app or self._app
-        self._write_about()
+        self.write_about()
 
     def save(self, saved: Saved) -> None:
         try:
@@ -57,7 +58,7 @@ class Storage:
             log.error("round %d is not saved: %s", saved.server["round"], self.problem)
             return
         self.complete(saved, thin=True)
-        self._write_about()
+        self.write_about()
         if self._spare:
             shutil.rmtree(self._spare.path, ignore_errors=True)
         self.problem = self._spare = None
@@ -82,11 +83,13 @@ class Storage:
             return f". To go on from it, copy {self._spare.path / STATE} into the folder"
         return ""
 
-    def _write_about(self) -> None:
-        about = About(self._app, dict(self._sites.remembered))
+    def write_about(self) -> None:
+        about = About(self._app, dict(self._sites.remembered), sorted(self._sites.vouched))
         try:
             if about != self._written or not (self.folder.path / ABOUT).exists():
                 self.folder.write_about(about)
                 self._written = about
         except StorageError as error:
-            self._warnings.once(f"the sites' names are not saved: {error.problem}")
+            self._warnings.once(
+                f"the sites' names, and who is vouched for, are not saved: {error.problem}"
+            )

@@ -1,2 +1,2 @@
-# Two hidden layers with LayerNorm. Option: hidden.
+# Two hidden layers with LayerNorm. Options: hidden, norm.
 name: mlp

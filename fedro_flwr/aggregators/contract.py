@@ -5,9 +5,9 @@ returns its next state beside its result. The state must be a `Tree`, so that it
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, NamedTuple, NoReturn, TypeVar
+from typing import Any, ClassVar, Generic, NoReturn, TypeVar
 
 import numpy as np
 
@@ -42,13 +42,8 @@ class Context(Generic[State]):
     server_model: Vector | None = None  # w, trained on the server's data, for a rule that needs it
     layers: tuple[Layer, ...] = ()  # if there are none, the model is one vector
     declared: bool = False  # whether the rows' weights are the clients' own word
-
-
-class Ball(NamedTuple):
-    """A promise to stay within so many σ of another rule's result at the largest f̂."""
-
-    around: str
-    sigmas: float
+    vouched: Set[str] = frozenset()  # The ids that are to get at least FedAvg's share.
+    checked: bool = False  # Whether this round will be undone if it does harm.
 
 
 class Rule(ABC, Generic[State]):
@@ -56,16 +51,14 @@ class Rule(ABC, Generic[State]):
 
     needs_fhat: ClassVar[bool] = True
     needs_loss: ClassVar[bool] = False
-    welcomes_loss: ClassVar[bool] = False  # it does without one, and better with one
     needs_server_update: ClassVar[bool] = False
     needs_truth: ClassVar[bool] = False  # in its field `attackers`, which a simulation fills
     robust: ClassVar[bool] = True  # a baseline is not, and gets no help from the server either
     per_coordinate: ClassVar[bool] = False  # so no array can drown out another
     needs_capped_weights: ClassVar[bool] = False  # since weight could buy control of it
-    checks_sizes: ClassVar[bool] = False  # so it gets the declared ones by default, and uncapped
-    keeps_secret: ClassVar[bool] = False  # so its seed is drawn at random, unless one is given
-    gives_votes: ClassVar[bool] = False  # in its outcomes
-    ball: ClassVar[Ball | None] = None  # from which `theory` derives a bound on κ
+    # Its state is the sites' history, under a secret key. It gives votes, weighs the declared sizes
+    # for itself, and has its rounds checked.
+    learns_trust: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, rows: Rows, context: Context[State]) -> Outcome | tuple[Outcome, State]: ...
@@ -78,7 +71,7 @@ class Rule(ABC, Generic[State]):
 
     @property
     def may_use_loss(self) -> bool:
-        return self.needs_loss or self.welcomes_loss
+        return self.needs_loss or self.learns_trust
 
     @property
     def sees_weights(self) -> bool:
@@ -88,9 +81,12 @@ class Rule(ABC, Generic[State]):
         """Raise ValueError unless this rule could have left `state` on a model of d floats."""
         raise ValueError("this rule keeps no state, so it must be None")
 
-    def worst_state(self, suspects: Sequence[str], favoured: Sequence[str]) -> State | None:
-        """For an audit: the state after a history that spoke for some ids and against the rest."""
-        return None
+    def undone(self, state: State, times: int, harm: float) -> State:
+        """The state once the round that left it is undone, as the last of `times` in a row.
+
+        It raised the loss by the factor 1 + `harm`.
+        """
+        return state
 
 
 class Step(ABC, Generic[State]):
@@ -150,7 +146,12 @@ class Chain:
 
     @property
     def uses_server_data(self) -> bool:
-        return self.needs_server_data or self.rule.welcomes_loss
+        return self.needs_server_data or self.rule.learns_trust
+
+    @property
+    def keeps_history(self) -> bool:
+        """Whether its state is the history of the sites themselves, and not of mixtures of them."""
+        return self.rule.learns_trust and not self.pre
 
     def check_size(self, n: int, fhat: int) -> None:
         for step in self.pre:

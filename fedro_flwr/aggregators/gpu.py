@@ -64,18 +64,20 @@ class TensorSource(Source):
 
     def _sketch(self, projection: Projection) -> Sketch:
         signs, width = self._upload(projection.signs), projection.width
-        sums, start = self._upload(np.zeros((self.n, width + 2))), 0
+        sums, start = self._upload(np.zeros((self.n, width + 3))), 0
         for x in self._chunks():
             updates, stop = x[:-1] - x[-1], start + x.shape[1]
             for span in self._aside:
                 updates[:, max(0, span.start - start) : max(0, span.stop - start)] = 0
-            sums[:, -2] += updates.square().sum(1)
-            sums[:, -1] += updates @ x[-1]
+            sums[:, -3] += updates.square().sum(1)
+            sums[:, -2] += updates @ x[-1]
+            sums[:, -1] = torch.cat([sums[:, -1:], updates.abs()], dim=1).amax(1)
             updates *= signs[torch.arange(start, stop, device=x.device) % len(signs)]
             padded = torch.nn.functional.pad(updates, (start % width, -stop % width))
-            sums[:, :-2] += padded.reshape(self.n, padded.shape[1] // width, width).sum(1)
+            sums[:, :-3] += padded.reshape(self.n, padded.shape[1] // width, width).sum(1)
             start = stop
-        return Sketch.of(sums.cpu().numpy())
+        found = sums.cpu().numpy()
+        return Sketch(np.sqrt(found[:, -3]), found[:, -2], found[:, :-3], found[:, -1])
 
     def sketch_of_w(self, projection: Projection) -> ModelSketch:
         return ModelSketch(self.d, 0.0, self.d, np.zeros(projection.width))

@@ -20,6 +20,7 @@ class Outcome:
     shares: np.ndarray | None  # of each client, in the order given
     votes: Mapping[str, float] = field(default_factory=dict)  # by id, if the rule trusts by degrees
     numbers: Mapping[str, float] = field(default_factory=dict)  # that a user's rule wants recorded
+    reasons: Mapping[str, str] = field(default_factory=dict)  # By id, what has cost it most weight.
 
 
 @dataclass(frozen=True)
@@ -143,11 +144,13 @@ class Rows:
     def sketched(self, projection: Projection) -> tuple[Sketch, ModelSketch]:
         """The updates and w in a few numbers each, so that rounds can be compared cheaply."""
         source = self._clients.source
-        ordered, norms = source.sketch(projection), self.norms  # whose pass makes it
-        _, *found = ordered()
+        found = source.sketch(projection)()
         if self._mixing is not None:
-            found = [self._mixing[:, :-1] @ np.nan_to_num(each) for each in found]
-        return Sketch(norms * self.unit, *found), source.sketch_of_w(projection)
+            found = Sketch(*(self._mixing[:, :-1] @ np.nan_to_num(each) for each in found))
+        # The geometry is exact where a square leaves the range of floats, and it notices NaN.
+        if self._mixing is not None or not all(1e-150 < x < 1e150 for x in found.lengths):
+            found = found._replace(lengths=self.norms * self.unit)
+        return found, source.sketch_of_w(projection)
 
     # New rows.
 
@@ -192,7 +195,7 @@ class Rows:
     def sum(self, factors: np.ndarray) -> Outcome:
         """The sum of the updates, each times its factor."""
         weights = self._over_clients(factors[None])
-        weights[0, -1] += 1 - factors.sum()
+        weights[0, -1] += round(1 - factors.sum(), 14)  # A mean is exact, whatever w is.
         return Outcome(self._clients.source.mix(weights)[0], self._clients.shares(weights[0], True))
 
     def mean_of(self, chosen: np.ndarray) -> Outcome:

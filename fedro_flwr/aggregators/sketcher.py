@@ -7,7 +7,7 @@ import numpy as np
 
 from fedro_flwr.aggregators.jobs import Span
 from fedro_flwr.aggregators.kernels.lanes import scratch
-from fedro_flwr.aggregators.kernels.sketch import AT_ONCE, sketch
+from fedro_flwr.aggregators.kernels.sketch import AT_ONCE, TOTALS, sketch
 from fedro_flwr.aggregators.source import Projection, Sketch
 
 
@@ -37,12 +37,18 @@ class Sketcher:
 
     @np.errstate(all="ignore")
     def finish(self) -> None:
-        parts = (np.hstack(self._parts[job]) for job in sorted(self._parts))
-        sums = reduce(iadd, parts, np.hstack(self._zeros()))
-        self.result, self._parts = Sketch.of(sums[: len(self._numbers) - 1]), {}
+        parts, n = (
+            [self._zeros(), *map(self._parts.pop, sorted(self._parts))],
+            len(self._numbers) - 1,
+        )
+        projections = reduce(iadd, (sums for sums, _ in parts), np.zeros(parts[0][0].shape))
+        totals = np.array([each[:n] for _, each in parts])
+        squares, along_w = totals[..., :2].sum(axis=0).T
+        peaks = np.sqrt(totals[..., 2:].max(axis=(0, 2)))
+        self.result = Sketch(np.sqrt(squares), along_w, projections[:n], peaks)
 
     def _zeros(self) -> tuple[np.ndarray, np.ndarray]:
         n = -(-(len(self._numbers) - 1) // AT_ONCE) * AT_ONCE
         sums = scratch(n * self._width, self._signs.dtype)[: n * self._width]
         sums[:] = 0
-        return sums.reshape(n, -1), np.zeros((n, 2))
+        return sums.reshape(n, -1), np.zeros((n, TOTALS))

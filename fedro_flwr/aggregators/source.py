@@ -45,11 +45,7 @@ class Sketch(NamedTuple):
     lengths: np.ndarray
     along_w: np.ndarray  # its product with w
     projections: np.ndarray
-
-    @staticmethod
-    def of(sums: np.ndarray) -> "Sketch":
-        """From rows that each hold a projection, the squared length and the product with w."""
-        return Sketch(np.sqrt(sums[:, -2]), sums[:, -1], sums[:, :-2])
+    peaks: np.ndarray  # Its greatest absolute value. That is inf where the square would overflow.
 
 
 class ModelSketch(NamedTuple):

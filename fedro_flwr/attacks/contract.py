@@ -30,6 +30,7 @@ class View:
     gradient: Callable[[Batch], np.ndarray] | None = None  # of the loss at w
     fhat: int | None = None  # None if the server goes by no number
     senders: Sequence[int] = ()  # The honest models' clients, where those are known.
+    gradient_at: Callable[[np.ndarray], np.ndarray] | None = None  # Of the loss at any flat model.
 
 
 class Holdings(NamedTuple):

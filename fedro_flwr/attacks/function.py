@@ -13,6 +13,7 @@ It is given whichever of these it names:
     own                  the (f, d) updates that the attackers trained on flipped labels
     state                None at first, and then what it returned beside its updates
     gradient             of the loss at w, on a large batch of all clients' data
+    gradient_at          a function from any flat model to the same at that model
     validation_gradient  the same on the server's examples
     class_gradient       a function from a class's number to the same on that class
 
@@ -35,7 +36,8 @@ from fedro_flwr.errors import UsageError
 
 _GRADIENTS: dict[str, Batch] = {"gradient": "training", "validation_gradient": "validation"}
 SUPPLIED = frozenset(
-    {"f", "fhat", "w", "layers", "t", "rng", "rule", "own", "state", "class_gradient", *_GRADIENTS}
+    {"f", "fhat", "w", "layers", "t", "rng", "rule", "own", "state"}
+    | {"gradient_at", "class_gradient", *_GRADIENTS}
 )
 
 
@@ -85,6 +87,7 @@ class FunctionAttack(Attack):
         known = {"f": len(view.members), "w": w, "t": view.t - 1, "rng": view.rng}
         known |= {"fhat": view.fhat, "layers": layers(view.w)}
         optional = {"rule": view.rule, "own": own, "class_gradient": view.gradient}
+        optional["gradient_at"] = view.gradient_at
         known |= {name: value for name, value in optional.items() if value is not None}
         if view.gradient:
             known |= {k: view.gradient(_GRADIENTS[k]) for k in self.needs & _GRADIENTS.keys()}

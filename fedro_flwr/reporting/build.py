@@ -13,7 +13,7 @@ import pandas as pd
 from fedro_flwr._util.files import remove
 from fedro_flwr._util.words import count, show
 from fedro_flwr.errors import UsageError, unknown
-from fedro_flwr.reporting import clients, faults, figures, gauntlet, style, theorems
+from fedro_flwr.reporting import clients, faults, figures, gauntlet, honest, style, theorems
 from fedro_flwr.reporting.documents import Document, Picture
 from fedro_flwr.reporting.figures.facets import Chart
 from fedro_flwr.reporting.frame import Keys, cells_frame, runs_frame
@@ -120,7 +120,7 @@ def _fill(document: Document, runs: Sequence[Run], options: ReportOptions) -> It
             document.tables.append(theorems.table(frame))
             charts.append(theorems.charts(frame))
             continue
-        exams = () if options.axes else (faults, gauntlet)
+        exams = () if options.axes else (honest, faults, gauntlet)
         if exam := next((each for each in exams if each.applies(group)), None):
             grids = exam.grids(group, metric, naming)
             document.tables += [exam.summary(grid, group, metric) for grid in grids]

@@ -25,6 +25,7 @@ VARIANTS = {
     "attack_noise": "noise {}",
     "attack_period": "on and off for {}",
     "attack_start": "from round {}",
+    "attack_stop": "until round {}",
     "attack_rename": "new ids after {}",
     "attack_claim": "claiming {} times the size",
 }

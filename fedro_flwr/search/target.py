@@ -15,7 +15,7 @@ Keys: TypeAlias = dict[str, Any]
 """An attack as it would be typed: `attack`, its options, and keys such as `attack_start`."""
 
 CALM: Keys = {"attack": NO_ATTACK.name}
-_TIMING = "attack_start", "attack_period"
+_TIMING = "attack_start", "attack_stop", "attack_period"
 _USUAL = {name: key.default for name, key in keys(Settings).items() if name.startswith("attack_")}
 
 
@@ -63,10 +63,14 @@ class Target:
         """The user's own choice, all of ours that apply, and the gauntlet's variants of those."""
         s, noise = self.settings, self.typed.attack_noise
         given = {k: v for k, v in s.identity().items() if k.startswith("attack")}
-        named = [{"attack": name} for name in ATTACKS if name != "composed"]
+        named: list[Keys] = [{"attack": name} for name in ATTACKS if name != "composed"]
         timings = self.timings()
         named += [{"attack": "ascent", **timing} for timing in timings.values()]
         named += [{"attack": "blind_spot", **timings[each]} for each in ("on_and_off", "renamed")]
+        named += [{"attack": "strike", **timings[each]} for each in ("once", "last")]
+        wakes = (max(2, when) for when in (s.rounds // 10, s.rounds // 2, s.rounds))
+        claim = {"attack_claim": 100.0} if s.weights == "declared" else {}
+        named += [{"attack": "sleeper", "attack.wake": each, **claim} for each in wakes]
         found = [given, *(each | {"attack_noise": noise} for each in named)]
         if noise:  # it hides an attack from some rules, and blunts it against others
             found += [
@@ -89,6 +93,8 @@ class Target:
             "throughout": {},
             "late": {"attack_start": rounds // 2 + 1},
             "at_the_end": {"attack_start": max(1, rounds - 2)},
+            "once": dict.fromkeys(("attack_start", "attack_stop"), rounds // 2 + 1),
+            "last": {"attack_start": rounds},
             "on_and_off": {"attack_period": tenth},
             "renamed": {"attack_rename": tenth},
         }

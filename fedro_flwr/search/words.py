@@ -31,6 +31,7 @@ _DISGUISES = {
 _VARIANTS = {
     "attack_noise": "Each adds noise of {} honest deviations.",
     "attack_start": "They are honest until round {}.",
+    "attack_stop": "They are honest again after round {}.",
     "attack_period": "They are honest for {rounds}, attack for as many, and so on.",
     "attack_rename": "They take new ids after every {rounds}.",
     "attack_claim": "They declare {} times their examples.",

@@ -1,6 +1,5 @@
 """Putting a round's usable replies before a rule."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,32 +12,10 @@ from fedro_flwr.aggregators.contract import Chain, Context, NoResult, no_loss
 from fedro_flwr.aggregators.rows import Outcome, Rows
 from fedro_flwr.aggregators.source import NotFiniteError, Source
 from fedro_flwr.server.budget import NoSafeResult
-from fedro_flwr.server.config import Config, ValidationLoss
+from fedro_flwr.server.config import Config
 from fedro_flwr.server.model import Arrays, Received, ServerModel
 from fedro_flwr.server.state import State
-
-
-class _Validation:
-    """One round's validation loss, in which an exception counts as infinity."""
-
-    def __init__(self, loss: ValidationLoss) -> None:
-        self._loss, self._worked = loss, False
-        self._fault: str | None = None
-
-    def __call__(self, arrays: list[np.ndarray]) -> float:
-        try:
-            value = float(self._loss(arrays))
-        except Exception as error:
-            value, self._fault = math.inf, f"raised {type(error).__name__}: {error}"
-        else:
-            self._fault = self._fault if math.isfinite(value) else f"gave {value}"
-        self._worked |= math.isfinite(value)
-        return value
-
-    def check(self, w: Arrays) -> None:
-        """No client can be blamed if it fails even on the server's own model."""
-        if self._fault and not self._worked and not math.isfinite(self([*w.values()])):
-            raise NoSafeResult(f"validation_loss {self._fault}")
+from fedro_flwr.server.validation import Validation
 
 
 @dataclass(frozen=True)
@@ -52,7 +29,8 @@ class Aggregation:
     weights: Sequence[float]
     models: Sequence[Received]
     servers_own: Received | None  # its model after training, for a rule that needs that
-    validation: _Validation | None
+    validation: Validation | None
+    checked: bool  # Whether the round will be undone if it does harm.
 
     @staticmethod
     def of(
@@ -64,8 +42,9 @@ class Aggregation:
         models: Sequence[Received],
     ) -> "Aggregation":
         own = _train_on_server(config, state) if config.rule.rule.needs_server_update else None
-        loss = _Validation(config.validation_loss) if config.validation_loss else None
-        return Aggregation(config, state.round + 1, fhat, sites, weights, models, own, loss)
+        loss = Validation(config.validation_loss) if config.validation_loss else None
+        t, checked = state.round + 1, state.check.works or loss is not None
+        return Aggregation(config, t, fhat, sites, weights, models, own, loss, checked)
 
     def apply(
         self,
@@ -89,6 +68,8 @@ class Aggregation:
             and model.source([self.servers_own], settled).mix(np.eye(1, 2))[0],
             layers=layers(model.arrays.values()),
             declared=self.config.weights == "declared",
+            vouched=self.config.vouched,
+            checked=self.checked,
         )
         try:
             return rule(

@@ -32,6 +32,8 @@ class Config:
     weights: Literal["equal", "given", "declared"] = "equal"  # where the replies' weights are from
     apart: tuple[str | int, ...] = ()  # arrays that are each aggregated on their own
     shadow: bool = False  # if so, FedAvg trains, and the rule only says what it would have done
+    vouched: frozenset[str] = frozenset()  # The sites that get at least FedAvg's share.
+    loss_key: str | None = None  # The metric that is a site's loss, where that is not plain.
 
     @staticmethod
     def of(
@@ -65,7 +67,7 @@ class Config:
         if chain.rule.needs_truth and not callable(getattr(chain.rule, "attackers", None)):
             raise UsageError(f"{chain.name} needs to know who attacks, as only a simulation can")
         if seed is None:
-            seed = secrets.randbits(63) if chain.rule.keeps_secret else 0
+            seed = secrets.randbits(63) if chain.rule.learns_trust else 0
         return Config(chain, number, missing, validation_loss, whole("seed", seed), server_update)
 
     @property
@@ -80,7 +82,7 @@ class Config:
         """Capped if they are the clients' own word, or are for a rule that they could buy."""
         rule = self.rule.rule
         at_risk = self.weights == "given" and rule.needs_capped_weights
-        unchecked = self.weights == "declared" and not rule.checks_sizes
+        unchecked = self.weights == "declared" and not rule.learns_trust
         if not given or not (at_risk or unchecked):
             return list(given)
         return list(

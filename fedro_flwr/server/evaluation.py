@@ -25,7 +25,7 @@ def evaluate(config: Config, t: int, replies: Replies) -> tuple[Evaluation | Non
     }
     usable = [reply for _, reply in by_site if reply.node not in rejected]
     used, missing = tuple(reply.node for reply in usable), replies.missing
-    nodes = account(replies, used, rejected, {}, {})
+    nodes = account(replies, used, rejected, {})
     try:
         check_veto(config, missing)
         if not usable:

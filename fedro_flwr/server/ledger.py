@@ -2,90 +2,77 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
 from fedro_flwr._util.words import shorten
-from fedro_flwr.aggregators.absent import merged, recalled
-from fedro_flwr.aggregators.source import Projection, Sketch
+from fedro_flwr.aggregators.history import evidence
+from fedro_flwr.aggregators.history.table import History, folded
+from fedro_flwr.aggregators.source import Sketch
+from fedro_flwr.server import statistics
 from fedro_flwr.server.metrics import for_the_record
+from fedro_flwr.server.model import Received, ServerModel
 from fedro_flwr.server.record import NodeRecord
 from fedro_flwr.server.replies import Replies
 
-WIDTH = 256  # of a projection
-PROJECTION = Projection(WIDTH)
 _RESTING = "not asked in this round, since it has stopped answering"
 _LONGEST_ERROR = 500  # characters
-_LONGEST_UPDATE = 1e30  # so that sums of projections stay finite in float32
-
-
-class Ledger(TypedDict):
-    """It takes a kilobyte for each site, whatever the model's size and the number of rounds."""
-
-    sites: list[str]  # the most recently seen first
-    pulls: np.ndarray  # for each site, the sum of its updates, projected
-    movement: np.ndarray  # the same for the aggregates
-
-
-class _Pulls(NamedTuple):
-    sites: list[str]
-    pulls: np.ndarray
-
-
-class Movement(NamedTuple):
-    """Of one round, projected."""
-
-    updates: dict[str, tuple[float, np.ndarray]]  # by site, each with its length
-    step: np.ndarray
 
 
 class Measured(NamedTuple):
-    """As in `NodeRecord`."""
+    """Of a site whose reply was used. The first five are as in `NodeRecord`."""
 
+    share: float | None = None
+    fedavg_share: float | None = None
     norm: float | None = None
     agreement: float | None = None
     trust: float | None = None
+    doubts: Mapping[str, float] = {}  # By the kind of evidence, in multiples of what is tolerated.
+    cause: str | None = None  # What has cost it the most weight, under a rule that says.
+    magnitude: float = 1.0  # Of its running statistics, beside the median site's.
 
 
 Measures = dict[str, Measured]  # by site
 
 
 def measure(
-    ledger: Ledger | None, sites: Sequence[str], updates: Sketch, step: Sketch
-) -> tuple[Ledger, Measures, Movement]:
-    """`updates` has a row for each site, and `step` one for the next model."""
-    norms, _, projections = map(np.concatenate, zip(updates, step, strict=True))
-    projections[~(norms < _LONGEST_UPDATE)] = 0
-    ledger = ledger or Ledger(sites=[], pulls=np.zeros((0, WIDTH), "f4"), movement=np.zeros(WIDTH))
-    known = _Pulls(ledger["sites"], ledger["pulls"])
-    present = recalled(_Pulls([*sites], np.zeros((len(sites), WIDTH), np.float32)), known)
-    present.pulls[:] += projections[:-1]
-    movement, own = ledger["movement"] + projections[-1], present.pulls.astype(float)
-    with np.errstate(all="ignore"):
-        lengths = np.sqrt(np.square(own).sum(axis=1) * np.square(movement).sum())
-        cosines = (own * movement).sum(axis=1) / lengths
-    agreements = [cosine if np.isfinite(cosine) else None for cosine in cosines.tolist()]
-    measures = dict(zip(sites, map(Measured, norms.tolist(), agreements), strict=True))
-    sent = {site: (norms[k], projections[k]) for k, site in enumerate(sites)}
-    names, pulls = merged(present, known)
-    after = Ledger(sites=names, pulls=pulls, movement=movement)
-    return after, measures, Movement(sent, projections[-1])
+    history: History,
+    names: Sequence[str],
+    step: Sketch,
+    model: ServerModel,
+    running: ServerModel,
+    replies: Sequence[Received],
+) -> Measures:
+    """What the history says of a round's sites. `running` has the model's running statistics."""
+    sites = history.of(names)
+    movement, ways = history.movement + folded(step.projections[0]), evidence.directions(sites.sums)
+    agreements = evidence.cosines(ways, movement).tolist()
+    # Where most of a model is integers, its floats are no measure of the training.
+    is_seen = 2 * model.d > sum(x.size for x in model.arrays.values()) and history.size
+    doubts = evidence.doubts(sites, history.size) if is_seen else {}
+    magnitudes = statistics.magnitudes(running, replies) if running.floats else np.ones(len(names))
+    return {
+        name: Measured(
+            norm=float(sites.lengths[k]),
+            agreement=agreements[k] if ways[k].any() and movement.any() else None,
+            doubts={kind: each[k] for kind, each in doubts.items()},
+            magnitude=magnitudes[k],
+        )
+        for k, name in enumerate(names)
+    }
 
 
 def account(
-    replies: Replies,
-    used: Iterable[str],
-    rejected: Mapping[str, str],
-    shares: Mapping[str, float],
-    measures: Measures,
+    replies: Replies, used: Iterable[str], rejected: Mapping[str, str], measures: Measures
 ) -> dict[str, NodeRecord]:
     """A record for each site that was sampled or is banned, in the order of their names."""
     sent, name = replies.by_node, replies.name
     nodes = [NodeRecord(name(k), k, "rejected", reason) for k, reason in rejected.items()]
     for k in used:
-        measured = measures.get(name(k), ())
-        nodes.append(NodeRecord(name(k), k, "used", sent[k].note, shares.get(k), *measured))
+        share, fedavg_share, norm, agreement, trust, *_ = measures.get(name(k), Measured())
+        node = NodeRecord(name(k), k, "used", sent[k].note, share, norm, agreement, trust)
+        nodes.append(replace(node, fedavg_share=fedavg_share))
     nodes = [replace(node, metrics=for_the_record(sent[str(node.id)])) for node in nodes]
     nodes += [*_absent(replies), *(NodeRecord(site, None, "banned") for site in replies.banned)]
     return {node.name: node for node in sorted(nodes, key=lambda node: node.name)}

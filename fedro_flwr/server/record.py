@@ -1,6 +1,6 @@
 """What the operator sees of a round."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 PREFIX = "fedro_"  # of the metrics that the server reports; no client can use it
@@ -41,6 +41,8 @@ class NodeRecord:
     """What it reported with this reply, unchanged: up to 50 keys, and 1,000 values or letters."""
     evaluation: dict[str, Any] = field(default_factory=dict)
     """The same for its evaluation in the round before, which was of the model that it was sent."""
+    fedavg_share: float | None = None
+    """The share that FedAvg would give it, by the sites' declared sizes or by your `weights=`."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,13 @@ class RoundRecord:
     """With `shadow=True`. The shares, votes and `fhat` are then the rule's, and had no effect."""
     overruled: tuple[str, ...] = ()
     """The arrays that only a minority of the sites trained, and that the rule left as they were."""
+    undone: str | None = None
+    """Why the round before was undone, so that this one began from the same model. Else None."""
+
+
+def skipped(record: RoundRecord, why: str) -> RoundRecord:
+    """The record of a round whose result is not taken after all."""
+    return replace(record, used=(), fhat=None, degraded=False, kept=why, shares={})
 
 
 def counts(record: RoundRecord) -> dict[str, Any]:
@@ -115,6 +124,7 @@ def counts(record: RoundRecord) -> dict[str, Any]:
         "fhat": record.fhat,
         "degraded": record.degraded,
         "kept": record.kept is not None,
+        "undone": record.undone and True,
         "alerts": len(record.alerts),
     }
     return {PREFIX + key: int(value) for key, value in values.items() if value is not None}

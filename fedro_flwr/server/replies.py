@@ -115,3 +115,8 @@ def not_finite(model: ServerModel, usable: Sequence[Usable]) -> dict[str, str]:
     """The nodes that sent NaN or an infinity, which `screen` does not look for, and where."""
     names = {each.node: model.not_finite(each.arrays) for each in usable}
     return {k: f"array {v!r} holds NaN or infinity" for k, v in names.items() if v is not None}
+
+
+def is_for_nan(reason: str) -> bool:
+    """Whether a reply was rejected for values that are not finite, here or as it was converted."""
+    return reason.endswith("NaN or infinity") or "values that are not finite" in reason

@@ -1,20 +1,21 @@
 """One round of training: screen the replies, settle f̂, apply the rule, and record it all."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fedro_flwr.server import shadow
 from fedro_flwr.server.alerts import watch
 from fedro_flwr.server.budget import NoSafeResult, remaining_fhat
 from fedro_flwr.server.config import Config
-from fedro_flwr.server.ledger import Movement, account
+from fedro_flwr.server.ledger import Measures, account
 from fedro_flwr.server.model import ServerModel
 from fedro_flwr.server.record import RoundRecord
-from fedro_flwr.server.replies import Replies, not_finite, screen
+from fedro_flwr.server.replies import Replies, Usable, not_finite, screen
 from fedro_flwr.server.state import State
 from fedro_flwr.server.update import update
 
-_Played = tuple[State, RoundRecord, Movement | None]
+_Played = tuple[State, RoundRecord, Measures]
 
 
 def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRecord]:
@@ -31,10 +32,13 @@ def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRe
     >>> state.model, record.rejected
     ({'w': array([2.])}, {'d': "array 'w' holds NaN or infinity"})
     """
-    after, record, movement = (_in_shadow if config.shadow else _play)(config, state, replies)
+    after, record, measures = (_in_shadow if config.shadow else _play)(config, state, replies)
+    if state.check.reason:
+        record = replace(record, undone=state.check.reason)
+        after = replace(after, check=after.check._replace(reason=None))
     if not config.measure:
         return after, record
-    memory = watch(state.watch, record.round, record.nodes, replies.sizes, movement)
+    memory = watch(state.watch, record.round, record.nodes, replies.sizes, measures)
     return replace(after, watch=memory), replace(record, alerts=dict(memory["alerts"]))
 
 
@@ -54,23 +58,34 @@ def _play(config: Config, state: State, replies: Replies) -> _Played:
                 rejected |= found
                 continue
             why = f"{reason}{_common_fault(rejected, len(usable))}"
-            nodes = account(replies, (each.node for each in usable), rejected, {}, {})
+            nodes = account(replies, (each.node for each in usable), rejected, {})
             record = RoundRecord(t, (), rejected, missing, None, False, why, {}, nodes)
-            return replace(state, round=t), record, None
+            return replace(state, round=t), record, {}
         used, degraded = tuple(each.node for each in usable), fhat != config.fhat
-        after, shares, measures, numbers, overruled, movement = updated
-        nodes = account(replies, used, rejected, shares, measures)
+        after, measures, numbers, overruled = updated
+        for site, due in _fedavg_shares(config, replies, usable).items():
+            measures[site] = measures[site]._replace(fedavg_share=due)
+        nodes = account(replies, used, rejected, measures)
+        shares = {x.node: share for x in usable if (share := measures[x.name].share) is not None}
         record = RoundRecord(t, used, rejected, missing, fhat, degraded, None, shares, nodes)
-        return after, replace(record, numbers=numbers, overruled=overruled), movement
+        return after, replace(record, numbers=numbers, overruled=overruled), measures
+
+
+def _fedavg_shares(config: Config, replies: Replies, usable: Sequence[Usable]) -> dict[str, float]:
+    """Under a fixed rule, equal weights are only the default, and no choice of the operator's."""
+    by_weight, sizes = config.weights != "equal" or config.rule.rule.learns_trust, replies.sizes
+    masses = {each.name: each.weight if by_weight else sizes[each.name] for each in usable}
+    total = sum(masses.values()) or 1
+    return {site: mass / total for site, mass in masses.items()}
 
 
 def _in_shadow(config: Config, state: State, replies: Replies) -> _Played:
-    """The model and the ledger are FedAvg's. The memory, shares and votes are the rule's."""
-    plain = shadow.fedavg(config), replace(state, rule=None, apart={}), shadow.by_size(replies)
-    after, record, movement = _play(*plain)
-    ruled, verdict, _ = _play(replace(config, shadow=False, measure=False), state, replies)
-    after = replace(after, rule=ruled.rule, apart=ruled.apart)
-    return after, shadow.beside(record, verdict, replies, state, after, ruled), movement
+    """The model is FedAvg's. All that is remembered or said of the sites is the rule's."""
+    plain = shadow.fedavg(config), State(state.model, state.round), shadow.by_size(replies)
+    averaged, record, _ = _play(*plain)
+    ruled, verdict, measures = _play(replace(config, shadow=False), state, replies)
+    after = replace(ruled, model=averaged.model)
+    return after, shadow.beside(record, verdict, replies, state, after, ruled), measures
 
 
 def _common_fault(rejected: dict[str, str], usable: int) -> str:

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from fedro_flwr.aggregators import make_rule
+from fedro_flwr.aggregators.source import Projection
 from fedro_flwr.server import special
 from fedro_flwr.server.config import Config
-from fedro_flwr.server.ledger import PROJECTION
 from fedro_flwr.server.model import ServerModel, fits
 from fedro_flwr.server.record import RoundRecord, ShadowRecord
 from fedro_flwr.server.replies import Replies
@@ -19,7 +19,7 @@ _MEAN = make_rule("mean")
 
 def fedavg(config: Config) -> Config:
     """Like FedAvg, it is content with one reply."""
-    return Config(_MEAN, 0, accept_failures=config.accept_failures, measure=config.measure)
+    return Config(_MEAN, 0, accept_failures=config.accept_failures)
 
 
 def by_size(replies: Replies) -> Replies:
@@ -39,15 +39,11 @@ def beside(
     """FedAvg's `record`, with the rule's `verdict`. They led from `before` to the other two."""
     if record.kept:
         return record
-    nodes = {
-        name: replace(node, share=verdict.nodes[name].share, trust=verdict.nodes[name].trust)
-        for name, node in record.nodes.items()
-    }
     found = ShadowRecord(kept=verdict.kept)
     if not verdict.kept:
         found = ShadowRecord(_turned_down(verdict, replies), _distance(before, after, ruled))
     own = {key: getattr(verdict, key) for key in ("fhat", "degraded", "shares", "numbers")}
-    return replace(record, nodes=nodes, shadow=found, **own)
+    return replace(record, nodes=verdict.nodes, shadow=found, **own)
 
 
 @np.errstate(all="ignore")
@@ -58,7 +54,7 @@ def _distance(before: State, after: State, ruled: State) -> float | None:
         name for name in model.floats if not fits(model.arrays[name], model.arrays[name].dtype)
     )
     source = model.source([ruled.model, before.model], [*special.statistics(model), *masks])
-    gap, step = source.sketch(PROJECTION)().lengths
+    gap, step = source.sketch(Projection(256))().lengths
     return float(gap / step) if np.isfinite(gap / step) else None
 
 

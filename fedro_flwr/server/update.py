@@ -1,17 +1,21 @@
 """From the usable replies to the next state."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fedro_flwr.aggregators import make_rule
-from fedro_flwr.server import special
+from fedro_flwr.aggregators.history import evidence, stored
+from fedro_flwr.aggregators.rows import Outcome
+from fedro_flwr.server import special, statistics
 from fedro_flwr.server.aggregation import Aggregation
 from fedro_flwr.server.budget import NoSafeResult
+from fedro_flwr.server.check import SERVER, Losses
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.dominance import dominant_arrays
-from fedro_flwr.server.ledger import PROJECTION, Measured, Measures, Movement, measure
+from fedro_flwr.server.ledger import Measured, Measures, measure
 from fedro_flwr.server.model import Arrays, ServerModel
 from fedro_flwr.server.replies import Usable
 from fedro_flwr.server.state import State
@@ -21,61 +25,86 @@ _TRIMMED_MEAN, _MEDIAN = make_rule("cwtm"), make_rule("cwmed")
 
 class Updated(NamedTuple):
     state: State
-    shares: dict[str, float]  # each node's, in the next model
-    measures: Measures  # the ledger's
+    measures: Measures
     numbers: dict[str, float]  # the rule's own
     overruled: tuple[str, ...]  # As in `RoundRecord`.
-    movement: Movement | None
 
 
+@np.errstate(all="ignore")
 def update(
     config: Config, state: State, model: ServerModel, usable: Sequence[Usable], fhat: int | None
 ) -> Updated:
-    nodes, sites, given, models = zip(*usable, strict=True)
-    weights = config.weights_for(given, fhat)
+    _, sites, given, models = zip(*usable, strict=True)
+    weights, rule = config.weights_for(given, fhat), config.rule.rule
     aggregation = Aggregation.of(config, state, fhat or 0, sites, weights, models)
     honest = len(models) // 2 + 1 if fhat is None else len(models) - fhat
-    robust = config.rule.rule.robust
 
-    with np.errstate(all="ignore"):
-        # A rule that gives votes hears a minority too, which may alone train some arrays.
-        witnesses = honest if robust and not config.rule.rule.gives_votes else len(models)
-        unchanged = special.unchanged(model, models)
-        constants = [k for k, same in unchanged.items() if same >= witnesses or _is_mask(model, k)]
-        settled = _settle(aggregation, model, constants, fhat is None)
-        apart = dict(state.apart)
-        for name in _apart(aggregation, model, settled, state.apart.keys()):
-            part = model.only([name])
-            loss = aggregation.loss(part, model.arrays | settled, {})
-            outcome, apart[name] = aggregation.apply(config.rule, part, {}, loss, apart.get(name))
-            settled |= part.unflatten(outcome.model, {})
-        aside = {name for name, x in settled.items() if x is not model.arrays[name]}
-        aside.update(special.statistics(model))
-        source = model.source(models, settled, aside) if model.floats else None
-        # The ledger's sketch is made in the rule's own pass over the replies.
-        updates = source.sketch(PROJECTION) if source and config.measure else None
-        loss = aggregation.loss(model, model.arrays, settled)
-        outcome, memory = aggregation.apply(config.rule, model, settled, loss, state.rule, source)
-        arrays = model.unflatten(outcome.model, settled)
-    if aggregation.validation:
-        aggregation.validation.check(model.arrays)
+    # A rule that learns whom to trust hears a minority too, which may alone train some arrays.
+    witnesses = honest if rule.robust and not rule.learns_trust else len(models)
+    unchanged = special.unchanged(model, models)
+    constants = [k for k, same in unchanged.items() if same >= witnesses or _is_mask(model, k)]
+    settled, running = _settle(aggregation, model, constants, fhat is None)
+    apart = dict(state.apart)
+    for name in _apart(aggregation, model, settled, state.apart.keys()):
+        part = model.only([name])
+        loss = aggregation.loss(part, model.arrays | settled, {})
+        outcome, apart[name] = aggregation.apply(config.rule, part, {}, loss, apart.get(name))
+        settled |= part.unflatten(outcome.model, {})
+    aside = {name for name, x in settled.items() if x is not model.arrays[name]}
+    aside.update(running.floats)
+    source = model.source(models, settled, aside) if model.floats else None
+    watched = source if config.measure else None
+    # The history's sketch is made in the rule's own pass over the replies.
+    if watched and not config.rule.keeps_history:
+        history = stored.from_tree(state.history)
+        updates = watched.sketch(history.projection)
+    loss = aggregation.loss(model, model.arrays, settled)
+    outcome, memory = aggregation.apply(
+        config.rule, model, settled, loss, state.for_rule(config), source
+    )
+    if rule.learns_trust and outcome.shares is not None and outcome.shares.any():
+        part = running.only([name for name in running.floats if name not in apart])
+        settled |= statistics.averaged(part, models, outcome.shares) if part.floats else {}
+    arrays = model.unflatten(outcome.model, settled)
+    if validation := aggregation.validation:
+        if rule.learns_trust and SERVER not in state.check.sites:
+            first = Losses({SERVER: validation([*model.arrays.values()])}, 1)
+            state = replace(state, check=state.check.standing(first))
+        validation.check(model.arrays)
     if (broken := model.not_finite(arrays)) is not None:
         raise NoSafeResult(f"the rule's result is not finite in array {broken!r}")
-    if robust:
+    if rule.robust:
         model.keep_signs(arrays, models, honest)
 
-    ledger, measures, movement = state.ledger, Measures(), None
-    if updates:
-        step = model.source([arrays], settled, aside).sketch(PROJECTION)
-        ledger, measures, movement = measure(ledger, sites, updates(), step())
-    for site in outcome.votes.keys() & {*sites}:  # a bucket's vote is no site's
-        measures[site] = measures.get(site, Measured())._replace(trust=outcome.votes[site])
-    shares = [] if outcome.shares is None else outcome.shares.tolist()
-    after = State(arrays, aggregation.t, memory, apart, ledger, state.watch)
-    by_node = dict(zip(nodes, shares, strict=False))
+    after = replace(state, model=arrays, round=aggregation.t, apart=apart).after_rule(
+        config, memory
+    )
+    measures = dict.fromkeys(sites, Measured())
+    if watched:
+        if config.rule.keeps_history:
+            history = stored.from_tree(after.history)
+        else:
+            seen = evidence.observe(
+                history, sites, updates(), watched.sketch_of_w(history.projection)
+            )
+            history = seen.history.having(seen.sites)
+            after = replace(after, history=stored.to_tree(history))
+        step = model.source([arrays], settled, aside).sketch(history.projection)()
+        measures = measure(history, sites, step, model, running, models)
     disputed = (name for name, same in unchanged.items() if same < len(models))
     overruled = tuple(k for k in disputed if special.equal(arrays[k], model.arrays[k]))
-    return Updated(after, by_node, measures, {**outcome.numbers}, overruled, movement)
+    return Updated(after, _with_verdicts(measures, outcome), {**outcome.numbers}, overruled)
+
+
+def _with_verdicts(measures: Measures, outcome: Outcome) -> Measures:
+    """Votes go by the ids of the rule's rows, and so a bucket's is no site's."""
+    shares = [None] * len(measures) if outcome.shares is None else outcome.shares.tolist()
+    return {
+        site: each._replace(
+            share=share, trust=outcome.votes.get(site), cause=outcome.reasons.get(site)
+        )
+        for (site, each), share in zip(measures.items(), shares, strict=True)
+    }
 
 
 def _is_mask(model: ServerModel, name: str) -> bool:
@@ -85,20 +114,21 @@ def _is_mask(model: ServerModel, name: str) -> bool:
 
 def _settle(
     aggregation: Aggregation, model: ServerModel, constants: Sequence[str], by_majority: bool
-) -> Arrays:
-    """The next values of the arrays that the rule is not asked about."""
+) -> tuple[Arrays, ServerModel]:
+    """The next values of the arrays that the rule is not asked about; and the statistics."""
     rule, settled = aggregation.config.rule, model.medians(aggregation.models)
     for name in constants:
         settled[name] = model.arrays[name]
         if any(model.only([name]).not_finite(reply) for reply in aggregation.models):
             raise NoSafeResult(f"a reply is not finite in array {name!r}")
+    running = model.only([name for name in special.statistics(model) if name not in settled])
     if rule.rule.robust and not rule.per_coordinate:
         # Each by itself, since one feature's variance may be a billion times another's.
-        taken = {*settled, *special.chosen(model, aggregation.config.apart)}
-        part = model.only([name for name in special.statistics(model) if name not in taken])
+        taken = special.chosen(model, aggregation.config.apart)
+        part = model.only([name for name in running.floats if name not in taken])
         trim = _MEDIAN if by_majority or not rule.needs_fhat else _TRIMMED_MEAN
         settled |= part.unflatten(aggregation.apply(trim, part, {})[0].model, {})
-    return settled
+    return settled, running
 
 
 def _apart(

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
+from fedro_flwr._util.draws import generator
 from fedro_flwr.settings.execution import Execution
 from fedro_flwr.settings.keys import (
     CLOSED,
@@ -24,10 +25,13 @@ from fedro_flwr.settings.part import Part
 NO_ATTACK = Part("none")
 MOST_PER_ROUND = 10_000  # the rules that go by distance hold several n × n matrices
 
+UNUSUAL = 1  # The client that differs from the others, where a key says that one does.
+
 _A_PART = "a name or an import path"
 DIRICHLET = "dirichlet", "dirichlet_in_turns"  # The partitions that take `alpha`.
 _Ours = Literal["dirichlet", "dirichlet_in_turns", "iid", "sorted", "natural", "auto", "validation"]
 _Partition = Annotated[_Ours, AnySpelling] | Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
+_Schedule = Literal["constant", "paper", "warmup", "cosine", "restarts", "theorem5", "theorem5_pl"]
 _TINY, _HUGE = 1e-30, 1e30  # float32 ends at 3e38
 
 
@@ -96,6 +100,24 @@ class Settings:
         None,
         "A class, given by its number, that only client 1 holds. If unset, there is no such class",
     )
+    lone_images: bool = key(
+        False, "Whether client 1's images are transposed, as if they came from another scanner"
+    )
+    copies: Count = key(1, "How many clients, from client 0 on, hold the very same examples")
+    joins: Count = key(1, "The first round in which client 1 takes part")
+    reconnects: Count | None = key(
+        None, "The round from which client 1 has a new id. If unset, it keeps its id"
+    )
+    workloads: tuple[Count, ...] = key(
+        (),
+        "For each client in turn, a factor on its `local_epochs`. The list repeats",
+        values="a list of whole numbers",
+    )
+    update_noise: NotNegative = key(
+        0.0,
+        "The standard deviation of the noise that honest clients add to each value, as for privacy",
+        le=_HUGE,
+    )
     weights: Annotated[Literal["auto", "equal", "size", "declared"], AnySpelling] = key(
         "auto",
         "How the server weighs the clients. `size` uses each client's true number of examples. "
@@ -112,6 +134,9 @@ class Settings:
     )
     attack_start: Count = key(
         1, "The first round of the attack. Before that round, all clients train honestly"
+    )
+    attack_stop: Count | None = key(
+        None, "The last round of the attack. If unset, it goes on to the end"
     )
     attack_period: Count | None = key(
         None,
@@ -145,6 +170,11 @@ class Settings:
         "The number of examples in the server's validation set, if the run needs one. `trust` "
         "also works with 0",
     )
+    evaluate: Whole = key(
+        64,
+        "On how many of its examples each client measures its loss after a round, for `trust` "
+        "with `validation_size=0`. With 0, no round is checked",
+    )
     hold_out: bool = key(
         False,
         "Whether to give the server a validation set under every rule. The set is drawn evenly by "
@@ -156,6 +186,16 @@ class Settings:
         "If unset, all classes are used",
     )
 
+    start: str | None = key(
+        None,
+        "The folder of a finished run, whose model training starts from. If unset, it is new",
+    )
+    pretrain: Whole = key(
+        0,
+        "The number of steps for which the starting model is trained first, on the examples of "
+        "all honest clients but client 1",
+        le=100_000,
+    )
     rounds: Count = key(60, "The number of rounds of training (T in the paper)", le=1_000_000)
     local_steps: Count = key(
         5,
@@ -174,11 +214,13 @@ class Settings:
         "examples",
     )
     lr: Positive = key(0.01, "The clients' learning rate, or step size", le=_HUGE)
-    schedule: Annotated[Literal["constant", "paper", "theorem5", "theorem5_pl"], AnySpelling] = key(
+    schedule: Annotated[_Schedule, AnySpelling] = key(
         "constant",
         "How the learning rate is set. `paper` divides `lr` by 10 after half of the rounds, and "
-        "again after three quarters. `theorem5` and `theorem5_pl` ignore `lr`, and use the step "
-        "sizes of the paper's Theorem 5",
+        "again after three quarters. `warmup` begins with a thousandth of it, and reaches it in "
+        "round 7. `cosine` lowers it to nearly 0 by the last round, and `restarts` does so every "
+        "10 rounds. `theorem5` and `theorem5_pl` ignore `lr`, and use the step sizes of the "
+        "paper's Theorem 5",
     )
     smoothness: Number = key(
         1.0,
@@ -242,12 +284,20 @@ class Settings:
     def attacks_in(self, t: int) -> bool:
         since = t - self.attack_start
         resting = self.attack_period is not None and since // self.attack_period % 2 == 0
-        return self.attack != NO_ATTACK and since >= 0 and not resting
+        return (
+            self.attack != NO_ATTACK and since >= 0 and t <= (self.attack_stop or t) and not resting
+        )
+
+    def is_available(self, client: int, t: int) -> bool:
+        """Whether it replies, if it is drawn and does not attack."""
+        draw = self.availability < 1 and generator(self.seed, "availability", t, client).random()
+        return draw < self.availability
 
     def node_id(self, client: int, t: int) -> int:
         """What the server knows a client by. Modulo n, it is the client's number."""
-        renames = self.attack_rename is not None and client >= self.n - self.f
-        return client + (self.n * ((t - 1) // (self.attack_rename or 1)) if renames else 0)
+        if self.attack_rename is not None and client >= self.n - self.f:
+            return client + self.n * ((t - 1) // self.attack_rename)
+        return client + self.n * (client == UNUSUAL and t >= (self.reconnects or t + 1))
 
     @property
     def partitioner(self) -> Part:

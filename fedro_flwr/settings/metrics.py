@@ -37,3 +37,6 @@ AUROC = Metric("auroc", "AUROC", higher_is_better=True)
 LONE_RECALL = Metric("lone_recall", "recall of the class that one client holds", True, True, True)
 WORST_ACCURACY = Metric("worst_client_accuracy", "worst honest client's accuracy", True, True)
 WORST_RMSE = Metric("worst_client_rmse", "worst honest client's RMSE")
+LONE_ACCURACY = Metric(
+    "lone_accuracy", "accuracy on the images of one client's kind", True, True, True
+)

@@ -1,4 +1,21 @@
-"""The paper's step size schedule."""
+"""How the step size changes over the rounds."""
+
+from math import cos, pi
+
+_RESTART = 10  # Rounds.
+
+
+def decay(schedule: str, t: int, rounds: int) -> float:
+    """γ_t / γ_0, where rounds count from 1."""
+    match schedule:
+        case "paper":
+            return paper_decay(t, rounds)
+        case "warmup":
+            return float(10 ** min(0, (t - 7) / 2))
+        case "cosine" | "restarts":
+            period = rounds if schedule == "cosine" else _RESTART
+            return (1 + cos(pi * ((t - 1) % period) / period)) / 2
+    return 1.0
 
 
 def paper_decay(t: int, rounds: int) -> float:

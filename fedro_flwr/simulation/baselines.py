@@ -7,9 +7,9 @@ from typing import Any
 from fedro_flwr.settings import NO_ATTACK, Part, Settings
 from fedro_flwr.simulation import hardware
 from fedro_flwr.simulation.checks import checked
-from fedro_flwr.simulation.engine import LocalEngine, Order, build_task
+from fedro_flwr.simulation.engine import LocalEngine, Order, build_task, first_model
 from fedro_flwr.simulation.loop import Simulation
-from fedro_flwr.tasks.parameters import get_arrays, set_arrays
+from fedro_flwr.tasks.parameters import set_arrays
 
 MOST_CLIENTS = 64
 
@@ -38,7 +38,7 @@ def baselines(s: Settings) -> dict[str, Any]:
 def _alone(s: Settings) -> dict[str, dict[str, float | None]]:
     """From the same model, with as many steps as in all rounds, and tested on its own rows."""
     task, found = build_task(s), dict[str, dict[str, float | None]]()
-    engine, start = LocalEngine(s, task), get_arrays(task.model, task.travelling)
+    engine, start = LocalEngine(s, task), first_model(s, task)
     for k in range(s.n):
         w, velocity = start, None
         for t in range(1, s.rounds + 1):

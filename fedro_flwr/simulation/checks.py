@@ -8,13 +8,14 @@ from fedro_flwr.aggregators.registry import judges_for_itself, require_clients
 from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.errors import UsageError, require
 from fedro_flwr.settings import NO_ATTACK, Part, Settings
-from fedro_flwr.settings.experiment import MOST_PER_ROUND
+from fedro_flwr.settings.experiment import MOST_PER_ROUND, UNUSUAL
 from fedro_flwr.settings.keys import keys
 from fedro_flwr.simulation.parts import attack_of, needs_of, rule_of
+from fedro_flwr.simulation.start import with_start_checked
 from fedro_flwr.simulation.step_size import initial_step
 from fedro_flwr.tasks.kinds import kind_of
 
-_OF_AN_ATTACK = "attack_start", "attack_period", "attack_noise", "attack_rename"
+_OF_AN_ATTACK = "attack_start", "attack_stop", "attack_period", "attack_noise", "attack_rename"
 
 
 def checked(typed: Settings) -> Settings:
@@ -32,13 +33,16 @@ def checked(typed: Settings) -> Settings:
         s = replace(s, server_lr=None)
     if s.local_epochs and s.schedule.startswith("theorem"):
         raise UsageError(f"schedule={s.schedule} goes by local_steps; leave out local_epochs=")
+    if s.workloads and not s.local_epochs:
+        raise UsageError("workloads are factors on the passes over the data; set local_epochs=")
+    if (s.attack_stop or s.attack_start) < s.attack_start:
+        raise UsageError(f"attack_stop={s.attack_stop} is before attack_start={s.attack_start}")
     if s.execution.log:
         require("tensorboard", extra="tensorboard")
     s = _without_idle_keys(s)
     initial_step(s)  # Theorem 5 has none for some rules
-    return replace(
-        s, code={name: digest for part in s.parts for name, digest in part.code().items()}
-    )
+    code = {name: digest for part in s.parts for name, digest in part.code().items()}
+    return with_start_checked(replace(s, code=code))
 
 
 def fitting(s: Settings, unset: Collection[str]) -> Settings:
@@ -64,7 +68,7 @@ def _with_rule(s: Settings) -> Settings:
     elif not rule.needs_fhat and (s.sample or s.fhat == keys(Settings)["fhat"].default):
         s = replace(s, fhat=min(s.estimate, (s.per_round - 1) // 2))  # The rule ignores it.
     if s.weights == "auto":
-        s = replace(s, weights="declared" if rule.rule.checks_sizes else "equal")
+        s = replace(s, weights="declared" if rule.rule.learns_trust else "equal")
     if not s.validation_size and (rule.needs_server_data or s.partition == "validation"):
         who = rule.name if rule.needs_server_data else "partition=validation"
         raise UsageError(f"{who} needs examples on the server, and validation_size is 0")
@@ -93,6 +97,11 @@ def _check_counts(s: Settings) -> None:
             f"a round can have at most {MOST_PER_ROUND:,} clients, not {s.per_round:,}; set sample="
         )
     require_clients(rule_of(s), s.estimate or 0, s.per_round)
+    if s.copies > s.n - s.f:
+        raise UsageError(f"copies can be at most the {s.n - s.f} honest clients, not {s.copies}")
+    is_unusual = s.lone_images or s.joins > 1 or s.reconnects or s.pretrain
+    if is_unusual and s.n - s.f <= UNUSUAL:
+        raise UsageError("lone_images, joins, reconnects and pretrain need two honest clients")
     if 2 * s.f >= s.n:
         raise UsageError(
             f"f must be below n/2: with n={s.n}, f can be 0 to {(s.n - 1) // 2}, not {s.f}"
@@ -109,6 +118,7 @@ def _without_idle_keys(s: Settings) -> Settings:
         "local_steps": s.local_epochs is None,
         "validation_size": validates,
         "validation_classes": validates,
+        "evaluate": rule_of(s).rule.learns_trust and not s.validation_size,
         "server_momentum": s.server != "avg",
         "lr": not theorem,
         "smoothness": theorem,

@@ -56,12 +56,13 @@ class Cohort:
         s, w = self._settings, state.w
         attack = self._attack if s.attacks_in(t) else None
         attackers = [k for k in sampled if attack and k >= s.n - s.f]
-        others = [k for k in sampled[: len(sampled) - len(attackers)] if self._is_available(k, t)]
+        others = [k for k in sampled[: len(sampled) - len(attackers)] if s.is_available(k, t)]
         honest = [k for k in others if k < s.n - s.f]
 
         trained = self._train(t, state, others, attackers if attack and attack.trains else [])
         moving = {str(k): r.velocity for k, r in trained.items() if r.velocity is not None}
         models: dict[int, Model] = {k: result.arrays for k, result in trained.items()}
+        models |= {k: self._noised(models[k], k, t) for k in others}
         seen, memory = [models[k] for k in honest], state.attack
 
         if attack and attackers:
@@ -71,6 +72,9 @@ class Cohort:
             rule = trial_round(self._server, state.server, honest, nodes, weights)
             rng, slope = generator(s.seed, "attack", t), partial(self._gradient, t, w)
             view = View(t, w, seen, attackers, rng, s.seed, own, rule, slope, s.estimate, honest)
+            view = replace(
+                view, gradient_at=lambda x: self._gradient(t, unflatten(x, w), "training")
+            )
             crafted, memory = craft_with_noise(
                 attack, view, _storable(memory), s.attack_noise, generator(s.seed, "noise", t)
             )
@@ -78,11 +82,11 @@ class Cohort:
         loss = sum(trained[k].loss for k in honest) / len(honest) if honest else None
         return Answers(models, seen, loss, state.velocities | moving, _storable(memory))
 
-    def _is_available(self, client: int, t: int) -> bool:
-        s = self._settings
-        if s.availability == 1:
-            return True
-        return bool(generator(s.seed, "availability", t, client).random() < s.availability)
+    def _noised(self, model: Model, client: int, t: int) -> Model:
+        if not (deviation := self._settings.update_noise):
+            return model
+        values, rng = flatten(model), generator(self._settings.seed, "update noise", t, client)
+        return unflatten(values + deviation * rng.standard_normal(len(values), np.float32), model)
 
     def _train(
         self, t: int, state: SimulationState, others: list[int], attackers: list[int]

@@ -11,15 +11,18 @@ from torch import nn
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
+from fedro_flwr.settings.experiment import UNUSUAL
 from fedro_flwr.simulation.hardware import arithmetic, gpu_memory, resolve_device
 from fedro_flwr.simulation.parts import attack_of, needs_of
 from fedro_flwr.simulation.poison import poisoned_shards
+from fedro_flwr.simulation.predictor import with_weights
 from fedro_flwr.simulation.stacking import Stacking
-from fedro_flwr.simulation.step_size import step_at
+from fedro_flwr.simulation.step_size import initial_step, step_at
 from fedro_flwr.simulation.threads import ModelThreads
+from fedro_flwr.store.reading import Run
 from fedro_flwr.tasks.examples import Shard
 from fedro_flwr.tasks.kinds import kind_of
-from fedro_flwr.tasks.parameters import tensors_of
+from fedro_flwr.tasks.parameters import get_arrays, tensors_of
 from fedro_flwr.tasks.stacked import train_stacked
 from fedro_flwr.tasks.task import Task
 from fedro_flwr.tasks.training import LocalSGD, Trained, train
@@ -49,7 +52,27 @@ class ClientError(RuntimeError):
 
 
 def build_task(s: Settings, device: str | None = None) -> Task:
-    return kind_of(s).build(s, needs_of(s), resolve_device(device or s.execution.device))
+    """Frozen weights never travel, so every process that trains must load those of `start`."""
+    task = kind_of(s).build(s, needs_of(s), resolve_device(device or s.execution.device))
+    if s.start:
+        with_weights(task.model, Run.open(s.start))
+    return task
+
+
+def first_model(s: Settings, task: Task) -> list[np.ndarray]:
+    """A new task's arrays that travel, after any pretraining."""
+    w = get_arrays(task.model, task.travelling)
+    if not s.pretrain:
+        return w
+    shards = [shard for k, shard in enumerate(task.shards[: s.n - s.f]) if k != UNUSUAL]
+    pooled = Shard(shards[0].pool, np.concatenate([shard.indices for shard in shards]))
+    sgd = replace(local_sgd(s, task), epochs=None, steps=s.pretrain, proximal_mu=0.0)
+    with arithmetic(s):
+        return [
+            *train(
+                task.model, w, pooled, sgd, initial_step(s), (0, s.n), None, task.travelling
+            ).arrays
+        ]
 
 
 def local_sgd(s: Settings, task: Task) -> LocalSGD:
@@ -142,4 +165,7 @@ class LocalEngine:
         return shards, lr, keys, [order.velocity for order in orders]
 
     def _shard(self, order: Order) -> Shard:
-        return (self._poisoned if order.poisoned else self._task.shards)[order.client]
+        shard = (self._poisoned if order.poisoned else self._task.shards)[order.client]
+        if not (factors := self._settings.workloads):
+            return shard
+        return Shard(shard.pool, np.tile(shard.indices, factors[order.client % len(factors)]))

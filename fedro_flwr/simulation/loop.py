@@ -20,7 +20,7 @@ from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.simulation import hardware, paths
 from fedro_flwr.simulation.cohort import Cohort
-from fedro_flwr.simulation.engine import Engine, LocalEngine, build_task
+from fedro_flwr.simulation.engine import Engine, LocalEngine, build_task, first_model
 from fedro_flwr.simulation.parts import attack_of, rule_of
 from fedro_flwr.simulation.poison import trial_of
 from fedro_flwr.simulation.rows import COLUMNS, describe_round
@@ -53,7 +53,7 @@ class Simulation:
             self._trial = trial_of(task)
 
         if checkpoint is None:
-            w = get_arrays(task.model, self._names)
+            w = first_model(settings, task)
             self._state = SimulationState(State({str(i): x for i, x in enumerate(w)}))
             self._rows: list[Row] = [{"round": 0, **self._evaluate(w), **dict.fromkeys(COLUMNS)}]
             self.seconds = 0.0
@@ -61,7 +61,7 @@ class Simulation:
             self._state = self._restore(checkpoint)
             self._rows, self.seconds = list(checkpoint.rows), checkpoint.seconds
             self._check_same_data(checkpoint)
-        self._server = InProcessServer(settings, task, self._state)
+        self._server = InProcessServer(settings, task, self._state, self._attack)
         declared = (*task.metrics, *(self._attack.metrics if self._attack else ()))
         known = {"round", *COLUMNS, *(metric.name for metric in declared)}
         measured = (name for name, value in self._rows[0].items() if value is not None)
@@ -104,6 +104,7 @@ class Simulation:
         """Play round t, unless it makes an honest client overflow."""
         s, state = self._settings, self._state
         sampled = self._server.sample(t)
+        state.server = self._server.with_first_losses(state.server)
         answers = self._cohort.answer(t, sampled, state)
         honest = HonestSpread.of(answers.honest) if answers.honest else None
         if honest and not math.isfinite(honest.spread):
@@ -117,6 +118,8 @@ class Simulation:
         state.count_shares(record.shares, s.n)
 
         row: Row = {"round": t, **describe_round(s, record, sampled)}
+        if self._server.config.rule.rule.learns_trust:
+            row["undone"] = int(state.server.check.reason is not None)
         row |= {"train_loss": answers.train_loss, "lr": step_at(s, t)}
         if honest:
             # κ is defined for the rule's own result, at equal weights.

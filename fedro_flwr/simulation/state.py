@@ -34,8 +34,8 @@ class SimulationState:
         return [round(own / equal, 4) if equal else None for own, equal in sums]
 
     def to_tree(self) -> Tree:
-        return vars(self) | {"server": vars(self.server)}
+        return vars(self) | {"server": self.server.to_tree()}
 
     @staticmethod
     def from_tree(tree: Tree) -> "SimulationState":
-        return SimulationState(**tree | {"server": State(**tree["server"])})
+        return SimulationState(**tree | {"server": State.from_tree(tree["server"])})

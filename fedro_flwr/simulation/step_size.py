@@ -2,14 +2,14 @@
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
-from fedro_flwr.settings.schedule import paper_decay
+from fedro_flwr.settings.schedule import decay
 from fedro_flwr.theory import kappa_bounds
 from fedro_flwr.theory.convergence import step_size
 
 
 def initial_step(s: Settings) -> float:
     """γ_0: `lr`, or one of Theorem 5's step sizes for the rule's proven κ."""
-    if s.schedule in ("constant", "paper"):
+    if not s.schedule.startswith("theorem"):
         return s.lr
     n = s.per_round
     f, kappa = min(s.f, n), None  # the rule sees only the sample, and all f may be drawn
@@ -25,4 +25,4 @@ def initial_step(s: Settings) -> float:
 
 
 def step_at(s: Settings, t: int) -> float:
-    return initial_step(s) * (paper_decay(t, s.rounds) if s.schedule == "paper" else 1)
+    return initial_step(s) * decay(s.schedule, t, s.rounds)

@@ -61,6 +61,7 @@ class About(NamedTuple):
 
     app: str | None  # Its publisher and name, if it ran under a SuperLink.
     names: dict[str, str]  # The sites', by their nodes' ids.
+    vouched: list[str]
 
 
 class DeploymentFolder:
@@ -152,15 +153,22 @@ class DeploymentFolder:
         file = self.path / ABOUT
         try:
             about = check_format(json.loads(file.read_bytes()), file, FORMAT)
-            return About(about["app"], {str(k): str(v) for k, v in about["names"].items()})
+            names = {str(node): str(name) for node, name in about["names"].items()}
+            return About(about["app"], names, [*map(str, about["vouched"])])
         except FileNotFoundError:
             nodes = (
                 x for _, entry in read_ledger(self.path) if entry for x in entry.get("nodes", ())
             )
-            return About(
-                None, {x["id"]: x["name"] for x in nodes if x["id"] not in (None, x["name"])}
-            )
-        except (OSError, json.JSONDecodeError, UnicodeError, KeyError, AttributeError) as error:
+            names = {x["id"]: x["name"] for x in nodes if x["id"] not in (None, x["name"])}
+            return About(None, names, [])
+        except (
+            OSError,
+            json.JSONDecodeError,
+            UnicodeError,
+            KeyError,
+            TypeError,
+            AttributeError,
+        ) as error:
             raise Damaged(file, error, "; delete it, and give the strategy its names=") from error
 
     def write_about(self, about: About) -> None:
@@ -209,7 +217,7 @@ class DeploymentFolder:
 
     def append(self, kind: str, record: Any) -> None:
         """Add a `RoundRecord` to the ledger. Evaluations have their own lines."""
-        keys = "round", "time", "fhat", "degraded", "kept", "alerts"
+        keys = "round", "time", "fhat", "degraded", "kept", "undone", "alerts"
         about = {key: getattr(record, key) for key in keys}
         nodes = [
             {k: _finite(v) for k, v in vars(node).items() if k != "evaluation"}

@@ -14,7 +14,7 @@ import yaml
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.layout import RESULT, ROUNDS, SWEEP, Damaged, Row, check_format
-from fedro_flwr.store.migrations import upgrade_config_1, upgrade_settings_3
+from fedro_flwr.store.migrations import upgrade_config_1, upgrade_config_3
 
 ENDINGS = ("finished", "diverged", "failed")
 
@@ -26,7 +26,7 @@ def read_config(file: Path) -> dict[str, Any]:
         _require("execution" in config and config["settings"].keys(), "it is cut short")
         config = upgrade_config_1(config) if config["format"] == 1 else config
         if config["format"] <= 3:
-            config["settings"] = upgrade_settings_3(config["settings"])
+            config = upgrade_config_3(config)
         return config | {"metrics": [asdict(Metric(**each)) for each in config["metrics"]]}
 
 

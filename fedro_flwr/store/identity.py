@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Collection, Mapping
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
 from fedro_flwr.settings import Settings
-from fedro_flwr.settings.schedule import paper_decay
+from fedro_flwr.settings.schedule import decay
 
 Identity = Mapping[str, Any]
 
@@ -29,18 +30,28 @@ BASELINE: dict[str, Any] = {
     "sizes": "equal",
     "examples": None,
     "lone_class": None,
+    "lone_images": False,
+    "copies": 1,
+    "joins": 1,
+    "reconnects": None,
+    "workloads": [],
+    "update_noise": 0.0,
     "weights": "equal",
     "sample": None,
     "availability": 1.0,
     "attack_start": 1,
+    "attack_stop": None,
     "attack_period": None,
     "attack_noise": 0.0,
     "attack_rename": None,
     "attack_claim": 1.0,
     "missing": "byzantine",
     "validation_size": 100,
+    "evaluate": 64,
     "hold_out": False,
     "validation_classes": None,
+    "start": None,
+    "pretrain": 0,
     "rounds": 60,
     "local_steps": 5,
     "local_epochs": None,
@@ -102,7 +113,7 @@ def extends(old: Identity, settings: Settings, done: int) -> bool:
     new = settings.identity()
     if differences(old, new, settings.idle) != ["rounds"] or new["rounds"] < done:
         return False
-    if new["schedule"] == "paper":
-        so_far = range(1, done + 1)
-        return all(paper_decay(t, old["rounds"]) == paper_decay(t, new["rounds"]) for t in so_far)
-    return new["schedule"] == "constant" or done == 0
+    if new["schedule"].startswith("theorem"):
+        return done == 0
+    before, now = (partial(decay, new["schedule"], rounds=each["rounds"]) for each in (old, new))
+    return all(before(t) == now(t) for t in range(1, done + 1))

@@ -1,6 +1,7 @@
 """Earlier formats as today's code wants them. Files stay as they are until their run goes on."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,17 @@ _IN_TURNS = "dirichlet_in_turns"
 # Format 1 knew two tasks, and did not store what they measure.
 _QUADRATIC = [("gap", "gap"), ("grad_sq", "squared gradient"), ("w", "w")]
 _CLASSIFICATION = [("accuracy", "test accuracy", True, True), ("loss", "test loss")]
+
+
+def upgrade_config_3(config: Mapping[str, Any]) -> dict[str, Any]:
+    upgraded = {**config, "settings": upgrade_settings_3(config["settings"])}
+    if re.fullmatch(r"trust(_\w+)?", str(config["settings"].get("strategy"))):
+        upgraded["corrections"] = [
+            *config.get("corrections", ()),
+            "its rounds were played by an earlier rule of the name trust; add overwrite=true to "
+            "play them by today's",
+        ]
+    return upgraded
 
 
 def upgrade_settings_3(settings: Mapping[str, Any]) -> dict[str, Any]:

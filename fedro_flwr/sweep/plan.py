@@ -1,5 +1,6 @@
 """The cells that a command asks for."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +11,8 @@ from fedro_flwr.settings import Execution, Settings
 from fedro_flwr.store.identity import Identity, cell_name, differences
 from fedro_flwr.store.naming import Folders
 from fedro_flwr.store.writing import RunFolder
+
+_MOST_KEYS = 8  # That a label always shows.
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,9 @@ class Plan:
             distinct.setdefault(cell_name(settings.identity()), replace(settings, execution=local))
         identities = {name: settings.identity() for name, settings in distinct.items()}
         swept = _swept(list(identities.values()))
-        folders = Folders(out, taken=distinct)
+        usual, folders = _usual([*identities.values()], swept), Folders(out, taken=distinct)
         cells = (
-            Cell(folders.of(settings), settings, _label(identities[name], swept) or name)
+            Cell(folders.of(settings), settings, _label(identities[name], swept, usual) or name)
             for name, settings in distinct.items()
         )
         return Plan(out, tuple(cells), **about)
@@ -64,5 +67,15 @@ def _swept(identities: list[Identity]) -> set[str]:
     return keys if len(attacks) > 1 else keys - {"attack"}  # where it only follows f=0
 
 
-def _label(identity: Identity, swept: set[str]) -> str:
-    return " ".join(f"{key}={show(value)}" for key, value in identity.items() if key in swept)
+def _label(identity: Identity, swept: set[str], usual: Identity) -> str:
+    shown = (key for key in identity if key in swept and show(identity[key]) != usual.get(key))
+    return " ".join(f"{key}={show(identity[key])}" for key in shown)
+
+
+def _usual(identities: list[Identity], swept: set[str]) -> Identity:
+    """Where many keys are swept, a label leaves out the values that most cells have."""
+    if len(swept) <= _MOST_KEYS:
+        return {}
+    values = {key: [each.get(key) for each in identities] for key in swept - {"strategy", "seed"}}
+    commonest = {key: Counter(map(show, each)).most_common(1)[0] for key, each in values.items()}
+    return {key: text for key, (text, times) in commonest.items() if 2 * times > len(identities)}

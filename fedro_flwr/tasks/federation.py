@@ -7,6 +7,7 @@ import numpy as np
 from fedro_flwr._util.draws import generator
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
+from fedro_flwr.settings.experiment import UNUSUAL
 from fedro_flwr.tasks import partition, partitioners
 from fedro_flwr.tasks.data.loading import Owners
 from fedro_flwr.tasks.kinds import Needs
@@ -40,6 +41,7 @@ def deal(strata: np.ndarray, owners: Owners | None, s: Settings, needs: Needs) -
         shards = _split_with_lone_class(strata[pool], s)
     else:
         shards = _split(strata[pool], _sizes(len(pool), s), s)
+    shards[: s.copies] = [shards[0]] * s.copies
     return Federation(validation, [pool[each] for each in shards], names)
 
 
@@ -83,7 +85,7 @@ def _sizes(available: int, s: Settings) -> np.ndarray:
 
 def _split_with_lone_class(strata: np.ndarray, s: Settings) -> list[np.ndarray]:
     """The class is half of client 1's examples, and no other client has any of it."""
-    is_lone, holder = strata == s.lone_class, min(1, s.n - 1)
+    is_lone, holder = strata == s.lone_class, min(UNUSUAL, s.n - 1)
     lone, rest = np.flatnonzero(is_lone), np.flatnonzero(~is_lone)
     if not len(lone):
         raise UsageError(

@@ -15,11 +15,11 @@ from fedro_flwr.tasks.norm import norm_and_relu
 
 
 class Perceptron(nn.Sequential):
-    """Only `mlp` makes one, so `stacked` knows what its layers can be."""
+    """Only this file makes one, so `stacked` knows what its layers can be."""
 
 
 def mlp(
-    input_shape: tuple[int, ...], classes: int, hidden: int = 64, norm: bool = True
+    input_shape: tuple[int, ...], classes: int, hidden: int = 64, norm: bool | str = True
 ) -> nn.Module:
     """Two hidden layers, with `norm` normalised per example as the paper's ResNet is.
 
@@ -27,13 +27,19 @@ def mlp(
     through inflates the weights, and the larger they are, the less a step changes the output.
     """
     whole("model.hidden", hidden, least=1, most=16_384)
-    if not isinstance(norm, bool):
-        raise UsageError(f"model.norm must be true or false, not {norm!r}")
+    if not isinstance(norm, bool) and norm != "batch":
+        raise UsageError(f"model.norm must be true, false or batch, not {norm!r}")
+    normalisation = nn.BatchNorm1d if norm == "batch" else nn.LayerNorm
     layers: list[nn.Module] = [nn.Flatten()]
     for inputs in (prod(input_shape), hidden):
         layers.append(nn.Linear(inputs, hidden))
-        layers += [nn.LayerNorm(hidden), nn.ReLU()] if norm else [nn.ReLU()]
-    return Perceptron(*layers, nn.Linear(hidden, classes))
+        layers += [normalisation(hidden), nn.ReLU()] if norm else [nn.ReLU()]
+    return (nn.Sequential if norm == "batch" else Perceptron)(*layers, nn.Linear(hidden, classes))
+
+
+def linear(input_shape: tuple[int, ...], classes: int) -> nn.Module:
+    """Logistic regression, or for quantities, linear regression."""
+    return Perceptron(nn.Flatten(), nn.Linear(prod(input_shape), classes))
 
 
 def cnn(input_shape: tuple[int, ...], classes: int) -> nn.Module:
@@ -100,7 +106,7 @@ def _image(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape
 
 
-MODELS: dict[str, Callable[..., nn.Module]] = {f.__name__: f for f in (mlp, cnn, resnet20)}
+MODELS: dict[str, Callable[..., nn.Module]] = {f.__name__: f for f in (mlp, linear, cnn, resnet20)}
 
 
 def build_model(part: Part, shape: tuple[int, ...], outputs: Callable[[], int]) -> nn.Module:

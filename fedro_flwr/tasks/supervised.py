@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from fedro_flwr._util.draws import generator
 from fedro_flwr._util.trees import as_array
 from fedro_flwr._util.words import listed
+from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import NO_ATTACK, Settings
-from fedro_flwr.settings.metrics import AUROC, BALANCED_ACCURACY
+from fedro_flwr.settings.experiment import UNUSUAL
+from fedro_flwr.settings.metrics import AUROC, BALANCED_ACCURACY, LONE_ACCURACY
 from fedro_flwr.tasks import partition
 from fedro_flwr.tasks.breakdown import ByClass, ByClient, Tested
 from fedro_flwr.tasks.data.given import GivenInputs
@@ -20,7 +22,7 @@ from fedro_flwr.tasks.data.loading import Data, load_data
 from fedro_flwr.tasks.data.preparation import Preparation
 from fedro_flwr.tasks.evaluation import predict
 from fedro_flwr.tasks.examples import Examples, Shard
-from fedro_flwr.tasks.federation import deal
+from fedro_flwr.tasks.federation import Federation, deal
 from fedro_flwr.tasks.inputs import suited_to
 from fedro_flwr.tasks.kinds import Needs
 from fedro_flwr.tasks.models import build_model
@@ -57,6 +59,10 @@ class Supervised(Task):
         self.classes = () if regression else targets.classes()
         self.preparation = _preparation(data, self.classes, getattr(self._objective, "axis", 1))
         clients = deal(partition.strata(y, regression), data.owners, s, needs)
+        self._transposed = None
+        if s.lone_images:
+            train, clients = _with_lone_images(train, clients, regression)
+            y, self._transposed = train.y.cpu().numpy(), _transposed(self.test)
         self.validation = Shard(train, clients.validation) if len(clients.validation) else None
         self.shards = [Shard(train, each) for each in clients.shards]
         self._names, self._honest = clients.names, s.n - s.f
@@ -75,6 +81,7 @@ class Supervised(Task):
             for m in self._breakdown.metrics
         )
         self.metrics, self.notes = (*self._objective.metrics, *hidden), data.notes
+        self.metrics += (LONE_ACCURACY,) * s.lone_images
         if needs.held_out and s.n > 1 and 4 * len(clients.validation) > len(y):
             self.notes += (
                 f"The server takes {len(clients.validation):,} of the {len(y):,} training "
@@ -96,6 +103,9 @@ class Supervised(Task):
             self._objective.each(outputs, self.test.y).cpu().numpy(), self._objective.ranks(outputs)
         )
         hidden = self._breakdown.measure(self._tested, self._honest)
+        if self._transposed:
+            lone = self._objective.measure(predict(self.model, self._transposed), self.test.y)
+            hidden[LONE_ACCURACY.name] = lone["accuracy"]
         return self._objective.measure(outputs, self.test.y) | hidden
 
     def summary(self) -> dict[str, Any]:
@@ -105,6 +115,23 @@ class Supervised(Task):
             "client_sizes": sizes,
             **self._source,
         }
+
+
+def _with_lone_images(
+    train: Examples, clients: Federation, regression: bool
+) -> tuple[Examples, Federation]:
+    """Client 1 gets transposed copies of its examples, which others may hold too."""
+    if regression or train.pixels is None or train.x.size(1) != train.x.size(2):
+        raise UsageError("lone_images needs square images that are labelled with classes")
+    shards = [*clients.shards]
+    own = _transposed(Shard(train, shards[UNUSUAL]).examples())
+    shards[UNUSUAL] = len(train) + np.arange(len(own))
+    pool = replace(train, x=torch.cat([train.x, own.x]), y=torch.cat([train.y, own.y]))
+    return pool, clients._replace(shards=shards)
+
+
+def _transposed(images: Examples) -> Examples:
+    return replace(images, x=images.x.transpose(1, 2).contiguous())
 
 
 def _preparation(data: Data, classes: tuple[str, ...], axis: int) -> Preparation[Any]:

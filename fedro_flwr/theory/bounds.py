@@ -4,10 +4,10 @@
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from fedro_flwr.aggregators.contract import Ball, Chain
+from fedro_flwr.aggregators.contract import Chain
 from fedro_flwr.aggregators.registry import (
     RULES,
     STEPS,
@@ -64,8 +64,6 @@ def kappa_bounds(rule: RuleLike, *, n: int, f: int, fhat: int | str | None = Non
     """
     n, f = minority(n, f)
     chain, fhat = resolve(rule, fhat, n)
-    if chain.rule.ball and not chain.pre:
-        return _within(chain.rule.ball, chain.name, n, f)
     base = _PAPER.get(type(chain.rule))
     if base is None or not all(isinstance(step, STEPS["nnm"]) for step in chain.pre):
         return KappaBounds()
@@ -150,11 +148,3 @@ def _plain(base: str, n: int, f: int, fhat: int) -> _Bound:
         case "gm" if f == 0:
             return _Bound(1.0, "Table 1, f = 0")
     return _Bound(4 * (n - f) ** 2 / (n - 2 * f) ** 2, "Table 1")  # either median
-
-
-def _within(ball: Ball, name: str, n: int, f: int) -> KappaBounds:
-    """By the triangle inequality, since σ² is at most twice the honest variance."""
-    safe = kappa_bounds(ball.around, n=n, f=f, fhat=most_byzantine(n))
-    assert safe.upper is not None
-    upper = (math.sqrt(safe.upper) + ball.sigmas * math.sqrt(2)) ** 2
-    return replace(safe, upper=upper, upper_source=f"{name}'s guarantee with {safe.upper_source}")

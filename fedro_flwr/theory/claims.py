@@ -19,7 +19,13 @@ _ALGORITHM_1: dict[str, object] = {
     "proximal_mu": 0,
 }
 _ALGORITHM_1 |= {"optimizer": "sgd", "server": "avg"}
-_THEOREM_3 = {"strategy": "cwtm", "attack": "runaway", "attack_start": 1, "attack_period": None}
+_THEOREM_3 = {
+    "strategy": "cwtm",
+    "attack": "runaway",
+    "attack_start": 1,
+    "attack_period": None,
+    "attack_stop": None,
+}
 MEASURES = {"w", "grad_sq", "gap"}  # what a task must record for the theorems to speak of it
 _DIGITS = 1e-6
 

@@ -5,12 +5,10 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from zlib import crc32
 
 import numpy as np
 
 from fedro_flwr._util.draws import generator
-from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.arrays import array_source
 from fedro_flwr.aggregators.contract import Chain, Context, Rule
 from fedro_flwr.aggregators.own import asks_for_context
@@ -156,21 +154,8 @@ def _own(rule: Any, n: int, f: int, fhat: object, seed: int) -> Callable[[np.nda
             """The worst validation set there is: it rewards leaving the honest."""
             return -float(np.square(model - x[: n - f].mean(axis=0)).sum())
 
-        def result(states: list[Tree]) -> np.ndarray:
-            context = Context[Any](fhat, generator(seed, "rule"), loss=loss)
-            return chain(Rows.of(array_source(x), explain=False), context, states)[0].model
-
-        output = result(first := chain.first_states())
-        if not chain.rule.gives_votes:
-            return output
-        # Histories that favour the attackers, a single client, and a random few.
-        outputs, ids = [output], np.arange(n).astype(str)
-        farthest = np.square(x - x[: n - f].mean(axis=0)).sum(axis=1).argmax()
-        chance = generator(seed, "history", crc32(x.tobytes())).random(n) < 0.5
-        for favoured in (np.arange(n) >= n - f, np.arange(n) == farthest, chance):
-            state = chain.rule.worst_state(ids[~favoured].tolist(), ids[favoured].tolist())
-            outputs.append(result([*first[:-1], state]))
-        return min(outputs, key=loss)
+        context = Context[Any](fhat, generator(seed, "rule"), loss=loss)
+        return chain(Rows.of(array_source(x), explain=False), context)[0].model
 
     return apply
 

@@ -5,12 +5,14 @@ from typing import Any, NoReturn
 from flwr.common import EvaluateIns, FitIns, Parameters
 from flwr.server.client_manager import ClientManager
 from flwr.server.client_proxy import ClientProxy
+from flwr.server.server import evaluate_clients
 from flwr.server.strategy import Strategy
 from flwr.serverapp.strategy import FedAvg as MessageFedAvg
 
 from fedro_flwr.server.evaluation import Evaluation
 from fedro_flwr.server.metrics import Metrics
-from fedro_flwr.server.model import Tensors
+from fedro_flwr.server.model import Tensors, encode_model
+from fedro_flwr.server.replies import Replies
 from fedro_flwr.strategies import flower
 from fedro_flwr.strategies.base import RobustStrategy
 from fedro_flwr.strategies.coordinator import Aggregated
@@ -20,7 +22,7 @@ from fedro_flwr.strategies.roster import Activity
 
 
 class Adapter(RobustStrategy, Strategy):
-    _id_type, _pack = str, wire.to_parameters
+    _id_type, _pack, _unpack, _overwrite = str, wire.to_parameters, wire.to_tensors, wire.overwrite
     _other_api = MessageFedAvg, "fedro_flwr.strategies.message"
     fit_metrics_aggregation_fn: Any
     evaluate_metrics_aggregation_fn: Any
@@ -47,7 +49,9 @@ class Adapter(RobustStrategy, Strategy):
         t, ours = server_round + self._offset, self.coordinator
         if ours.last_round is None and server_round == 1:  # initialize_parameters was overridden
             self._begin_run(client_manager, needs_clients=False)
-        self._begin_round(t, wire.to_tensors(parameters))
+        if ours.last_round and server_round == 1:
+            self._evaluate_start(t - 1, lambda: self._first_losses(parameters, client_manager))
+        self._begin_round(t, parameters)
         nodes = self._wait(client_manager.all)
         available = clients.Available(client_manager, nodes)
         orders = {str(x[0].cid): x for x in self._sampler.configure_fit(t, parameters, available)}
@@ -62,38 +66,52 @@ class Adapter(RobustStrategy, Strategy):
         flower.check_callers(self, self.shadow)
         ours = self.coordinator
         aggregated = ours.aggregate(server_round + self._offset, wire.replies(results, failures))
-        model, metrics = ours.conclude(aggregated, lambda: self._finish_fit(aggregated, results))
+        model, metrics = ours.conclude(
+            aggregated, lambda: self._finish_fit(aggregated, results), self
+        )
         self._offset -= ours.rewound  # Flower's loop counts on, and so ends earlier
         ours.last_round = ours.last_round and ours.last_round - ours.rewound
         return wire.to_parameters(model) if model else None, metrics
 
     def evaluate(self, server_round: int, parameters: Parameters) -> tuple[float, Metrics] | None:
-        self.coordinator.set_model(wire.to_tensors(parameters))
+        self._set_model(parameters)
         return self._sampler.evaluate(server_round + self._offset, parameters)
 
     def configure_evaluate(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, EvaluateIns]]:
         t, ours = server_round + self._offset, self.coordinator
-        ours.set_model(wire.to_tensors(parameters))
+        self._set_model(parameters)
         available = clients.Available(client_manager, ours.roster.available(client_manager.all))
         sampled = self._sampler.configure_evaluate(t, parameters, available)
         orders = self._ask("evaluate", t, {str(x[0].cid): x for x in sampled or ()})
-        if not orders and t == ours.last_round:
-            ours.end_run()
+        if not orders:
+            ours.settle()
+            if t == ours.last_round:
+                ours.end_run()
         return orders
 
     def aggregate_evaluate(
         self, server_round: int, results: wire.EvaluateResults, failures: wire.EvaluateFailures
     ) -> tuple[float | None, Metrics]:
         t, ours = server_round + self._offset, self.coordinator
+        before = ours.state.check.undone
         evaluation = ours.evaluate(t, wire.replies(results, failures))
+        if (
+            ours.state.check.undone > before
+        ):  # `evaluate_fn` may have saved the model that was undone.
+            self.evaluate(server_round, wire.to_parameters(encode_model(ours.state.model)))
         if t == ours.last_round:
             ours.end_run()
         if not evaluation:
             return None, {}
         loss, metrics = self._finish_evaluate(t, evaluation, results)
         return loss, evaluation.losses.with_medians(metrics)
+
+    def _first_losses(self, parameters: Parameters, manager: ClientManager) -> Replies:
+        orders = self.configure_evaluate(0, parameters, manager)
+        timeout = self.coordinator.roster.timeout
+        return wire.replies(*evaluate_clients(orders, None, timeout, group_id=0))
 
     def _finish_fit(self, aggregated: Aggregated, results: Any) -> tuple[Tensors | None, Metrics]:
         """From the robust aggregate to the round's model and metrics."""

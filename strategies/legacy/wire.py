@@ -35,6 +35,10 @@ def to_parameters(tensors: Tensors) -> Parameters:
     return Parameters(list(tensors.values()), "numpy.ndarray")
 
 
+def overwrite(parameters: Parameters, tensors: Tensors) -> None:
+    parameters.tensors = [*tensors.values()]
+
+
 def replies(results: FitResults | EvaluateResults, failures: Sequence[Any]) -> Replies:
     received = [
         Reply(str(client.cid), to_tensors(res.parameters), res.metrics, examples=res.num_examples)

@@ -12,6 +12,7 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from fedro_flwr.server.metrics import Metrics, Reports
 from fedro_flwr.server.model import Tensors
+from fedro_flwr.server.replies import Replies
 from fedro_flwr.strategies import flower
 from fedro_flwr.strategies.base import RobustStrategy
 from fedro_flwr.strategies.coordinator import Aggregated
@@ -25,7 +26,7 @@ _flowers_log = log.parent or log  # which takes text of several lines
 
 
 class Adapter(RobustStrategy, Strategy):
-    _id_type, _pack = int, wire.to_record
+    _id_type, _pack, _unpack, _overwrite = int, wire.to_record, wire.to_tensors, wire.overwrite
     _other_api = LegacyFedAvg, "fedro_flwr.strategies"
     train_metrics_aggr_fn: Any
     evaluate_metrics_aggr_fn: Any
@@ -58,29 +59,23 @@ class Adapter(RobustStrategy, Strategy):
                     result.evaluate_metrics_serverapp[t] = metrics
                     log.info("Global evaluation: %s", metrics)
 
-            def exchange(activity: Activity, t: int, messages: Iterable[Message]) -> list[Message]:
-                orders = {wire.addressee(message): message for message in messages}
-                # A subclass may have had the last word on them.
-                sent = self._ask(activity, t, dict.fromkeys(ours.roster.resting) | orders)
-                return wire.exchange(grid, sent, ours.roster.timeout)
-
             evaluate_on_server(done)
             if done < num_rounds:
-                self._wait(grid.get_node_ids, first=True)
+                self._gather(grid, done, result.arrays, evaluating)
             t = done
             while (t := t + 1) <= num_rounds:
                 log.info("[ROUND %d/%d]", t, num_rounds)
-                self._begin_round(t, wire.to_tensors(result.arrays))
+                self._begin_round(t, result.arrays)
                 orders = self.configure_train(t, result.arrays, training, grid)
-                arrays, metrics = self.aggregate_train(t, exchange("train", t, orders))
+                arrays, metrics = self.aggregate_train(t, self._exchange(grid, "train", t, orders))
                 result.arrays = arrays or result.arrays
-                ours.set_model(wire.to_tensors(result.arrays))
+                self._set_model(result.arrays)
                 if metrics is not None:
                     result.train_metrics_clientapp[t] = metrics
                     log.info("Training: %s", metrics)
                 t -= ours.rewound
                 orders = self.configure_evaluate(t, result.arrays, evaluating, grid)
-                metrics = self.aggregate_evaluate(t, exchange("evaluate", t, orders))
+                metrics = self.aggregate_evaluate(t, self._exchange(grid, "evaluate", t, orders))
                 if metrics is not None:
                     result.evaluate_metrics_clientapp[t] = metrics
                     log.info("Evaluation: %s", metrics)
@@ -100,8 +95,8 @@ class Adapter(RobustStrategy, Strategy):
         ours = self.coordinator
         if ours.last_round is None and (loop := flower.loop())[0]:  # in a wrapper's `start`
             ours.begin_run(0, *loop)
-            self._wait(grid.get_node_ids, first=True)
-        self._begin_round(server_round, wire.to_tensors(arrays))
+            self._gather(grid, server_round - 1, arrays, ConfigRecord())
+        self._begin_round(server_round, arrays)
         nodes = self._wait(grid.get_node_ids)
         sampled = self._sampler.configure_train(server_round, arrays, config, self._of(grid, nodes))
         orders = {wire.addressee(message): message for message in sampled}
@@ -119,13 +114,15 @@ class Adapter(RobustStrategy, Strategy):
             ours.pass_round()
             return None, None
         aggregated = ours.aggregate(server_round, inbox.replies())
-        model, metrics = ours.conclude(aggregated, lambda: self._finish_train(aggregated, inbox))
+        model, metrics = ours.conclude(
+            aggregated, lambda: self._finish_train(aggregated, inbox), self
+        )
         return wire.to_record(model) if model else None, MetricRecord(metrics)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self.coordinator.set_model(wire.to_tensors(arrays))
+        self._set_model(arrays)
         if not (nodes := self.coordinator.roster.available(grid.get_node_ids)):
             return []
         sent = self._sampler.configure_evaluate(server_round, arrays, config, self._of(grid, nodes))
@@ -146,6 +143,24 @@ class Adapter(RobustStrategy, Strategy):
 
     def _finish_evaluate(self, t: int, reports: Reports, inbox: Inbox) -> Metrics:
         return summarise(reports, inbox.pool(self.evaluate_metrics_aggr_fn))
+
+    def _gather(self, grid: Grid, t: int, arrays: ArrayRecord, config: ConfigRecord) -> None:
+        """Before a run's first round, which follows round t."""
+
+        def first_losses() -> Replies:
+            orders = self.configure_evaluate(t, arrays, config, grid)
+            return self._inbox(self._exchange(grid, "evaluate", t, orders)).replies()
+
+        self._wait(grid.get_node_ids, first=True)
+        self._evaluate_start(t, first_losses)
+
+    def _exchange(
+        self, grid: Grid, activity: Activity, t: int, messages: Iterable[Message]
+    ) -> list[Message]:
+        """A subclass may have had the last word on the messages."""
+        roster, orders = self.coordinator.roster, {wire.addressee(x): x for x in messages}
+        sent = self._ask(activity, t, dict.fromkeys(roster.resting) | orders)
+        return wire.exchange(grid, sent, roster.timeout)
 
     def _ask(self, activity: Activity, t: int, orders: dict[str, Any]) -> Sequence[Message]:
         asked = self.coordinator.roster.ask(self.coordinator.config, activity, t, orders)

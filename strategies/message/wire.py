@@ -36,6 +36,11 @@ def to_record(tensors: Tensors) -> ArrayRecord:
     return record
 
 
+def overwrite(record: ArrayRecord, tensors: Tensors) -> None:
+    record.clear()
+    record.update(to_record(tensors))
+
+
 @dataclass(frozen=True)
 class Inbox:
     """One round's messages, and the keys under which the strategy expects arrays and weights."""

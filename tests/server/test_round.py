@@ -78,8 +78,8 @@ def test_a_stored_state_goes_on_to_the_same_bits(chain):
     for t in range(3):
         unbroken, _ = step(config(chain), unbroken, replies(t))
         restarted, _ = step(config(chain), restarted, replies(t))
-        restarted = State(**trees.load(trees.save(vars(restarted))))
-    assert_equal(vars(restarted), vars(unbroken))
+        restarted = State.from_tree(trees.load(trees.save(restarted.to_tree())))
+    assert_equal(restarted.to_tree(), unbroken.to_tree())
 
 
 def test_each_step_and_the_rule_have_a_state_of_their_own():

@@ -255,10 +255,20 @@ def test_an_assigned_fhat_outlives_a_restart_until_the_program_gives_another(api
 
 
 def test_a_rules_memory_waits_in_the_folder_while_another_rule_runs(api, tmp_path):
-    api.run(first := api.strategy("trust", folder=tmp_path), model(), federation(), 2)
+    api.run(first := api.ours.CenteredClipping(1, folder=tmp_path), model(), federation(), 2)
     api.run(api.ours.CWTM(1, folder=tmp_path), model(), federation(), 3)
-    clients = api.strategy("trust", folder=tmp_path).rule_state["clients"]
-    assert np.array_equal(clients["penalties"], first.rule_state["clients"]["penalties"])
+    np.testing.assert_equal(
+        api.ours.CenteredClipping(1, folder=tmp_path).rule_state, first.rule_state
+    )
+
+
+def test_trust_takes_over_the_history_of_a_fixed_rule_under_a_secret_key(api, tmp_path):
+    api.run(api.ours.CWTM(1, folder=tmp_path), model(), federation(), 2)
+    strategy = api.strategy("trust", folder=tmp_path)
+    before = strategy.rule_state
+    api.run(strategy, model(), federation(), 3)
+    assert before["key"] is None and strategy.rule_state["key"] is not None
+    assert before["sites"]["evidence"].any()
 
 
 def with_momentum(api, base, box):
@@ -344,16 +354,12 @@ def test_a_folder_of_the_last_release_goes_on(tmp_path, name, expected):
     assert strategy.coordinator.record.nodes["site 0"].status == "banned"
 
 
-def test_trust_goes_on_with_the_penalties_of_the_last_release(api, tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "release/format2/server/trust", tmp_path / "old")
-    strategy = api.ours.Trust(names={k: NAMES[k] for k in range(7)}, folder=tmp_path / "old")
-    strategy.rule_state = old = strategy.rule_state
-    api.run(strategy, model(), [*map(pulling, near_one(6)), always(FAILS)], 3)
-    now = strategy.rule_state["clients"]
-    assert strategy.coordinator.record.nodes["site 0"].status == "banned"
-    assert dict(zip(now["ids"], now["penalties"].tolist(), strict=True)) == dict(
-        zip(old["ids"], old["debts"].tolist(), strict=True)
-    )
+def test_trust_takes_the_rule_state_of_an_earlier_release(api):
+    old = {"ids": [*"0123"], "debts": np.array([[-2.0, 4.0], [3.0, 0.0], [-2.0, -2.0], [0.0, 1.5]])}
+    strategy = api.ours.Trust(on_round=(records := []).append)
+    strategy.rule_state = old
+    api.train(strategy, model(), near_one(6))
+    assert [node.trust for node in records[0].nodes.values()] == [0, 0, 1, 1, 1, 1]
 
 
 def test_a_deleted_state_is_replaced_by_the_newest_good_round(api, tmp_path):

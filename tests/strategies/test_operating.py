@@ -55,10 +55,13 @@ def ledger(folder):
 def test_in_shadow_mode_fedavg_trains_and_the_record_has_the_rules_view(api, lines, rule):
     sites = Sites(lambda update: 50 + update, range(1, 9))
     plain = api.run(api.inner(api.flower.FedAvg, start()), start(), [*sites], 3)
-    assert flat(sites.run(api, 3, rule, shadow=True)) == pytest.approx(flat(plain), rel=1e-5)
+    assert flat(sites.run(api, 3, rule, shadow=True, fraction_evaluate=0)) == pytest.approx(
+        flat(plain), rel=1e-5
+    )
     assert "NOT protected" in lines()[0]
     first = sites.records[0]
-    assert (first.shadow.turned_down, first.nodes["Pisa"].share) == (("Pisa",), 0)
+    assert first.shadow.turned_down == ("Pisa",)
+    assert first.nodes["Pisa"].share == pytest.approx(0, abs=0.03 * (rule == "trust"))
     assert any("would have turned down Pisa" in line for line in lines())
 
     sent = [each(start()) for each in Sites(sites.fault, sites.when)]
@@ -87,7 +90,7 @@ def test_shadow_mode_neither_waits_nor_skips_for_the_rules_sake(api):
 
 
 def test_what_the_rule_has_learnt_in_shadow_mode_counts_once_it_is_switched_on(api, tmp_path):
-    sites = Sites(lambda update: 1e3 * update, [4, 5])
+    sites = Sites(lambda update: -update, range(1, 7))
     sites.run(api, 5, shadow=True, folder=tmp_path)
     sites.run(api, 6, folder=tmp_path)
     last = sites.records[-1]
@@ -372,10 +375,10 @@ def test_a_folder_of_the_last_release_can_go_back_to_where_it_was_left(api, tmp_
 def test_each_sites_own_metrics_are_in_the_record_and_the_ledger(api, tmp_path):
     (sites := Sites()).run(api, 2, folder=tmp_path)
     first, second = (record.nodes["Lyon"] for record in sites.records)
-    assert (first.metrics, first.evaluation) == ({"accuracy": 0.2}, {})
-    assert second.evaluation == {"accuracy": 0.2, "loss": 2}
+    assert first.metrics == {"accuracy": 0.2}
+    assert first.evaluation == second.evaluation == {"accuracy": 0.2, "loss": 2}
     stored = [next(x for x in each["nodes"] if x["name"] == "Lyon") for each in ledger(tmp_path)]
-    assert [node["metrics"] for node in stored[:2]] == [first.metrics, second.evaluation]
+    assert [node["metrics"] for node in stored[1:3]] == [first.metrics, second.evaluation]
 
 
 def test_a_sites_metrics_are_cut_to_size_and_the_ledger_stays_json(api, tmp_path):

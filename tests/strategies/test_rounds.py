@@ -175,13 +175,14 @@ def test_trust_takes_a_loss_and_reports_no_fhat(api):
         (lambda: None, "raised Type"),
     ],
 )
-def test_a_broken_loss_is_survived_unless_it_fails_on_w_too(api, broken, cause):
+def test_a_broken_loss_undoes_the_round_or_skips_it_if_it_fails_on_w_too(api, lines, broken, cause):
     def only_on_w(arrays):
         return 0.0 if np.array_equal(flat(arrays), flat(model())) else broken()
 
     sent = near_one(6) + [EVIL] * 5
     new, _, _ = play(api, "trust", None, sent, validation_loss=only_on_w)
-    np.testing.assert_allclose(flat(new), 1, atol=0.05)
+    assert flat(new).tolist() == flat(model()).tolist()
+    assert any(line.startswith(f"validation_loss {cause}") for line in lines())
     new, record, _ = play(api, "trust", None, sent, validation_loss=lambda arrays: broken())
     assert new is None and record.kept.startswith(f"validation_loss {cause}")
 

@@ -43,17 +43,18 @@ def test_trust_trains_records_its_votes_and_restarts_to_the_bit(api, tmp_path, w
     whole = run("whole", 26)
     assert run("broken", 26).tobytes() == whole.tobytes()
     assert whole == pytest.approx(1, abs=0.02)
-    assert records[-1].nodes["7"].trust < 0.01
-    assert '"trust": 0.9' in (tmp_path / "whole" / "ledger.jsonl").read_text()
+    assert records[-1].nodes["7"].share < 0.001
+    assert '"trust": 1.0' in (tmp_path / "whole" / "ledger.jsonl").read_text()
 
 
 @pytest.mark.parametrize("loss", [None, distance_to_one])
-def test_a_blatant_attackers_vote_stays_low_in_a_settled_model(api, loss):
+def test_a_blatant_attacker_is_named_and_gets_next_to_nothing_in_a_settled_model(api, loss):
     records = []
-    strategy = api.ours.Trust(validation_loss=loss, on_round=records.append)
+    strategy = api.ours.Trust(validation_loss=loss, on_round=records.append, seed=0)
     assert flat(api.run(strategy, model(), sites(), 40)) == pytest.approx(1, abs=0.01)
-    assert max(record.nodes["7"].trust for record in records) < 0.01
-    assert not any(record.nodes["7"].share for record in records)
+    assert max(record.nodes["7"].share for record in records[3:]) < 0.003
+    assert all("7" in record.alerts for record in records[1:])
+    assert sorted(records[-1].shares.values())[1] > 0.1
 
 
 def test_trust_draws_a_secret_unless_it_is_given_a_seed(api):
@@ -86,10 +87,10 @@ def test_a_state_that_is_not_trusts_is_refused(api):
     strategy = api.strategy("trust")
     api.train(strategy, model(), near_one())
     strategy.rule_state = state = strategy.rule_state
-    with pytest.raises(UsageError, match=r"penalties must be floats of shape \(11, 2\)"):
-        strategy.rule_state = state | {"clients": state["clients"] | {"penalties": np.zeros(3)}}
-    for wrong in (np.zeros(3), {}, state | {"clients": 1}, {"debts": 1}):
-        with pytest.raises(UsageError, match="must be a dict of clients"):
+    with pytest.raises(UsageError, match=r"credit must be floats of shape \(11,\)"):
+        strategy.rule_state = state | {"sites": state["sites"] | {"credit": np.zeros(3)}}
+    for wrong in (np.zeros(3), {}, state | {"sites": 1}, {"debts": 1}):
+        with pytest.raises(UsageError, match="must be a dict of sites"):
             strategy.rule_state = wrong
 
 

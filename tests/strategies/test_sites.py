@@ -123,16 +123,16 @@ def test_a_new_fhat_applies_or_raises(api):
         strategy.fhat = -1
 
 
-def test_the_ledger_grows_with_the_sites_alone():
+def test_the_history_grows_with_the_sites_alone():
     api, rng = APIS["legacy"], np.random.default_rng(0)
 
     def size(d, rounds):
         strategy = api.ours.CWTM(1, on_round=lambda record: None)
         sites = [lambda w: Sent([rng.normal(size=d)])] * 5
         api.run(strategy, [np.zeros(d)], sites, rounds)
-        return len(trees.save(strategy.coordinator.state.ledger))
+        return len(trees.save(strategy.coordinator.state.history["sites"]))
 
-    assert size(3, 1) == size(50_000, 1) == size(3, 20) < 10_000
+    assert size(3, 1) == size(50_000, 1) == size(3, 20) < 50_000
 
 
 def test_agreement_adds_up_over_the_rounds_that_a_site_took_part_in(api):

@@ -1,4 +1,4 @@
-"""Each update's length, its product with w, and a small random projection of it, in one pass."""
+"""Each update's length, peak and product with w, and a small random projection, in one pass."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from fedro_flwr.aggregators.kernels.jit import kernel
 from fedro_flwr.aggregators.kernels.lanes import (
     LANES,
     fma,
+    if_less,
     load,
     pointer,
     prefetch,
@@ -21,6 +22,7 @@ from fedro_flwr.aggregators.kernels.lanes import (
 AT_ONCE = 4  # rows, which share their loads of w and of the signs
 AHEAD = 1024  # a single row is too few streams to keep the memory busy
 TILE = 2048  # values that are summed in the rows' own precision
+TOTALS = 2 + LANES
 
 
 @kernel
@@ -28,19 +30,20 @@ def sketch(
     rows: np.ndarray, start: int, size: int, signs: np.ndarray, sums: np.ndarray, totals: np.ndarray
 ) -> None:
     """For each row less w, the last, add its projection to `sums`, and to `totals` its squared
-    length and its product with w.
+    length and its product with w. The rest of `totals` holds each lane's greatest square.
 
     The rows' values are those from `start` on. `signs` and `sums` have their dtype, and `signs`
     holds two periods. Both results have a multiple of AT_ONCE rows.
     """
     last, width, period = len(rows) - 2, sums.shape[1], len(signs) // 2
     w, zero = pointer(rows[-1], signs), splat(signs.dtype.type(0))
+    nothing = zero, zero, zero
     for i in range(0, len(sums), AT_ONCE):
         a, b = pointer(rows[i], signs), pointer(rows[min(i + 1, last)], signs)
         c, d = pointer(rows[min(i + 2, last)], signs), pointer(rows[min(i + 3, last)], signs)
         for first in range(0, size, TILE):
             at, end, sign = first, min(size, first + TILE), (start + first) % period - first
-            found = (zero, zero), (zero, zero), (zero, zero), (zero, zero)
+            found = nothing, nothing, nothing, nothing
             while at < end:  # as far as the places go, in whole vectors and then the rest
                 place = (start + at) & (width - 1)
                 stop = min(end, at + width - place)
@@ -75,7 +78,16 @@ def _add(x: Any, shared: Any, sums: np.ndarray, place: int, found: Any) -> Any:
     origin, signs, count = shared
     update = x - origin
     store(sums, place, fma(update, signs, load(sums, place, count)), count)
-    return fma(update, update, found[0]), fma(update, origin, found[1])
+    return (
+        fma(update, update, found[0]),
+        fma(update, origin, found[1]),
+        _greater(update * update, found[2]),
+    )
+
+
+@register_jitable(forceinline=True)
+def _greater(a: Any, b: Any) -> Any:
+    return if_less(a, b, b, a)
 
 
 @register_jitable
@@ -91,3 +103,4 @@ def _add_tile(row: Any, w: Any, first: int, end: int, found: Any, totals: np.nda
         square, product = total(squares), total(products)
     totals[0] += square
     totals[1] += product
+    store(totals, 2, _greater(wide(found[2]), load(totals, 2, LANES)), LANES)

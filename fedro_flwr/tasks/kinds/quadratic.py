@@ -28,7 +28,9 @@ def check(settings: Settings, needs: Needs) -> Settings:
     data = settings.data.checked("data", Quadratic, ("n", "f", "fhat"))
     idle = "model", "partition", "partition_options", "sizes", "alpha", "precision"
     s = replace(settings, data=data)
-    return s.ignoring(*idle, "examples", "lone_class", batch_size=None, weights="equal")
+    return s.ignoring(
+        *idle, "examples", "lone_class", "lone_images", "copies", batch_size=None, weights="equal"
+    )
 
 
 def build(settings: Settings, needs: Needs, device: torch.device) -> Task:

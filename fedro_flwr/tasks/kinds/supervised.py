@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
     from fedro_flwr.tasks.task import Task
 
-_PLAIN_MODELS = [Part("mlp"), Part("mlp", {"norm": False}), Part("cnn"), Part("resnet20")]
-_OF_A_SPLIT = "sizes", "examples", "lone_class"
+_PLAIN_MODELS = [*map(Part, ("mlp", "linear", "cnn", "resnet20"))]
+_PLAIN_MODELS += [Part("mlp", {"norm": each}) for each in (False, "batch")]
+_OF_A_SPLIT = "sizes", "examples", "lone_class", "lone_images", "copies"
 _TASKS = ("classification", "regression")
 
 
@@ -89,7 +90,9 @@ def _data(settings: Settings) -> Part:
         )
     if not isinstance(augment := part.options.get("augment", True), bool):
         raise UsageError(f"data.augment must be true or false, not {augment!r}")
+    part, task = _without_task(part)
     part = part.checked("data", builder, ("root",))
+    part = replace(part, options={**part.options, "task": task}) if task == "regression" else part
     if part.name != "folder":
         return part
     if root is None:
@@ -99,7 +102,7 @@ def _data(settings: Settings) -> Part:
 
 def _without_task(part: Part) -> tuple[Part, str | None]:
     """`data.task` is addressed to us, unless the user's function takes it."""
-    if not part.custom or "task" not in part.options:
+    if part.name in own.OPTIONS or "task" not in part.options:
         return part, None
     function = part.instance.value if part.instance else part.resolve()
     if callable(function) and (takes_any_keyword(function) or "task" in named_parameters(function)):

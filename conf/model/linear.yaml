@@ -1,0 +1,2 @@
+# One linear layer: logistic or linear regression.
+name: linear

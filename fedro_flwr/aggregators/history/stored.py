@@ -1,0 +1,68 @@
+"""A history as a tree, in today's form and in those of earlier formats."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fedro_flwr._util.trees import Tree
+from fedro_flwr.aggregators.history.table import History, Sites
+
+_LOST_VOTE = 2.5  # In formats 2 and 3, a site with a greater penalty was all but left out.
+
+
+def to_tree(history: History) -> Tree:
+    return history._asdict() | {"sites": history.sites._asdict()}
+
+
+def from_tree(tree: Tree) -> History:
+    if tree is None or is_of_penalties(tree):
+        return upgraded(tree, ledger=None)
+    return History(**tree | {"sites": Sites(**tree["sites"])})
+
+
+def is_of_penalties(tree: Tree) -> bool:
+    """Whether `trust` left this in format 2 or 3."""
+    return isinstance(tree, dict) and ("debts" in tree or {"clients", "anchor"} <= tree.keys())
+
+
+def upgraded(memory: Tree, ledger: Mapping[str, Any] | None) -> History:
+    """Before format 4, the rule had its penalties, and the server the sums of the updates.
+
+    A site that had lost its vote begins with a blame, which wears off unless it is earned anew.
+    """
+    judged: Sequence[str] = []
+    penalties = np.zeros((0, 2))
+    if memory:
+        table = memory.get("clients", memory)
+        judged, penalties = table["ids"], table.get("penalties", table.get("debts"))
+    summed = ledger["sites"] if ledger else []
+    places = {site: k for k, site in enumerate(dict.fromkeys([*summed, *judged]))}
+    history = History.new()._replace(sites=Sites.new([*places]))
+    history.sites.blame[[places[site] for site in judged]] = 2.0 * (
+        penalties.max(axis=1) > _LOST_VOTE
+    )
+    if ledger:
+        history.sites.sums[: len(summed)] = ledger["pulls"]
+        history.movement[:] = ledger["movement"]
+    return history
+
+
+def check(tree: Tree) -> None:
+    """Raise ValueError unless a round could have left this."""
+    try:
+        found = from_tree(tree)
+        model = History.new()._replace(sites=Sites.new(found.sites.ids), key=found.key and 0)
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError):
+        raise ValueError(f"it must be a dict of {', '.join(History._fields)}") from None
+    given = found._asdict() | found.sites._asdict()
+    for name, like in (model._asdict() | model.sites._asdict()).items():
+        if not isinstance(x := given[name], type(like)):
+            raise ValueError(f"its {name} must be of type {type(like).__name__}")
+        if isinstance(like, np.ndarray) and (x.dtype.kind != "f" or x.shape != like.shape):
+            raise ValueError(f"its {name} must be floats of shape {like.shape}")
+    if not all(isinstance(site, str) for site in (*found.sites.ids, *found.suspects)):
+        raise ValueError("its ids must be a list of texts")
+    judgements = "rounds", "evidence", "says", "heard", "credit", "blame"
+    if not all(np.isfinite(given[name]).all() for name in judgements):
+        raise ValueError(f"its {', '.join(judgements)} must be finite")

@@ -1,0 +1,111 @@
+"""Whether a round stands: it does unless it has made most sites worse, each by its own loss.
+
+A site is compared only with itself, so it does not matter who is sampled, nor what a minority says.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedro_flwr._util.words import count
+from fedro_flwr.aggregators.absent import merged, recalled
+from fedro_flwr.server.metrics import is_number
+from fedro_flwr.server.replies import Replies, Reply
+
+TOLERANCE = 0.2  # The rise of a loss that is still no harm. It doubles with each round undone.
+CREEP = 0.02  # The same in the long run, for each round, so that small harms cannot add up.
+FLOOR = 0.1  # Of the typical first loss. It is added to a loss, so that one near 0 may vary.
+MOST_UNDONE = 10  # Rounds in a row, before a server gives up.
+SERVER = ""  # The name under which a validation loss is kept. No site has it.
+
+
+class _Bars(NamedTuple):
+    sites: list[str]
+    bars: np.ndarray
+
+
+class Losses(NamedTuple):
+    """Of one model."""
+
+    by_site: Mapping[str, float]  # Any of them may be NaN or infinite.
+    asked: int  # How many sites were asked for one.
+
+
+class Objection(NamedTuple):
+    reason: str
+    harm: float  # By what part of itself the loss has risen at most sites.
+
+
+class Check(NamedTuple):
+    sites: Sequence[str] = ()
+    bars: np.ndarray = np.zeros(0)  # For each site, about the best loss that it has had of late.
+    floor: float = 0.0
+    works: bool = False  # Whether the latest evaluation could have undone its round.
+    undone: int = 0  # How many rounds in a row.
+    reason: str | None = None  # Why the latest round was, until a record has said so.
+
+    def objection(self, losses: Losses) -> Objection | None:
+        """Why the model that has these losses must not stand."""
+        now, bars = self._compared(losses)
+        with np.errstate(all="ignore"):
+            rises = (np.where(np.isfinite(now), now, np.inf) - bars) / (abs(bars) + self.floor)
+        allowed = TOLERANCE * 2.0**self.undone
+        worse = np.sort(rises[rises > allowed])[::-1]
+        if 2 * len(worse) <= losses.asked:
+            return None
+        rise = float(worse[losses.asked // 2])
+        what = f"rose by over {allowed:.0%}" if rise < np.inf else "is not finite"
+        reason = f"the loss {what} at {len(worse)} of {count(losses.asked, 'site')}"
+        reason = f"the validation loss {what}" if SERVER in losses.by_site else reason
+        return Objection(reason, rise)
+
+    def standing(self, losses: Losses) -> "Check":
+        """Once the model that has these losses stands."""
+        now, bars = self._compared(losses)
+        finite = np.isfinite(now)
+        if not finite.any():
+            return self._replace(works=False, undone=0)
+        # A loss that never changes is a placeholder, as 0 often is.
+        telling = (now != bars) & (np.isfinite(bars) if self.sites else now != 0)
+        floor = self.floor or FLOOR * float(np.sort(abs(now[finite]))[(finite.sum() - 1) // 2])
+        # After a round undone, the losses may have risen for a good reason, such as new data.
+        highest = np.inf if self.undone else bars + CREEP * (abs(bars) + floor)
+        sites = [site for site, keep in zip(losses.by_site, finite, strict=True) if keep]
+        table = merged(_Bars(sites, np.fmin(now, highest)[finite]), self._table)
+        return Check(
+            *table, floor, bool(2 * (finite & telling).sum() > losses.asked), 0, self.reason
+        )
+
+    def undoing(self, reason: str) -> "Check":
+        return self._replace(undone=self.undone + 1, reason=reason)
+
+    @property
+    def _table(self) -> _Bars:
+        return _Bars([*self.sites], self.bars)
+
+    def _compared(self, losses: Losses) -> tuple[np.ndarray, np.ndarray]:
+        """The losses, and the sites' bars. One that is new has NaN."""
+        unknown = _Bars([*losses.by_site], np.full(len(losses.by_site), np.nan))
+        return np.array([*losses.by_site.values()], float), recalled(unknown, self._table).bars
+
+
+def losses_in(replies: Replies, key: str | None) -> Losses:
+    """Under `key`. Without one, a reply's own loss, or the one metric that is named for a loss."""
+    by_site = dict(sorted({replies.name(x.node): x for x in replies.received}.items()))
+    asked = len(by_site) + replies.missing
+    sent: dict[str, Any] = {site: reply.loss for site, reply in by_site.items()}
+    if key := key or _loss_key([*by_site.values()]):
+        sent = {site: reply.metrics.get(key) for site, reply in by_site.items()}
+    numbers = {site: x for site, x in sent.items() if isinstance(x, float) or is_number(x)}
+    return Losses({site: float(x) for site, x in numbers.items()}, asked)
+
+
+def _loss_key(replies: Sequence[Reply]) -> str | None:
+    """Only names that most replies have count, so that a minority cannot confuse the matter."""
+    if any(reply.loss is not None for reply in replies):
+        return None
+    names = Counter(key for reply in replies for key in reply.metrics if "loss" in key.lower())
+    common = [key for key, times in names.items() if 2 * times > len(replies)]
+    return "loss" if "loss" in common else common[0] if len(common) == 1 else None

@@ -1,0 +1,32 @@
+"""The loss on the server's own examples. It is the operator's code, so it may do anything."""
+
+import math
+
+import numpy as np
+
+from fedro_flwr.server.budget import NoSafeResult
+from fedro_flwr.server.config import ValidationLoss
+from fedro_flwr.server.model import Arrays
+
+
+class Validation:
+    """One round's validation loss, in which an exception counts as infinity."""
+
+    def __init__(self, loss: ValidationLoss) -> None:
+        self._loss, self._worked = loss, False
+        self.fault: str | None = None
+
+    def __call__(self, arrays: list[np.ndarray]) -> float:
+        try:
+            value = float(self._loss(arrays))
+        except Exception as error:
+            value, self.fault = math.inf, f"raised {type(error).__name__}: {error}"
+        else:
+            self.fault = self.fault if math.isfinite(value) else f"gave {value}"
+        self._worked |= math.isfinite(value)
+        return value
+
+    def check(self, w: Arrays) -> None:
+        """No client can be blamed if it fails even on the server's own model."""
+        if self.fault and not self._worked and not math.isfinite(self([*w.values()])):
+            raise NoSafeResult(f"validation_loss {self.fault}")
