@@ -29,7 +29,8 @@ class FedRo(Adapter, FedAvg):
         on_round: Called with a `RoundRecord` after each round of training. An exception in it is
             logged, and the run goes on.
         validation_loss: From a list of NumPy arrays to that model's loss on the server's data. It
-            is for "trust", "fedgreed", and your own rule's `context.loss`.
+            is for "fedgreed" and your own rule's `context.loss`. Under "trust", it checks each
+            round in place of the sites.
         server_update: For "fltrust": from the round's number and a list of arrays, to those arrays
             after training on the server's data. If it fails, the round is skipped.
         seed: For rules that draw random numbers. Without one, bucketing takes 0, and "trust" draws
@@ -44,6 +45,8 @@ class FedRo(Adapter, FedAvg):
         shadow: FedAvg trains, unprotected, and the record says what the rule would have done.
         alerts: False saves measuring the replies. It has no effect beside `on_round` or `folder`.
         only_named: Leave out every node that `names` does not know.
+        loss_key: For "trust": which of the sites' evaluation metrics is their loss. It is needed
+            only where no single name holds "loss".
 
     Examples:
         >>> FedRo("cwtm_nnm", fhat=5).min_fit_clients

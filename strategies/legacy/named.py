@@ -159,13 +159,15 @@ class CAF(Named):
 
 
 class Trust(Named):
-    """FedAvg until there is evidence against a site. It needs no f̂, and no data on the server.
+    """FedAvg, with a limit on each site's pull. It needs no f̂, and no data on the server.
+
+    A round that makes most sites worse, by the loss that they report, is undone.
 
     It takes all the arguments of `FedRo` but `rule`.
 
     Args:
         validation_loss: From a list of NumPy arrays to that model's loss on about a hundred
-            examples of the server's. It is optional.
+            examples of the server's. It is optional, and checks each round in place of the sites.
 
     Examples:
         >>> strategy = Trust()

@@ -210,9 +210,11 @@ def test_a_sketch_has_exact_lengths_and_fair_angles_however_the_pass_is_cut(d, d
         source = ArraySource([np.split(r, cuts) for r in rows], np.split(w, cuts), w.dtype)
         return source.sketch(Projection(256))()
 
-    (lengths, along_w, projections), updates = sketched(x, []), np.array(x, float) - w
+    (lengths, along_w, projections, peaks), updates = sketched(x, []), np.array(x, float) - w
     assert_allclose(along_w, updates @ w, rtol=1e-5)
     assert_allclose(lengths, definitions.norm(updates), rtol=1e-6)
+    assert_allclose(peaks, abs(updates).max(axis=1), rtol=1e-6)
+    assert_allclose(sketched(x[:2], [d // 3]).peaks, peaks[:2])
     assert_allclose(sketched(x[:2], [d // 3]).projections, projections[:2], atol=1e-3)
     ours, true = (y / definitions.norm(y)[:, None] for y in (projections, updates))
     assert_allclose(ours @ ours.T, true @ true.T, atol=1e-5 if d < 256 else 0.2)
@@ -221,7 +223,7 @@ def test_a_sketch_has_exact_lengths_and_fair_angles_however_the_pass_is_cut(d, d
 @pytest.mark.parametrize("scale", [1e-25, 1e-16, 1e18, 1e30])
 def test_a_sketch_measures_updates_whose_squares_leave_float32(scale):
     w, *x = cloud(6, 3000) * np.float32(scale)
-    lengths, along_w, _ = ArraySource([[r] for r in x], [w], w.dtype).sketch(Projection(256))()
+    lengths, along_w, *_ = ArraySource([[r] for r in x], [w], w.dtype).sketch(Projection(256))()
     updates = np.array(x, float) - w
     assert_allclose(lengths, definitions.norm(updates), rtol=1e-6)
     assert_allclose(along_w, updates @ w, rtol=1e-4)

@@ -149,7 +149,7 @@ def test_the_weighted_bounds_hold(weights, seed, far):
     n, rng = len(weights), np.random.default_rng(seed)
     f, x = rng.integers(1, (n + 1) // 2), rng.normal(size=(n, 2)) * rng.uniform(0, 2, (n, 1))
     x[:f], h = far * rng.normal(size=2), n - f
-    for name in ("cwtm", "cwmed", "cwtm_nnm", "krum", "trust", "gm"):
+    for name in ("cwtm", "cwmed", "cwtm_nnm", "krum", "gm"):
         p = capped(np.array(weights), f) if name == "gm" else np.array(weights)
         mean, least, theirs = (
             np.average(x[f:], 0, p[f:]),

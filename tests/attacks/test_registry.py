@@ -25,6 +25,7 @@ def send(name, honest, f=2):
         w=np.ones(d, honest.dtype),
         t=3,
         gradient=np.arange(d, dtype=honest.dtype),
+        gradient_at=lambda model: 1 + model,
         validation_gradient=np.ones(d, honest.dtype),
         rng=np.random.default_rng(0),
         rule=lambda rows: aggregate(rows, "cwmed"),

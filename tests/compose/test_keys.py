@@ -59,7 +59,7 @@ def test_everything_built_in_is_a_choice(group, names):
         ("attack=alie attack.zz=1", "did you mean 'z'"),
         ("attack.variance=-1", "variance must be"),
         ("pre=[nmn]", "unknown step"),
-        ("schedule=cosine", "must be constant, paper, theorem5 or theorem5_pl"),
+        ("schedule=linear", "must be constant, paper, warmup, cosine, restarts, theorem5 or"),
         ("device=tpu", "auto, cpu, cuda"),
         ("data=mnist data.root=/no/such", "does not exist"),
         ("data=folder", "needs data.root"),

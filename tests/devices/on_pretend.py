@@ -146,7 +146,9 @@ def test_a_round_on_the_device_is_the_hosts(rule):
         (state, record), (expected, on_host) = played(True), played(False)
     assert record.rejected == on_host.rejected == {"1": "array '0' holds NaN or infinity"}
     assert_close(state.model, expected.model)
-    np.testing.assert_allclose(state.ledger["pulls"], expected.ledger["pulls"], atol=1e-4)
+    for column in ("sums", "evidence"):
+        ours, theirs = (each.history["sites"][column] for each in (state, expected))
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
     for name, node in on_host.nodes.items():
         for key in ("share", "norm", "agreement", "trust"):
             assert getattr(record.nodes[name], key) == pytest.approx(getattr(node, key), abs=1e-4)

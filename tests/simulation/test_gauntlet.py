@@ -39,23 +39,9 @@ def test_trust_remembers_renamed_attackers_and_resumes_to_the_bit(tmp_path):
     run_in(tmp_path / "broken", chosen, stop_after=3)
     broken, whole = (run_in(tmp_path / name, chosen) for name in ("broken", "whole"))
     assert broken.rounds == whole.rounds
-    assert 0 < whole.rounds[-1]["least_honest_vote"] < whole.rounds[-1]["honest_vote"] < 1
-    (state,) = Checkpoint.read(whole.path).state["server"]["rule"]
-    assert sorted(map(int, state["clients"]["ids"])) == [
-        0,
-        1,
-        2,
-        3,
-        4,
-        5,
-        6,
-        12,
-        13,
-        19,
-        20,
-        26,
-        27,
-    ]
+    assert {row["undone"] for row in whole.rounds[1:]} <= {0, 1}
+    sites = Checkpoint.read(whole.path).state["server"]["history"]["sites"]
+    assert sorted(map(int, sites["ids"])) == [*range(7), 12, 13, 19, 20, 26, 27]
 
 
 def test_held_out_examples_are_even_by_class_and_the_same_for_every_rule():

@@ -20,7 +20,7 @@ def start():
 
 
 class Sites:
-    """Five that descend a valley, whose first 100 directions are so steep that they keep out of them.
+    """Five that descend a valley, and keep out of its 100 steep directions.
 
     In the rounds `when`, Pisa sends an update of ordinary length up the side. It never complains.
     """
@@ -148,7 +148,7 @@ def test_losses_that_have_risen_for_good_are_accepted_and_nan_for_good_stops_the
     sites.run(api, 12)
     assert sites.undone == [3, 4, 5, 6]  # until the tolerance has passed 200%
     sites = Sites(spoil=lambda loss: np.nan if len(sites.records) >= 3 else loss)
-    with pytest.raises(RuntimeError, match="10 rounds in a row were undone.*not finite"):
+    with pytest.raises(RuntimeError, match=r"10 rounds in a row were undone.*not finite"):
         sites.run(api, 30)
 
 

@@ -112,11 +112,6 @@ def test_a_rule_is_known_by_what_it_does_and_not_by_its_name():
     assert built == kappa_bounds("krum_nnm", n=16, f=4, fhat=5)
 
 
-def test_trust_has_the_bound_of_its_ball():
-    bounds = kappa_bounds("trust", n=16, f=4)
-    assert (bounds.lower, bounds.upper) == pytest.approx((1.4, (107.8**0.5 + 3 * 2**0.5) ** 2))
-
-
 @pytest.mark.parametrize(
     ("rule", "n", "f", "fhat", "message"),
     [
