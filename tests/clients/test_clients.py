@@ -108,7 +108,9 @@ def test_colluders_attack_the_update_not_the_model():
     assert ColludingClient(coalition, 6).fit([], {})[0][0] == 10 - 3 * 2
 
 
-@pytest.mark.parametrize("attack", [a for a in ATTACKS if not {"gradient", "gradient_at"} & make_attack(a).needs])
+@pytest.mark.parametrize(
+    "attack", [a for a in ATTACKS if not {"gradient", "gradient_at"} & make_attack(a).needs]
+)
 def test_every_attack_is_a_numpy_client(attack):
     w = [np.zeros((2, 3), np.float16), np.array(4)]
     models = [[np.full((2, 3), k, np.float16), np.array(5)] for k in range(5)]

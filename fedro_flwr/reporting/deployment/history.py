@@ -27,6 +27,7 @@ class Entry(_Line):
     nodes: list[NodeRecord]
     alerts: dict[str, str] | None = None  # before format 3, none were recorded
     shadow: ShadowRecord | None = None
+    undone: str | None = None  # Why the round before this one was.
 
 
 class Rollback(_Line):
@@ -98,7 +99,7 @@ def read_history(folder: Path) -> History:
 
 
 def _frame(entries: list[Entry]) -> pd.DataFrame:
-    numbers = ["norm", "agreement", "trust"]
+    numbers = ["norm", "agreement", "trust", "share", "fedavg_share"]
     columns = ["name", "status", "metrics", *numbers]
     rows = [
         (
