@@ -1,76 +1,81 @@
-"""Rebuild the table in docs/leaderboard.md: the red team against each rule, and the faults.
+"""Rebuild the table in docs/leaderboard.md: honest sites, ordinary faults and the red team.
 
-It resumes from `--out`. Further words, such as data.root=PATH, are keys for every run.
+It resumes from `--out`. Without a local copy of a data set, it is downloaded.
 """
 
 import argparse
 import re
 import sys
-from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
+from statistics import fmean
 
 import pandas as pd
 
 from fedro_flwr import lab
 from fedro_flwr.reporting import report
-from fedro_flwr.search.words import brief
 
 PAGE = Path(__file__).parents[1] / "docs" / "leaderboard.md"
-NO_DATA = "validation_size=0"
-RULES = ("trust", "cwtm_nnm_arc", "mean", "cwtm", "krum_nnm", "caf", "fltrust")
+RULES = "trust", "caf", "fltrust", "krum_nnm", "cwtm_nnm_arc", "cwtm", "mean"
+OPTIMISERS = {"SGD": [], "Adam": ["optimizer=adam", "lr=0.003"]}
+SEARCHES = {"trust": {0: 40, 5: 40}, "caf": {0: 40}}  # For each seed, the number of trials.
+SHORT_SEARCH = {0: 10}  # It is enough to defeat the other rules.
+OF_HONEST_SITES = ["worst case", "unusual site"]  # FedAvg is their measure, so it loses nothing.
 HEADINGS = (
-    *("Rule", "No attack, 16 clients", "No attack, few sites", "A lone class's recall"),
-    *("Worst fault", "Worst known attack", "Worst found"),
+    *("Rule", "Honest: within a point", "Honest: worst", "The unusual site", "Worst fault"),
+    *(f"Red team, {name}" for name in OPTIMISERS),
 )
 
 
-def under_attack(rule: str, out: Path, keys: list[str]) -> dict[str, tuple[float, str]]:
-    """For no attack, the worst named and the worst of all: points behind the oracle, and how."""
-    found = lab.redteam("experiment=gauntlet", *keys, strategy=rule, out=out / rule).summary
-    gaps = {
-        kind: (100 * (each["oracle"] - each["mean"]), brief(each["attack"]))
-        for kind, each in found["confirmed"].items()
-    }
-    return gaps | {"worst": (100 * (found["oracle"] - found["worst"]), brief(found["attack"]))}
-
-
-def under_faults(rules: Sequence[str], out: Path, keys: list[str]) -> pd.DataFrame:
-    """By rule, the report's summary. The mean runs as FedAvg, which the experiment has anyway."""
-    robust = [rule for rule in rules if rule != "mean"]
-    lab.sweep("experiment=faults", *keys, strategy=robust, seed=[0, 1], out=out)
-    report(out)
-    summary = pd.read_csv(out / "table.csv").dropna(subset="rule")
+def exam(name: str, out: Path, keys: list[str]) -> pd.DataFrame:
+    """By rule, the summary of the exam's report. The mean runs as FedAvg, which is there anyway."""
+    tables = []
+    for examples, rules in groupby(sorted(set(RULES) - {"mean"}, key=_examples), _examples):
+        folder = out / name / str(examples)
+        words = f"experiment={name}", "data=mnist", f"validation_size={examples}", *keys
+        lab.sweep(*words, strategy=[*rules], out=folder)
+        report(folder)
+        tables.append(pd.read_csv(folder / "table.csv").dropna(subset="rule"))
+    summary = pd.concat(tables).drop_duplicates("rule").set_index("rule")
     if summary.cases.nunique() > 1:
-        sys.exit(f"error: some rules lack cases; see {out / 'report.html'}")
-    return summary.set_index("rule").rename(index={"FedAvg": "mean"})
+        sys.exit(f"error: some rules lack cases; see the reports in {out / name}")
+    return summary.rename(index={"FedAvg": "mean"})
 
 
-def table(attacks: dict[str, dict[str, tuple[float, str]]], faults: pd.DataFrame) -> str:
-    lines = [HEADINGS, ("---", *["--:"] * (len(HEADINGS) - 1))]
-    for rule in sorted(attacks, key=lambda rule: attacks[rule]["worst"]):
-        calm, named, worst = (attacks[rule][kind] for kind in ("calm", "named", "worst"))
-        own = faults.loc[rule]
-        gaps = calm[0], own["no fault"], own["lone class's recall"]
-        fault = f"{own['one broken site']:z.1f} ({own['under']})"
-        known = f"{named[0]:z.1f} (`{named[1].split()[0]}`)"
-        name = rule if "`" in rule else f"`{rule}`"
-        lines.append((name, *map("{:z.1f}".format, gaps), fault, known, f"**{worst[0]:z.1f}**"))
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+def red_team(rule: str, optimiser: str, out: Path, keys: list[str]) -> float:
+    """The points by which the worst attack found leaves the rule behind the oracle."""
+    words = ["experiment=quick", f"strategy={rule}", f"validation_size={_examples(rule)}"]
+    words += *OPTIMISERS[optimiser], *keys
+    searches = (
+        lab.redteam(*words, seed=seed, trials=trials, out=out / f"{rule}-{optimiser}-{seed}")
+        for seed, trials in SEARCHES.get(rule, SHORT_SEARCH).items()
+    )
+    return fmean(100 * (each.oracle_accuracy - each.worst_accuracy) for each in searches)
+
+
+def _examples(rule: str) -> int:
+    """On the server."""
+    return 100 if rule == "fltrust" else 0
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("sweeps/leaderboard"))
-    parser.add_argument("keys", nargs="*")
+    parser.add_argument("--mnist", default="null", help="a local copy")
+    parser.add_argument("--fashion", default="null", help="a local copy")
     args = parser.parse_args()
+    mnist, fashion = [f"data.root={args.mnist}"], [f"data.root={args.fashion}"]
 
-    attacks = {rule: under_attack(rule, args.out, args.keys) for rule in RULES}
-    faults = under_faults(RULES, args.out / "faults", args.keys)
-    name, out, keys = "`trust`, no data", args.out / "no_data", [NO_DATA, *args.keys]
-    attacks[name] = under_attack("trust", out, keys)
-    own = under_faults(["trust"], out / "faults", keys).loc[["trust"]]
-    faults = pd.concat([faults, own.set_axis([name])])
-    text = table(attacks, faults)
+    honest, faults = (exam(name, args.out, mnist) for name in ("honest", "faults"))
+    cases = honest["within a point"].iloc[0].split()[-1]
+    honest.loc["mean", ["within a point", *OF_HONEST_SITES]] = f"{cases} of {cases}", 0, 0
+    lines = [HEADINGS, ("---", *["--:"] * (len(HEADINGS) - 1))]
+    for rule in RULES:
+        lost = [*honest.loc[rule, OF_HONEST_SITES], faults.loc[rule, "one broken site"]]
+        lost += [red_team(rule, optimiser, args.out, fashion) for optimiser in OPTIMISERS]
+        close = honest.loc[rule, "within a point"]
+        lines.append((f"`{rule}`", close, *map("{:z.1f}".format, lost)))
+    text = "".join(f"| {' | '.join(line)} |\n" for line in lines)
     print(text)
     page = re.sub(r"(?m)^\| Rule \|.*\n(\|.*\n)+", lambda _: text, PAGE.read_text("utf-8"), count=1)
     PAGE.write_text(page, "utf-8")

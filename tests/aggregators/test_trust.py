@@ -84,6 +84,11 @@ def test_honest_sites_are_averaged_exactly_as_by_fedavg(n):
     assert not ours.alerted
 
 
+def test_an_absurd_update_does_not_even_slow_the_others():
+    found = Federation(5).play(1, lambda t, update, w: update + 1e6, f=1)
+    assert found.column("share") == pytest.approx([0, 0.25, 0.25, 0.25, 0.25], abs=1e-4)
+
+
 def giant(**given):
     """It has 20 times the data, and takes so many more steps that its update is 8 times as long."""
     found = Federation(5, spread=0.2, **given)

@@ -13,6 +13,7 @@ from fedro_flwr.reporting import report
 from fedro_flwr.search.target import Target
 from fedro_flwr.store.journal import Journal
 from fedro_flwr.store.migrations import as_begun
+from fedro_flwr.store.reading import Run
 
 STORED = Path(__file__).with_name("format3")
 SHORT = "n=5 f=1 fhat=1 device=cpu local_steps=1 lr=0.05"
@@ -93,3 +94,8 @@ def test_a_search_goes_on_with_its_partition_and_its_outcomes():
 )
 def test_a_run_predicts_as_it_did(name, rows, first):
     assert lab.load_run(name).predict_proba(rows).iloc[0, 0] == pytest.approx(first, abs=1e-6)
+
+
+def test_a_run_of_the_earlier_trust_says_that_todays_would_differ():
+    assert "an earlier rule of the name trust" in Run.open("trust").corrections[0]
+    assert not Run.open("skewed").corrections

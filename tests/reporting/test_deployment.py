@@ -100,7 +100,22 @@ def test_a_vote_that_swings_is_shown_as_the_mean_of_the_last_ten(tmp_path, capsy
     assert main([str(tmp_path)]) == 0
     out = capsys.readouterr().out
     assert re.search(r"^odd .* 0\.26 +\.{20}s$", out, re.MULTILINE)
-    assert "last 10 votes" in out
+    assert "votes are means of a site's last 10" in " ".join(out.split())
+
+
+def test_each_sites_share_stands_beside_fedavgs(tmp_path, capsys):
+    write(tmp_path, lambda t: {"share": 0.5 if t <= 10 else 0.125, "fedavg_share": 0.75})
+    assert main([str(tmp_path)]) == 0
+    assert re.search(r"^odd .* 0\.125 +0\.75 +\.{20}$", capsys.readouterr().out, re.MULTILINE)
+
+
+@pytest.mark.parametrize(("kind", "t"), [("evaluate", 20), ("train", 21)])
+def test_a_round_that_did_not_stand_is_named(tmp_path, capsys, kind, t):
+    write(tmp_path)
+    line = {"format": 4, "kind": kind, "round": t, "time": 1e9, "kept": None, "nodes": []}
+    with (tmp_path / "ledger.jsonl").open("a") as ledger:
+        print(json.dumps(line | {"undone": "the loss rose"}), file=ledger)
+    assert "1 round undone, last round 20: the loss rose." in reported(tmp_path, capsys)[0]
 
 
 def test_names_and_errors_stay_text(tmp_path, capsys):

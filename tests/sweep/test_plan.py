@@ -29,7 +29,7 @@ def test_the_folder_remembers_every_command(tmp_path):
     for plan in (first, second):
         enrol(plan)
     names = [cell.path.name for cell in (*first.cells, second.cells[1])]
-    expected = {"format": 3, "experiment": "a", "report": {"rows": "f"}, "cells": names}
+    expected = {"format": 4, "experiment": "a", "report": {"rows": "f"}, "cells": names}
     assert json.loads((tmp_path / "sweep.json").read_text()) == expected
 
 

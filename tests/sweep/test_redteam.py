@@ -59,7 +59,7 @@ def test_a_finished_search_needs_no_ray_and_says_what_it_found(searched, monkeyp
     monkeypatch.delattr(ActorPool, "start")
     before = verdict(searched)
     found = lab.redteam(*KEYS, trials=20, out=searched)
-    assert {"format": 1} | found.summary == before == verdict(searched)
+    assert {"format": 2} | found.summary == before == verdict(searched)
     assert (found.tried.kind == "composed").sum() == 20
     out = " ".join(capsys.readouterr().out.split())
     assert found.description in out
@@ -113,4 +113,4 @@ def test_a_users_rule_on_a_regression_table_and_the_attacks_that_crash_it(cluste
 
     with pytest.raises(UsageError, match="fails without any attack: ZeroDivisionError"):
         lab.redteam(*KEYS[:-1], strategy=lambda updates, fhat: 1 / 0, overwrite=True, **keys)
-    assert verdict(tmp_path) == {"format": 1} | found.summary
+    assert verdict(tmp_path) == {"format": 2} | found.summary

@@ -79,13 +79,13 @@ class Trust(Rule[Tree]):
         standing = np.minimum(votes, 1 - sites.blame).clip(0)
         allowances = FREE + standing * (granted + credit + borrowed)
 
-        # An absurd update counts for even less, until its site has kept to that scale for a while.
-        allowed = shrinkage(pulls, allowances) * shrinkage(lengths, JUMP * 2**sites.rounds)
+        # An absurd update has next to no say, until its site has kept to that scale for a while.
+        sane, allowed = shrinkage(lengths, JUMP * 2**sites.rounds), shrinkage(pulls, allowances)
         # The weight that a long update loses goes to nobody, since it counts as a shorter one.
-        weights = np.nan_to_num(says * sizes * allowed)
-        factors = weights / max(1, np.maximum(weights, says * sizes.clip(max=1)).sum())
+        weights = np.nan_to_num(says * sane * sizes * allowed)
+        factors = weights / max(1, np.maximum(weights, says * sane * sizes.clip(max=1)).sum())
 
-        kept = np.array([votes, discounts, sizes / claimed, allowed])
+        kept = np.array([votes, discounts, sizes / claimed, sane * allowed])
         causes = zip(np.argmax([*doubts.values()], axis=0), kept.argmin(axis=0), strict=True)
         reasons = [([*doubts][kind], "likeness", "size", "pull")[part] for kind, part in causes]
         heard, blame = shrinkage(lengths, allowances), (1 - SLOW) * sites.blame

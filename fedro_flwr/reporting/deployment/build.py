@@ -15,7 +15,7 @@ from fedro_flwr.reporting.table import Table
 from fedro_flwr.reporting.terminal import Terminal
 from fedro_flwr.store.layout import PAGE
 
-VOTES = 10  # a site's latest so many are averaged, since a single one may swing
+LATEST = 10  # So many of a site's votes and shares are averaged, since a single one may swing.
 
 
 class Mark(NamedTuple):
@@ -80,6 +80,9 @@ def _summary(history: History, sites: int) -> list[str]:
             f"The model did not move in {count(len(kept), 'round')}, last in round "
             f"{kept[-1].round:,}: {kept[-1].kept}"
         )
+    if history.undone:
+        t, why = max(history.undone.items())
+        lines.append(f"{count(len(history.undone), 'round')} undone, last round {t:,}: {why}.")
     if history.saved:
         lines.append(f"Saved rounds: {', '.join(map(str, history.saved))}.")
     return [*lines, *events.rollbacks(history), *events.shadow(history)]
@@ -91,8 +94,9 @@ def _sites(history: History, first: list[str]) -> pd.DataFrame:
     by_site = rows.groupby("name")
     statuses = pd.crosstab(rows.name, rows.status).sort_index(axis=1, key=lambda s: s != "used")
     numbers = {"length": by_site["size"].median(), "agreement": by_site.agreement.last()}
-    if len(votes := rows.dropna(subset="trust").groupby("name").tail(VOTES)):
-        numbers["vote"] = votes.groupby("name").trust.mean().round(2)
+    for column, heading in {"share": "share", "fedavg_share": "FedAvg's", "trust": "vote"}.items():
+        if len(latest := rows.dropna(subset=column).groupby("name").tail(LATEST)):
+            numbers[heading] = latest.groupby("name")[column].mean().round(3)
     texts = pd.DataFrame(numbers).map("{:z.3g}".format, na_action="ignore")
     order = [*dict.fromkeys([*first, *statuses.index])]
     sites = statuses.astype(str).join(texts.astype(object)).reindex(order).fillna("")
@@ -116,8 +120,11 @@ def _notes(marks: pd.DataFrame, sites: pd.DataFrame) -> list[str]:
         "Length is that of a site's update over the round's median. Agreement is the cosine "
         "between the sum of its updates and the model's whole movement."
     ]
-    if "vote" in sites:
-        notes.append(f"Vote is the mean of a site's last {VOTES} votes.")
+    if "share" in sites:
+        notes.append(
+            "Share is a site's part in the result, beside what FedAvg would give it. Shares and "
+            f"votes are means of a site's last {LATEST}."
+        )
     if len(marks.columns) > 1 and (width := marks.columns[1] - marks.columns[0]) > 1:
         notes.append(f"Each mark is the gravest of {width} rounds.")
     if len(sites) > len(marks):

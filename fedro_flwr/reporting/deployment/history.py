@@ -27,7 +27,7 @@ class Entry(_Line):
     nodes: list[NodeRecord]
     alerts: dict[str, str] | None = None  # before format 3, none were recorded
     shadow: ShadowRecord | None = None
-    undone: str | None = None  # Why the round before this one was.
+    undone: str | None = None  # Why the round that was evaluated, or trained before this one, was.
 
 
 class Rollback(_Line):
@@ -44,6 +44,7 @@ class History:
     rounds: list[Entry]  # of training
     training: pd.DataFrame  # a row for each site in each round. `size` is its norm over the median
     evaluation: pd.DataFrame
+    undone: dict[int, str]  # Why, for each round that did not stand.
     rollbacks: list[Rollback]
     saved: list[int]  # the rounds that the folder can go back to
     problems: list[str]
@@ -93,9 +94,9 @@ def read_history(folder: Path) -> History:
     typical = norms.transform("median").where(norms.transform("count") >= 3)
     evaluation = _frame([entry for entry in entries if entry.kind == "evaluate"])
     training = training.assign(size=training.norm / typical)
-    return History(
-        rounds, training, evaluation, [*rollbacks.values()], saved_rounds(folder), problems
-    )
+    refused = {x.round - (x.kind == "train"): x.undone for x in entries if x.undone}
+    saved = saved_rounds(folder)
+    return History(rounds, training, evaluation, refused, [*rollbacks.values()], saved, problems)
 
 
 def _frame(entries: list[Entry]) -> pd.DataFrame:

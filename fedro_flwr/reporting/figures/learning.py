@@ -51,9 +51,9 @@ def spread(grids: Sequence[Grid]) -> Iterator[Chart]:
 
 def shares(grids: Sequence[Grid]) -> Iterator[Chart]:
     attacked = [replace(g, cells=g.cells[[not run.is_calm for run in g.cells.run]]) for g in grids]
-    attacked = [grid for grid in attacked if len(grid.cells)]
     caption = "The attackers' share of the result, by round. The plain mean gives them f/n."
-    yield from _by_round("shares", caption, attacked, SHARE)
+    if attacked := [grid for grid in attacked if len(grid.cells)]:
+        yield from _by_round("shares", caption, attacked, SHARE)
 
 
 def own_numbers(grids: Sequence[Grid]) -> Iterator[Chart]:
