@@ -69,7 +69,10 @@ class Check(NamedTuple):
             return self._replace(works=False, undone=0)
         # A loss that never changes is a placeholder, as 0 often is.
         telling = (now != bars) & (np.isfinite(bars) if self.sites else now != 0)
-        floor = self.floor or FLOOR * float(np.sort(abs(now[finite]))[(finite.sum() - 1) // 2])
+        # A model may begin with next to no loss at most sites, and have much to learn from one.
+        # Any site can therefore raise the floor, but its word counts only up to a loss of 1.
+        sizes = np.sort(abs(now[finite])).tolist()
+        floor = max(self.floor or FLOOR * sizes[(len(sizes) - 1) // 2], FLOOR * min(1, sizes[-1]))
         # After a round undone, the losses may have risen for a good reason, such as new data.
         highest = np.inf if self.undone else bars + CREEP * (abs(bars) + floor)
         sites = [site for site, keep in zip(losses.by_site, finite, strict=True) if keep]

@@ -208,9 +208,17 @@ def test_a_site_is_compared_only_with_itself():
     check = Check().standing(Losses({"a": 0.1, "b": 0.1, "c": 5.0}, 3))
     assert check.objection(Losses({"c": 5.0, "d": 9.0, "e": 9.0}, 3)) is None
     assert check.objection(Losses({"a": 0.2, "b": 0.2}, 4)) is None
-    assert check.objection(Losses({"a": 0.2, "b": 0.32, "c": 1.0}, 3)).harm == pytest.approx(
-        1 / 1.1
-    )
+    assert check.objection(Losses({"a": 0.2, "b": 0.32, "c": 1.0}, 3)).harm == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("fourth", "rise", "stands"), [(5, 0.02, True), (1e9, 0.05, False), (0.01, 0.005, False)]
+)
+def test_beside_a_site_with_much_to_teach_a_loss_near_zero_may_vary(fourth, rise, stands):
+    def losses(x):
+        return Losses({"a": x, "b": x, "c": x, "d": fourth}, 4)
+
+    assert (Check().standing(losses(0.01)).objection(losses(0.01 + rise)) is None) == stands
 
 
 def test_small_harms_do_not_add_up():
