@@ -310,9 +310,7 @@ class Coordinator:
         replies, self._awaits_aggregate = self._identified("train", t, replies), False
         # A caller who aggregates without having configured a round has shown us no model.
         model = self.state.model or consensus(self.config, replies)
-        if (
-            not self._trained and t <= MOST_SKIPPED
-        ):  # Later, no reply can change the model's layout.
+        if not self._trained and t <= MOST_SKIPPED:  # Later, no reply can change the layout.
             whole_model, model = model, conventions.shared_part(self.config, model, replies)
             if lost := len(whole_model) - len(model):
                 log.warning(

@@ -1,6 +1,7 @@
 """Rules in federations of many kinds in which every site is honest, beside FedAvg."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -36,8 +37,9 @@ def grids(runs: Sequence[Run], metric: Metric, naming: Naming) -> list[Grid]:
         for run, line in zip(frame.run, frame.to_dict("records"), strict=True)
     ]
     frame = frame.assign(case=names).sort_values("case", kind="stable")
-    named = {*keys, "case"} - {"lr"}  # A cell needs its step size.
-    return gauntlet.by_case(frame.drop(columns=[*named]), [*frame.case], metric)
+    named = {*keys, "case"} - {"lr"}  # Cells are made by their step sizes, so that goes last.
+    found = gauntlet.by_case(frame.drop(columns=[*named]), [*frame.case], metric)
+    return [replace(grid, cells=grid.cells.drop(columns="lr")) for grid in found]
 
 
 def summary(grid: Grid, runs: Sequence[Run], metric: Metric) -> Table:

@@ -51,11 +51,12 @@ class Scores:
             worst = [self._worst(line, grid) for _, line in groups(cells, grid.rows)]
             columns.append(((*[""] * (len(columns[0][0]) - 1), "worst case"), "worst", worst))
 
+        is_calm = all(run.is_calm for run in grid.cells.run)
         title = self._metric.heading[0].upper() + self._metric.heading[1:]
         shown = pd.DataFrame({x: column[2] for x, column in enumerate(columns)})
         return Table(
             title + (f" at {describe(grid.fixed)}" if grid.fixed else ""),
-            tuple(map(symbol, grid.rows)),
+            tuple("case" if is_calm and key == "attack" else symbol(key) for key in grid.rows),
             grid.down,
             [heading for heading, _, _ in columns],
             shown.apply(with_best, axis=int("attack" in grid.rows)),  # attacks do not compete

@@ -97,9 +97,7 @@ class Adapter(RobustStrategy, Strategy):
         t, ours = server_round + self._offset, self.coordinator
         before = ours.state.check.undone
         evaluation = ours.evaluate(t, wire.replies(results, failures))
-        if (
-            ours.state.check.undone > before
-        ):  # `evaluate_fn` may have saved the model that was undone.
+        if ours.state.check.undone > before:  # `evaluate_fn` may have saved the refused model.
             self.evaluate(server_round, wire.to_parameters(encode_model(ours.state.model)))
         if t == ours.last_round:
             ours.end_run()
