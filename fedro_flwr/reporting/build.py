@@ -133,7 +133,8 @@ def _fill(document: Document, runs: Sequence[Run], options: ReportOptions) -> It
         document.tables += (
             [] if options.metric else _beside(grids, group, options.axes, naming, exam)
         )
-        document.tables += clients.tables(grids)
+        if exam is not honest:  # Each of its dozens of cases would take three columns.
+            document.tables += clients.tables(grids)
         document.notes += scores.notes()
         charts.append(
             figures.charts(grids, metric, with_paper, suffix=f"-task{k + 1}" if k > 0 else "")

@@ -89,6 +89,14 @@ def test_an_absurd_update_does_not_even_slow_the_others():
     assert found.column("share") == pytest.approx([0, 0.25, 0.25, 0.25, 0.25], abs=1e-4)
 
 
+def test_two_sites_that_the_model_moves_away_from_keep_their_votes():
+    """They are as good as content with the starting model, and the two larger ones are not."""
+    found = Federation(4, spread=5)
+    found.optima[2:] += 5
+    found.play(30, sizes=[4, 4, 3, 3])
+    assert min(found.column("trust", t).min() for t in range(30)) == 1
+
+
 def giant(**given):
     """It has 20 times the data, and takes so many more steps that its update is 8 times as long."""
     found = Federation(5, spread=0.2, **given)

@@ -89,13 +89,17 @@ def doubts(sites: Sites, size: int) -> dict[str, np.ndarray]:
     """For a model of `size` values, each kind of evidence in multiples of what is tolerated."""
     middle, chance = np.median(sites.evidence, axis=0), size**-0.5
     alone = dict(zip(KINDS, (sites.evidence - middle.clip(0)).T, strict=True))
-    # An honest stranger differs from the median site too, so less counts only in a bloc.
     offsets = sites.evidence - middle
+    spreads = SPREAD * np.median(abs(offsets), axis=0)
+    # Where the sites fall into camps, the model moves away from one, which then points back.
+    camps = spreads[KINDS.index("agreement")].clip(NARROW, NARROW + WIDE)
+    found = {k: alone[k] / max(x, chance) for k, x in (ALONE | {"agreement": camps}).items()}
+
+    # An honest stranger differs from the median site too, so less counts only in a bloc.
     members = max(BLOC, len(offsets) // (2 * BLOC))
     shared = np.minimum(offsets, np.sort(offsets, axis=0)[-members:][0])
-    tolerances = (SPREAD * np.median(abs(offsets), axis=0)).clip(max(IN_A_BLOC, SPREAD * chance))
+    tolerances = spreads.clip(max(IN_A_BLOC, SPREAD * chance))
     together = dict(zip(KINDS, (shared / tolerances).T, strict=True))
-    found = {kind: alone[kind] / max(tolerance, chance) for kind, tolerance in ALONE.items()}
     found |= {kind: together[kind] for kind in ("stubbornness", "weights")}
     found |= {"lag": together["agreement"] / SPREAD, "spikes": together["peaks"]}
     return {kind: doubt.clip(0) for kind, doubt in found.items()}
