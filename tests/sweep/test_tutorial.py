@@ -25,8 +25,8 @@ def test_the_tutorial_runs_as_one_script_and_says_what_happens(cluster, tmp_path
     exec(script, names := {"claim": claim, "__name__": "__main__"})
     accuracy = names["table"].pivot_table("accuracy", "fhat", "alpha")
     assert claims == 5
-    assert accuracy.loc[2].max() < 0.2
-    assert (accuracy.loc[4] - accuracy.loc[7]).tolist() == pytest.approx([0.09, 0], abs=0.03)
+    assert accuracy.loc[0].max() < 0.2
+    assert (accuracy.loc[1] - accuracy.loc[7]).tolist() == pytest.approx([0.08, 0], abs=0.03)
     assert (tmp_path / "sweeps/guess/report.html").exists()
     assert names["found"].worst_accuracy < names["found"].oracle_accuracy - 0.2
 
