@@ -18,7 +18,8 @@ from fedro_flwr.reporting import report
 PAGE = Path(__file__).parents[1] / "docs" / "leaderboard.md"
 RULES = "trust", "caf", "fltrust", "krum_nnm", "cwtm_nnm_arc", "cwtm", "mean"
 OPTIMISERS = {"SGD": [], "Adam": ["optimizer=adam", "lr=0.003"]}
-SEEDS = {"trust": (0, 5)}  # Of the searches. Other rules meet only the first.
+SEARCHES = {"trust": {0: 40, 5: 40}, "caf": {0: 40}}  # For each seed, the number of trials.
+SHORT_SEARCH = {0: 10}  # It is enough to defeat the other rules.
 OF_HONEST_SITES = ["worst case", "unusual site"]  # FedAvg is their measure, so it loses nothing.
 HEADINGS = (
     *("Rule", "Honest: within a point", "Honest: worst", "The unusual site", "Worst fault"),
@@ -46,8 +47,8 @@ def red_team(rule: str, optimiser: str, out: Path, keys: list[str]) -> float:
     words = ["experiment=quick", f"strategy={rule}", f"validation_size={_examples(rule)}"]
     words += *OPTIMISERS[optimiser], *keys
     searches = (
-        lab.redteam(*words, seed=seed, out=out / f"{rule}-{optimiser}-{seed}")
-        for seed in SEEDS.get(rule, (0,))
+        lab.redteam(*words, seed=seed, trials=trials, out=out / f"{rule}-{optimiser}-{seed}")
+        for seed, trials in SEARCHES.get(rule, SHORT_SEARCH).items()
     )
     return fmean(100 * (each.oracle_accuracy - each.worst_accuracy) for each in searches)
 
