@@ -10,16 +10,15 @@ from fedro_flwr import lab
 from fedro_flwr.aggregators.rules.trust import EVIDENCE
 
 ONLY_TRUST = "strategy=trust validation_size=0 hydra.sweeper.cases=null hydra.sweeper.beside=null"
-FEW = "experiment=faults data.root={fashion}"
-MANY = "experiment=quick data.root={fashion}"
-HEART = "data=table data.root={heart} data.label=num data.client=dataset f=1 rounds=40"
+FEW = "experiment=faults"
+MANY = "experiment=quick"
 ADAM = "optimizer=adam lr=0.003"
 COMPOSED = "attack=composed attack.direction"
 DISGUISED = "attack.team=apart attack.disguise=rotating attack.cover=0.7"
 CASES = {
     "conflict": (
-        "One of four hospitals negates its update from round 15",
-        f"{HEART} attack=negated attack_start=15",
+        "One of three has wrong labels, and claims 100 times its size",
+        f"{FEW} n=3 attack=wrong_labels attack_claim=100",
     ),
     "reversal": (
         "One of three does so from round 10, with full batches",
@@ -29,9 +28,9 @@ CASES = {
     "agreement": ("One of three trains from an old model", f"{FEW} n=3 attack=stale"),
     "climbing": ("One of three negates its update throughout", f"{FEW} n=3 attack=negated"),
     "peaks": (
-        "One of five attacks the biases and gains, under Adam",
-        f"{FEW} sizes=equal model.norm=true {ADAM} {COMPOSED}=ascent attack.where=vectors "
-        "attack.reach=1.3",
+        "One of five attacks a class through the biases and gains, under Adam",
+        f"{FEW} sizes=equal examples=3000 model.norm=true {ADAM} {COMPOSED}=one_class "
+        "attack.where=vectors attack.reach=1.3",
     ),
     "stubbornness": ("Four of 16 climb the loss", f"{MANY} attack=ascent"),
     "weights": ("Four of 16 shrink the weights", f"{MANY} attack=shrink"),
@@ -50,7 +49,6 @@ CASES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("heart", help="the table of the four heart hospitals")
     parser.add_argument("--fashion", default="null", help="a local copy")
     parser.add_argument("--out", type=Path, default=Path("sweeps/evidence"))
     args = parser.parse_args()
@@ -58,7 +56,7 @@ def main() -> None:
     lines = ["| Kind | Case | With it | Without |", "|---|---|--:|--:|"]
     for kind in EVIDENCE:
         case, keys = CASES[kind]
-        words = [word.format(**vars(args)) for word in f"{keys} {ONLY_TRUST}".split()]
+        words = *f"{keys} {ONLY_TRUST}".split(), f"data.root={args.fashion}"
         swept = {"strategy.without": [None, kind], "seed": range(5)}
         runs = lab.sweep(*words, **swept, out=args.out / kind)
         means = 100 * runs.groupby(runs["strategy.without"] == kind).accuracy.mean()
