@@ -84,7 +84,7 @@ class Rule(ABC, Generic[State]):
     def undone(self, state: State, times: int, harm: float) -> State:
         """The state once the round that left it is undone, as the last of `times` in a row.
 
-        It raised the loss by `harm` times what a round may.
+        It raised the loss by the factor 1 + `harm`.
         """
         return state
 
