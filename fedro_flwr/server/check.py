@@ -35,7 +35,7 @@ class Losses(NamedTuple):
 
 class Objection(NamedTuple):
     reason: str
-    harm: float  # How far the loss has risen at most sites, in multiples of TOLERANCE.
+    harm: float  # By what part of itself the loss has risen at most sites.
 
 
 class Check(NamedTuple):
@@ -59,7 +59,7 @@ class Check(NamedTuple):
         what = f"rose by over {allowed:.0%}" if rise < np.inf else "is not finite"
         reason = f"the loss {what} at {len(worse)} of {count(losses.asked, 'site')}"
         reason = f"the validation loss {what}" if SERVER in losses.by_site else reason
-        return Objection(reason, rise / TOLERANCE)
+        return Objection(reason, rise)
 
     def standing(self, losses: Losses) -> "Check":
         """Once the model that has these losses stands."""

@@ -208,7 +208,7 @@ def test_a_site_is_compared_only_with_itself():
     check = Check().standing(Losses({"a": 0.1, "b": 0.1, "c": 5.0}, 3))
     assert check.objection(Losses({"c": 5.0, "d": 9.0, "e": 9.0}, 3)) is None
     assert check.objection(Losses({"a": 0.2, "b": 0.2}, 4)) is None
-    assert check.objection(Losses({"a": 0.2, "b": 0.32, "c": 1.0}, 3)).harm == pytest.approx(2.5)
+    assert check.objection(Losses({"a": 0.2, "b": 0.32, "c": 1.0}, 3)).harm == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(
