@@ -33,12 +33,11 @@ def exam(name: str, out: Path, keys: list[str]) -> pd.DataFrame:
     for examples, rules in groupby(sorted(set(RULES) - {"mean"}, key=_examples), _examples):
         folder = out / name / str(examples)
         words = f"experiment={name}", "data=mnist", f"validation_size={examples}", *keys
-        lab.sweep(*words, strategy=[*rules], out=folder)
+        if lab.sweep(*words, strategy=[*rules], out=folder).status.eq("failed").any():
+            sys.exit(f"error: some runs in {folder} failed")
         report(folder)
         tables.append(pd.read_csv(folder / "table.csv").dropna(subset="rule"))
     summary = pd.concat(tables).drop_duplicates("rule").set_index("rule")
-    if summary.cases.nunique() > 1:
-        sys.exit(f"error: some rules lack cases; see the reports in {out / name}")
     return summary.rename(index={"FedAvg": "mean"})
 
 
