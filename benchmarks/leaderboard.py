@@ -6,7 +6,6 @@ It resumes from `--out`. Without a local copy of a data set, it is downloaded.
 import argparse
 import re
 import sys
-from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 
@@ -16,7 +15,7 @@ from fedro_flwr import lab
 from fedro_flwr.reporting import report
 
 PAGE = Path(__file__).parents[1] / "docs" / "leaderboard.md"
-RULES = "trust", "caf", "fltrust", "krum_nnm", "cwtm_nnm_arc", "cwtm", "mean"
+RULES = "trust", "caf", "krum_nnm", "cwtm_nnm_arc", "cwtm", "mean"
 OPTIMISERS = {"SGD": [], "Adam": ["optimizer=adam", "lr=0.003"]}
 SEARCHES = {"trust": {0: 40, 5: 40}, "caf": {0: 40}}  # For each seed, the number of trials.
 SHORT_SEARCH = {0: 10}  # It is enough to defeat the other rules.
@@ -29,32 +28,23 @@ HEADINGS = (
 
 def exam(name: str, out: Path, keys: list[str]) -> pd.DataFrame:
     """By rule, the summary of the exam's report. The mean runs as FedAvg, which is there anyway."""
-    tables = []
-    for examples, rules in groupby(sorted(set(RULES) - {"mean"}, key=_examples), _examples):
-        folder = out / name / str(examples)
-        words = f"experiment={name}", "data=mnist", f"validation_size={examples}", *keys
-        if lab.sweep(*words, strategy=[*rules], out=folder).status.eq("failed").any():
-            sys.exit(f"error: some runs in {folder} failed")
-        report(folder)
-        tables.append(pd.read_csv(folder / "table.csv").dropna(subset="rule"))
-    summary = pd.concat(tables).drop_duplicates("rule").set_index("rule")
+    words, rules = [f"experiment={name}", "data=mnist", *keys], [x for x in RULES if x != "mean"]
+    if lab.sweep(*words, strategy=rules, out=out / name).status.eq("failed").any():
+        sys.exit(f"error: some runs in {out / name} failed")
+    report(out / name)
+    summary = pd.read_csv(out / name / "table.csv").dropna(subset="rule")
+    summary = summary.drop_duplicates("rule").set_index("rule")  # Regression has a second summary.
     return summary.rename(index={"FedAvg": "mean"})
 
 
 def red_team(rule: str, optimiser: str, out: Path, keys: list[str]) -> float:
     """The points by which the worst attack found leaves the rule behind the oracle."""
-    words = ["experiment=quick", f"strategy={rule}", f"validation_size={_examples(rule)}"]
-    words += *OPTIMISERS[optimiser], *keys
+    words = "experiment=quick", f"strategy={rule}", *OPTIMISERS[optimiser], *keys
     searches = (
         lab.redteam(*words, seed=seed, trials=trials, out=out / f"{rule}-{optimiser}-{seed}")
         for seed, trials in SEARCHES.get(rule, SHORT_SEARCH).items()
     )
     return fmean(100 * (each.oracle_accuracy - each.worst_accuracy) for each in searches)
-
-
-def _examples(rule: str) -> int:
-    """On the server."""
-    return 100 if rule == "fltrust" else 0
 
 
 def main() -> None:
@@ -63,7 +53,7 @@ def main() -> None:
     parser.add_argument("--mnist", default="null", help="a local copy")
     parser.add_argument("--fashion", default="null", help="a local copy")
     args = parser.parse_args()
-    mnist, fashion = [f"data.root={args.mnist}"], [f"data.root={args.fashion}"]
+    mnist, fashion = ([f"data.root={x}", "validation_size=0"] for x in (args.mnist, args.fashion))
 
     honest, faults = (exam(name, args.out, mnist) for name in ("honest", "faults"))
     cases = honest["within a point"].iloc[0].split()[-1]
