@@ -21,7 +21,7 @@ CASES = {
         f"{FEW} n=3 attack=wrong_labels attack_claim=100",
     ),
     "reversal": (
-        "One of three does so from round 10, with full batches",
+        "One of three negates its update from round 10, with full batches",
         f"{FEW} n=3 attack=negated attack_start=10 rounds=14 batch_size=null local_epochs=5 "
         "model.norm=true",
     ),
