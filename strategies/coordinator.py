@@ -136,10 +136,8 @@ class Coordinator:
             raise
 
     def _adopt(self, saved: Saved) -> None:
-        self.state, self.config = (
-            State.from_tree(saved.server),
-            replace(self.config, fhat=saved.fhat),
-        )
+        self.state = State.from_tree(saved.server)
+        self.config = replace(self.config, fhat=saved.fhat)
         self.referee.forget()
         self._tensors, self._inner, self._other_rules = {}, saved.inner, saved.other_rules
         self.bans.banned, self.bans.listed = {*saved.banned}, {*saved.listed}
@@ -318,9 +316,8 @@ class Coordinator:
                 )
         is_difference = self.may_get_differences and conventions.are_differences(model, replies)
         models = conventions.as_models(model, replies) if is_difference else replies
-        self.config = replace(
-            self.config, vouched=frozenset(map(self._sites.resolve, self._sites.vouched))
-        )
+        vouched = frozenset(map(self._sites.resolve, self._sites.vouched))
+        self.config = replace(self.config, vouched=vouched)
         self.referee.warn_if_idle(self.config, self.state)
         state, record = step(self.config, replace(self.state, model=model, round=t - 1), models)
         if why := self.referee.objection_in(record):
@@ -479,9 +476,8 @@ class Coordinator:
             self._save()
 
     def _save(self) -> None:
-        if not (self._storage and self._storage.folder.is_open) or self.referee.may_object(
-            self.state
-        ):
+        is_unconfirmed = self.referee.may_object(self.state)
+        if is_unconfirmed or not (self._storage and self._storage.folder.is_open):
             return
         rule = self.config.rule.name, self.config.fhat, self._fhat_given, self._other_rules
         bans = sorted(self.bans.banned), sorted(self.bans.listed)

@@ -17,9 +17,7 @@ _OWN, _APART = "fedro_rule", "fedro_apart"
 class State:
     model: Arrays  # w. Empty until the server has one
     round: int = 0  # the last that is done
-    rule: list[Tree] | None = (
-        None  # The state of each step, and then the rule's, if it has its own.
-    )
+    rule: list[Tree] | None = None  # The state of each step, and then the rule's own.
     apart: dict[str, list[Tree] | None] = field(default_factory=dict)  # the same, by array
     history: Tree = None  # Of the sites. It is the state of `trust`, too.
     watch: Tree = None  # The alerts, and the counts of rounds by which they start and end.

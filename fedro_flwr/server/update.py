@@ -76,17 +76,15 @@ def update(
     if rule.robust:
         model.keep_signs(arrays, models, honest)
 
-    after = replace(state, model=arrays, round=aggregation.t, apart=apart).after_rule(
-        config, memory
-    )
+    after = replace(state, model=arrays, round=aggregation.t, apart=apart)
+    after = after.after_rule(config, memory)
     measures = dict.fromkeys(sites, Measured())
     if watched:
         if config.rule.keeps_history:
             history = stored.from_tree(after.history)
         else:
-            seen = evidence.observe(
-                history, sites, updates(), watched.sketch_of_w(history.projection)
-            )
+            w = watched.sketch_of_w(history.projection)
+            seen = evidence.observe(history, sites, updates(), w)
             history = seen.history.having(seen.sites)
             after = replace(after, history=stored.to_tree(history))
         step = model.source([arrays], settled, aside).sketch(history.projection)()
