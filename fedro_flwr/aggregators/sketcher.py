@@ -37,10 +37,8 @@ class Sketcher:
 
     @np.errstate(all="ignore")
     def finish(self) -> None:
-        parts, n = (
-            [self._zeros(), *map(self._parts.pop, sorted(self._parts))],
-            len(self._numbers) - 1,
-        )
+        parts = [self._zeros(), *map(self._parts.pop, sorted(self._parts))]
+        n = len(self._numbers) - 1
         projections = reduce(iadd, (sums for sums, _ in parts), np.zeros(parts[0][0].shape))
         totals = np.array([each[:n] for _, each in parts])
         squares, along_w = totals[..., :2].sum(axis=0).T

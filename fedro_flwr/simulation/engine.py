@@ -68,11 +68,10 @@ def first_model(s: Settings, task: Task) -> list[np.ndarray]:
     pooled = Shard(shards[0].pool, np.concatenate([shard.indices for shard in shards]))
     sgd = replace(local_sgd(s, task), epochs=None, steps=s.pretrain, proximal_mu=0.0)
     with arithmetic(s):
-        return [
-            *train(
-                task.model, w, pooled, sgd, initial_step(s), (0, s.n), None, task.travelling
-            ).arrays
-        ]
+        trained = train(
+            task.model, w, pooled, sgd, initial_step(s), (0, s.n), None, task.travelling
+        )
+    return [*trained.arrays]
 
 
 def local_sgd(s: Settings, task: Task) -> LocalSGD:

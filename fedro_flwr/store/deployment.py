@@ -108,13 +108,8 @@ class DeploymentFolder:
             names = {file.name for file in self.path.iterdir()}
             for name in names & _OURS:
                 (self.path / name).chmod(PRIVATE)
-            if names <= {
-                *_OURS,
-                history.ROUNDS,
-                LOCK,
-                f"{LOCK}.lease",
-                REPORT_LOCK,
-            }:  # or it has other uses too
+            locks = LOCK, f"{LOCK}.lease", REPORT_LOCK
+            if names <= {*_OURS, history.ROUNDS, *locks}:  # Or else it has other uses too.
                 self.path.chmod(0o700)
 
     def close(self) -> None:
