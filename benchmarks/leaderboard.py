@@ -56,7 +56,7 @@ def main() -> None:
     mnist, fashion = ([f"data.root={x}", "validation_size=0"] for x in (args.mnist, args.fashion))
 
     honest, faults = (exam(name, args.out, mnist) for name in ("honest", "faults"))
-    cases = honest["within a point"].iloc[0].split()[-1]
+    cases = honest.loc["trust", "within a point"].split()[-1]
     honest.loc["mean", ["within a point", *OF_HONEST_SITES]] = f"{cases} of {cases}", 0, 0
     lines = [HEADINGS, ("---", *["--:"] * (len(HEADINGS) - 1))]
     for rule in RULES:
