@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from benchmarks.peers import Call, contenders
 from benchmarks.timing import best_time, hardware
 from fedro_flwr import aggregate
-from fedro_flwr.aggregators.threads import spread
+from fedro_flwr.aggregators.engine.threads import spread
 
 RULES = ("cwtm", "cwmed", "krum", "krum_nnm", "gm")
 RESNET20 = 269_722

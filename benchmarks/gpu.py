@@ -14,13 +14,13 @@ import torch
 
 from benchmarks.timing import best_time
 from fedro_flwr import aggregate
-from fedro_flwr.tasks.compiled import GroupTrainer
-from fedro_flwr.tasks.examples import Examples, Pixels, Shard
-from fedro_flwr.tasks.models import MODELS
-from fedro_flwr.tasks.objectives import Classification
-from fedro_flwr.tasks.parameters import get_arrays
-from fedro_flwr.tasks.stacked import train_stacked
-from fedro_flwr.tasks.training import LocalSGD, Trained, train
+from fedro_flwr.models.builtin import MODELS
+from fedro_flwr.models.parameters import get_arrays
+from fedro_flwr.training.compiled import GroupTrainer
+from fedro_flwr.training.examples import Examples, Pixels, Shard
+from fedro_flwr.training.local import LocalSGD, Trained, train
+from fedro_flwr.training.objectives import Classification
+from fedro_flwr.training.stacked import train_stacked
 
 RULES = ("cwtm", "cwmed", "krum", "krum_nnm", "gm")
 TABLE_3 = 800 * 49 * 64 * (24 * 16 + 24 * 12)  # images: half its cells have 4 clients who only lie

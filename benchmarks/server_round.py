@@ -23,7 +23,7 @@ from flwr.server.strategy import FedTrimmedAvg, Krum, Strategy
 from torchvision.models import resnet18
 
 from benchmarks.timing import best_time, hardware
-from fedro_flwr.aggregators.threads import spread
+from fedro_flwr.aggregators.engine.threads import spread
 from fedro_flwr.server.npy import encode
 from fedro_flwr.strategies import FedRo
 

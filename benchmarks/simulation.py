@@ -66,7 +66,7 @@ def flops(s: Settings) -> tuple[float, float]:
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
-    from fedro_flwr.tasks.models import MODELS
+    from fedro_flwr.models.builtin import MODELS
 
     with FlopCounterMode(display=False) as counter:
         MODELS[s.model.name]((3, 32, 32), 10)(torch.zeros(s.batch_size, 3, 32, 32)).sum().backward()

@@ -16,9 +16,9 @@ import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from fedro_flwr import lab
-from fedro_flwr.tasks.data.options import TableOptions
-from fedro_flwr.tasks.data.table.read import read_table
-from fedro_flwr.tasks.examples import Examples
+from fedro_flwr.data.options import TableOptions
+from fedro_flwr.data.table.read import read_table
+from fedro_flwr.training.examples import Examples
 
 HOUSING = {"label": "median_house_value"}
 TABLES = [

@@ -22,9 +22,9 @@ from torch.utils.data import DataLoader, Dataset, Subset
 from torchvision import transforms
 
 from fedro_flwr.cluster.connection import private_ray
+from fedro_flwr.data.images.catalogue import DATA
+from fedro_flwr.models.builtin import MODELS
 from fedro_flwr.settings import Settings
-from fedro_flwr.tasks.data.catalogue import DATA
-from fedro_flwr.tasks.models import MODELS
 from fedro_flwr.tasks.partition import dirichlet, equal_sizes
 
 

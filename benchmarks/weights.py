@@ -17,11 +17,11 @@ from flwr.server.strategy import FedAvg
 
 from benchmarks.sites import play_round
 from fedro_flwr.compose.app import compose
+from fedro_flwr.models.parameters import get_arrays, set_arrays
 from fedro_flwr.simulation.engine import build_task
 from fedro_flwr.strategies import FedRo
-from fedro_flwr.tasks.examples import Shard
-from fedro_flwr.tasks.parameters import get_arrays, set_arrays
-from fedro_flwr.tasks.training import LocalSGD, train
+from fedro_flwr.training.examples import Shard
+from fedro_flwr.training.local import LocalSGD, train
 
 SIZES = {f"site {k}": round(size) for k, size in enumerate(np.geomspace(50, 20_000, 8))}
 ROUNDS = {"five steps": 100, "one pass": 10}

@@ -12,13 +12,13 @@ from torch.nn.functional import cross_entropy
 
 from fedro_flwr.clients.rounds import ROUND_KEY, round_key
 from fedro_flwr.errors import UsageError, fraction, positive, unknown, whole
+from fedro_flwr.models.parameters import get_arrays, set_arrays
 from fedro_flwr.settings.schedule import paper_decay
-from fedro_flwr.tasks.evaluation import predict
-from fedro_flwr.tasks.examples import Shard, as_examples
-from fedro_flwr.tasks.objectives import Classification, class_axis
-from fedro_flwr.tasks.optimisers import OPTIMISERS
-from fedro_flwr.tasks.parameters import get_arrays, set_arrays
-from fedro_flwr.tasks.training import LocalSGD, Loss, train
+from fedro_flwr.training.examples import Shard, as_examples
+from fedro_flwr.training.local import LocalSGD, Loss, train
+from fedro_flwr.training.objectives import Classification, class_axis
+from fedro_flwr.training.optimisers import OPTIMISERS
+from fedro_flwr.training.prediction import predict
 
 
 class HonestClient(NumPyClient):

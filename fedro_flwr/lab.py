@@ -275,7 +275,7 @@ def _numeric(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _forget_data() -> None:
-    from fedro_flwr.tasks.data.loading import forget_data
+    from fedro_flwr.tasks.loading import forget_data
 
     forget_data()
 

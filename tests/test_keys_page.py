@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from fedro_flwr.commands.help import default_of
+from fedro_flwr.data.options import TableOptions
 from fedro_flwr.settings import Command, Execution, ReportOptions, Resources, Settings
 from fedro_flwr.settings.keys import keys
-from fedro_flwr.tasks.data.options import TableOptions
 
 PAGE = Path(__file__).parents[1] / "docs" / "keys.md"
 

@@ -16,7 +16,7 @@ from fedro_flwr import lab
 from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting import report
 from fedro_flwr.user_code import UserObject
-from tests.tasks.tables import SIZES, inputs, patients, read
+from tests.data.tables import SIZES, inputs, patients, read
 
 FRAME = patients()
 HOSPITALS = ["data.label=outcome", "data.client=site", "f=1", "fhat=1", "rounds=15", "lr=0.1"]

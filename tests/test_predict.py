@@ -21,10 +21,10 @@ from torch import nn
 from fedro_flwr import lab
 from fedro_flwr.commands import predict
 from fedro_flwr.compose.app import compose
+from fedro_flwr.data.arrays import read_arrays
+from fedro_flwr.data.options import ArrayOptions
 from fedro_flwr.errors import UsageError
-from fedro_flwr.tasks.data.arrays import read_arrays
-from fedro_flwr.tasks.data.options import ArrayOptions
-from tests.tasks.tables import patients, read
+from tests.data.tables import patients, read
 
 FRAME = patients().assign(Ward=lambda x: np.resize(["007", "012", "100", None], len(x)))
 HOSPITALS = ["data.label=outcome", "data.client=site", "rounds=15", "lr=0.1"]

@@ -24,6 +24,11 @@ class StorageError(UsageError):
         return type(self), self._arguments  # so that it can cross from a Ray actor
 
 
+def cache_folder() -> Path:
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("FEDRO_CACHE") or shared / "fedro-flwr")
+
+
 def opener(mode: int) -> Callable[[str, int], int]:
     """For `open`, so that a new file never has wider permissions than these."""
     return lambda name, flags: os.open(name, flags, mode)

@@ -7,10 +7,10 @@ import numpy as np
 
 from fedro_flwr._util.draws import generator
 from fedro_flwr.aggregators.contract import Chain, Context, applicable_fhat
-from fedro_flwr.aggregators.cpu import ArraySource
+from fedro_flwr.aggregators.engine.cpu import ArraySource
+from fedro_flwr.aggregators.engine.source import NotFiniteError, Source, Vector
 from fedro_flwr.aggregators.registry import RuleLike, make_rule, require_clients, resolve_fhat
 from fedro_flwr.aggregators.rows import Rows
-from fedro_flwr.aggregators.source import NotFiniteError, Source, Vector
 from fedro_flwr.errors import UsageError, whole
 
 
@@ -55,7 +55,7 @@ def aggregate(x: Any, rule: RuleLike, fhat: int | None = None, *, seed: int = 0)
     if x.device.type in ("cpu", "mps"):  # Apple's GPUs have no float64
         host = x.cpu().float() if x.dtype == torch.bfloat16 else x.cpu()
         return torch.from_numpy(_apply(chain, array_source(host.numpy()), fhat, seed)).to(x)
-    from fedro_flwr.aggregators.gpu import TensorSource
+    from fedro_flwr.aggregators.engine.gpu import TensorSource
 
     return _apply(chain, TensorSource(x), fhat, seed)
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from fedro_flwr._util.flat import Layer
 from fedro_flwr._util.trees import Tree
+from fedro_flwr.aggregators.engine.source import Vector
 from fedro_flwr.aggregators.rows import Outcome, Rows
-from fedro_flwr.aggregators.source import Vector
 from fedro_flwr.errors import UsageError
 
 State = TypeVar("State")

@@ -12,8 +12,8 @@ from fedro_flwr._util.flat import Layer
 from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.contract import Context, Rule
+from fedro_flwr.aggregators.engine.source import Vector
 from fedro_flwr.aggregators.rows import Outcome, Rows
-from fedro_flwr.aggregators.source import Vector
 from fedro_flwr.errors import UsageError
 
 OwnState = dict[str, Tree]

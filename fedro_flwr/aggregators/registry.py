@@ -19,7 +19,7 @@ RuleLike: TypeAlias = str | Chain | Callable[..., Any]
 
 def _discover(package: ModuleType, base: type[Any]) -> dict[str, type[Any]]:
     """The subclass of `base` that each module of `package` defines, under the module's name."""
-    names = (module.name for module in iter_modules(package.__path__))
+    names = (module.name for module in iter_modules(package.__path__) if module.name[0] != "_")
     modules = {name: import_module(f"{package.__name__}.{name}") for name in names}
     return {
         name: each

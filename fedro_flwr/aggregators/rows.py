@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fedro_flwr.aggregators.cached import Cached
-from fedro_flwr.aggregators.geometry import Geometry, distance_bounds, embed
-from fedro_flwr.aggregators.kernels.small import lengths, matmul, squared_distances
-from fedro_flwr.aggregators.ordering import canonical_groups
-from fedro_flwr.aggregators.source import ModelSketch, Projection, Sketch, Source, Vector
+from fedro_flwr.aggregators.engine.cached import Cached
+from fedro_flwr.aggregators.engine.geometry import Geometry, distance_bounds, embed
+from fedro_flwr.aggregators.engine.kernels.small import lengths, matmul, squared_distances
+from fedro_flwr.aggregators.engine.ordering import canonical_groups
+from fedro_flwr.aggregators.engine.source import ModelSketch, Projection, Sketch, Source, Vector
 
 
 @dataclass(frozen=True)
@@ -166,9 +166,6 @@ class Rows:
         ids = tuple("+".join(sorted(self.ids[i] for i in group)) for group in groups)
         weights = np.array([self.weights[group].mean() for group in groups])
         return Rows(ids, weights, self._clients, self._over_clients(matrix))
-
-    def unweighted(self) -> "Rows":
-        return replace(self, weights=np.ones(self.n))
 
     def clipped(self, norm: float) -> "Rows":
         """These updates, each shortened to at most `norm`."""

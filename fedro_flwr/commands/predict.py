@@ -53,9 +53,9 @@ def _predict(words: Sequence[str]) -> None:
         raise UsageError(f"{file} does not exist")
     import pandas as pd
 
+    from fedro_flwr.data.images.inputs import image_files
     from fedro_flwr.reporting.results import inert, to_csv
     from fedro_flwr.simulation.predictor import Predictor, model_part
-    from fedro_flwr.tasks.data.image_inputs import image_files
 
     predictor, notes = Predictor(run, model_part(run, model, allowed)), list[str]()
     outputs = predictor.outputs(file, table_keys([*filter(_is_a_key, words)]), notes)

@@ -11,9 +11,9 @@ from fedro_flwr.commands.single import run_single
 from fedro_flwr.compose.app import launch
 from fedro_flwr.compose.groups import GROUPS, built_in
 from fedro_flwr.compose.request import Request
+from fedro_flwr.data.options import TableOptions
 from fedro_flwr.settings import Command, Execution, ReportOptions, Resources, Settings
 from fedro_flwr.simulation.process import set_switches, tune_process
-from fedro_flwr.tasks.data.options import TableOptions
 
 _USAGE = """\
 Train against Byzantine clients:  python -m fedro_flwr.run strategy=krum_nnm fhat=5

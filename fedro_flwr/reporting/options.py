@@ -40,7 +40,7 @@ def _missing(runs: Sequence[Run]) -> list[str]:
 
 def _defaults(group: str, name: str) -> dict[str, Any]:
     if group == "data":
-        from fedro_flwr.tasks.data.own import OPTIONS
+        from fedro_flwr.data.own import OPTIONS
 
         if name in OPTIONS:
             return {option: key.default for option, key in keys(OPTIONS[name]).items()}
@@ -57,11 +57,11 @@ def _builders(group: str, name: str) -> list[Any]:
             return []
         return [RULES[rule], *(STEPS[step] for step in steps)]
     if group == "data":
-        from fedro_flwr.tasks.data.catalogue import DATA
+        from fedro_flwr.data.images.catalogue import DATA
 
         known = DATA
     elif group == "model":
-        from fedro_flwr.tasks.models import MODELS  # loads torch
+        from fedro_flwr.models.builtin import MODELS  # loads torch
 
         known = MODELS
     return [known[name]] if name in known else []

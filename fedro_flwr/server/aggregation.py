@@ -9,8 +9,8 @@ from fedro_flwr._util.draws import generator
 from fedro_flwr._util.flat import layers
 from fedro_flwr._util.trees import Tree, as_array
 from fedro_flwr.aggregators.contract import Chain, Context, NoResult, no_loss
+from fedro_flwr.aggregators.engine.source import NotFiniteError, Source
 from fedro_flwr.aggregators.rows import Outcome, Rows
-from fedro_flwr.aggregators.source import NotFiniteError, Source
 from fedro_flwr.server.budget import NoSafeResult
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.model import Arrays, Received, ServerModel

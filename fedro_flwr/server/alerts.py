@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedro_flwr._util.words import count, shorten
-from fedro_flwr.aggregators.absent import merged, recalled
+from fedro_flwr.aggregators.history.absent import merged, recalled
 from fedro_flwr.aggregators.history.evidence import ALONE
 from fedro_flwr.server.ledger import Measured, Measures
 from fedro_flwr.server.record import NodeRecord

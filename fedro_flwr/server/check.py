@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedro_flwr._util.words import count
-from fedro_flwr.aggregators.absent import merged, recalled
+from fedro_flwr.aggregators.history.absent import merged, recalled
 from fedro_flwr.server.metrics import is_number
 from fedro_flwr.server.replies import Replies, Reply
 

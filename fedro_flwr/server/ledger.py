@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedro_flwr._util.words import shorten
+from fedro_flwr.aggregators.engine.source import Sketch
 from fedro_flwr.aggregators.history import evidence
 from fedro_flwr.aggregators.history.table import History, folded
-from fedro_flwr.aggregators.source import Sketch
 from fedro_flwr.server import statistics
 from fedro_flwr.server.metrics import for_the_record
 from fedro_flwr.server.model import Received, ServerModel

@@ -7,8 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from fedro_flwr._util.resident import ResidentReply
-from fedro_flwr.aggregators.cpu import ArraySource, flat_slice
-from fedro_flwr.aggregators.source import Source
+from fedro_flwr.aggregators.engine.cpu import ArraySource, flat_slice
+from fedro_flwr.aggregators.engine.source import Source
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server.npy import MalformedError, encode, view
 
@@ -92,7 +92,9 @@ class ServerModel:
 
         if not any(isinstance(reply, ResidentReply) for reply in replies):
             return on_host(replies)
-        from fedro_flwr.aggregators.resident import ResidentSource  # a real server has no torch
+        from fedro_flwr.aggregators.engine.resident import (
+            ResidentSource,  # a real server has no torch
+        )
 
         return ResidentSource(replies, w, hidden, aside, on_host([w]))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedro_flwr.aggregators import make_rule
-from fedro_flwr.aggregators.source import Projection
+from fedro_flwr.aggregators.engine.source import Projection
 from fedro_flwr.server import special
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.model import ServerModel, fits

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedro_flwr._util.resident import values_at
-from fedro_flwr.aggregators.cpu import flat_slice
+from fedro_flwr.aggregators.engine.cpu import flat_slice
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server.model import Arrays, Received, ServerModel
 

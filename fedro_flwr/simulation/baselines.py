@@ -4,12 +4,12 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from fedro_flwr.models.parameters import set_arrays
 from fedro_flwr.settings import NO_ATTACK, Part, Settings
 from fedro_flwr.simulation import hardware
 from fedro_flwr.simulation.checks import checked
 from fedro_flwr.simulation.engine import LocalEngine, Order, build_task, first_model
 from fedro_flwr.simulation.loop import Simulation
-from fedro_flwr.tasks.parameters import set_arrays
 
 MOST_CLIENTS = 64
 

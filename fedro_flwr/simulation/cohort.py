@@ -26,10 +26,10 @@ from fedro_flwr.simulation.engine import Engine, Order
 from fedro_flwr.simulation.server_config import weight_of
 from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.tasks.evaluation import gradient
-from fedro_flwr.tasks.examples import Shard
 from fedro_flwr.tasks.partition import strata
 from fedro_flwr.tasks.task import Task
-from fedro_flwr.tasks.training import Trained
+from fedro_flwr.training.examples import Shard
+from fedro_flwr.training.local import Trained
 
 _LARGE_BATCH = 1000  # examples, on which attackers take the gradient of the loss
 _STAND_IN = 100  # fixed examples that they take for the server's, where it has none

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from fedro_flwr.errors import UsageError
+from fedro_flwr.models.parameters import get_arrays, tensors_of
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.experiment import UNUSUAL
 from fedro_flwr.simulation.hardware import arithmetic, gpu_memory, resolve_device
@@ -20,12 +21,11 @@ from fedro_flwr.simulation.stacking import Stacking
 from fedro_flwr.simulation.step_size import initial_step, step_at
 from fedro_flwr.simulation.threads import ModelThreads
 from fedro_flwr.store.reading import Run
-from fedro_flwr.tasks.examples import Shard
 from fedro_flwr.tasks.kinds import kind_of
-from fedro_flwr.tasks.parameters import get_arrays, tensors_of
-from fedro_flwr.tasks.stacked import train_stacked
 from fedro_flwr.tasks.task import Task
-from fedro_flwr.tasks.training import LocalSGD, Trained, train
+from fedro_flwr.training.examples import Shard
+from fedro_flwr.training.local import LocalSGD, Trained, train
+from fedro_flwr.training.stacked import train_stacked
 
 _SHARE_FOR_REPLIES = 1 / 8  # of a GPU's memory
 

@@ -12,7 +12,9 @@ from fedro_flwr._util.draws import generator
 from fedro_flwr._util.words import count, show
 from fedro_flwr.aggregators.own import MOST_NUMBERS
 from fedro_flwr.attacks.contract import Attack
+from fedro_flwr.data import own
 from fedro_flwr.errors import NeverTrained, UsageError
+from fedro_flwr.models.parameters import get_arrays, set_arrays
 from fedro_flwr.server.budget import MOST_SKIPPED, is_enough
 from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.server.state import State
@@ -31,8 +33,6 @@ from fedro_flwr.simulation.step_size import step_at
 from fedro_flwr.store.checkpoint import Checkpoint, Progress, describe
 from fedro_flwr.store.layout import FORMAT, OWN_NUMBER, Row
 from fedro_flwr.store.migrations import upgrade_state_1
-from fedro_flwr.tasks.data import own
-from fedro_flwr.tasks.parameters import get_arrays, set_arrays
 
 _CHECKPOINT_BYTES_PER_SECOND = 2**22  # a few percent of what a slow disk can take
 

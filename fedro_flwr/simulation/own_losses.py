@@ -7,12 +7,12 @@ import torch
 
 from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.attacks.registry import FAULTS
+from fedro_flwr.models.parameters import set_arrays
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.poison import poisoned_shards
-from fedro_flwr.tasks.evaluation import predict
-from fedro_flwr.tasks.examples import Shard
-from fedro_flwr.tasks.parameters import set_arrays
 from fedro_flwr.tasks.task import Task
+from fedro_flwr.training.examples import Shard
+from fedro_flwr.training.prediction import predict
 
 
 class OwnLosses:

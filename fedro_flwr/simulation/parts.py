@@ -7,7 +7,7 @@ from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.attacks.registry import build_attack
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import NO_ATTACK, Settings
-from fedro_flwr.tasks.kinds import Needs
+from fedro_flwr.tasks.needs import Needs
 
 _last_run: list[str] = []  # the import paths of the rule and the attack that last ran here
 

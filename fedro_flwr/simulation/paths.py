@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedro_flwr._util.files import StorageError, write_atomically
+from fedro_flwr._util.files import StorageError, cache_folder, write_atomically
 from fedro_flwr._util.flat import flatten
 from fedro_flwr._util.words import show
+from fedro_flwr.models.parameters import get_arrays, set_arrays
 from fedro_flwr.settings import NO_ATTACK, Settings
 from fedro_flwr.simulation import hardware
 from fedro_flwr.simulation.engine import LocalEngine, Order
-from fedro_flwr.tasks.data.cache import cache_folder
-from fedro_flwr.tasks.parameters import get_arrays, set_arrays
 from fedro_flwr.tasks.task import Task
 
 Path = bool | str  # a value of the key `stack`

@@ -7,10 +7,10 @@ import torch
 
 from fedro_flwr._util.trees import as_array
 from fedro_flwr.attacks.contract import Attack, Holdings, Trial
-from fedro_flwr.tasks.evaluation import predict
-from fedro_flwr.tasks.examples import Examples, Shard
-from fedro_flwr.tasks.parameters import to_tensor
+from fedro_flwr.models.parameters import to_tensor
 from fedro_flwr.tasks.task import Task
+from fedro_flwr.training.examples import Examples, Shard
+from fedro_flwr.training.prediction import predict
 
 
 def poisoned_shards(task: Task, attack: Attack, attackers: range) -> dict[int, Shard]:

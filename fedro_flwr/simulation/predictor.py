@@ -16,23 +16,23 @@ from torch import Tensor, nn
 
 from fedro_flwr._util.draws import generator
 from fedro_flwr._util.words import count, listed
+from fedro_flwr.data.arrays import ArrayInputs
+from fedro_flwr.data.given import GivenInputs
+from fedro_flwr.data.images.inputs import ImageInputs
+from fedro_flwr.data.preparation import Preparation
+from fedro_flwr.data.table.inputs import TableInputs
 from fedro_flwr.errors import UsageError
+from fedro_flwr.models.builtin import MODELS, build_model
+from fedro_flwr.models.parameters import to_tensor
 from fedro_flwr.settings import Part
 from fedro_flwr.settings.part import targets_in
 from fedro_flwr.store.files import reading
 from fedro_flwr.store.layout import CONFIG, MODEL, PREPARATION, Damaged, check_format
 from fedro_flwr.store.reading import Run
-from fedro_flwr.tasks.data.arrays import ArrayInputs
-from fedro_flwr.tasks.data.given import GivenInputs
-from fedro_flwr.tasks.data.image_inputs import ImageInputs
-from fedro_flwr.tasks.data.preparation import Preparation
-from fedro_flwr.tasks.data.table.inputs import TableInputs
-from fedro_flwr.tasks.evaluation import predict
-from fedro_flwr.tasks.examples import Examples, Pixels
-from fedro_flwr.tasks.inputs import suited_to
-from fedro_flwr.tasks.models import MODELS, build_model
-from fedro_flwr.tasks.parameters import to_tensor
-from fedro_flwr.tasks.training import seeded_torch
+from fedro_flwr.training.examples import Examples, Pixels
+from fedro_flwr.training.inputs import suited_to
+from fedro_flwr.training.local import seeded_torch
+from fedro_flwr.training.prediction import predict
 from fedro_flwr.user_code import UserObject
 
 _Stored = Preparation[TableInputs | ArrayInputs | ImageInputs | GivenInputs]

@@ -14,7 +14,7 @@ from fedro_flwr.simulation.parts import rule_of
 from fedro_flwr.simulation.step_size import step_at
 from fedro_flwr.tasks.evaluation import validation_loss
 from fedro_flwr.tasks.task import Task
-from fedro_flwr.tasks.training import train
+from fedro_flwr.training.local import train
 
 
 def strategy_arguments(s: Settings, task: Task) -> dict[str, Any]:

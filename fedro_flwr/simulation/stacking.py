@@ -9,11 +9,11 @@ import torch
 
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.hardware import gpu_memory
-from fedro_flwr.tasks import stacked
-from fedro_flwr.tasks.compiled import GroupTrainer
-from fedro_flwr.tasks.examples import Shard
 from fedro_flwr.tasks.task import Task
-from fedro_flwr.tasks.training import MOST_DRAWS, LocalSGD, Trained
+from fedro_flwr.training import stacked
+from fedro_flwr.training.compiled import GroupTrainer
+from fedro_flwr.training.examples import Shard
+from fedro_flwr.training.local import MOST_DRAWS, LocalSGD, Trained
 
 _SHARE_OF_A_GPU = 1 / 3  # of its memory, which the data and the allocator's slack also need
 

@@ -1,1 +1,1 @@
-"""Data, partitions, models and local training. Nothing here knows of Flower, Ray or Hydra."""
+"""What the clients of a simulation learn: data, a model and a partition, joined in a `Task`."""

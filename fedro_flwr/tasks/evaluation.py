@@ -1,28 +1,16 @@
-"""Running a model without training it."""
+"""The loss of a task's model at given weights, and its gradient."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fedro_flwr._util.flat import flatten
-from fedro_flwr.tasks.examples import Examples, Shard
-from fedro_flwr.tasks.parameters import set_arrays, to_array
+from fedro_flwr.models.parameters import set_arrays, to_array
 from fedro_flwr.tasks.task import Task
-
-
-@torch.no_grad()
-def predict(model: nn.Module, examples: Examples) -> Tensor:
-    """The model's outputs for all the examples."""
-    model.eval()
-    # On a CPU, small batches keep the activations in cache.
-    size = max(16, 2**19 // examples.values) if examples.y.is_cpu else 1024
-    if examples.pixels is None and not examples.x.is_floating_point():
-        size = min(size, 128)  # each token becomes a vector
-    batches = (examples.batch(slice(at, at + size)) for at in range(0, len(examples), size))
-    return torch.cat([model(x) for x, _ in batches])
+from fedro_flwr.training.examples import Shard
 
 
 def validation_loss(task: Task) -> Callable[[Sequence[np.ndarray]], float] | None:

@@ -9,8 +9,8 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.experiment import UNUSUAL
 from fedro_flwr.tasks import partition, partitioners
-from fedro_flwr.tasks.data.loading import Owners
-from fedro_flwr.tasks.kinds import Needs
+from fedro_flwr.tasks.loading import Owners
+from fedro_flwr.tasks.needs import Needs
 
 
 class Federation(NamedTuple):

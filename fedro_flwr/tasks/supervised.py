@@ -10,27 +10,27 @@ from torch import Tensor, nn
 from fedro_flwr._util.draws import generator
 from fedro_flwr._util.trees import as_array
 from fedro_flwr._util.words import listed
+from fedro_flwr.data.given import GivenInputs
+from fedro_flwr.data.label import Label
+from fedro_flwr.data.preparation import Preparation
 from fedro_flwr.errors import UsageError
+from fedro_flwr.models.builtin import build_model
+from fedro_flwr.models.parameters import trainable_and_buffers
 from fedro_flwr.settings import NO_ATTACK, Settings
 from fedro_flwr.settings.experiment import UNUSUAL
 from fedro_flwr.settings.metrics import AUROC, BALANCED_ACCURACY, LONE_ACCURACY
 from fedro_flwr.tasks import partition
 from fedro_flwr.tasks.breakdown import ByClass, ByClient, Tested
-from fedro_flwr.tasks.data.given import GivenInputs
-from fedro_flwr.tasks.data.label import Label
-from fedro_flwr.tasks.data.loading import Data, load_data
-from fedro_flwr.tasks.data.preparation import Preparation
-from fedro_flwr.tasks.evaluation import predict
-from fedro_flwr.tasks.examples import Examples, Shard
 from fedro_flwr.tasks.federation import Federation, deal
-from fedro_flwr.tasks.inputs import suited_to
-from fedro_flwr.tasks.kinds import Needs
-from fedro_flwr.tasks.models import build_model
-from fedro_flwr.tasks.objectives import Regression
-from fedro_flwr.tasks.parameters import trainable_and_buffers
+from fedro_flwr.tasks.loading import Data, load_data
+from fedro_flwr.tasks.needs import Needs
 from fedro_flwr.tasks.targets import Targets
 from fedro_flwr.tasks.task import Task
-from fedro_flwr.tasks.training import changing, seeded_torch
+from fedro_flwr.training.examples import Examples, Shard
+from fedro_flwr.training.inputs import suited_to
+from fedro_flwr.training.local import changing, seeded_torch
+from fedro_flwr.training.objectives import Regression
+from fedro_flwr.training.prediction import predict
 
 _BY_CLASS = AUROC, BALANCED_ACCURACY  # a table's classes are seldom equally common
 

@@ -5,10 +5,10 @@ import logging
 import torch
 from torch import Tensor
 
+from fedro_flwr.data.label import advice_for_rows
 from fedro_flwr.errors import UsageError
-from fedro_flwr.tasks.data.label import advice_for_rows
-from fedro_flwr.tasks.data.loading import Data
-from fedro_flwr.tasks.objectives import PADDING, Classification, Regression, class_axes
+from fedro_flwr.tasks.loading import Data
+from fedro_flwr.training.objectives import PADDING, Classification, Regression, class_axes
 
 MOST_CLASSES = 1_000_000
 

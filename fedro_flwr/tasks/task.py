@@ -4,10 +4,10 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
+from fedro_flwr.data.preparation import Preparation
+from fedro_flwr.models.parameters import trainable_and_buffers
 from fedro_flwr.settings.metrics import Metric
-from fedro_flwr.tasks.data.preparation import Preparation
-from fedro_flwr.tasks.examples import Examples, Shard
-from fedro_flwr.tasks.parameters import trainable_and_buffers
+from fedro_flwr.training.examples import Examples, Shard
 
 
 class Task(Protocol):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fedro_flwr.aggregators.cpu import ArraySource
-from fedro_flwr.aggregators.geometry import embed
+from fedro_flwr.aggregators.engine.cpu import ArraySource
+from fedro_flwr.aggregators.engine.geometry import embed
 from fedro_flwr.errors import UsageError
 from fedro_flwr.theory.bounds import minority
 from fedro_flwr.theory.subsets import can_enumerate, suspects

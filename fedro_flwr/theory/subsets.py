@@ -13,7 +13,7 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from fedro_flwr.aggregators.kernels.small import lengths, squared_distances
+from fedro_flwr.aggregators.engine.kernels.small import lengths, squared_distances
 
 _MOST_WORK = 2 * 10**9  # subsets × n²: a few seconds
 _STARTS, _MOST_STEPS = 128, 50

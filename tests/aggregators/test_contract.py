@@ -6,8 +6,8 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fedro_flwr import aggregate
-from fedro_flwr.aggregators.cpu import ArraySource
-from fedro_flwr.aggregators.gpu import TensorSource
+from fedro_flwr.aggregators.engine.cpu import ArraySource
+from fedro_flwr.aggregators.engine.gpu import TensorSource
 from fedro_flwr.aggregators.registry import make_rule
 from fedro_flwr.errors import UsageError
 from tests.aggregators.table import ROBUST, TABLE, assert_defined, by_torch, cloud, defined, outcome

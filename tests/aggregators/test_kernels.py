@@ -18,15 +18,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fedro_flwr
 from fedro_flwr import aggregate
 from fedro_flwr.aggregators.arrays import array_source
-from fedro_flwr.aggregators.cpu import ArraySource
-from fedro_flwr.aggregators.geometry import distance_bounds, embed
-from fedro_flwr.aggregators.kernels.gram import gram, rough_gram
-from fedro_flwr.aggregators.kernels.mix import mix, mix_many
-from fedro_flwr.aggregators.kernels.trim import trim
+from fedro_flwr.aggregators.engine.cpu import ArraySource
+from fedro_flwr.aggregators.engine.geometry import distance_bounds, embed
+from fedro_flwr.aggregators.engine.kernels.gram import gram, rough_gram
+from fedro_flwr.aggregators.engine.kernels.mix import mix, mix_many
+from fedro_flwr.aggregators.engine.kernels.trim import trim
+from fedro_flwr.aggregators.engine.source import Projection
+from fedro_flwr.aggregators.engine.spectrum import top_direction
+from fedro_flwr.aggregators.engine.threads import spread
 from fedro_flwr.aggregators.rows import Rows
-from fedro_flwr.aggregators.source import Projection
-from fedro_flwr.aggregators.spectrum import top_direction
-from fedro_flwr.aggregators.threads import spread
 from tests.aggregators import definitions
 from tests.aggregators.table import assert_defined, cloud, outcome
 
@@ -143,7 +143,7 @@ def test_one_thread_gives_the_same_bits_from_the_cache_on_disk():
     x = np.random.default_rng(0).normal(size=(16, 100_000))
     code = (
         "import numpy as np; from fedro_flwr import aggregate\n"
-        "from fedro_flwr.aggregators.kernels.gram import gram\n"
+        "from fedro_flwr.aggregators.engine.kernels.gram import gram\n"
         "x = np.random.default_rng(0).normal(size=(16, 100_000))\n"
         "print(aggregate(x, 'gm').view(int).sum(), len(gram.stats.cache_misses))"
     )
@@ -164,7 +164,7 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
 
 def test_a_cache_that_a_crash_left_empty_is_compiled_again(tmp_path):
     code = (
-        "import numpy as np; from fedro_flwr.aggregators.kernels.small import lengths\n"
+        "import numpy as np; from fedro_flwr.aggregators.engine.kernels.small import lengths\n"
         "print(lengths(np.array([[3.0, 4]])), len(lengths.stats.cache_misses))"
     )
     assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == "[5.] 1"
@@ -240,7 +240,7 @@ def test_a_rules_own_pass_makes_the_sketch_that_was_ordered(name, monkeypatch):
 
     alone, (source, collect) = ordered()[1](), ordered()
     outcome(name, source, 1)
-    monkeypatch.setattr("fedro_flwr.aggregators.cpu.spread", None)
+    monkeypatch.setattr("fedro_flwr.aggregators.engine.cpu.spread", None)
     for ours, expected in zip(collect(), alone, strict=True):
         assert_array_equal(ours, expected)
     updates = np.delete(np.array(x, float) - w, range(7, 70), axis=1)
@@ -249,7 +249,7 @@ def test_a_rules_own_pass_makes_the_sketch_that_was_ordered(name, monkeypatch):
 
 def test_distances_alone_need_no_factorisation(monkeypatch):
     """It is cubic in n."""
-    monkeypatch.setattr("fedro_flwr.aggregators.geometry.directions", None)
+    monkeypatch.setattr("fedro_flwr.aggregators.engine.geometry.directions", None)
     for name in ("krum", "multi_krum", "bulyan", "caf"):
         assert_defined(name, cloud(70, 90), 15)
 
@@ -278,7 +278,7 @@ def test_caf_with_outliers_on_several_scales(n, far):
 def test_narrower_registers_give_the_same_results():
     code = (
         "import numpy as np; from fedro_flwr import aggregate\n"
-        "from fedro_flwr.aggregators.kernels.lanes import LANES\n"
+        "from fedro_flwr.aggregators.engine.kernels.lanes import LANES\n"
         "x = np.random.default_rng(0).normal(size=(19, 1003)).astype('float32')\n"
         "print(LANES, *aggregate(x, 'cwtm_nnm', 4) + aggregate(x, 'krum', 4))"
     )

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from fedro_flwr import aggregate
 from fedro_flwr.aggregators import make_rule
-from fedro_flwr.aggregators.gpu import TensorSource
+from fedro_flwr.aggregators.engine.gpu import TensorSource
 from fedro_flwr.aggregators.rules.cwtm import TrimmedMean
 from fedro_flwr.errors import UsageError
 from fedro_flwr.theory import audit

@@ -7,9 +7,9 @@ import pytest
 from numpy.linalg import norm
 
 from fedro_flwr import aggregate
-from fedro_flwr.aggregators import absent, make_rule
-from fedro_flwr.aggregators.cpu import ArraySource
-from fedro_flwr.aggregators.history import evidence, stored
+from fedro_flwr.aggregators import make_rule
+from fedro_flwr.aggregators.engine.cpu import ArraySource
+from fedro_flwr.aggregators.history import absent, evidence, stored
 from fedro_flwr.aggregators.history.table import KINDS, History
 from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.errors import UsageError

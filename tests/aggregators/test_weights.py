@@ -11,7 +11,7 @@ from fedro_flwr._util.draws import generator
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.aggregators.arrays import array_source
 from fedro_flwr.aggregators.contract import Context
-from fedro_flwr.aggregators.gpu import TensorSource
+from fedro_flwr.aggregators.engine.gpu import TensorSource
 from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.aggregators.weights import capped
 from fedro_flwr.theory import kappa_bounds

@@ -14,8 +14,8 @@ from fedro_flwr._util.flat import flatten, layers
 from fedro_flwr.attacks import make_attack
 from fedro_flwr.attacks._places import Place, mask
 from fedro_flwr.attacks.composed import Heading
-from fedro_flwr.tasks.models import cnn, mlp, resnet20
-from fedro_flwr.tasks.parameters import get_arrays
+from fedro_flwr.models.builtin import cnn, mlp, resnet20
+from fedro_flwr.models.parameters import get_arrays
 
 ARRAYS = get_arrays(mlp((5,), 3, hidden=4))
 W, LAYERS = flatten(ARRAYS).astype(float), layers(ARRAYS)

@@ -6,7 +6,7 @@ import pytest
 
 from fedro_flwr.compose.app import compose, requests_of
 from fedro_flwr.store.identity import cell_name
-from tests.tasks.tables import patients
+from tests.data.tables import patients
 
 
 def patient(updates, fhat, memory=0.9):

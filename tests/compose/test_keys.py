@@ -12,12 +12,12 @@ from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.compose.app import compose, request_of, requests_of
 from fedro_flwr.compose.arguments import translate
 from fedro_flwr.compose.groups import GROUPS, KEYS, built_in
+from fedro_flwr.data.images.catalogue import DATA
 from fedro_flwr.errors import UsageError
+from fedro_flwr.models.builtin import MODELS
 from fedro_flwr.settings import Execution, Part, Resources, Settings
 from fedro_flwr.settings.keys import keys, read
 from fedro_flwr.store.identity import cell_name
-from fedro_flwr.tasks.data.catalogue import DATA
-from fedro_flwr.tasks.models import MODELS
 
 
 def name(line):

@@ -14,17 +14,17 @@ from fedro_flwr import aggregate
 from fedro_flwr._util.resident import Resident, ResidentReply
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.aggregators.registry import RULES
+from fedro_flwr.models.parameters import get_arrays, unstack
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
 from fedro_flwr.server.state import State
 from fedro_flwr.settings import Part
 from fedro_flwr.simulation import Simulation, engine, paths
-from fedro_flwr.tasks.parameters import get_arrays, unstack
-from fedro_flwr.tasks.training import train
+from fedro_flwr.training.local import train
+from tests.data.tables import patients
 from tests.devices.pretend import DEVICE, counts, plugged_in
 from tests.simulation.running import run_in, settings, simulate
-from tests.tasks.tables import patients
 
 X = torch.from_numpy(np.random.default_rng(0).normal(size=(11, 300)).astype("f4"))
 ALONE = [k for k in RULES if not (r := make_rule(k)).needs_server_data and not r.rule.needs_truth]

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedro_flwr.data import own, records
 from fedro_flwr.reporting import report
-from fedro_flwr.tasks.data import own, records
-from fedro_flwr.tasks.data.loading import forget_data
+from fedro_flwr.tasks.loading import forget_data
 
 STORED = Path(__file__).with_name("format2")
 SHORT = "n=5 f=1 fhat=1 device=cpu local_steps=1 lr=0.05 model.hidden=2"

@@ -10,7 +10,7 @@ from fedro_flwr.store.identity import BASELINE, cell_name
 from fedro_flwr.store.reading import Run
 from fedro_flwr.store.writing import RunFolder
 from fedro_flwr.tasks.kinds.quadratic import Quadratic
-from fedro_flwr.tasks.objectives import Classification
+from fedro_flwr.training.objectives import Classification
 
 
 def grid(**axes):

@@ -9,18 +9,18 @@ from torch.nn.functional import cross_entropy
 
 from fedro_flwr._util.flat import flatten
 from fedro_flwr.compose.app import compose, requests_of
+from fedro_flwr.data.images.decoded import Images, shrunk
 from fedro_flwr.errors import UsageError
+from fedro_flwr.models.parameters import get_arrays
 from fedro_flwr.reporting import faults, report
 from fedro_flwr.reporting.labels import PLAIN
 from fedro_flwr.settings.metrics import ACCURACY
 from fedro_flwr.simulation.engine import LocalEngine, Order, build_task, local_sgd
 from fedro_flwr.store.identity import cell_name
-from fedro_flwr.tasks.data.images import Images, shrunk
-from fedro_flwr.tasks.parameters import get_arrays
-from fedro_flwr.tasks.training import draw_plan
+from fedro_flwr.training.local import draw_plan
+from tests.data.tables import patients
 from tests.reporting.folders import outcome
 from tests.simulation.running import run_in, settings, simulate
-from tests.tasks.tables import patients
 
 SITES = {"n": 3, "f": 1, "fhat": 1, "examples": 90, "local_steps": 1, "batch_size": None}
 SEEN = []

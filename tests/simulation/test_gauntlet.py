@@ -6,12 +6,12 @@ import pytest
 
 from fedro_flwr._util.flat import flatten, unflatten
 from fedro_flwr.commands import sweep
+from fedro_flwr.models.parameters import get_arrays
 from fedro_flwr.reporting import report
 from fedro_flwr.simulation.engine import build_task
 from fedro_flwr.store.checkpoint import Checkpoint
 from fedro_flwr.store.identity import cell_name
 from fedro_flwr.tasks.evaluation import gradient, validation_loss
-from fedro_flwr.tasks.parameters import get_arrays
 from tests.simulation.running import run_in, settings, simulate
 
 SMALL = {"n": 7, "f": 2, "fhat": 2, "local_steps": 2}

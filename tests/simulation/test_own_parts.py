@@ -9,6 +9,7 @@ from safetensors.numpy import load
 
 from fedro_flwr._util import trees
 from fedro_flwr.errors import UsageError
+from fedro_flwr.models.parameters import get_arrays
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
@@ -18,7 +19,6 @@ from fedro_flwr.simulation.cohort import trial_round
 from fedro_flwr.simulation.engine import LocalEngine, Order, build_task
 from fedro_flwr.simulation.parts import needs_of
 from fedro_flwr.tasks import kinds
-from fedro_flwr.tasks.parameters import get_arrays
 from tests.simulation.running import run_in, settings, simulate
 
 PEACE = {"n": 4, "f": 0, "fhat": 0, "attack": "none", "strategy": "mean"}

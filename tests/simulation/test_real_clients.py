@@ -15,11 +15,11 @@ from fedro_flwr._util.flat import flatten
 from fedro_flwr.clients import HonestClient
 from fedro_flwr.compose.app import compose
 from fedro_flwr.errors import UsageError
+from fedro_flwr.models.parameters import get_arrays
 from fedro_flwr.simulation.engine import LocalEngine, Order, build_task
 from fedro_flwr.store.layout import MODEL
 from fedro_flwr.tasks import partition
-from fedro_flwr.tasks.evaluation import predict
-from fedro_flwr.tasks.parameters import get_arrays
+from fedro_flwr.training.prediction import predict
 from tests.simulation.running import run_in, settings, simulate
 
 CALM = {"n": 5, "f": 0, "fhat": 0, "attack": "none", "strategy": "mean"}

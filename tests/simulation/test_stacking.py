@@ -6,9 +6,9 @@ import torch
 from safetensors.numpy import load
 from torch import nn
 
+from fedro_flwr.models.parameters import get_arrays
 from fedro_flwr.settings import Part
 from fedro_flwr.simulation.engine import LocalEngine, Order, build_task
-from fedro_flwr.tasks.parameters import get_arrays
 from tests.simulation.running import settings, simulate
 
 SMALL = {"rounds": 2, "n": 6, "f": 2, "fhat": 2, "local_steps": 2}
@@ -62,14 +62,16 @@ def test_a_users_model_keeps_the_general_path(stack, notes):
 def test_the_short_cut_for_our_mlp_gives_the_bits_of_vmap(norm, precision, monkeypatch):
     given = {"model": Part("mlp", {"norm": norm}), "precision": precision, "stack": True}
     direct = simulate(**given, **SMALL).model
-    monkeypatch.setattr("fedro_flwr.tasks.stacked.Perceptron", None)
+    monkeypatch.setattr("fedro_flwr.training.stacked.Perceptron", None)
     assert simulate(**given, **SMALL).model == direct
 
 
 @pytest.mark.parametrize("model", ["mlp", "cnn"])
 @pytest.mark.parametrize("precision", ["full", "mixed"])
 def test_the_precision_holds_in_every_layer_of_a_stack(model, precision, monkeypatch):
-    monkeypatch.setattr("fedro_flwr.tasks.stacked.Perceptron", None)  # its short cut calls no layer
+    monkeypatch.setattr(
+        "fedro_flwr.training.stacked.Perceptron", None
+    )  # its short cut calls no layer
     s, seen = settings(model=model, precision=precision, stack=True, **SMALL), set()
     engine = LocalEngine(s, task := build_task(s))
 

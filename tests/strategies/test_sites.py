@@ -147,7 +147,7 @@ def test_agreement_adds_up_over_the_rounds_that_a_site_took_part_in(api):
 
 @pytest.mark.parametrize("rule", ["cwtm", "trust"])
 def test_new_ids_in_every_round_cannot_make_the_state_grow(rule, monkeypatch):
-    monkeypatch.setattr("fedro_flwr.aggregators.absent.MOST_ABSENT", 30)
+    monkeypatch.setattr("fedro_flwr.aggregators.history.absent.MOST_ABSENT", 30)
     api, sizes = APIS["legacy"], []
     strategy = api.strategy(rule, on_round=lambda record: None)
     for t in range(10, 22):

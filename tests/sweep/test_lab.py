@@ -5,7 +5,7 @@ import pytest
 
 from fedro_flwr import lab
 from fedro_flwr.reporting import report
-from tests.tasks.tables import patients
+from tests.data.tables import patients
 
 
 def test_functions_and_a_dataframe_made_on_the_spot_reach_the_actors(cluster, tmp_path):

@@ -11,7 +11,7 @@ from fedro_flwr import lab
 from fedro_flwr.cluster.pool import ActorPool
 from fedro_flwr.commands import redteam, redteam_view
 from fedro_flwr.errors import UsageError
-from tests.tasks.tables import patients
+from tests.data.tables import patients
 
 KEYS = ["n=5", "f=1", "fhat=1", "rounds=4", "local_steps=2", "lr=0.1", "device=cpu"]
 KEYS += ["resources.max_cpus=1", "checkpoint_seconds=0", "strategy=cwtm"]

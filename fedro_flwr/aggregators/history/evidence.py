@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedro_flwr.aggregators.engine.kernels.small import lengths
+from fedro_flwr.aggregators.engine.source import ModelSketch, Sketch
 from fedro_flwr.aggregators.history.table import HORIZON, KINDS, History, Sites, folded
-from fedro_flwr.aggregators.kernels.small import lengths
 from fedro_flwr.aggregators.rows import shrinkage
-from fedro_flwr.aggregators.source import ModelSketch, Sketch
 
 QUICK, SLOW = 0.25, 0.1  # The rates of running averages.
 JUMP = 20  # An update that is so many times longer or shorter than before begins a new past.

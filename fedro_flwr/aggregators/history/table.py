@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedro_flwr.aggregators.absent import merged, recalled
-from fedro_flwr.aggregators.source import ModelSketch, Projection
+from fedro_flwr.aggregators.engine.source import ModelSketch, Projection
+from fedro_flwr.aggregators.history.absent import merged, recalled
 
 WIDTH = 1024  # Of a projection. With 256, its noise hides sites that climb the loss.
 HORIZON = 30  # The rounds over which the models and each site's updates are averaged.

@@ -3,8 +3,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedro_flwr.aggregators.contract import Context, Rule
+from fedro_flwr.aggregators.engine.spectrum import top_direction
 from fedro_flwr.aggregators.rows import Outcome, Rows
-from fedro_flwr.aggregators.spectrum import top_direction
 
 
 @dataclass(frozen=True)

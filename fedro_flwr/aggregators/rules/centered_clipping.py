@@ -3,9 +3,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedro_flwr.aggregators.contract import Context, Rule
-from fedro_flwr.aggregators.kernels.small import lengths, matmul
+from fedro_flwr.aggregators.engine.kernels.small import lengths, matmul
+from fedro_flwr.aggregators.engine.source import Vector
 from fedro_flwr.aggregators.rows import Outcome, Rows, shrinkage
-from fedro_flwr.aggregators.source import Vector
 from fedro_flwr.errors import positive, whole
 
 

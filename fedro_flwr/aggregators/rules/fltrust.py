@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedro_flwr.aggregators.contract import Context, Rule
-from fedro_flwr.aggregators.kernels.small import lengths
+from fedro_flwr.aggregators.engine.kernels.small import lengths
 from fedro_flwr.aggregators.rows import Outcome, Rows
 
 _TOO_SHORT = 1e-4  # of a typical length: such an update's direction is lost in rounding

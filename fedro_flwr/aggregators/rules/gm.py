@@ -3,8 +3,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedro_flwr.aggregators.contract import Context, Rule
-from fedro_flwr.aggregators.kernels.small import lengths, matmul
-from fedro_flwr.aggregators.kernels.weiszfeld import look, weiszfeld
+from fedro_flwr.aggregators.engine.kernels.small import lengths, matmul
+from fedro_flwr.aggregators.engine.kernels.weiszfeld import look, weiszfeld
 from fedro_flwr.aggregators.rows import Outcome, Rows
 
 _TOLERANCE = 1e-9  # on the mean of the unit vectors towards the points, which is 0 at the median

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedro_flwr.aggregators.subsets import BestSubset
+from fedro_flwr.aggregators.rules._subsets import BestSubset
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedro_flwr.aggregators.contract import Context, Step
-from fedro_flwr.aggregators.kernels.small import squared_distances
+from fedro_flwr.aggregators.engine.kernels.small import squared_distances
 from fedro_flwr.aggregators.rows import Rows, denoise
 
 

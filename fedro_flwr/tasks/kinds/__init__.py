@@ -5,23 +5,12 @@ from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, cast
 
 from fedro_flwr.settings import Settings
+from fedro_flwr.tasks.needs import Needs
 
 if TYPE_CHECKING:
     import torch
 
     from fedro_flwr.tasks.task import Task
-
-
-class Needs(NamedTuple):
-    """What the rule and the attack ask of a task."""
-
-    validation: Literal["none", "shared", "uniform", "by_class"] = "none"  # the server's examples
-    classes: bool = False
-
-    @property
-    def held_out(self) -> bool:
-        """Whether the clients go without the server's examples."""
-        return self.validation in ("uniform", "by_class")
 
 
 class Kind(Protocol):

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from fedro_flwr.errors import UsageError, finite, positive
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import Metric
-from fedro_flwr.tasks.examples import Examples, Shard
-from fedro_flwr.tasks.kinds import Needs
+from fedro_flwr.tasks.needs import Needs
 from fedro_flwr.tasks.task import Task
+from fedro_flwr.training.examples import Examples, Shard
 
 
 def check(settings: Settings, needs: Needs) -> Settings:

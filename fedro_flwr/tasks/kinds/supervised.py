@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fedro_flwr._util.signatures import named_parameters, takes_any_keyword
+from fedro_flwr.data import own
+from fedro_flwr.data.files import fingerprint
+from fedro_flwr.data.images.catalogue import DATA
+from fedro_flwr.data.images.pictures import suffixes
 from fedro_flwr.errors import UsageError, require, unknown
 from fedro_flwr.settings import Part, Settings
 from fedro_flwr.settings.experiment import DIRICHLET
 from fedro_flwr.settings.keys import keys
-from fedro_flwr.tasks.data import own
-from fedro_flwr.tasks.data.catalogue import DATA
-from fedro_flwr.tasks.data.pictures import suffixes
-from fedro_flwr.tasks.data.tree import fingerprint
-from fedro_flwr.tasks.kinds import Needs
+from fedro_flwr.tasks.needs import Needs
 
 if TYPE_CHECKING:
     import torch
@@ -69,7 +69,7 @@ def build(settings: Settings, needs: Needs, device: "torch.device") -> "Task":
 def _model(part: Part) -> Part:
     if part in _PLAIN_MODELS:
         return part
-    from fedro_flwr.tasks.models import MODELS
+    from fedro_flwr.models.builtin import MODELS
 
     return part.checked("model", part.builder("model", MODELS), ("input_shape", "classes"))
 

@@ -1,0 +1,1 @@
+"""One column of cells, read as numbers, dates or categories."""

@@ -1,0 +1,83 @@
+"""Examples that a user gives as an array, in memory or in an .npz file."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+from zipfile import is_zipfile
+
+import numpy as np
+
+from fedro_flwr._util.trees import as_array
+from fedro_flwr._util.words import listed
+from fedro_flwr.data import limits
+from fedro_flwr.data.files import damaged, unpacked_size
+from fedro_flwr.errors import UsageError
+
+
+@dataclass(frozen=True)
+class GivenInputs:
+    """Of a user's function, which go to the model as they are."""
+
+    shape: tuple[int, ...]  # of one example
+    dtype: str
+    kind: Literal["given"] = "given"
+
+    widths = ()
+
+    def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
+        x = numbers(given_x(rows))
+        x = x[None] if x.shape == self.shape else x
+        if x.shape[1:] != self.shape:
+            raise UsageError(f"each example must have shape {self.shape}, not {x.shape[1:]}")
+        if np.dtype(self.dtype).kind != "f":
+            check_whole(x, self.dtype)
+        return x.astype(self.dtype)
+
+
+def given_x(rows: Any) -> np.ndarray:
+    """New examples: an array, or an .npz file or a dict that has them as `x`."""
+    arrays = load_npz(Path(rows).expanduser()) if isinstance(rows, str | PathLike) else rows
+    if isinstance(arrays, Mapping):
+        if not (found := [array for name, array in arrays.items() if name in ("x", "X")]):
+            raise UsageError(f"the examples must be named x, not {listed([*arrays])}")
+        arrays = found[0]
+    try:
+        return as_array(arrays)
+    except ValueError as error:
+        raise UsageError("the examples must all have one shape") from error
+
+
+def check_whole(x: np.ndarray, dtype: str) -> None:
+    """Values that were scaled already would silently give other answers."""
+    with np.errstate(invalid="ignore"):
+        if not np.array_equal(x.astype(dtype), x):
+            raise UsageError(f"the model was trained on raw values of {dtype}; these are not such")
+
+
+def numbers(x: np.ndarray) -> np.ndarray:
+    if x.dtype.hasobject:  # as from a DataFrame of numbers and truth values
+        with suppress(TypeError, ValueError):
+            x = x.astype(float)
+    if x.ndim == 0 or not x.size or x.dtype.kind not in "biuf":
+        raise UsageError(f"x must hold numbers, not {x.dtype} of shape {x.shape}; see data=table")
+    return x
+
+
+def load_npz(file: Path) -> dict[str, np.ndarray]:
+    if not is_zipfile(file):
+        raise UsageError(f"{file.name} is no .npz file; make one with np.savez(file, x=x, y=y)")
+    with damaged(file):
+        limits.check_bytes(file.name, unpacked_size(file), limits.MOST_ARRAY_BYTES)
+        try:
+            with np.load(file) as arrays:
+                return dict(arrays)
+        except ValueError as error:
+            if "pickle" not in str(error):
+                raise
+            raise UsageError(
+                f"{file.name} holds Python objects, which are unsafe to load; save text with "
+                ".astype(str)"
+            ) from error

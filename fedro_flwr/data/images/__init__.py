@@ -1,0 +1,1 @@
+"""Images: the published data sets, and a user's folders of pictures."""

@@ -1,0 +1,1 @@
+"""The built-in torch models, and any model's arrays as Flower exchanges them."""

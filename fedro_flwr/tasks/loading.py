@@ -1,0 +1,131 @@
+"""From a data set's name to tensors on a device."""
+
+import json
+from dataclasses import replace
+from functools import lru_cache
+from inspect import signature
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from fedro_flwr.data import own
+from fedro_flwr.data.images.catalogue import DATA
+from fedro_flwr.data.images.decoded import Images
+from fedro_flwr.data.images.inputs import ImageInputs
+from fedro_flwr.data.label import Label
+from fedro_flwr.data.preparation import Inputs
+from fedro_flwr.errors import UsageError
+from fedro_flwr.models.parameters import to_tensor
+from fedro_flwr.settings import Part
+from fedro_flwr.training.examples import Examples, Pixels, as_examples, as_pair
+from fedro_flwr.user_code import UserObject
+
+
+class Owners(NamedTuple):
+    """Whose the examples are, where the data say so."""
+
+    names: tuple[str, ...]
+    train: np.ndarray  # each example's place among the names
+    test: np.ndarray
+
+
+class Data(NamedTuple):
+    train: Examples
+    test: Examples
+    classes: tuple[str, ...]  # their names, if the data give any
+    notes: tuple[str, ...] = ()  # what was read, in words
+    owners: Owners | None = None
+    inputs: Inputs | None = None  # how x was made from the user's rows, if it was
+    label: Label | None = None  # and y
+    jpeg: bool = False  # Whether the images came from JPEG files.
+
+
+def load_data(part: Part, root: Path | None, device: torch.device) -> Data:
+    """The process keeps the last two, so that an actor's cells load theirs once."""
+    return _load(part.name, json.dumps(dict(part.options)), part.instance, root, device)
+
+
+def forget_data() -> None:
+    """A process that goes on to other work may find the files, or the user's function, changed."""
+    _load.cache_clear()
+
+
+@lru_cache(maxsize=2)
+def _load(
+    name: str, options: str, instance: UserObject | None, root: Path | None, device: torch.device
+) -> Data:
+    part = Part(name, json.loads(options), instance)
+    data = (_users if part.custom else _records if name in own.OPTIONS else _ours)(part, root)
+    if not len(data.test):
+        raise UsageError(f"data={name} has too few examples to leave any for testing")
+    return data._replace(train=data.train.to(device), test=data.test.to(device))
+
+
+def _ours(part: Part, root: Path | None) -> Data:
+    read = DATA[part.name]
+    augment = part.options.get("augment", signature(read).parameters["augment"].default)
+    images = read(root, **part.options)
+    return _of_images(images, augment)._replace(inputs=ImageInputs.like(images))
+
+
+def _of_images(images: Images, augment: bool) -> Data:
+    pixels = Pixels(*_standardise(images.train_x), augment)
+    train, test = (
+        Examples(to_tensor(x).contiguous(), to_tensor(y).to(_dtype(y)), pixels)
+        for x, y in ((images.train_x, images.train_y), (images.test_x, images.test_y))
+    )
+    return Data(train, test, images.classes, images.notes, jpeg=images.jpeg)
+
+
+def _dtype(y: np.ndarray) -> torch.dtype:
+    return torch.float32 if y.dtype.kind == "f" else torch.int64
+
+
+def _standardise(x: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+    """The scale and shift that give each channel mean 0 and variance 1, from exact counts."""
+    channels = to_tensor(x).flatten(0, 2).unbind(1)
+    counts = torch.stack([c.contiguous().bincount(minlength=256) for c in channels]).double()
+    shares, values = counts / counts.sum(1, keepdim=True), torch.arange(256)
+    mean = (shares * values).sum(1)
+    deviation = (shares * (values - mean[:, None]) ** 2).sum(1).sqrt().clamp(min=1)
+    return (1 / deviation).float(), (-mean / deviation).float()
+
+
+def _records(part: Part, root: Path | None) -> Data:
+    r = own.records_of(part, root)
+    train, test = ((r.x[rows], r.y[rows]) for rows in (~r.test, r.test))
+    if r.x.dtype == np.uint8:
+        data = _of_images(Images(*train, *test, r.classes), augment=False)
+    else:
+        sets = (replace(as_examples(each), widths=r.inputs.widths) for each in (train, test))
+        data = Data(next(sets), next(sets), r.classes)
+    owners = Owners(r.clients, r.owners[~r.test], r.owners[r.test]) if r.clients else None
+    return data._replace(notes=r.notes, owners=owners, inputs=r.inputs, label=r.label)
+
+
+def _users(part: Part, root: Path | None) -> Data:
+    splits = part.resolve()
+    if callable(splits):
+        splits = splits(**part.arguments() | ({"root": root} if root else {}))
+    if not isinstance(splits, tuple | list) or len(splits) != 2:
+        raise UsageError(f"{part.name} must return (train, test), each (x, y) or a torch Dataset")
+    if any(isinstance(each, Examples) for each in splits):
+        return Data(as_examples(splits[0]), as_examples(splits[1]), classes=())
+    (train_x, train_y), (test_x, test_y) = map(as_pair, splits)
+    classes: tuple[str, ...] = ()
+    if not isinstance(train_y, torch.Tensor) and any(map(_is_text, _flat(train_y)[:100])):
+        if not all(map(_is_text, labels := np.concatenate([_flat(train_y), _flat(test_y)]))):
+            raise UsageError(f"some labels of {part.name} are text, and some are missing or not")
+        names, codes = np.unique(labels.astype(str), return_inverse=True)
+        classes, (train_y, test_y) = tuple(names.tolist()), np.split(codes, [len(train_y)])
+    return Data(as_examples((train_x, train_y)), as_examples((test_x, test_y)), classes)
+
+
+def _flat(y: Any) -> np.ndarray:
+    return np.asarray(y, object).ravel()
+
+
+def _is_text(label: Any) -> bool:
+    return isinstance(label, str | bytes)

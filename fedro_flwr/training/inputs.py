@@ -1,0 +1,53 @@
+"""Examples in the form that a model can take."""
+
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from fedro_flwr.errors import UsageError
+from fedro_flwr.settings import Part
+from fedro_flwr.training.examples import Examples
+from fedro_flwr.training.prediction import predict
+
+
+def suited_to(model: nn.Module, part: Part, data: str, *sets: Examples) -> list[Examples]:
+    """In the model's dtype. Our convolutional models also get their faster layout."""
+    dtype = next(p.dtype for p in model.parameters() if p.is_floating_point())
+    suited = [examples.as_dtype(dtype) for examples in sets]
+    if not (sets[0].pixels or sets[0].x.is_floating_point() or _takes(model, sets[0])):
+        top = 255 if sets[0].x.dtype == torch.uint8 else 1
+        suited = [replace(examples, x=examples.x.to(dtype) / top) for examples in sets]
+    if data == "arrays" and isinstance(next(model.children(), None), nn.Embedding):
+        raise UsageError("data=arrays standardises x; give tokens as a pair (train, test)")
+    for name, examples in zip(
+        ("training", "test") if len(sets) > 1 else ["new"], suited, strict=True
+    ):
+        _check_finite(model, examples, f"the {name} inputs of {data}")
+    if part.custom or all(p.ndim < 4 for p in model.parameters()):
+        return suited
+    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return [replace(e, pixels=e.pixels and replace(e.pixels, channels_last=True)) for e in suited]
+
+
+def _takes(model: nn.Module, examples: Examples) -> bool:
+    """Whole numbers may be tokens, or bytes that the model scales itself."""
+    try:
+        predict(model, examples.take(slice(2)))
+    except RuntimeError as error:
+        if "type" in str(error):
+            return False
+        raise
+    return True
+
+
+def _check_finite(model: nn.Module, examples: Examples, what: str) -> None:
+    """A model may deal with gaps itself."""
+    if not examples.x.is_floating_point():
+        return
+    faulty = (~examples.x.isfinite()).reshape(len(examples), -1).any(1).nonzero()[:, 0]
+    if len(faulty) and not predict(model, examples.take(faulty[:100])).isfinite().all():
+        raise UsageError(
+            f"{what} hold NaN or infinity in {len(faulty):,} examples, first in number "
+            f"{int(faulty[0])}; fill those in, as data=table and data=arrays do"
+        )

@@ -1,0 +1,250 @@
+"""Local training: the H steps of equation 2, for one client."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from fedro_flwr._util.draws import generator
+from fedro_flwr.errors import UsageError
+from fedro_flwr.models.parameters import (
+    Names,
+    frozen_sums,
+    set_arrays,
+    tensors_of,
+    to_array,
+    to_tensor,
+    trainable_and_buffers,
+    unstack,
+)
+from fedro_flwr.training.examples import PADDING, Examples, Shard
+from fedro_flwr.training.optimisers import OPTIMISERS
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+MOST_DRAWS = 50_000_000  # examples drawn at once, for a round of training. Each takes 32 bytes
+_VALUES_AT_ONCE = 2**18  # of inputs, so that they stay in a CPU's cache
+
+
+@dataclass(frozen=True)
+class LocalSGD:
+    steps: int
+    batch_size: int | None  # None is full-batch descent
+    weight_decay: float = 0.0
+    momentum: float = 0.0
+    loss: Loss = cross_entropy
+    mixed_precision: bool = False
+    seed: int = 0
+    optimizer: str = "sgd"
+    proximal_mu: float = 0.0
+    epochs: int | None = None  # in place of `steps`
+    resident: bool = False  # whether the trained models stay on their GPU
+
+    def steps_of(self, shard: Shard) -> int:
+        """A last batch that the passes do not fill is filled from the next."""
+        if self.epochs is None:
+            return self.steps
+        return -(-self.epochs * len(shard.indices) // self.batch_of(shard))
+
+    def batch_of(self, shard: Shard) -> int:
+        """How many examples a step takes. A small shard may have fewer than `batch_size`."""
+        return min(self.batch_size or len(shard.indices), len(shard.indices))
+
+    def precision(self, device: torch.device) -> AbstractContextManager[object]:
+        """For the forward pass."""
+        return (
+            torch.autocast(device.type, torch.bfloat16) if self.mixed_precision else nullcontext()
+        )
+
+
+class Trained(NamedTuple):
+    arrays: Sequence[np.ndarray]
+    loss: float  # the mean over the steps
+    velocity: np.ndarray | None  # flat; kept by the client for its next round
+
+
+def train(
+    model: nn.Module,
+    w: Sequence[np.ndarray],
+    shard: Shard,
+    sgd: LocalSGD,
+    lr: float,
+    key: tuple[int, int],
+    velocity: np.ndarray | None = None,
+    names: Names = None,
+) -> Trained:
+    """Train `model` from w, which are the arrays of those `names`.
+
+    `key` is the round and the client, which fix every random draw.
+    """
+    set_arrays(model, w, names)
+    frozen = {} if names is None else frozen_sums(model, names)
+    model.train()
+    device = shard.pool.y.device
+    parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
+    momenta = unpack_velocities([velocity], parameters, sgd)
+    batches = draw_batches([shard], sgd, [key])
+    with seeded_torch(generator(sgd.seed, "dropout", *key), device):
+        loss = descend(parameters, momenta, lambda x, y: sgd.loss(model(x), y), batches, sgd, lr)
+    # The next client would start from what this one has made of a frozen parameter.
+    if changed := frozen and _changed(model, frozen, names or ()):
+        raise UsageError(
+            f"the model changed its frozen parameter {changed[0]}, which does not travel; "
+            "make it a buffer, with register_buffer"
+        )
+    (arrays,) = unstack([x[None] for x in tensors_of(model, names).values()], sgd.resident)
+    return Trained(arrays, float(loss), pack_velocities(momenta, 1)[0])
+
+
+def changing(model: nn.Module, shard: Shard, loss: Loss) -> list[str]:
+    """The names of the arrays that training changes.
+
+    A few steps on a copy show which frozen parameters are among them, as a moving average is. The
+    copy shares those with `model`, so if any is among the names, build `model` anew.
+    """
+    names = trainable_and_buffers(model)
+    if not (frozen := frozen_sums(model, names)):
+        return names
+    with suppress(Exception):  # if the model is at fault, training it in earnest will say how
+        shared = {id(p): p for p in model.parameters() if not p.requires_grad}
+        trial, steps = deepcopy(model, shared).train(), LocalSGD(3, 8)
+        parameters: list[Tensor] = [p for p in trial.parameters() if p.requires_grad]
+        batches = draw_batches([shard], steps, [(0, 0)])
+        with seeded_torch(generator(0, "dropout"), shard.pool.y.device):
+            descend(parameters, [], lambda x, y: loss(trial(x), y), batches, steps, 0.01)
+        names += _changed(trial, frozen, names)
+    return [name for name in model.state_dict() if name in names]
+
+
+def _changed(model: nn.Module, sums: dict[str, int], names: Sequence[str]) -> list[str]:
+    return [name for name, now in frozen_sums(model, names).items() if now != sums.get(name, now)]
+
+
+def descend(
+    parameters: list[Tensor],
+    momenta: list[Tensor],
+    loss_on: Loss,
+    batches: Iterator[tuple[Tensor, Tensor]],
+    sgd: LocalSGD,
+    lr: float,
+) -> Tensor:
+    """One step per batch, in place, with no wait for the device. Returns the mean loss."""
+    losses, descent = [], Descent(parameters, momenta, sgd)
+    for x, y in batches:
+        with sgd.precision(y.device):
+            loss = loss_on(x, y)
+        descent.step(torch.autograd.grad(loss.sum(), parameters, materialize_grads=True), lr)
+        losses.append(loss.detach())
+    return torch.stack(losses).mean(0)
+
+
+class Descent:
+    """From gradients to the parameters' next values, with FedProx's pull towards their first."""
+
+    def __init__(self, parameters: list[Tensor], momenta: list[Tensor], sgd: LocalSGD) -> None:
+        self._parameters, self._mu = parameters, sgd.proximal_mu
+        self._anchors = [p.detach().clone() for p in parameters] if sgd.proximal_mu else []
+        kind = OPTIMISERS[sgd.optimizer]
+        self._optimiser = kind(parameters, momenta, sgd.weight_decay, sgd.momentum)
+
+    @torch.no_grad()
+    def restart(self) -> None:
+        """Begin another round, in the same memory."""
+        self._optimiser.restart()
+        for k, anchor in enumerate(self._anchors):
+            anchor.copy_(self._parameters[k])
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], lr: float | Tensor) -> None:
+        pulled = [*gradients]
+        for k, anchor in enumerate(self._anchors):
+            pulled[k] = (self._parameters[k] - anchor).mul_(self._mu).add_(gradients[k])
+        self._optimiser.step(pulled, lr)
+
+
+def draw_batches(
+    shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, int]]
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each step, the batches of clients who share a pool, one after another in one tensor.
+
+    Small ones are made many steps at a time, since making one would take as long as its gradient.
+    """
+    pool, plan = shards[0].pool, draw_plan(shards, sgd, keys)
+    size = plan.shape[1]
+    for draws in plan.split(max(1, _VALUES_AT_ONCE // (size * pool.values))):
+        x, y = batch_at(pool, draws.flatten(0, 1))
+        inputs = map(Tensor.detach, x.split(size))  # a model may change its input in place
+        yield from zip(inputs, y.split(size), strict=True)
+
+
+def batch_at(pool: Examples, draws: Tensor) -> tuple[Tensor, Tensor]:
+    return pool.batch(draws[:, 0], draws[:, 1:] if pool.augmented else None)
+
+
+def draw_plan(shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, int]]) -> Tensor:
+    """The round's draws are made on the host, so they are the same on every device."""
+    pool, steps, size = shards[0].pool, sgd.steps_of(shards[0]), sgd.batch_of(shards[0])
+    if any(
+        s.pool is not pool or (sgd.steps_of(s), sgd.batch_of(s)) != (steps, size) for s in shards
+    ):
+        raise ValueError("clients that train together must share a pool, steps and a batch size")
+    if steps * size > MOST_DRAWS:
+        raise UsageError(
+            f"local_steps times the batch size can be at most {MOST_DRAWS:,}, not "
+            f"{steps:,} times {size:,}"
+        )
+    plans = [_plan(shard, sgd, key) for shard, key in zip(shards, keys, strict=True)]
+    return torch.from_numpy(np.concatenate(plans, axis=1)).to(pool.y.device)
+
+
+def _plan(shard: Shard, sgd: LocalSGD, key: tuple[int, int]) -> np.ndarray:
+    """For each step and place in the batch: the example, its crop's top and left, and its flip."""
+    rng, shape = generator(sgd.seed, "batches", *key), (sgd.steps_of(shard), sgd.batch_of(shard))
+    plan = np.zeros((shape[0] * shape[1], 4), np.int64)
+    epochs = [rng.permutation(shard.indices) for _ in range(-(-len(plan) // len(shard.indices)))]
+    plan[:, 0] = np.concatenate(epochs)[: len(plan)]
+    if shard.pool.augmented:
+        plan[:, 1:3] = rng.integers(2 * PADDING + 1, size=(len(plan), 2))
+        plan[:, 3] = rng.integers(2, size=len(plan))
+    return plan.reshape(*shape, 4)
+
+
+def unpack_velocities(
+    velocities: Sequence[np.ndarray | None], parameters: list[Tensor], sgd: LocalSGD
+) -> list[Tensor]:
+    """The clients' flat velocities as tensors like `parameters`. Nothing without momentum."""
+    if not sgd.momentum:
+        return []
+    sizes = [p.numel() // len(velocities) for p in parameters]
+    zero = np.zeros(sum(sizes), np.float32)
+    flat = to_tensor(np.stack([zero if v is None else v for v in velocities]))
+    pieces = zip(parameters, flat.split(sizes, dim=1), strict=True)
+    return [torch.empty_like(p).copy_(piece.reshape(p.shape)) for p, piece in pieces]
+
+
+def pack_velocities(momenta: list[Tensor], clients: int) -> Sequence[np.ndarray | None]:
+    if not momenta:
+        return [None] * clients
+    return list(to_array(torch.cat([m.reshape(clients, -1) for m in momenta], dim=1)))
+
+
+@contextmanager
+def seeded_torch(rng: np.random.Generator, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch's own generators, and put the caller's state back afterwards."""
+    generators = [torch.default_generator]
+    if device is not None and device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index])
+    states, seed = [g.get_state() for g in generators], int(rng.integers(2**63))
+    for g in generators:
+        g.manual_seed(seed)
+    try:
+        yield
+    finally:
+        for g, state in zip(generators, states, strict=True):
+            g.set_state(state)

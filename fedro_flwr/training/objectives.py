@@ -1,0 +1,98 @@
+"""What a model's outputs mean: the loss to train on, and the metrics to judge by."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, mse_loss, one_hot
+
+from fedro_flwr.settings.metrics import ACCURACY, LOSS, Metric
+from fedro_flwr.training.local import Loss
+
+PADDING = -100  # the label that torch's losses skip
+
+
+@dataclass(frozen=True)
+class Classification:
+    """A label for each example, or for each of its tokens or pixels."""
+
+    axis: int = 1  # along which the outputs score the classes
+
+    metrics = (ACCURACY, LOSS)
+
+    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        if y.ndim == 1:  # under vmap, cross_entropy is slow and first imports SymPy
+            return -_widened(outputs).log_softmax(1).gather(1, y[:, None]).mean()
+        scores = outputs if self.axis == 1 else outputs.movedim(self.axis, 1)
+        return cross_entropy(_widened(scores), y)
+
+    def accuracy(self, outputs: Tensor, y: Tensor) -> float:
+        return int(self.each(outputs, y).sum()) / max(1, int((y >= 0).sum()))
+
+    def each(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """Whether each label was predicted."""
+        return outputs.argmax(self.axis) == y
+
+    def ranks(self, outputs: Tensor) -> np.ndarray | None:
+        """For each class, the examples' log-probabilities. None if an example has many labels."""
+        if outputs.ndim != 2:
+            return None
+        # Row by row, since across rows torch rounds the last few differently, which breaks ties.
+        return outputs.cpu().double().contiguous().log_softmax(1).T.contiguous().numpy()
+
+    def measure(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
+        return {"loss": float(self.loss(outputs, y)), "accuracy": self.accuracy(outputs, y)}
+
+
+@dataclass(frozen=True)
+class Regression:
+    """One output for each target value."""
+
+    unit: float = 1.0  # how much of the label one of a target is
+
+    metrics = (Metric("r2", "test R²", higher_is_better=True), LOSS, Metric("rmse", "test RMSE"))
+
+    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        outputs = _widened(outputs)
+        return mse_loss(outputs.reshape(y.shape), y.to(outputs.dtype))
+
+    def each(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """Each target's squared error, in the label's units."""
+        return (self.unit * (outputs.reshape(y.shape).cpu().double() - y.cpu())).square()
+
+    def ranks(self, outputs: Tensor) -> None:
+        """Quantities have no classes to rank the examples by."""
+
+    def measure(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
+        loss, variance = float(self.loss(outputs, y)), float(y.double().var(0, False).mean())
+        r2 = 1 - loss / variance if variance else 0
+        return {"loss": loss, "rmse": self.unit * math.sqrt(loss), "r2": r2}
+
+
+def class_axes(outputs: Tensor, y: Tensor) -> list[int]:
+    """The axes along which `outputs` might score each label's classes: torch's, or the last."""
+    if y.is_floating_point() or outputs.ndim != y.ndim + 1:
+        return []
+    scores = {axis: outputs.movedim(axis, -1) for axis in (1, y.ndim)}
+    least = max(2, int(y.max()) + 1)
+    return [
+        k for k, each in scores.items() if each.shape[:-1] == y.shape and each.size(-1) >= least
+    ]
+
+
+def class_axis(outputs: Tensor, y: Tensor, loss: Loss) -> int | None:
+    """The axis that a user's loss takes for the classes. None if the targets are no labels."""
+
+    def loss_if_perfect(axis: int) -> float:
+        right = one_hot(y.clamp(min=0), outputs.size(axis)).movedim(-1, axis).contiguous()
+        return float(loss(10 * right.to(outputs), y))
+
+    axes = class_axes(outputs, y)
+    return min(axes, key=loss_if_perfect) if len(axes) > 1 else next(iter(axes), None)
+
+
+def _widened(outputs: Tensor) -> Tensor:
+    """A loss in 16 bits has two or three digits."""
+    return outputs.float() if outputs.dtype in (torch.bfloat16, torch.float16) else outputs

@@ -1,0 +1,147 @@
+"""Many clients' local training as one computation: the same steps, with a leading client axis."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
+from torch.func import functional_call, vmap
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from fedro_flwr.models.builtin import Perceptron
+from fedro_flwr.models.parameters import get_arrays, to_tensor, unstack
+from fedro_flwr.training.examples import Shard
+from fedro_flwr.training.local import (
+    LocalSGD,
+    Trained,
+    descend,
+    draw_batches,
+    pack_velocities,
+    unpack_velocities,
+)
+
+
+def train_stacked(
+    model: nn.Module,
+    w: Sequence[np.ndarray],
+    shards: Sequence[Shard],
+    sgd: LocalSGD,
+    lr: float,
+    keys: Sequence[tuple[int, int]],
+    velocities: Sequence[np.ndarray | None],
+) -> list[Trained]:
+    """What `train` gives for each client, within rounding. They share a pool and a batch size."""
+    count = len(shards)
+    stacks = stack_parameters(model, w, count)
+    momenta = unpack_velocities(velocities, list(stacks.values()), sgd)
+    losses = descend_stacked(model, stacks, momenta, shards, sgd, lr, keys).tolist()
+    models = unstack([*stacks.values()], sgd.resident)
+    return [*map(Trained, models, losses, pack_velocities(momenta, count))]
+
+
+def stack_parameters(model: nn.Module, w: Sequence[np.ndarray], count: int) -> dict[str, Tensor]:
+    stacks = {}
+    for (name, parameter), array in zip(model.named_parameters(), w, strict=True):
+        # A linear layer's gradient comes out transposed; a step is faster if the weights are too.
+        layout = (lambda t: t.mT) if array.ndim == 2 else (lambda t: t)
+        one = layout(to_tensor(array).to(parameter)).contiguous()
+        stacks[name] = layout(torch.stack([one] * count)).requires_grad_()
+    return stacks
+
+
+def descend_stacked(
+    model: nn.Module,
+    stacks: dict[str, Tensor],
+    momenta: list[Tensor],
+    shards: Sequence[Shard],
+    sgd: LocalSGD,
+    lr: float,
+    keys: Sequence[tuple[int, int]],
+) -> Tensor:
+    """The part of `train_stacked` that runs on the device."""
+    model.train()
+    each = vmap(lambda parameters, x, y: sgd.loss(functional_call(model, parameters, x), y))
+    direct = type(model) is Perceptron and not sgd.mixed_precision
+
+    def losses(x: Tensor, y: Tensor) -> Tensor:
+        x, y = (part.unflatten(0, (len(shards), -1)) for part in (x, y))
+        if direct:
+            return vmap(sgd.loss)(_perceptrons(model, stacks, x), y)
+        with _Lowering() if sgd.mixed_precision else nullcontext():
+            return each(stacks, x, y)
+
+    return descend(list(stacks.values()), momenta, losses, draw_batches(shards, sgd, keys), sgd, lr)
+
+
+def _perceptrons(model: nn.Module, stacks: dict[str, Tensor], x: Tensor) -> Tensor:
+    """What vmap makes of our MLP. At this size, vmap takes as long as the arithmetic."""
+    x = x.flatten(2)
+    for name, layer in model.named_children():
+        if isinstance(layer, nn.Linear):
+            x = x.bmm(stacks[f"{name}.weight"].mT) + stacks[f"{name}.bias"][:, None]
+        elif isinstance(layer, nn.LayerNorm):
+            x = functional.layer_norm(x, layer.normalized_shape, eps=layer.eps)
+            x = x * stacks[f"{name}.weight"][:, None] + stacks[f"{name}.bias"][:, None]
+        elif isinstance(layer, nn.ReLU):
+            x = x.relu()
+    return x
+
+
+class _Lowering(TorchFunctionMode):
+    """Autocast for the layers that vmap rewrites before autocast can see them."""
+
+    _LAYERS = (functional.linear, functional.conv1d, functional.conv2d, functional.conv3d)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def lowered(x: Any) -> Any:
+            wide = func in self._LAYERS and isinstance(x, Tensor) and x.dtype == torch.float32
+            return x.bfloat16() if wide else x
+
+        return func(*map(lowered, args), **{k: lowered(x) for k, x in (kwargs or {}).items()})
+
+
+def is_plain(model: nn.Module) -> bool:
+    """Without buffers, and frozen or shared weights."""
+    return [n for n, p in model.named_parameters() if p.requires_grad] == list(model.state_dict())
+
+
+def try_stacking(model: nn.Module, shard: Shard, sgd: LocalSGD) -> None:
+    """Raises for dropout, for branches that depend on the data, and for what else vmap lacks."""
+    trial = replace(sgd, steps=1, epochs=None, batch_size=2)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "There is a performance drop")  # vmap would loop
+        pair = [shard] * 2, trial, 0.0, [(0, 0)] * 2, [None] * 2
+        train_stacked(deepcopy(model), get_arrays(model), *pair)
+
+
+def stack_size_on_cpu(model: nn.Module, forced: bool) -> int:
+    """A CPU gains only where the model is so small that Python's overhead dominates, and only
+    while the stack fits in its cache. It runs grouped convolutions slowly.
+    """
+    fitting = min(64, 2**20 // sum(p.numel() for p in model.parameters()))
+    if forced:
+        return max(2, fitting)
+    return 1 if any(p.ndim > 2 for p in model.parameters()) else max(1, fitting)
+
+
+def stack_size_within(memory: float, model: nn.Module, shard: Shard, batch: int) -> int:
+    """How many clients fit in so many bytes, going by what two examples keep for their gradient."""
+    weights, kept = {p.data_ptr(): p.nbytes for p in model.parameters()}, dict[int, int]()
+
+    def keep(x: Tensor) -> Tensor:
+        if (storage := x.untyped_storage()).data_ptr() not in weights:
+            kept[storage.data_ptr()] = storage.nbytes()
+        return x.detach()
+
+    with torch.enable_grad(), saved_tensors_hooks(keep, lambda x: x):
+        model(shard.pool.batch(shard.pool.y.new_zeros(2, dtype=torch.int64))[0])
+    # Beside the weights lie gradients and moments, and beside each activation a transposed copy.
+    each = 5 * sum(weights.values()) + batch * sum(kept.values())
+    return max(1, min(32, int(memory // each)))
