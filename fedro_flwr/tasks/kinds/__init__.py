@@ -2,7 +2,7 @@
 
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 from fedro_flwr.settings import Settings
 from fedro_flwr.tasks.needs import Needs
