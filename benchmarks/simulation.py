@@ -46,7 +46,7 @@ def tutorial(settings: Settings, cpus: int) -> float:
 def ours(settings: Settings) -> tuple[float, float, float]:
     """The median round, the share of the time spent recording, and the peak memory in MB."""
     tune_process(default_threads())
-    from fedro_flwr.simulation import Simulation
+    from fedro_flwr.simulation.loop import Simulation
 
     simulation, rounds, recording = Simulation(settings), [], []
     with TemporaryDirectory(dir=".") as path, RunFolder.claim(Path(path), settings) as folder:

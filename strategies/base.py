@@ -9,16 +9,18 @@ from typing import Any, ClassVar, Self
 
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.registry import RuleLike, choose_rule
-from fedro_flwr.errors import UsageError, flag, whole
+from fedro_flwr.errors import TrainingStopped, UsageError, flag, whole
 from fedro_flwr.server import special, state
 from fedro_flwr.server.config import Config, Fhat, Missing, ServerUpdate, ValidationLoss
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.server.replies import Replies
 from fedro_flwr.store.deployment import DeploymentFolder
+from fedro_flwr.store.history import saved_rounds
 from fedro_flwr.strategies import flower
-from fedro_flwr.strategies.coordinator import Coordinator, OnRound
+from fedro_flwr.strategies.coordinator import Coordinator
 from fedro_flwr.strategies.log import log_error
 from fedro_flwr.strategies.memory import Memory
+from fedro_flwr.strategies.reporter import OnRound
 from fedro_flwr.strategies.roster import Connected
 from fedro_flwr.strategies.sites import Names, Sites, Weights
 
@@ -79,7 +81,7 @@ class RobustStrategy:
         keep = None if self.keep is None else whole("keep", self.keep, least=1)
         folder = None if self.folder is None else DeploymentFolder(self.folder, keep)
         self.coordinator = Coordinator(config, sites, folder, self.on_round)
-        self.coordinator.may_get_differences = any(map(flower.is_users, flower.layers(self)))
+        self.coordinator.model.may_get_differences = any(map(flower.is_users, flower.layers(self)))
         self.fhat: Fhat = self.coordinator.config.fhat
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -96,11 +98,11 @@ class RobustStrategy:
 
     def ban(self, site: str | int) -> None:
         """Neither sample this site nor hear it any more. It goes by its name or its node's id."""
-        self.coordinator.bans.set(site, banned=True)
+        self.coordinator.roster.bans.set(site, banned=True)
 
     def readmit(self, site: str | int) -> None:
         """Undo `ban`."""
-        self.coordinator.bans.set(site, banned=False)
+        self.coordinator.roster.bans.set(site, banned=False)
 
     def vouch(self, site: str | int) -> None:
         """Under `Trust`, give this site at least FedAvg's share from now on, whatever it sends."""
@@ -120,7 +122,8 @@ class RobustStrategy:
     @property
     def saved_rounds(self) -> list[int]:
         """The rounds that the folder can go back to."""
-        return self.coordinator.saved_rounds
+        storage = self.coordinator.storage
+        return saved_rounds(storage.folder.path) if storage else []
 
     def close(self) -> None:
         """Let another strategy have the folder. The end of a run does this too."""
@@ -148,28 +151,35 @@ class RobustStrategy:
 
     def _evaluate_start(self, t: int, ask: Callable[[], Replies]) -> None:
         """The first round is checked against the starting model, which Flower never evaluates."""
-        if not self.coordinator.lacks_first_losses:
+        ours = self.coordinator
+        if not ours.config.asks_for_losses or ours.state.check.sites:
             return
         try:
             replies = ask()
         except Exception as error:  # A function of the user's may not expect this round.
             log_error(f"the evaluation of round {t}", error)
         else:
-            self.coordinator.evaluate(t, replies)
-        self.coordinator.referee.warn_if_idle(self.coordinator.config, self.coordinator.state)
+            ours.evaluate(t, replies)
+        ours.referee.warn_if_idle(ours.config, ours.state)
 
     def _begin_round(self, t: int, model: Any) -> None:
         flower.check_callers(self, self.shadow)
         self.coordinator.check_is_new(t)
         self._set_model(model)
         self.coordinator.begin_round()
-        self.coordinator.follow(lambda: Memory(self, type(self)._pack))
+        if storage := self.coordinator.storage:
+            storage.follow(lambda: Memory(self, type(self)._pack))
 
     def _wait(self, connected: Connected, first: bool = False) -> list[str]:
         """The available nodes, once they are enough. Evaluation alone needs no majority."""
-        needed = self.coordinator.config.min_clients if flower.trains(self) else 1
-        awaited = flower.awaited_nodes(self) if first else None
-        return self.coordinator.wait(connected, needed, awaited)
+        config, roster = self.coordinator.config, self.coordinator.roster
+        needed = config.min_clients if flower.trains(self) else 1
+        try:
+            if first:
+                roster.gather(config, connected, needed, flower.awaited_nodes(self))
+            return roster.wait(config, connected, needed)
+        except TrainingStopped as error:
+            self.coordinator.stop(str(error))
 
     @property
     def _sampler(self) -> Any:

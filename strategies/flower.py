@@ -8,7 +8,11 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+import numpy as np
+from flwr.server.strategy import FedAvgM
+
 from fedro_flwr.errors import UsageError
+from fedro_flwr.server.model import Arrays
 
 PRIVACY_RECIPE = (
     "use Robust(DifferentialPrivacyServerSideFixedClipping(FedAvg(), noise_multiplier=2 * z, "
@@ -114,6 +118,13 @@ def trains(strategy: Any) -> bool:
     if hasattr(core, "fraction_train"):
         return bool(core.fraction_train)
     return bool(getattr(core, "fraction_fit", 1) or getattr(core, "min_fit_clients", 1))
+
+
+def prime_momentum(strategy: Any, t: int, model: Arrays) -> None:
+    """FedAvgM asserts that it has seen round 1. After a skipped round, it may not have."""
+    for layer in layers(strategy) if t > 1 else ():
+        if isinstance(layer, FedAvgM) and layer.momentum_vector is None:
+            layer.momentum_vector = [np.zeros_like(w) for w in model.values()]
 
 
 def is_users(layer: Any) -> bool:

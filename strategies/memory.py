@@ -10,6 +10,7 @@ from zlib import crc32
 import numpy as np
 
 from fedro_flwr._util import trees
+from fedro_flwr._util.flat import numbered
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server.model import Tensors, encode_model
@@ -89,7 +90,7 @@ class Memory:
     def _untagged(self, tree: Tree) -> Any:
         match tree:
             case {"parameters": arrays}:
-                return self._pack(encode_model({str(k): x for k, x in enumerate(arrays)}))
+                return self._pack(encode_model(numbered(arrays)))
             case {"record": arrays}:
                 return self._pack(encode_model(arrays))
             case {"dict": items}:

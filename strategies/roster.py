@@ -4,12 +4,14 @@ import random
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from fedro_flwr._util.words import listed
 from fedro_flwr.errors import TrainingStopped
 from fedro_flwr.server.budget import is_enough
 from fedro_flwr.server.config import Config
+from fedro_flwr.server.metrics import within_limits
 from fedro_flwr.server.replies import Replies
 from fedro_flwr.strategies.bans import Bans
 from fedro_flwr.strategies.log import Warnings, log
@@ -25,7 +27,7 @@ LONGEST_REST = 64  # rounds
 
 class Roster:
     def __init__(self, sites: Sites, bans: Bans) -> None:
-        self._sites, self._bans, self._warnings = sites, bans, Warnings()
+        self.sites, self.bans, self._warnings = sites, bans, Warnings()
         self.timeout = TIMEOUT
         self.asked: list[str] = []  # in the present round, with those that are resting
         self.resting: list[str] = []
@@ -34,19 +36,19 @@ class Roster:
         self._rests: dict[Activity, dict[str, tuple[int, int]]] = {"train": {}, "evaluate": {}}
 
     def available(self, connected: Connected) -> list[str]:
-        self._bans.refresh()  # a server that waits must see a readmission
+        self.bans.refresh()  # a server that waits must see a readmission
         nodes = [*map(str, connected())]
-        if strangers := self._bans.banned - self._sites.listed - {*nodes}:
-            for site in strangers - {*map(self._sites.name, nodes)}:
+        if strangers := self.bans.banned - self.sites.listed - {*nodes}:
+            for site in strangers - {*map(self.sites.name, nodes)}:
                 self._warnings.once(f"{site!r} is banned, but no connected node has that name")
-        return [node for node in nodes if node not in self._bans]
+        return [node for node in nodes if node not in self.bans]
 
     def wait(self, config: Config, connected: Connected, needed: int) -> list[str]:
         """The available nodes, once they are enough for the rule."""
         deadline, said = time.monotonic() + self.timeout, None
         while True:
             nodes = self.available(connected)
-            if (count := len({*map(self._sites.name, nodes)})) >= needed:
+            if (count := len({*map(self.sites.name, nodes)})) >= needed:
                 return nodes
             need = f"{config} needs {needed} sites, and has {count}"
             need += self._without(nodes)
@@ -63,9 +65,9 @@ class Roster:
         deadline = time.monotonic() + self.timeout
         nodes, most, grown = self.wait(config, connected, needed), 0, 0.0
         deadline = min(deadline, time.monotonic() + GATHERING)
-        size_is_known = self._sites.listed or awaited > max(2, needed)
+        size_is_known = self.sites.listed or awaited > max(2, needed)
         while True:
-            absent = self._absent(nodes) or len(nodes) < awaited - len(self._bans.banned)
+            absent = self._absent(nodes) or len(nodes) < awaited - len(self.bans.banned)
             if size_is_known and not absent:
                 return
             if len(nodes) > most:
@@ -86,7 +88,7 @@ class Roster:
 
     def ask(self, config: Config, activity: Activity, t: int, sampled: Iterable[str]) -> list[str]:
         """Those of the sampled that are to be sent anything. The resting count as silent."""
-        self.asked = [node for node in sampled if node not in self._bans]
+        self.asked = [node for node in sampled if node not in self.bans]
         resting = {node for node, (_, end) in self._rests[activity].items() if t < end}
         resting &= {*self.asked}
         if activity == "evaluate":
@@ -96,7 +98,26 @@ class Roster:
         self.resting = [*resting]
         return [node for node in self.asked if node not in resting]
 
-    def note(self, activity: Activity, t: int, replies: Replies) -> None:
+    def identified(self, activity: Activity, t: int, replies: Replies) -> Replies:
+        """The replies with their sites' names and weights, and without those of banned sites."""
+        self.bans.refresh()
+        nodes = {*self.asked, *replies.by_node, *(k for k, _ in replies.failures if k is not None)}
+        names = {node: self.sites.name(node) for node in nodes}
+        allowed = {node for node in nodes if node not in self.bans} | {None}
+        received = [reply for reply in replies.received if reply.node in allowed]
+        weights = self.sites.weights({r.node: (names[r.node], r.examples) for r in received})
+        replies = Replies(
+            [within_limits(replace(reply, weight=weights[reply.node])) for reply in received],
+            [failure for failure in replies.failures if failure.node in allowed],
+            [node for node in self.asked if node in allowed],
+            names,
+            [*map(self.sites.resolve, self.bans.banned)],
+            {*self.resting},
+        )
+        self._note_silences(activity, t, replies)
+        return replies
+
+    def _note_silences(self, activity: Activity, t: int, replies: Replies) -> None:
         """Each silence costs a whole timeout, so it doubles the time until the node's next turn."""
         rests = self._rests[activity]
         heard = {*replies.by_node, *(failure.node for failure in replies.failures)}
@@ -114,8 +135,8 @@ class Roster:
         self._rests = {"train": {}, "evaluate": {}}
 
     def _absent(self, nodes: list[str]) -> set[str]:
-        return {*self._sites.listed} - {*map(self._sites.name, nodes)} - {*self._bans.banned}
+        return {*self.sites.listed} - {*map(self.sites.name, nodes)} - {*self.bans.banned}
 
     def _without(self, nodes: list[str]) -> str:
-        kinds = {"not connected": self._absent(nodes), "banned": self._bans.banned}
+        kinds = {"not connected": self._absent(nodes), "banned": self.bans.banned}
         return "".join(f" ({why}: {listed(sorted(x))})" for why, x in kinds.items() if x)

@@ -1,9 +1,11 @@
 """A model's floating-point arrays as one vector, and back."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+
+Value = TypeVar("Value")
 
 
 def flatten(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -20,6 +22,11 @@ def unflatten(vector: np.ndarray, like: Sequence[np.ndarray]) -> list[np.ndarray
             piece = vector[at : at + array.size].reshape(array.shape)
             arrays[i], at = piece.astype(array.dtype, copy=False), at + array.size
     return arrays
+
+
+def numbered(arrays: Iterable[Value]) -> dict[str, Value]:
+    """A model's arrays by their places, as a server names those that have no names."""
+    return {str(k): array for k, array in enumerate(arrays)}
 
 
 class Layer(NamedTuple):

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fedro_flwr._util.flat import numbered
+
 
 class Resident(Sequence[np.ndarray]):
     """Its floats lie in one tensor. It reads as any other model, by fetching what is asked for.
@@ -38,7 +40,7 @@ class ResidentReply(Mapping[str, np.ndarray]):
 
     def __init__(self, model: Resident) -> None:
         self.floats, self._model = model.floats, model
-        self.like = {str(k): like for k, like in enumerate(model.like)}
+        self.like = numbered(model.like)
 
     def span(self, name: str) -> slice:
         return self._model.spans[int(name)]

@@ -121,8 +121,6 @@ def judges_for_itself(chain: Chain) -> bool:
 
 def resolve_fhat(rule: Chain, fhat: object) -> int:
     """Check f̂. It may be left out only where the rule ignores it."""
-    if isinstance(fhat, str) and normalise(fhat) == "auto":
-        raise UsageError("fhat must be a number; if you have none, the rule trust does without")
     if fhat is not None:
         return whole("fhat", fhat)
     if rule.needs_fhat:

@@ -144,7 +144,7 @@ class Rows:
     def sketched(self, projection: Projection) -> tuple[Sketch, ModelSketch]:
         """The updates and w in a few numbers each, so that rounds can be compared cheaply."""
         source = self._clients.source
-        found = source.sketch(projection)()
+        found = source.sketch(projection)
         if self._mixing is not None:
             found = Sketch(*(self._mixing[:, :-1] @ np.nan_to_num(each) for each in found))
         # The geometry is exact where a square leaves the range of floats, and it notices NaN.

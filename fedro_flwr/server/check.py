@@ -81,9 +81,6 @@ class Check(NamedTuple):
             *table, floor, bool(2 * (finite & telling).sum() > losses.asked), 0, self.reason
         )
 
-    def undoing(self, reason: str) -> "Check":
-        return self._replace(undone=self.undone + 1, reason=reason)
-
     @property
     def _table(self) -> _Bars:
         return _Bars([*self.sites], self.bars)

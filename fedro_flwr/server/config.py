@@ -78,6 +78,11 @@ class Config:
         by_majority = self.fhat is None and self.rule.rule.robust and not self.rule.uses_server_data
         return max(self.rule.min_clients(self.fhat or 0), 3 if by_majority else 1)
 
+    @property
+    def asks_for_losses(self) -> bool:
+        """Whether each round is checked by the sites' own losses."""
+        return self.rule.rule.learns_trust and self.validation_loss is None
+
     def weights_for(self, given: Sequence[float], fhat: int | None) -> list[float]:
         """Capped if they are the clients' own word, or are for a rule that they could buy."""
         rule = self.rule.rule

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedro_flwr._util.flat import numbered
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.model import Arrays, Received, ServerModel
 from fedro_flwr.server.npy import MalformedError
@@ -26,7 +27,7 @@ def shared_part(config: Config, w: Arrays, replies: Replies) -> Arrays:
         fits = agreed and all(k in w and w[k].shape == x.shape for k, x in agreed.items())
         return {name: w[name] for name in w if name in agreed} if fits else w
     part = _nearest_subsequence([*w.values()], [*agreed.values()])
-    return {str(k): x for k, x in enumerate(part)} or w
+    return numbered(part) or w
 
 
 def _nearest_subsequence(whole: list[np.ndarray], sent: list[np.ndarray]) -> list[np.ndarray]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fedro_flwr.aggregators.history import stored
 from fedro_flwr.server import shadow
 from fedro_flwr.server.alerts import watch
 from fedro_flwr.server.budget import NoSafeResult, remaining_fhat
@@ -38,8 +39,10 @@ def step(config: Config, state: State, replies: Replies) -> tuple[State, RoundRe
         after = replace(after, check=after.check._replace(reason=None))
     if not config.measure:
         return after, record
-    memory = watch(state.watch, record.round, record.nodes, replies.sizes, measures)
-    return replace(after, watch=memory), replace(record, alerts=dict(memory["alerts"]))
+    history = stored.from_tree(after.history)
+    history, alerts = watch(history, state.alerts, record, replies.sizes, measures)
+    after = replace(after, history=stored.to_tree(history), alerts=alerts)
+    return after, replace(record, alerts=dict(alerts))
 
 
 def _play(config: Config, state: State, replies: Replies) -> _Played:

@@ -54,7 +54,7 @@ def _distance(before: State, after: State, ruled: State) -> float | None:
         name for name in model.floats if not fits(model.arrays[name], model.arrays[name].dtype)
     )
     source = model.source([ruled.model, before.model], [*special.statistics(model), *masks])
-    gap, step = source.sketch(Projection(256))().lengths
+    gap, step = source.sketch(Projection(256)).lengths
     return float(gap / step) if np.isfinite(gap / step) else None
 
 

@@ -6,7 +6,7 @@ from fedro_flwr._util import trees
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.history import stored
 from fedro_flwr.errors import UsageError
-from fedro_flwr.server.check import Check, Objection
+from fedro_flwr.server.check import Check
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.model import Arrays, ServerModel
 
@@ -15,12 +15,13 @@ _OWN, _APART = "fedro_rule", "fedro_apart"
 
 @dataclass(frozen=True)
 class State:
-    model: Arrays  # w. Empty until the server has one
-    round: int = 0  # the last that is done
+    model: Arrays  # The model w. It is empty until the server has one.
+    round: int = 0  # The last round that is done.
     rule: list[Tree] | None = None  # The state of each step, and then the rule's own.
-    apart: dict[str, list[Tree] | None] = field(default_factory=dict)  # the same, by array
-    history: Tree = None  # Of the sites. It is the state of `trust`, too.
-    watch: Tree = None  # The alerts, and the counts of rounds by which they start and end.
+    # For each array that is aggregated on its own, the states of the steps and the rule.
+    apart: dict[str, list[Tree] | None] = field(default_factory=dict)
+    history: Tree = None  # The history of the sites. It is the state of `trust`, too.
+    alerts: dict[str, str] = field(default_factory=dict)  # What is wrong with each site now.
     check: Check = field(default_factory=Check)
 
     def to_tree(self) -> dict[str, Tree]:
@@ -28,15 +29,22 @@ class State:
 
     @staticmethod
     def from_tree(tree: dict[str, Tree]) -> "State":
-        """Before format 4, `trust` and the ledger each had a history of their own."""
+        """Before format 4, `trust`, the ledger and the alerts each had a history of their own."""
         if "check" in tree:
             return replace(State(**tree), check=Check(**tree["check"]))
-        state = State(**{name: value for name, value in tree.items() if name != "ledger"})
+        state = State(**{k: value for k, value in tree.items() if k not in ("ledger", "watch")})
         memory, *of_steps = reversed(state.rule or [None])
         if of_steps or not stored.is_of_penalties(memory):
             memory = None
-        history = stored.to_tree(stored.upgraded(memory, tree.get("ledger")))
-        return replace(state, history=history, rule=None if memory else state.rule)
+        watch = tree.get("watch") or {"sites": None, "alerts": {}}
+        history = stored.to_tree(stored.upgraded(memory, tree.get("ledger"), watch["sites"]))
+        rule = None if memory else state.rule
+        return replace(state, history=history, rule=rule, alerts=watch["alerts"])
+
+    def without_result(self, played: "State") -> "State":
+        """This state after a round whose model was not taken. The sites' history goes on."""
+        kept = {name: getattr(played, name) for name in ("round", "history", "alerts", "check")}
+        return replace(self, **kept)
 
     def for_rule(self, config: Config) -> list[Tree] | None:
         return [self.history] if config.rule.keeps_history else self.rule
@@ -46,23 +54,6 @@ class State:
         if states and config.rule.keeps_history:
             return replace(self, history=states[-1], rule=None)
         return replace(self, rule=states)
-
-
-def undone(
-    config: Config, state: State, model: Arrays, check: Check, objection: Objection
-) -> State:
-    """With an earlier model again. What the round has shown of the sites is not forgotten."""
-    check = check.undoing(objection.reason)
-
-    def told(states: list[Tree] | None) -> list[Tree] | None:
-        return states and [
-            *states[:-1],
-            config.rule.rule.undone(states[-1], check.undone, objection.harm),
-        ]
-
-    apart = {name: told(states) for name, states in state.apart.items()}
-    state = state.after_rule(config, told(state.for_rule(config)))
-    return replace(state, model=model, apart=apart, check=check)
 
 
 def rule_state(config: Config, state: State) -> Tree:

@@ -12,7 +12,7 @@ from fedro_flwr.aggregators.rows import Outcome
 from fedro_flwr.server import special, statistics
 from fedro_flwr.server.aggregation import Aggregation
 from fedro_flwr.server.budget import NoSafeResult
-from fedro_flwr.server.check import SERVER, Losses
+from fedro_flwr.server.check import SERVER
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.dominance import dominant_arrays
 from fedro_flwr.server.ledger import Measured, Measures, measure
@@ -53,11 +53,6 @@ def update(
     aside = {name for name, x in settled.items() if x is not model.arrays[name]}
     aside.update(running.floats)
     source = model.source(models, settled, aside) if model.floats else None
-    watched = source if config.measure else None
-    # The history's sketch is made in the rule's own pass over the replies.
-    if watched and not config.rule.keeps_history:
-        history = stored.from_tree(state.history)
-        updates = watched.sketch(history.projection)
     loss = aggregation.loss(model, model.arrays, settled)
     outcome, memory = aggregation.apply(
         config.rule, model, settled, loss, state.for_rule(config), source
@@ -68,8 +63,7 @@ def update(
     arrays = model.unflatten(outcome.model, settled)
     if validation := aggregation.validation:
         if rule.learns_trust and SERVER not in state.check.sites:
-            first = Losses({SERVER: validation([*model.arrays.values()])}, 1)
-            state = replace(state, check=state.check.standing(first))
+            state = replace(state, check=state.check.standing(validation.losses(model.arrays)))
         validation.check(model.arrays)
     if (broken := model.not_finite(arrays)) is not None:
         raise NoSafeResult(f"the rule's result is not finite in array {broken!r}")
@@ -79,15 +73,14 @@ def update(
     after = replace(state, model=arrays, round=aggregation.t, apart=apart)
     after = after.after_rule(config, memory)
     measures = dict.fromkeys(sites, Measured())
-    if watched:
-        if config.rule.keeps_history:
-            history = stored.from_tree(after.history)
-        else:
-            w = watched.sketch_of_w(history.projection)
-            seen = evidence.observe(history, sites, updates(), w)
+    if source and config.measure:
+        history = stored.from_tree(after.history)
+        if not config.rule.keeps_history:
+            sketches = source.sketch(history.projection), source.sketch_of_w(history.projection)
+            seen = evidence.observe(history, sites, *sketches)
             history = seen.history.having(seen.sites)
             after = replace(after, history=stored.to_tree(history))
-        step = model.source([arrays], settled, aside).sketch(history.projection)()
+        step = model.source([arrays], settled, aside).sketch(history.projection)
         measures = measure(history, sites, step, model, running, models)
     disputed = (name for name, same in unchanged.items() if same < len(models))
     overruled = tuple(k for k in disputed if special.equal(arrays[k], model.arrays[k]))

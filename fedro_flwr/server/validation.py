@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fedro_flwr.server.budget import NoSafeResult
+from fedro_flwr.server.check import SERVER, Losses
 from fedro_flwr.server.config import ValidationLoss
 from fedro_flwr.server.model import Arrays
 
@@ -25,6 +26,10 @@ class Validation:
             self.fault = self.fault if math.isfinite(value) else f"gave {value}"
         self._worked |= math.isfinite(value)
         return value
+
+    def losses(self, model: Arrays) -> Losses:
+        """The model's loss as the check takes it, with the server as the only site."""
+        return Losses({SERVER: self([*model.values()])}, 1)
 
     def check(self, w: Arrays) -> None:
         """No client can be blamed if it fails even on the server's own model."""

@@ -1,11 +1,11 @@
-"""A round's replies, computed once: the honest clients first, then the attackers who saw them."""
+"""A simulation's clients: who takes part in a round, what they send, and the losses they report."""
 
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from fedro_flwr._util import trees
 from fedro_flwr._util.draws import generator
@@ -13,46 +13,52 @@ from fedro_flwr._util.flat import flatten, unflatten
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.attacks.contract import Attack, Batch, Model, View
 from fedro_flwr.attacks.noise import craft_with_noise
+from fedro_flwr.attacks.registry import FAULTS
 from fedro_flwr.errors import UsageError
-from fedro_flwr.server.aggregation import Aggregation
-from fedro_flwr.server.budget import NoSafeResult
-from fedro_flwr.server.config import Config
-from fedro_flwr.server.model import ServerModel
-from fedro_flwr.server.replies import Replies, Reply
-from fedro_flwr.server.round import step
-from fedro_flwr.server.state import State
+from fedro_flwr.models.parameters import set_arrays
+from fedro_flwr.server.check import Losses
 from fedro_flwr.settings import Settings
+from fedro_flwr.settings.experiment import UNUSUAL
 from fedro_flwr.simulation.engine import Engine, Order
-from fedro_flwr.simulation.server_config import weight_of
+from fedro_flwr.simulation.poison import poisoned_shards
+from fedro_flwr.simulation.server import Server
 from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.tasks.evaluation import gradient
 from fedro_flwr.tasks.partition import strata
 from fedro_flwr.tasks.task import Task
 from fedro_flwr.training.examples import Shard
 from fedro_flwr.training.local import Trained
+from fedro_flwr.training.prediction import predict
 
-_LARGE_BATCH = 1000  # examples, on which attackers take the gradient of the loss
-_STAND_IN = 100  # fixed examples that they take for the server's, where it has none
+_LARGE_BATCH = 1000  # The examples on which attackers take the gradient of the loss.
+_STAND_IN = 100  # The fixed examples that attackers take for the server's, where it has none.
 
 
 class Answers(NamedTuple):
-    models: dict[int, Model]  # by client; the silent are absent
+    models: dict[int, Model]  # Each client's reply. A silent client has none.
     honest: list[Model]
-    train_loss: float | None  # the honest clients' mean
-    velocities: dict[str, np.ndarray]  # these two are the state after this round
-    attack: Tree
+    train_loss: float | None  # The mean over the honest clients.
+    velocities: dict[str, np.ndarray]  # The clients' momenta after the round.
+    attack: Tree  # The attack's state after the round.
 
 
 class Cohort:
     """Clients 0 to n - f - 1 are honest. The others are too, until the attack starts."""
 
     def __init__(
-        self, settings: Settings, task: Task, engine: Engine, attack: Attack | None, server: Config
+        self, settings: Settings, task: Task, engine: Engine, attack: Attack | None, server: Server
     ) -> None:
-        self._task = task
-        self._settings, self._engine, self._attack, self._server = settings, engine, attack, server
+        self._settings, self._task, self._engine = settings, task, engine
+        self._attack, self._server = attack, server
+
+    def sample(self, t: int) -> list[int]:
+        s = self._settings
+        order = generator(s.seed, "sample", t).permutation(s.n)
+        joined = order[(order != UNUSUAL) | (t >= s.joins)]
+        return sorted(joined[: s.per_round].tolist())
 
     def answer(self, t: int, sampled: list[int], state: SimulationState) -> Answers:
+        """The honest clients train first. The attackers see their replies, and craft their own."""
         s, w = self._settings, state.w
         attack = self._attack if s.attacks_in(t) else None
         attackers = [k for k in sampled if attack and k >= s.n - s.f]
@@ -67,9 +73,7 @@ class Cohort:
 
         if attack and attackers:
             own = [models.pop(k) for k in attackers] if attack.trains else None
-            nodes = [s.node_id(k, t) for k in attackers]
-            weights = {str(s.node_id(k, t)): weight_of(s, self._task, k, t) for k in sampled}
-            rule = trial_round(self._server, state.server, honest, nodes, weights)
+            rule = self._server.trial(state.server, honest, attackers)
             rng, slope = generator(s.seed, "attack", t), partial(self._gradient, t, w)
             view = View(t, w, seen, attackers, rng, s.seed, own, rule, slope, s.estimate, honest)
             view = replace(
@@ -81,6 +85,40 @@ class Cohort:
             models |= {} if crafted is None else dict(zip(attackers, crafted, strict=True))
         loss = sum(trained[k].loss for k in honest) / len(honest) if honest else None
         return Answers(models, seen, loss, state.velocities | moving, _storable(memory))
+
+    def losses(self, t: int, sampled: list[int], w: Model) -> Losses:
+        """What the clients report of w, each on the same few of its examples in every round.
+
+        A broken site reports the truth about its spoilt data. An attacker reports nothing.
+        """
+        s, found = self._settings, dict[int, float]()
+        if s.evaluate:
+            replying = [k for k in sampled if s.is_available(k, t)]
+            bad = [k for k in replying if k >= s.n - s.f and s.attacks_in(t)]
+            set_arrays(self._task.model, w, self._task.travelling)
+            found |= self._measured({k: self._task.shards[k] for k in replying if k not in bad})
+            found |= self._measured({k: self._spoilt[k] for k in bad if k in self._spoilt})
+        by_name = {str(s.node_id(k, t)): loss for k, loss in found.items()}
+        return Losses(dict(sorted(by_name.items())), len(sampled))
+
+    def _measured(self, shards: dict[int, Shard]) -> dict[int, float]:
+        """The losses on shards of one pool, from one pass of the model."""
+        if not shards:
+            return {}
+        rows = [_evenly(shard.indices, self._settings.evaluate) for shard in shards.values()]
+        examples = Shard(next(iter(shards.values())).pool, np.concatenate(rows)).examples()
+        sizes = [*map(len, rows)]
+        outputs, y = predict(self._task.model, examples).split(sizes), examples.y.split(sizes)
+        losses = torch.stack([*map(self._task.loss, outputs, y)]).tolist()
+        return dict(zip(shards, losses, strict=True))
+
+    @cached_property
+    def _spoilt(self) -> dict[int, Shard]:
+        """The data of the sites that are broken, and mean no harm."""
+        s, attack = self._settings, self._attack
+        if attack and attack.trains and s.attack.name in FAULTS:
+            return poisoned_shards(self._task, attack, range(s.n - s.f, s.n))
+        return {}
 
     def _noised(self, model: Model, client: int, t: int) -> Model:
         if not (deviation := self._settings.update_noise):
@@ -126,42 +164,9 @@ class Cohort:
         return strata(self._task.shards[0].pool.y.cpu().numpy(), not self._task.classes)
 
 
-def trial_round(
-    config: Config,
-    state: State,
-    honest: Sequence[int],
-    attackers: Sequence[int],
-    weights: Mapping[str, float] | None = None,
-) -> Callable[[np.ndarray], np.ndarray]:
-    """What the server would make of some updates. It is the real round, and leaves no trace.
-
-    Where that round would keep the model, as with too few updates, it is the rule's own result.
-    """
-
-    model, config = ServerModel(state.model), replace(config, explain=False, measure=False)
-    arrays = list(state.model.values())
-    w = flatten(arrays)
-
-    def rule(updates: np.ndarray) -> np.ndarray:
-        # The honest rows come first. If there are more rows than clients, the rest are new.
-        others = max(len(honest), len(updates) - len(attackers))
-        nodes = [*[*honest, *(f"extra-{k}" for k in range(others))][:others], *attackers]
-        ids = [*map(str, nodes[: len(updates)])]
-        sent = [dict(zip(state.model, unflatten(w + u, arrays), strict=True)) for u in updates]
-        masses = [(weights or {}).get(node, 1.0) for node in ids]
-        replies = [Reply(k, x, weight=m) for k, x, m in zip(ids, sent, masses, strict=True)]
-        after, record = step(config, state, Replies(replies))
-        if record.kept is None:
-            return flatten(list(after.model.values())) - w
-
-        aggregation = Aggregation.of(config, state, config.fhat or 0, ids, masses, sent)
-        loss = aggregation.loss(model, model.arrays, model.medians(sent))
-        try:
-            return aggregation.apply(config.rule, model, {}, loss, state.rule)[0].model - w
-        except NoSafeResult:
-            return np.full_like(w, np.nan)
-
-    return rule
+def _evenly(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most so many of the rows, spread evenly, since a client's may be sorted by class."""
+    return rows if len(rows) <= most else rows[np.arange(most) * len(rows) // most]
 
 
 def _storable(state: Tree) -> Tree:

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import nn
 
+from fedro_flwr._util.words import show
 from fedro_flwr.errors import UsageError
 from fedro_flwr.models.parameters import get_arrays, tensors_of
 from fedro_flwr.settings import Settings
@@ -40,6 +41,8 @@ class Order(NamedTuple):
 
 
 class Engine(Protocol):
+    path: bool | str | None = None  # The value of `stack` that was chosen for a GPU, if one was.
+
     @property
     def notes(self) -> tuple[str, ...]:
         """What the user should know of how the clients train. It may grow as they do."""
@@ -82,6 +85,10 @@ def local_sgd(s: Settings, task: Task) -> LocalSGD:
     return replace(sgd, optimizer=s.optimizer, proximal_mu=s.proximal_mu, epochs=s.local_epochs)
 
 
+def on_path(s: Settings, path: Any) -> Settings:
+    return replace(s, execution=replace(s.execution, stack=path))
+
+
 def _fits_on_gpu(s: Settings, task: Task) -> bool:
     """Whether a round's replies can stay there. The server may need as much again."""
     device = task.shards[0].pool.y.device
@@ -89,11 +96,14 @@ def _fits_on_gpu(s: Settings, task: Task) -> bool:
     return device.type != "cpu" and s.per_round * size <= _SHARE_FOR_REPLIES * gpu_memory(s, device)
 
 
-class LocalEngine:
+class LocalEngine(Engine):
     """Trains in this process: client by client, or stacked where that gives the same faster."""
 
-    def __init__(self, settings: Settings, task: Task | None = None) -> None:
-        s = self._settings = settings
+    def __init__(
+        self, settings: Settings, task: Task | None = None, path: bool | str | None = None
+    ) -> None:
+        s = self._settings = settings if path is None else on_path(settings, path)
+        self.path = path
         task = self._task = task or build_task(s)
         self._names = task.travelling
         self._sgd = replace(local_sgd(s, task), resident=_fits_on_gpu(s, task))
@@ -109,7 +119,8 @@ class LocalEngine:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self._stacking.notes
+        chosen = f"Training with stack={show(self.path)}, the fastest path here."
+        return (chosen,) * (self.path is not None) + self._stacking.notes
 
     def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:
         size, trained, stacks = self._stacking.size, dict[int, Trained](), list[list[Order]]()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 from safetensors.numpy import save
 
 from fedro_flwr._util.draws import generator
-from fedro_flwr._util.words import count, show
+from fedro_flwr._util.flat import numbered
+from fedro_flwr._util.words import count
 from fedro_flwr.aggregators.own import MOST_NUMBERS
 from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.data import own
@@ -22,11 +24,11 @@ from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.simulation import hardware, paths
 from fedro_flwr.simulation.cohort import Cohort
-from fedro_flwr.simulation.engine import Engine, LocalEngine, build_task, first_model
+from fedro_flwr.simulation.engine import Engine, build_task, first_model
 from fedro_flwr.simulation.parts import attack_of, rule_of
 from fedro_flwr.simulation.poison import trial_of
 from fedro_flwr.simulation.rows import COLUMNS, describe_round
-from fedro_flwr.simulation.server import InProcessServer
+from fedro_flwr.simulation.server import Server
 from fedro_flwr.simulation.spread import HonestSpread
 from fedro_flwr.simulation.state import SimulationState
 from fedro_flwr.simulation.step_size import step_at
@@ -54,29 +56,24 @@ class Simulation:
 
         if checkpoint is None:
             w = first_model(settings, task)
-            self._state = SimulationState(State({str(i): x for i, x in enumerate(w)}))
+            self._state = SimulationState(State(numbered(w)))
             self._rows: list[Row] = [{"round": 0, **self._evaluate(w), **dict.fromkeys(COLUMNS)}]
             self.seconds = 0.0
         else:
             self._state = self._restore(checkpoint)
             self._rows, self.seconds = list(checkpoint.rows), checkpoint.seconds
             self._check_same_data(checkpoint)
-        self._server = InProcessServer(settings, task, self._state, self._attack)
+        self._server = Server(settings, task, self._state.w, self._state.optimiser)
         declared = (*task.metrics, *(self._attack.metrics if self._attack else ()))
         known = {"round", *COLUMNS, *(metric.name for metric in declared)}
         measured = (name for name, value in self._rows[0].items() if value is not None)
         added = (Metric(name, name.replace("_", " ")) for name in measured if name not in known)
         self._metrics = (*declared, *added)
 
-        self._path = checkpoint.stack if checkpoint else None
-        if engine is None and paths.is_open(settings, task):
-            self._path = paths.fastest(settings, task) if self._path is None else self._path
-            self._device_notes += (
-                f"Training with stack={show(self._path)}, the fastest path here.",
-            )
-            engine = LocalEngine(paths.on_path(settings, self._path), task)
-        self._engine = engine or LocalEngine(settings, task)
-        self._cohort = Cohort(settings, task, self._engine, self._attack, self._server.config)
+        self._engine = engine or paths.fastest_engine(
+            settings, task, checkpoint and checkpoint.stack
+        )
+        self._cohort = Cohort(settings, task, self._engine, self._attack, self._server)
         self._reported = 0
         self._checkpoint_due = self.seconds + settings.execution.checkpoint_seconds
 
@@ -103,8 +100,9 @@ class Simulation:
     def _play(self, t: int) -> bool:
         """Play round t, unless it makes an honest client overflow."""
         s, state = self._settings, self._state
-        sampled = self._server.sample(t)
-        state.server = self._server.with_first_losses(state.server)
+        sampled = self._cohort.sample(t)
+        ask_for_losses = partial(self._cohort.losses, t, sampled)
+        state.server = self._server.with_first_losses(state.server, ask_for_losses)
         answers = self._cohort.answer(t, sampled, state)
         honest = HonestSpread.of(answers.honest) if answers.honest else None
         if honest and not math.isfinite(honest.spread):
@@ -113,7 +111,9 @@ class Simulation:
         # Reservoir sampling: uniform over w_0 ... w_{t-1}, however many rounds are yet to come.
         if s.output == "random" and generator(s.seed, "output", t).integers(t) == 0:
             state.random_iterate = state.w
-        state.server, record = self._server.fit_round(state.server, answers.models)
+        state.server, record = self._server.play(
+            state.server, answers.models, sampled, ask_for_losses
+        )
         state.velocities, state.attack = answers.velocities, answers.attack
         state.count_shares(record.shares, s.n)
 
@@ -186,7 +186,7 @@ class Simulation:
         self._state.optimiser = self._server.optimiser_memory()
         about, state = describe(self._settings, self._metrics), self._state.to_tree()
         copies = about, last_row, result
-        data = Checkpoint(self._rows, self.seconds, state, *copies, self._path).to_bytes()
+        data = Checkpoint(self._rows, self.seconds, state, *copies, self._engine.path).to_bytes()
         pause = self._settings.execution.checkpoint_seconds
         pause *= max(1, len(data) / _CHECKPOINT_BYTES_PER_SECOND)
         self._checkpoint_due = self.seconds + pause
@@ -210,7 +210,7 @@ class Simulation:
             "seconds": round(self.seconds, 3),
             "versions": hardware.versions(),
             "hardware": hardware.describe(task.shards[0].pool.y.device),
-            **({} if self._path is None else {"stack": self._path}),
+            **({} if self._engine.path is None else {"stack": self._engine.path}),
             **task.summary(),
             **({"client_influence": influence} if (influence := state.influence()) else {}),
         }

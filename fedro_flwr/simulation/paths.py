@@ -15,7 +15,7 @@ from fedro_flwr._util.words import show
 from fedro_flwr.models.parameters import get_arrays, set_arrays
 from fedro_flwr.settings import NO_ATTACK, Settings
 from fedro_flwr.simulation import hardware
-from fedro_flwr.simulation.engine import LocalEngine, Order
+from fedro_flwr.simulation.engine import LocalEngine, Order, on_path
 from fedro_flwr.tasks.task import Task
 
 Path = bool | str  # a value of the key `stack`
@@ -31,17 +31,17 @@ class _Trial(NamedTuple):
     seconds: float  # for a step
 
 
-def is_open(s: Settings, task: Task) -> bool:
-    """Whether the path is ours to choose. On a CPU, the model's size settles it."""
-    on_gpu = task.shards[0].pool.y.device.type != "cpu"
-    return on_gpu and s.execution.stack == "auto" and not s.local_epochs
+def fastest_engine(s: Settings, task: Task, earlier: Path | None = None) -> LocalEngine:
+    """An engine on the path that the run took `earlier`, or else on the fastest.
+
+    There is a choice only on a GPU. On a CPU, the model's size settles it.
+    """
+    if task.shards[0].pool.y.is_cpu or s.execution.stack != "auto" or s.local_epochs:
+        return LocalEngine(s, task)
+    return LocalEngine(s, task, _fastest(s, task) if earlier is None else earlier)
 
 
-def on_path(s: Settings, path: Path) -> Settings:
-    return replace(s, execution=replace(s.execution, stack=path))  # type: ignore[arg-type]
-
-
-def fastest(s: Settings, task: Task) -> Path:
+def _fastest(s: Settings, task: Task) -> Path:
     """Each path is tried once for each model and GPU. A wrong or failing one has no time."""
     file, times = cache_folder() / f"paths-{_key(s, task)}.json", dict[str, float | None]()
     with suppress(OSError, ValueError):

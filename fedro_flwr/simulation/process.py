@@ -3,7 +3,6 @@
 import atexit
 import ctypes
 import gc
-import logging
 import os
 import platform
 from collections.abc import Iterator
@@ -33,12 +32,10 @@ def loading() -> Iterator[None]:
 def tune_process(threads: int) -> None:
     set_switches()
     with loading():
-        import flwr  # noqa: F401 (sets up the logger that is quietened below)
         import torch
     atexit.register(gc.freeze)  # or all would be searched once more as the process ends
     torch.set_num_threads(threads)
     os.environ["OMP_NUM_THREADS"] = str(threads)  # for the rules' kernels
-    logging.getLogger("flwr").setLevel(logging.ERROR)  # what it would say is in rounds.csv
     if platform.libc_ver()[0] == "glibc":
         # By default every large activation is mapped anew, and faults in page by page.
         libc = ctypes.CDLL(None)

@@ -1,139 +1,148 @@
-"""Flower's own `Server` with our strategy, fed in process with a cohort's replies."""
+"""A simulation's server: the round that a deployment plays, without Flower's transport."""
 
-from collections.abc import Mapping
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
 
-from flwr.common import Code, FitIns, FitRes, Parameters, Status
-from flwr.server import Server, SimpleClientManager
-from flwr.server.client_proxy import ClientProxy
-from flwr.server.strategy import FedAdam, FedAvgM, FedYogi, Strategy
+import numpy as np
 
-from fedro_flwr._util.draws import generator
-from fedro_flwr._util.resident import Resident
+from fedro_flwr._util.flat import flatten, numbered, unflatten
+from fedro_flwr._util.resident import Resident, ResidentReply
 from fedro_flwr._util.trees import Tree
-from fedro_flwr.attacks.contract import Attack, Model
-from fedro_flwr.server.config import Config
-from fedro_flwr.server.npy import encode
+from fedro_flwr.aggregators.rules.oracle import Oracle
+from fedro_flwr.attacks.contract import Model
+from fedro_flwr.server.budget import NoSafeResult
+from fedro_flwr.server.check import Losses
+from fedro_flwr.server.config import Config, ServerUpdate
+from fedro_flwr.server.record import RoundRecord, skipped
 from fedro_flwr.server.replies import Replies, Reply
+from fedro_flwr.server.round import step
 from fedro_flwr.server.state import State
+from fedro_flwr.server.validation import Validation
+from fedro_flwr.server.verdict import WayBack, judged
 from fedro_flwr.settings import Settings
-from fedro_flwr.settings.experiment import UNUSUAL
-from fedro_flwr.simulation.own_losses import OwnLosses
-from fedro_flwr.simulation.server_config import strategy_arguments, weight_of
-from fedro_flwr.simulation.state import SimulationState
-from fedro_flwr.strategies import FedRo, Robust, RoundRecord
-from fedro_flwr.strategies.legacy.wire import to_parameters
-from fedro_flwr.strategies.memory import Memory
+from fedro_flwr.simulation.engine import local_sgd
+from fedro_flwr.simulation.parts import rule_of
+from fedro_flwr.simulation.step_size import step_at
+from fedro_flwr.tasks.evaluation import validation_loss
 from fedro_flwr.tasks.task import Task
+from fedro_flwr.training.local import train
+
+AskForLosses = Callable[[Model], Losses]
+"""Has the clients of the present round evaluate a model."""
 
 
-class InProcessServer:
-    def __init__(
-        self, settings: Settings, task: Task, start: SimulationState, attack: Attack | None
-    ) -> None:
-        s, arguments = settings, strategy_arguments(settings, task)
-        optimiser = _optimiser(s, _serialise(start.w))
-        strategy = FedRo(**arguments) if optimiser is None else Robust(optimiser, **arguments)
-        self._memory = Memory(optimiser, to_parameters)
-        if start.optimiser:
-            self._memory.restore(start.optimiser)
-        self._coordinator, self._manager = strategy.coordinator, _SeededManager(s, task)
-        self._server = Server(client_manager=self._manager, strategy=strategy)
-        self._server.set_max_workers(1)  # the proxies only hand out what is ready
-        self._settings, self._losses = s, None
-        if self.config.rule.rule.learns_trust and s.evaluate and not self.config.validation_loss:
-            self._losses = OwnLosses(s, task, attack)
+class Server:
+    def __init__(self, settings: Settings, task: Task, w: Model, optimiser: Tree) -> None:
+        """`optimiser` is the memory that a checkpoint has of the server's optimiser."""
+        self._settings, self._task, self.config = settings, task, _config(settings, task)
+        self._optimiser = None
+        if settings.server != "avg" or settings.server_lr is not None:
+            # This loads Flower, which takes a second.
+            from fedro_flwr.simulation.optimiser import ServerOptimiser
 
-    @property
-    def config(self) -> Config:
-        return self._coordinator.config
-
-    def sample(self, t: int) -> list[int]:
-        """Who takes part in round t."""
-        return self._manager.draw(t)
-
-    def with_first_losses(self, state: State) -> State:
-        """The clients that were drawn evaluate the starting model, if the rule asks for that."""
-        self._coordinator.state = state
-        if self._coordinator.lacks_first_losses:
-            self._evaluate(state.round + 1)
-        return self._coordinator.state
-
-    def fit_round(self, state: State, replies: Mapping[int, Model]) -> tuple[State, RoundRecord]:
-        """What `step` returns, by way of Flower's loop and the wire."""
-        self._coordinator.state = state
-        self._server.parameters = _serialise(list(state.model.values()))
-        self._manager.replies.update(replies)
-        self._server.fit_round(server_round=state.round + 1, timeout=None)
-        self._evaluate(state.round + 1)
-        self._coordinator.settle()
-        self._coordinator.referee.forget()  # A checkpoint has no way back, so no run may use one.
-        assert self._coordinator.record is not None
-        return self._coordinator.state, self._coordinator.record
+            self._optimiser = ServerOptimiser(settings, w, optimiser)
 
     def optimiser_memory(self) -> Tree:
-        return self._memory.save()
+        return self._optimiser.memory.save() if self._optimiser else []
 
-    def _evaluate(self, t: int) -> None:
-        """By the clients of round t, as they are in that round."""
-        if self._losses:
-            state = self._coordinator.state
-            losses = self._losses.of(self._manager.drawn, t, [*state.model.values()])
-            replies = [Reply(str(self._settings.node_id(k, t)), loss=x) for k, x in losses.items()]
-            self._coordinator.evaluate(state.round, Replies(replies))
+    def with_first_losses(self, state: State, ask: AskForLosses) -> State:
+        """The first round is checked against the clients' losses on the starting model."""
+        if not self.config.asks_for_losses or state.check.sites:
+            return state
+        return judged(self.config, state, ask([*state.model.values()]), back=None)
+
+    def play(
+        self, state: State, models: Mapping[int, Model], sampled: Sequence[int], ask: AskForLosses
+    ) -> tuple[State, RoundRecord]:
+        """The state after a round in which some of the `sampled` clients sent these `models`."""
+        config, t = self.config, state.round + 1
+        received = [self._reply(t, k, model) for k, model in models.items()]
+        asked = [str(self._settings.node_id(k, t)) for k in sampled]
+        after, record = step(config, state, Replies(received, asked=asked))
+        if self._optimiser and not record.kept:
+            try:
+                after = replace(after, model=self._optimiser.step(t, state.model, after.model))
+            except NoSafeResult as why:
+                after, record = state.without_result(after), skipped(record, str(why))
+
+        back = None if record.kept else WayBack(state.model, after.check)
+        if config.asks_for_losses:
+            after = judged(config, after, ask([*after.model.values()]), back)
+        elif back and config.validation_loss and config.rule.rule.learns_trust:
+            losses = Validation(config.validation_loss).losses(after.model)
+            after = judged(config, after, losses, back)
+        if back and after.check.undone and self._optimiser:
+            self._optimiser.undo()
+        return after, record
+
+    def trial(
+        self, state: State, honest: Sequence[int], attackers: Sequence[int]
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """A function that plays the next round on some updates, and returns the rule's result.
+
+        The attackers' updates come last. The trial leaves no trace. With too few updates for f̂ it
+        lowers f̂, and where the rule has no result even so, that result is NaN.
+        """
+        config, t = replace(self.config, explain=False, measure=False), state.round + 1
+        arrays = [*state.model.values()]
+        w = flatten(arrays)
+
+        def rule(updates: np.ndarray) -> np.ndarray:
+            # Updates beyond the honest clients' and the attackers' come from strangers.
+            strangers = [None] * (len(updates) - len(honest) - len(attackers))
+            senders = [*honest, *strangers, *attackers]
+            replies = [
+                self._reply(t, k, unflatten(w + update, arrays), place)
+                for place, (k, update) in enumerate(zip(senders, updates, strict=False))
+            ]
+            fhat = config.fhat
+            while fhat and config.rule.min_clients(fhat) > len(updates):
+                fhat -= 1
+            after, record = step(replace(config, fhat=fhat), state, Replies(replies))
+            return w * np.nan if record.kept else flatten([*after.model.values()]) - w
+
+        return rule
+
+    def _reply(self, t: int, client: int | None, model: Model, place: int = 0) -> Reply:
+        """What a client sends, with the size that it declares. A stranger goes by its `place`."""
+        s, size = self._settings, 1
+        sent = ResidentReply(model) if isinstance(model, Resident) else numbered(model)
+        if client is None:
+            return Reply(f"extra-{place}", sent)
+        if self.config.weights != "equal":
+            claim = s.attack_claim if s.attacks_in(t) and client >= s.n - s.f else 1
+            size = max(1, round(len(self._task.shards[client].indices) * claim))
+        return Reply(str(s.node_id(client, t)), sent, examples=size, weight=float(size))
 
 
-def _optimiser(s: Settings, w: Parameters) -> Strategy | None:
-    if s.server == "avg" and s.server_lr is None:
+def _config(s: Settings, task: Task) -> Config:
+    def attackers(t: int) -> set[str]:
+        return {str(s.node_id(k, t)) for k in range(s.n - s.f, s.n) if s.attacks_in(t)}
+
+    rule = rule_of(s)
+    if rule.rule.needs_truth:
+        rule = replace(rule, rule=Oracle(attackers))
+    given = s.estimate, s.missing, validation_loss(task), s.seed, _training_as_a_client(s, task)
+    usual = "declared" if rule.rule.learns_trust else "equal"
+    weights: Any = {"auto": usual, "size": "given"}.get(s.weights, s.weights)
+    return replace(Config.of(rule, *given), measure=s.execution.alerts, weights=weights)
+
+
+def _training_as_a_client(s: Settings, task: Task) -> ServerUpdate | None:
+    """How the server trains on its own examples, for a rule that compares the clients with it."""
+    if (shard := task.validation) is None:
         return None
-    if s.server in ("avg", "avgm"):
-        rate, momentum = s.server_lr or 1.0, s.server_momentum * (s.server == "avgm")
-        return FedAvgM(initial_parameters=w, server_learning_rate=rate, server_momentum=momentum)
-    kind = FedAdam if s.server == "adam" else FedYogi
-    return kind(initial_parameters=w, eta=s.server_lr or 0.01, beta_1=s.server_momentum, tau=1e-3)
+    sgd, last = local_sgd(s, task), dict[int, list[np.ndarray]]()
+    # One pass over the server's few examples would be far shorter than a client's.
+    sgd = replace(sgd, epochs=None, steps=round(fmean(map(sgd.steps_of, task.shards))))
 
+    def update(t: int, w: list[np.ndarray]) -> list[np.ndarray]:
+        if t not in last:  # An attacker's search asks many times in one round.
+            last.clear()
+            key, names = (t, s.n), task.travelling
+            last[t] = [*train(task.model, w, shard, sgd, step_at(s, t), key, names=names).arrays]
+        return last[t]
 
-class _SeededManager(SimpleClientManager):
-    """Only the round's sample is connected, which is drawn by the seed and the round."""
-
-    def __init__(self, settings: Settings, task: Task) -> None:
-        super().__init__()
-        self._settings, self._task = settings, task
-        self.replies: dict[int, Model] = {}
-        self.drawn: list[int] = []
-
-    def draw(self, t: int) -> list[int]:
-        s = self._settings
-        order = generator(s.seed, "sample", t).permutation(s.n)
-        joined = order[(order != UNUSUAL) | (t >= s.joins)]
-        drawn = self.drawn = sorted(joined[: s.per_round].tolist())
-        sizes = {k: weight_of(s, self._task, k, t) for k in drawn}
-        proxies = (_Proxy(k, s.node_id(k, t), sizes[k], self.replies) for k in drawn)
-        self.clients = {proxy.cid: proxy for proxy in proxies}
-        return drawn
-
-    def sample(self, *args: Any, **kwargs: Any) -> list[ClientProxy]:
-        return [*self.clients.values()]
-
-
-class _Proxy(ClientProxy):
-    def __init__(self, client: int, node_id: int, size: int, replies: dict[int, Model]) -> None:
-        super().__init__(str(node_id))
-        self.node_id, self._client, self._size, self._replies = node_id, client, size, replies
-
-    def fit(self, ins: FitIns, timeout: float | None, group_id: int | None) -> FitRes:
-        if self._client not in self._replies:
-            return FitRes(Status(Code.FIT_NOT_IMPLEMENTED, "no reply"), _serialise([]), 0, {})
-        return FitRes(
-            Status(Code.OK, ""), _serialise(self._replies.pop(self._client)), self._size, {}
-        )
-
-    def _never(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError("the simulation asks its clients only to fit")
-
-    evaluate = get_parameters = get_properties = reconnect = _never
-
-
-def _serialise(arrays: Model) -> Parameters:
-    tensors: Any = arrays if isinstance(arrays, Resident) else [*map(encode, arrays)]
-    return Parameters(tensors, "numpy.ndarray")
+    return update

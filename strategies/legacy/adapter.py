@@ -47,9 +47,11 @@ class Adapter(RobustStrategy, Strategy):
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
         t, ours = server_round + self._offset, self.coordinator
-        if ours.last_round is None and server_round == 1:  # initialize_parameters was overridden
+        if (
+            ours.run.last_round is None and server_round == 1
+        ):  # initialize_parameters was overridden
             self._begin_run(client_manager, needs_clients=False)
-        if ours.last_round and server_round == 1:
+        if ours.run.last_round and server_round == 1:
             self._evaluate_start(t - 1, lambda: self._first_losses(parameters, client_manager))
         self._begin_round(t, parameters)
         nodes = self._wait(client_manager.all)
@@ -69,8 +71,8 @@ class Adapter(RobustStrategy, Strategy):
         model, metrics = ours.conclude(
             aggregated, lambda: self._finish_fit(aggregated, results), self
         )
-        self._offset -= ours.rewound  # Flower's loop counts on, and so ends earlier
-        ours.last_round = ours.last_round and ours.last_round - ours.rewound
+        self._offset -= ours.run.rewound  # Flower's loop counts on, and so ends earlier
+        ours.run.last_round = ours.run.last_round and ours.run.last_round - ours.run.rewound
         return wire.to_parameters(model) if model else None, metrics
 
     def evaluate(self, server_round: int, parameters: Parameters) -> tuple[float, Metrics] | None:
@@ -87,7 +89,7 @@ class Adapter(RobustStrategy, Strategy):
         orders = self._ask("evaluate", t, {str(x[0].cid): x for x in sampled or ()})
         if not orders:
             ours.settle()
-            if t == ours.last_round:
+            if t == ours.run.last_round:
                 ours.end_run()
         return orders
 
@@ -99,7 +101,7 @@ class Adapter(RobustStrategy, Strategy):
         evaluation = ours.evaluate(t, wire.replies(results, failures))
         if ours.state.check.undone > before:  # `evaluate_fn` may have saved the refused model.
             self.evaluate(server_round, wire.to_parameters(encode_model(ours.state.model)))
-        if t == ours.last_round:
+        if t == ours.run.last_round:
             ours.end_run()
         if not evaluation:
             return None, {}

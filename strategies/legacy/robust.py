@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from flwr.common import Code, EvaluateRes, FitRes, Status
-from flwr.server.strategy import FedAvgM, Strategy
+from flwr.server.strategy import Strategy
 
 from fedro_flwr.aggregators.registry import RuleLike
 from fedro_flwr.server.config import Fhat
@@ -14,7 +13,7 @@ from fedro_flwr.server.inner import restored
 from fedro_flwr.server.metrics import Metrics
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.strategies.coordinator import Aggregated
-from fedro_flwr.strategies.flower import is_private, layers
+from fedro_flwr.strategies.flower import is_private, prime_momentum
 from fedro_flwr.strategies.legacy import wire
 from fedro_flwr.strategies.legacy.adapter import Adapter
 from fedro_flwr.strategies.legacy.clients import Watched
@@ -36,6 +35,7 @@ class Robust(Adapter):
         fhat: How many Byzantine clients to withstand, among those sampled in a round.
 
     Examples:
+        >>> from flwr.server.strategy import FedAvgM
         >>> Robust(FedAvgM(server_momentum=0.9), "cwtm", fhat=5).strategy.server_momentum
         0.9
     """
@@ -50,9 +50,7 @@ class Robust(Adapter):
 
     def _finish_fit(self, aggregated: Aggregated, results: Any) -> tuple[Tensors | None, Metrics]:
         (record, _, before, after, reports, *_), private = aggregated, is_private(self.strategy)
-        for layer in layers(self.strategy):  # FedAvgM asserts that it saw round 1
-            if record.round > 1 and isinstance(layer, FedAvgM) and layer.momentum_vector is None:
-                layer.momentum_vector = [np.zeros_like(w) for w in before.values()]
+        prime_momentum(self.strategy, record.round, before)
         clients = {str(each.cid): _own(each) for each, _ in results}
         replies = [
             (clients[node], FitRes(_OK, wire.to_parameters(model), examples, metrics))

@@ -1,12 +1,12 @@
 """Between Flower's `Parameters`, results and proxies, and the round's own types."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 from flwr.common import EvaluateRes, FitRes, Parameters
 from flwr.server.client_proxy import ClientProxy
 
-from fedro_flwr._util.resident import Resident, ResidentReply
+from fedro_flwr._util.flat import numbered
 from fedro_flwr.server.model import Tensors
 from fedro_flwr.server.replies import Failure, Replies, Reply
 from fedro_flwr.strategies.metrics import Pool
@@ -26,9 +26,7 @@ class ClientFailed(Exception):
 
 
 def to_tensors(parameters: Parameters) -> Tensors:
-    if isinstance(parameters.tensors, Resident):  # a simulation's reply, which crosses no network
-        return cast(Tensors, ResidentReply(parameters.tensors))
-    return {str(i): data for i, data in enumerate(parameters.tensors)}
+    return numbered(parameters.tensors)
 
 
 def to_parameters(tensors: Tensors) -> Parameters:

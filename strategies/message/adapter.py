@@ -73,7 +73,7 @@ class Adapter(RobustStrategy, Strategy):
                 if metrics is not None:
                     result.train_metrics_clientapp[t] = metrics
                     log.info("Training: %s", metrics)
-                t -= ours.rewound
+                t -= ours.run.rewound
                 orders = self.configure_evaluate(t, result.arrays, evaluating, grid)
                 metrics = self.aggregate_evaluate(t, self._exchange(grid, "evaluate", t, orders))
                 if metrics is not None:
@@ -93,7 +93,7 @@ class Adapter(RobustStrategy, Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         ours = self.coordinator
-        if ours.last_round is None and (loop := flower.loop())[0]:  # in a wrapper's `start`
+        if ours.run.last_round is None and (loop := flower.loop())[0]:  # in a wrapper's `start`
             ours.begin_run(0, *loop)
             self._gather(grid, server_round - 1, arrays, ConfigRecord())
         self._begin_round(server_round, arrays)
@@ -111,7 +111,7 @@ class Adapter(RobustStrategy, Strategy):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         inbox, ours = self._inbox(replies), self.coordinator
         if not inbox.messages and not ours.roster.asked:
-            ours.pass_round()
+            ours.model.is_out = False  # Nobody was asked to train.
             return None, None
         aggregated = ours.aggregate(server_round, inbox.replies())
         model, metrics = ours.conclude(

@@ -79,7 +79,7 @@ class Robust(Adapter):
     def _warn_of_lost_configs(self, reports: Reports) -> None:
         agreed = reports.agreed_configs()
         if any(own != agreed for own in reports.configs):
-            self.coordinator.warnings.once(
+            self.coordinator.reporter.warnings.once(
                 "the sites' ConfigRecords differ, and the inner strategy gets only the entries "
                 "that most agree on; its metrics callback gets each site's own"
             )

@@ -208,7 +208,7 @@ def test_a_sketch_has_exact_lengths_and_fair_angles_however_the_pass_is_cut(d, d
 
     def sketched(rows, cuts):
         source = ArraySource([np.split(r, cuts) for r in rows], np.split(w, cuts), w.dtype)
-        return source.sketch(Projection(256))()
+        return source.sketch(Projection(256))
 
     (lengths, along_w, projections, peaks), updates = sketched(x, []), np.array(x, float) - w
     assert_allclose(along_w, updates @ w, rtol=1e-5)
@@ -223,28 +223,18 @@ def test_a_sketch_has_exact_lengths_and_fair_angles_however_the_pass_is_cut(d, d
 @pytest.mark.parametrize("scale", [1e-25, 1e-16, 1e18, 1e30])
 def test_a_sketch_measures_updates_whose_squares_leave_float32(scale):
     w, *x = cloud(6, 3000) * np.float32(scale)
-    lengths, along_w, *_ = ArraySource([[r] for r in x], [w], w.dtype).sketch(Projection(256))()
+    lengths, along_w, *_ = ArraySource([[r] for r in x], [w], w.dtype).sketch(Projection(256))
     updates = np.array(x, float) - w
     assert_allclose(lengths, definitions.norm(updates), rtol=1e-6)
     assert_allclose(along_w, updates @ w, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["cwtm", "krum", "gm", "cwtm_nnm", "trust"])
-def test_a_rules_own_pass_makes_the_sketch_that_was_ordered(name, monkeypatch):
+def test_a_sketch_leaves_out_the_arrays_that_are_aside():
     w, *x = cloud(8, 200_001)
-
-    def ordered():
-        rows = [np.split(row, [7, 70]) for row in x]
-        source = ArraySource(rows, np.split(w, [7, 70]), w.dtype, aside=frozenset([1]))
-        return source, source.sketch(Projection(256))
-
-    alone, (source, collect) = ordered()[1](), ordered()
-    outcome(name, source, 1)
-    monkeypatch.setattr("fedro_flwr.aggregators.engine.cpu.spread", None)
-    for ours, expected in zip(collect(), alone, strict=True):
-        assert_array_equal(ours, expected)
+    rows = [np.split(row, [7, 70]) for row in x]
+    source = ArraySource(rows, np.split(w, [7, 70]), w.dtype, aside=frozenset([1]))
     updates = np.delete(np.array(x, float) - w, range(7, 70), axis=1)
-    assert_allclose(alone.lengths, definitions.norm(updates), rtol=1e-6)
+    assert_allclose(source.sketch(Projection(256)).lengths, definitions.norm(updates), rtol=1e-6)
 
 
 def test_distances_alone_need_no_factorisation(monkeypatch):

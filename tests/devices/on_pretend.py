@@ -20,7 +20,8 @@ from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
 from fedro_flwr.server.state import State
 from fedro_flwr.settings import Part
-from fedro_flwr.simulation import Simulation, engine, paths
+from fedro_flwr.simulation import engine, paths
+from fedro_flwr.simulation.loop import Simulation
 from fedro_flwr.training.local import train
 from tests.data.tables import patients
 from tests.devices.pretend import DEVICE, counts, plugged_in

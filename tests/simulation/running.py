@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from fedro_flwr.settings import Execution, Part, Settings
-from fedro_flwr.simulation import Simulation
+from fedro_flwr.simulation.loop import Simulation
 from fedro_flwr.store.reading import Run
 from fedro_flwr.store.writing import RunFolder
 

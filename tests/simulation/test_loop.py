@@ -13,8 +13,8 @@ from fedro_flwr.attacks import make_attack
 from fedro_flwr.attacks.registry import ATTACKS
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Part
-from fedro_flwr.simulation import Simulation
 from fedro_flwr.simulation.engine import build_task
+from fedro_flwr.simulation.loop import Simulation
 from fedro_flwr.simulation.spread import HonestSpread
 from fedro_flwr.theory import kappa_bounds
 from tests.simulation.running import settings, simulate

@@ -135,7 +135,7 @@ def test_on_a_full_disk_training_goes_on_and_ends_with_a_rescue_and_an_error(
     assert flat(np.load(weights).values()).min() > 0.98
     monkeypatch.undo()
     with closing(api.ours.CWTM(2, folder=folder)) as restarted:
-        assert (restarted.rounds_done, restarted.coordinator.bans.banned) == (2, {"6"})
+        assert (restarted.rounds_done, restarted.coordinator.roster.bans.banned) == (2, {"6"})
     shutil.copy(state, folder / "copy")
     (folder / "copy").replace(folder / "state.safetensors")
     assert api.ours.CWTM(2, folder=folder).rounds_done == 5
@@ -198,7 +198,7 @@ def test_a_ban_that_met_a_full_disk_outlives_a_restart(api, tmp_path, monkeypatc
 def test_a_list_that_was_cut_to_nothing_lifts_no_ban_but_an_edit_does(api, tmp_path, left):
     def status(rounds):
         api.run(strategy := api.ours.CWTM(1, folder=tmp_path), model(), federation(), rounds)
-        return strategy.coordinator.record.nodes["3"].status
+        return strategy.coordinator.reporter.record.nodes["3"].status
 
     (file := tmp_path / "banned.txt").write_text("3\n")
     assert status(1) == "banned"
@@ -351,7 +351,7 @@ def test_a_folder_of_the_last_release_goes_on(tmp_path, name, expected):
         strategy = api.ours.Robust(flowers(api, "FedAvgM")(server_momentum=0.5), "cwtm", 1, **ours)
     new = api.run(strategy, model(), [*map(pulling, near_one(6)), always(FAILS)], 4)
     assert flat(new)[[0, -1]] == pytest.approx(expected, rel=1e-5)
-    assert strategy.coordinator.record.nodes["site 0"].status == "banned"
+    assert strategy.coordinator.reporter.record.nodes["site 0"].status == "banned"
 
 
 def test_trust_takes_the_rule_state_of_an_earlier_release(api):
@@ -392,7 +392,7 @@ def test_a_ban_by_name_holds_whatever_names_the_next_program_gives(api, tmp_path
     first.ban("site 0")
     first.close()
     api.run(second := api.ours.CWTM(2, names=now, folder=tmp_path), model(), federation(), 2)
-    assert sorted(second.coordinator.record.used) == [*"123456"]
+    assert sorted(second.coordinator.reporter.record.used) == [*"123456"]
 
 
 def test_a_ban_that_no_node_could_be_matched_with_stops_the_run(tmp_path):
@@ -482,7 +482,7 @@ def test_trusts_folder_of_format_3_keeps_its_model_bans_ledger_and_rounds(api, t
     left = api.run(strategy, model(), nodes, 4)
     assert flat(left)[[0, -1]] == pytest.approx([0.9936625, 0.9973678], rel=1e-6)
     assert flat(api.run(strategy, model(), nodes, 6)) == pytest.approx(1, abs=0.02)
-    last = strategy.coordinator.record
+    last = strategy.coordinator.reporter.record
     assert (last.nodes["site 0"].status, [*last.alerts]) == ("banned", ["site 6"])
     assert ledger(folder)[: len(ledger(stored))] == ledger(stored)
     strategy.rollback(2)

@@ -89,7 +89,7 @@ def test_an_error_that_the_superlink_wrote_is_one_missing_site(make, expired):
         replies[-1] = create(*map(known.get, signature(create).parameters))
     _, metrics = strategy.aggregate_train(1, replies)
     assert (metrics["fedro_missing"], metrics["fedro_fhat"]) == (1, 1)
-    nodes = strategy.coordinator.record.nodes
+    nodes = strategy.coordinator.reporter.record.nodes
     assert [node.status for node in nodes.values()] == [*["used"] * 4, "failed"]
     assert nodes["4"].reason == replies[-1].error.reason
 

@@ -148,7 +148,7 @@ def test_the_inner_strategys_settings_are_never_touched(api):
     strategy = api.ours.Robust(inner, "cwtm", 2)
     strategy.ban(0)
     api.run(strategy, model(), [always(Sent(model(1.0), {"cases": 1}))] * 7, 2)
-    assert len(strategy.coordinator.record.used) == 6
+    assert len(strategy.coordinator.reporter.record.used) == 6
     assert vars(inner).items() >= before.items()
 
 

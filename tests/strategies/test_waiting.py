@@ -153,7 +153,10 @@ def test_replies_that_arrive_during_a_slow_upload_are_used():
             return [each for each in self.waiting if each.metadata.reply_to_message_id in ids]
 
     api.run(strategy := api.ours.CWTM(1), model(), SlowUpload([*map(always, near_one(5))]), 2, 5)
-    assert (len(strategy.coordinator.record.used), strategy.coordinator.record.missing) == (5, 0)
+    assert (
+        len(strategy.coordinator.reporter.record.used),
+        strategy.coordinator.reporter.record.missing,
+    ) == (5, 0)
 
 
 def test_an_instruction_lasts_as_long_as_the_timeout():

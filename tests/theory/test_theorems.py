@@ -12,7 +12,7 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting import style, theorems
 from fedro_flwr.reporting.frame import runs_frame
 from fedro_flwr.settings import Part, Settings
-from fedro_flwr.simulation import Simulation
+from fedro_flwr.simulation.loop import Simulation
 from fedro_flwr.store.reading import Run
 from fedro_flwr.tasks.kinds.quadratic import Quadratic
 from fedro_flwr.theory.claims import QuadraticRun

@@ -12,10 +12,11 @@ import numpy as np
 from fedro_flwr.aggregators.engine.jobs import LONGEST_SPAN, Span, plan
 from fedro_flwr.aggregators.engine.kernels.blocks import SIDE
 from fedro_flwr.aggregators.engine.kernels.gram import gram, mirrored, rough_gram
+from fedro_flwr.aggregators.engine.kernels.lanes import scratch
 from fedro_flwr.aggregators.engine.kernels.mix import mix, mix_many
+from fedro_flwr.aggregators.engine.kernels.sketch import AT_ONCE, TOTALS, sketch
 from fedro_flwr.aggregators.engine.kernels.small import address
 from fedro_flwr.aggregators.engine.kernels.trim import merges, trim
-from fedro_flwr.aggregators.engine.sketcher import Sketcher
 from fedro_flwr.aggregators.engine.source import (
     ModelSketch,
     NotFiniteError,
@@ -50,8 +51,6 @@ class ArraySource(Source):
     ) -> None:
         self._rows, self._w, self._dtype = rows, w, dtype
         self._hidden, self._aside = hidden, aside
-        self._numbers = np.arange(len(rows) + 1)  # by which a row is known in any order
-        self._ordered: list[Sketcher] = []  # shared by all orders of these rows
         self._sizes = [array.size for array in rows[0]]
         if any([array.size for array in model] != self._sizes for model in self._models):
             raise ValueError("the rows differ in size")
@@ -69,7 +68,6 @@ class ArraySource(Source):
         taken = copy(self)
         taken._rows, taken.n = [self._rows[i] for i in order], len(order)
         taken._addresses = self._addresses[[*order, self.n]]
-        taken._numbers = self._numbers[[*order, self.n]]
         return taken
 
     def including(self, model: np.ndarray) -> "ArraySource":
@@ -150,17 +148,26 @@ class ArraySource(Source):
 
         return out, sum(self._run(work, np.arange(self.n + 1)), np.zeros(m * count))
 
-    def sketch(self, projection: Projection) -> Callable[[], Sketch]:
-        sketcher = Sketcher(projection, self._numbers, self._hidden | self._aside, self._dtype)
-        self._ordered.append(sketcher)
+    @np.errstate(all="ignore")
+    def sketch(self, projection: Projection) -> Sketch:
+        signs = np.concatenate([projection.signs] * 2, dtype=self._dtype)
+        padded, skipped = -(-self.n // AT_ONCE) * AT_ONCE, self._hidden | self._aside
 
-        def collect() -> Sketch:
-            if sketcher.result is None:
-                self._run(list, np.arange(self.n + 1))
-            assert sketcher.result is not None
-            return sketcher.result
+        def work(spans: Spans) -> tuple[np.ndarray, np.ndarray]:
+            size, totals = padded * projection.width, np.zeros((padded, TOTALS))
+            sums = scratch(size, self._dtype)[:size].reshape(padded, -1)
+            sums[:] = 0
+            for span, rows in spans:
+                if span.array not in skipped:
+                    sketch(rows, span.flat.start, span.size, signs, sums, totals)
+            return sums[: self.n], totals[: self.n]
 
-        return collect
+        parts = self._run(work, np.arange(self.n + 1))
+        projections = reduce(iadd, (x for x, _ in parts), np.zeros((self.n, projection.width)))
+        totals = np.reshape([each for _, each in parts], (-1, self.n, TOTALS))
+        squares, along_w = totals[..., :2].sum(axis=0).T
+        peaks = np.sqrt(totals[..., 2:].max(axis=(0, 2), initial=0))
+        return Sketch(np.sqrt(squares), along_w, projections, peaks)
 
     def sketch_of_w(self, projection: Projection) -> ModelSketch:
         if (model := self._w) is None:
@@ -169,7 +176,7 @@ class ArraySource(Source):
         @cache
         def without(arrays: frozenset[int]) -> tuple[int, Sketch]:
             size = self.d - sum(self._sizes[k] for k in arrays)
-            return size, ArraySource([model], None, self._dtype, aside=arrays).sketch(projection)()
+            return size, ArraySource([model], None, self._dtype, aside=arrays).sketch(projection)
 
         (size, seen), (projected, found) = without(self._hidden), without(self._aside)
         return ModelSketch(size, seen.lengths[0], projected, found.projections[0])
@@ -184,8 +191,6 @@ class ArraySource(Source):
             table[:, k], unreadable[:, k] = _ZEROS_AT, False
         to_convert, models = unreadable.any(axis=1).tolist(), self._models
 
-        sketchers = [each for each in self._ordered if each.joins(self._numbers[rows])]
-
         def addressed(job: range) -> Spans:
             for s in job:
                 span, copies = spans[s], []  # alive until the kernel has read them
@@ -194,13 +199,8 @@ class ArraySource(Source):
                     copies.append(np.require(values, self._dtype, ["C", "A"]))
                     table[s, k] = copies[-1].ctypes.data
                 yield span, table[s]
-                for each in sketchers:  # while the span is in the cache
-                    each.add(job, span, table[s])
 
-        results = spread(lambda job: work(addressed(job)), jobs)
-        for each in sketchers:
-            each.finish()
-        return results
+        return spread(lambda job: work(addressed(job)), jobs)
 
 
 def flat_slice(array: np.ndarray, start: int, size: int) -> np.ndarray:

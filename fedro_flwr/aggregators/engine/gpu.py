@@ -1,6 +1,6 @@
 """Rows in a tensor on any device. Only n × n matrices and what ordering needs reach the host."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 
 import numpy as np
@@ -59,10 +59,7 @@ class TensorSource(Source):
     def mix(self, weights: np.ndarray) -> Vector:
         return self._joined([_finite(y).to(self._w.dtype) for y in self._mixed(weights)])
 
-    def sketch(self, projection: Projection) -> Callable[[], Sketch]:
-        return lambda: self._sketch(projection)
-
-    def _sketch(self, projection: Projection) -> Sketch:
+    def sketch(self, projection: Projection) -> Sketch:
         signs, width = self._upload(projection.signs), projection.width
         sums, start = self._upload(np.zeros((self.n, width + 3))), 0
         for x in self._chunks():

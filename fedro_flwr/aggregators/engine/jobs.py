@@ -8,7 +8,7 @@ import numpy as np
 
 LONGEST_SPAN = 2**17
 _JOB_VALUES = 2**19  # below this, waking a thread costs more than it gains
-_SPAN_VALUES = 2**21  # so that all rows of a span are still in the cache for a sketch
+_SPAN_VALUES = 2**21  # The most values in all rows of a span, which may have to be converted.
 
 
 class Span(NamedTuple):

@@ -1,7 +1,7 @@
 """The few passes over the clients' models from which every rule is built."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from hashlib import shake_128
 from typing import Any, NamedTuple, TypeAlias
@@ -89,8 +89,7 @@ class Source(ABC):
         """`weights @ rows`, for (m, n + 1) weights whose rows sum to 1."""
 
     @abstractmethod
-    def sketch(self, projection: Projection) -> Callable[[], Sketch]:
-        """Order a sketch, and call the result to collect it. A pass in between may make it."""
+    def sketch(self, projection: Projection) -> Sketch: ...
 
     @abstractmethod
     def sketch_of_w(self, projection: Projection) -> ModelSketch: ...

@@ -1,7 +1,6 @@
 """A history as a tree, in today's form and in those of earlier formats."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +8,8 @@ from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.history.table import History, Sites
 
 _LOST_VOTE = 2.5  # In formats 2 and 3, a site with a greater penalty was all but left out.
+# The columns of the alerts' own table in format 3, and their names today.
+_COUNTS = {k: k for k in ("seen", "replies", "silences", "streaks", "odd")} | {"lengths": "usual"}
 
 
 def to_tree(history: History) -> Tree:
@@ -17,7 +18,7 @@ def to_tree(history: History) -> Tree:
 
 def from_tree(tree: Tree) -> History:
     if tree is None or is_of_penalties(tree):
-        return upgraded(tree, ledger=None)
+        return upgraded(tree)
     return History(**tree | {"sites": Sites(**tree["sites"])})
 
 
@@ -26,8 +27,9 @@ def is_of_penalties(tree: Tree) -> bool:
     return isinstance(tree, dict) and ("debts" in tree or {"clients", "anchor"} <= tree.keys())
 
 
-def upgraded(memory: Tree, ledger: Mapping[str, Any] | None) -> History:
-    """Before format 4, the rule had its penalties, and the server the sums of the updates.
+def upgraded(memory: Tree, ledger: Tree = None, counts: Tree = None) -> History:
+    """One history from the three that earlier formats had: the penalties in the rule's `memory`,
+    the sums of the updates in the `ledger`, and the alerts' `counts`.
 
     A site that had lost its vote begins with a blame, which wears off unless it is earned anew.
     """
@@ -36,8 +38,8 @@ def upgraded(memory: Tree, ledger: Mapping[str, Any] | None) -> History:
     if memory:
         table = memory.get("clients", memory)
         judged, penalties = table["ids"], table.get("penalties", table.get("debts"))
-    summed = ledger["sites"] if ledger else []
-    places = {site: k for k, site in enumerate(dict.fromkeys([*summed, *judged]))}
+    summed, counted = ledger["sites"] if ledger else [], counts["names"] if counts else []
+    places = {site: k for k, site in enumerate(dict.fromkeys([*summed, *judged, *counted]))}
     history = History.new()._replace(sites=Sites.new([*places]))
     history.sites.blame[[places[site] for site in judged]] = 2.0 * (
         penalties.max(axis=1) > _LOST_VOTE
@@ -45,6 +47,8 @@ def upgraded(memory: Tree, ledger: Mapping[str, Any] | None) -> History:
     if ledger:
         history.sites.sums[: len(summed)] = ledger["pulls"]
         history.movement[:] = ledger["movement"]
+    for name, column in _COUNTS.items() if counts else ():
+        getattr(history.sites, column)[[places[site] for site in counted]] = counts[name]
     return history
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from fedro_flwr.aggregators.engine.source import ModelSketch, Projection
 from fedro_flwr.aggregators.history.absent import merged, recalled
 
-WIDTH = 1024  # Of a projection. With 256, its noise hides sites that climb the loss.
+WIDTH = 1024  # The numbers in a projection. With 256, its noise hides sites that climb the loss.
+WINDOW = 3  # The rounds of a site over which an alert starts or ends.
 HORIZON = 30  # The rounds over which the models and each site's updates are averaged.
 KINDS = "conflict", "reversal", "agreement", "climbing", "stubbornness", "weights", "peaks"
 _FOLDS = 4  # The sums only serve the records, so they get a narrower projection.
@@ -18,36 +19,53 @@ class Sites(NamedTuple):
     """A row for each site, the most recently seen first."""
 
     ids: list[str]
-    rounds: np.ndarray  # How many updates the next three are made of.
-    longest: np.ndarray  # The greatest length among them, which fades.
-    updates: np.ndarray  # Their running average, projected.
-    models: np.ndarray  # The same for the models that they answered.
-    lengths: np.ndarray  # Of its latest update.
-    sums: np.ndarray  # Of all its updates, projected.
+
+    # What the site has sent.
+    rounds: np.ndarray  # The number of updates behind `longest`, `updates` and `models`.
+    longest: np.ndarray  # The greatest length of its updates, which fades.
+    updates: np.ndarray  # The running average of its updates, projected.
+    models: np.ndarray  # The running average of the models that it trained from, projected.
+    lengths: np.ndarray  # The length of its latest update.
+    sums: np.ndarray  # The sum of all its updates, projected.
     evidence: np.ndarray  # A running average for each of KINDS.
-    # The rest is what `trust` has made of the site. Under another rule, it stays as it began.
+
+    # What `trust` has made of the site. Under another rule, these stay as they began.
     says: np.ndarray  # Its vote, after the discount for look-alikes.
     heard: np.ndarray  # The part of its update's length that it was allowed.
     credit: np.ndarray  # The pull that it has earned.
-    blame: np.ndarray  # For rounds that were undone.
+    blame: np.ndarray  # Its blame for rounds that were undone.
+
+    # What the alerts count.
+    seen: np.ndarray  # The last round in which it was asked.
+    replies: np.ndarray  # The rounds in which it replied.
+    silences: np.ndarray  # The rounds in which it did not, up to its latest reply.
+    streaks: np.ndarray  # The rounds in which it has not replied since then.
+    usual: np.ndarray  # The usual length of its updates, over the median one. 0 until it has any.
+    slighted: np.ndarray  # Its latest rounds in a row with under half of FedAvg's share.
+    odd: np.ndarray  # For each of its last WINDOW rounds, the latest first, 1 if that was odd.
 
     @staticmethod
     def new(ids: Sequence[str]) -> "Sites":
         n = len(ids)
-        rounds, longest, lengths, credit, blame = np.zeros((5, n))
-        updates, models = np.zeros((2, n, WIDTH), np.float32)
-        sums, evidence = np.zeros((n, WIDTH // _FOLDS), np.float32), np.zeros((n, len(KINDS)))
-        sent = rounds, longest, updates, models, lengths, sums, evidence
-        return Sites([*ids], *sent, np.ones(n), np.ones(n), credit, blame)
+        sites = Sites([*ids], *np.zeros((len(Sites._fields) - 1, n)))
+        return sites._replace(
+            updates=np.zeros((n, WIDTH), np.float32),
+            models=np.zeros((n, WIDTH), np.float32),
+            sums=np.zeros((n, WIDTH // _FOLDS), np.float32),
+            evidence=np.zeros((n, len(KINDS))),
+            says=np.ones(n),
+            heard=np.ones(n),
+            odd=np.zeros((n, WINDOW)),
+        )
 
 
 class History(NamedTuple):
     sites: Sites
-    key: int | None  # Of the projection. None is one that anybody knows.
+    key: int | None  # The projection's key. With None, anybody can know the projection.
     size: int  # How many of the model's values were projected.
-    model: np.ndarray  # The latest, projected.
+    model: np.ndarray  # The latest model, projected.
     anchor: np.ndarray  # A running average of the models, from which their course is measured.
-    movement: np.ndarray  # From the first model to the latest, projected as the sums are.
+    movement: np.ndarray  # The way from the first model to the latest, projected as `sums` is.
     suspects: list[str]  # Who did most to bend the latest round, in that order.
 
     @staticmethod
@@ -64,7 +82,7 @@ class History(NamedTuple):
         return recalled(Sites.new(ids), self.sites)
 
     def at(self, w: ModelSketch) -> "History":
-        """As a round begins from w. Projections of other arrays cannot be compared with its own."""
+        """The history as a round begins from w. If other arrays are projected, pasts begin anew."""
         if w.projected != self.size:
             sites = self.sites._replace(rounds=np.zeros(len(self.sites.ids)))
             return self._replace(
@@ -81,5 +99,5 @@ class History(NamedTuple):
 
 
 def folded(projections: np.ndarray) -> np.ndarray:
-    """Their quarters, added. That is the projection with the same key and a quarter the width."""
+    """The projections with the same key and a quarter of the width."""
     return projections.reshape(*projections.shape[:-1], _FOLDS, -1).sum(axis=-2)
