@@ -14,7 +14,6 @@ from time import perf_counter
 from rich.console import Console
 
 from fedro_flwr._util.cores import available_cores
-from fedro_flwr.commands.sweep_view import View
 from fedro_flwr.data.images.catalogue import cifar10
 from fedro_flwr.settings import Execution, Part, Resources, Settings
 from fedro_flwr.store.layout import MODEL
@@ -22,6 +21,7 @@ from fedro_flwr.store.reading import Run
 from fedro_flwr.sweep.folder import enrol
 from fedro_flwr.sweep.plan import Cell, Plan
 from fedro_flwr.sweep.runner import run_cells
+from fedro_flwr.sweep.view import View
 
 
 class Stopwatch(View):

@@ -85,7 +85,7 @@ class Coordinator:
     ) -> None:
         self.config, self.state = config, State(model={})
         self.roster = Roster(sites, Bans(sites, folder))
-        self.storage = folder and Storage(folder, config, sites, self.roster.bans)
+        self.storage = Storage(folder, config, sites, self.roster.bans) if folder else None
         self.reporter = Reporter(self.storage, on_round)
         self.model, self.referee, self.run = HeldModel(), Referee(), Run()
         if config.shadow:

@@ -19,7 +19,7 @@ WITH_EXAMPLES = {
     ".".join(f.relative_to(ROOT).with_suffix("").parts).removeprefix("fedro_flwr.")
     for f in SOURCES
     if ">>> " in f.read_text("utf-8")
-} ^ {"lab", "strategies.message.named"}
+} ^ {"lab.__init__", "lab.results", "strategies.message.named"}
 PUBLIC = "aggregators attacks clients lab reporting strategies strategies.message theory"
 
 

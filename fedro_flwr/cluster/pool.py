@@ -1,12 +1,14 @@
-"""Long-lived Ray actors that are replaced when they die."""
+"""Long-lived Ray actors that take jobs. Failed jobs are retried, and dead actors replaced."""
 
 import math
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from time import monotonic
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -17,8 +19,7 @@ from fedro_flwr.cluster.placement import Placement, place
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Execution
 
-Job = TypeVar("Job")
-Actor = Any  # a handle. Ray's own type for it differs between versions
+Actor = Any  # A handle to an actor. Ray's own type for it differs between versions.
 
 START_SECONDS = 300.0
 
@@ -29,17 +30,33 @@ class ActorDied(RuntimeError):
     """The process behind a call is gone: it crashed, was killed, or went down with its node."""
 
 
-@dataclass(frozen=True)
-class CallResult(Generic[Job]):
-    job: Job
-    actor: Actor
-    value: Any = None
-    error: BaseException | None = None  # what the call raised, or ActorDied
-    traceback: str = ""
+class CallFailed(Exception):
+    """Raised inside a job whose call has failed. Unless it `is_final`, the job will begin again."""
+
+    def __init__(self, error: BaseException, traceback: str, is_final: bool) -> None:
+        is_plain = isinstance(error, UsageError | ActorDied)
+        super().__init__(str(error) if is_plain else f"{type(error).__name__}: {error}")
+        self.error, self.traceback, self.is_final = error, traceback, is_final
 
 
-class ActorPool(Generic[Job]):
-    """Take an actor from `idle`, `call` it, and on its reply `call` it again or `release` it.
+Calls = Generator[Any, Any, None]
+"""One attempt at a job. It yields what `Job.call` returns, and is sent that call's result."""
+
+
+@dataclass
+class Job:
+    attempt: Callable[["Job"], Calls]
+    retried: type[BaseException]  # The errors after which it may be tried again.
+    failures: int = 0  # The job may reset this count once it has saved its progress.
+    actor: Actor = None
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """Start a method of the job's actor. The job may do other work before it yields this."""
+        return getattr(self.actor, method).remote(*arguments)
+
+
+class ActorPool:
+    """`add` jobs, and `wait` for them. A job has one actor to itself for each attempt.
 
     An actor is idle only once it has started, so no job waits for one that Ray cannot place.
     """
@@ -54,13 +71,14 @@ class ActorPool(Generic[Job]):
         self._patience = monotonic() + START_SECONDS
         self._everyone: list[Actor] = []
         self._starting: dict[ray.ObjectRef, Actor] = {}
-        self._calls: dict[ray.ObjectRef, tuple[Job, Actor]] = {}
+        self._waiting = deque[Job]()
+        self._calls: dict[ray.ObjectRef, tuple[Job, Calls]] = {}
 
     @classmethod
     @contextmanager
     def start(
         cls, kind: type, execution: Execution, jobs: int, warn: Callable[[str], object] = print
-    ) -> Iterator["ActorPool[Job]"]:
+    ) -> Iterator["ActorPool"]:
         """At most `jobs` actors of `kind`.
 
         That class has a method `prepare(threads)`, which returns False if torch can use no GPU.
@@ -71,43 +89,70 @@ class ActorPool(Generic[Job]):
                 pool._start_all()
                 yield pool
             finally:
+                for _, calls in pool._calls.values():
+                    calls.close()
                 pool._stop_all()
 
     def share(self, value: Any) -> Any:
         """Store `value` once, as an argument for many calls."""
         return ray.put(value)
 
-    def call(self, job: Job, actor: Actor, method: str, *arguments: Any) -> None:
-        self._calls[getattr(actor, method).remote(*arguments)] = job, actor
+    def add(
+        self, attempt: Callable[[Job], Calls], retried: type[BaseException] = ActorDied
+    ) -> None:
+        self._waiting.append(Job(attempt, retried))
 
-    def reply(self, timeout: float = 0.5) -> CallResult[Job] | None:
-        """The next reply. None if an actor has become idle instead, or the time has passed."""
-        ready, _ = ray.wait([*self._starting, *self._calls], timeout=timeout)
-        if not ready:
-            self._check_room()
-            self._check_start()
-            return None
-        if ready[0] in self._starting:
-            self._admit(ready[0])
-            return None
-        job, actor = self._calls.pop(ready[0])
+    def wait(
+        self, until: Callable[[], object] | None = None, tick: Callable[[], object] = lambda: None
+    ) -> None:
+        """Work until all jobs are done, or `until` is true. `tick` is called twice a second."""
+        while not (until() if until else not self._waiting and not self._calls):
+            if self._waiting and self.idle:
+                job = self._waiting.popleft()
+                job.actor = self.idle.pop()
+                self._resume(job, calls := job.attempt(job), partial(next, calls))
+                continue
+            tick()
+            ready, _ = ray.wait([*self._starting, *self._calls], timeout=0.5)
+            if not ready:
+                self._check_room()
+                self._check_start()
+            elif ready[0] in self._starting:
+                self._admit(ready[0])
+            else:
+                self._deliver(ready[0], *self._calls.pop(ready[0]))
+
+    def _resume(self, job: Job, calls: Calls, step: Callable[[], Any]) -> None:
+        """Let a job go on to its next call, or to its end."""
         try:
-            return CallResult(job, actor, ray.get(ready[0]))
-        except RayTaskError as error:
-            return CallResult(job, actor, error=error.cause, traceback=_uncoloured(error))
-        except RayError as error:
-            return CallResult(
-                job, actor, error=ActorDied(_cause_of_death(error)), traceback=str(error)
-            )
+            self._calls[step()] = job, calls
+        except StopIteration:
+            self.idle.append(job.actor)
 
-    def release(self, reply: CallResult[Job]) -> None:
-        """Make the actor that replied idle, or start another in its place."""
-        # After a CUDA error, every later call in the same process fails too.
-        tainted = self.placement.gpus and not isinstance(reply.error, UsageError | None)
-        if tainted or isinstance(reply.error, ActorDied):
-            self._replace(reply.actor)
+    def _deliver(self, call: ray.ObjectRef, job: Job, calls: Calls) -> None:
+        try:
+            value = ray.get(call)
+        except RayTaskError as error:
+            self._fail(job, calls, error.cause, _uncoloured(error))
+        except RayError as error:
+            self._fail(job, calls, ActorDied(_cause_of_death(error)), str(error))
         else:
-            self.idle.append(reply.actor)
+            self._resume(job, calls, partial(calls.send, value))
+
+    def _fail(self, job: Job, calls: Calls, error: BaseException, traceback: str) -> None:
+        # After a CUDA error, every later call in the same process fails too.
+        is_tainted = self.placement.gpus and not isinstance(error, UsageError)
+        if is_tainted or isinstance(error, ActorDied):
+            self._replace(job.actor)
+        else:
+            self.idle.append(job.actor)
+        job.failures += 1
+        may_retry = isinstance(error, job.retried) and not isinstance(error, UsageError)
+        is_final = not may_retry or job.failures > self._execution.resources.retries
+        if not is_final:
+            self._waiting.appendleft(job)
+        with suppress(StopIteration):
+            calls.throw(CallFailed(error, traceback, is_final))
 
     def _start_all(self) -> None:
         self._remote: Any = ray.remote(**_options(self.placement))(self._kind)

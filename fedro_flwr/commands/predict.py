@@ -3,11 +3,10 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from fedro_flwr.commands import display
 from fedro_flwr.commands.exits import exit_status
-from fedro_flwr.errors import UsageError, normalise
+from fedro_flwr.errors import UsageError
+from fedro_flwr.lab import display
 from fedro_flwr.settings import Command
 from fedro_flwr.settings.keys import read
 from fedro_flwr.store.reading import open_run
@@ -30,22 +29,12 @@ def main(words: Sequence[str]) -> int:
     return exit_status(lambda: _predict(words))
 
 
-def table_keys(words: Sequence[str]) -> dict[str, Any]:
-    if strangers := [word for word in words if not _is_a_key(word)]:
-        raise UsageError(f"{strangers[0]!r} is no key like data.missing=[-999]")
-    pairs = (word.removeprefix("data.").partition("=") for word in words)
-    return {normalise(key): None if value == "null" else value for key, _, value in pairs}
-
-
-def _is_a_key(word: str) -> bool:
-    return word.startswith("data.") and "=" in word
-
-
 def _predict(words: Sequence[str]) -> None:
     chosen = dict(word.split("=", 1) for word in words if word.startswith(_OF_THE_MODEL))
     words = [word for word in words if not word.startswith(_OF_THE_MODEL)]
     model, allowed = chosen.pop("model", None), read(Command, chosen).allow_code
-    paths = [Path(word).expanduser() for word in words if not _is_a_key(word)]
+    keys = [word for word in words if word.startswith("data.") and "=" in word]
+    paths = [Path(word).expanduser() for word in words if word not in keys]
     if len(paths) != 2:
         raise UsageError(f"give a run's folder and a file; {USAGE}")
     run, file = open_run(paths[0]), paths[1]
@@ -58,7 +47,7 @@ def _predict(words: Sequence[str]) -> None:
     from fedro_flwr.simulation.predictor import Predictor, model_part
 
     predictor, notes = Predictor(run, model_part(run, model, allowed)), list[str]()
-    outputs = predictor.outputs(file, table_keys([*filter(_is_a_key, words)]), notes)
+    outputs = predictor.outputs(file, keys, notes)
     answers = predictor.answers(outputs).reshape(len(outputs), -1)
     names = [f"prediction_{k}" for k in range(answers.shape[1])]
     table = pd.DataFrame(answers, columns=names if len(names) > 1 else ["prediction"])

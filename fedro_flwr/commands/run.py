@@ -4,14 +4,14 @@ import sys
 from textwrap import fill
 
 from fedro_flwr._util.cores import default_threads
-from fedro_flwr.commands import display
 from fedro_flwr.commands.exits import exit_status, how_to_resume
 from fedro_flwr.commands.help import describe_keys
-from fedro_flwr.commands.single import run_single
 from fedro_flwr.compose.app import launch
 from fedro_flwr.compose.groups import GROUPS, built_in
 from fedro_flwr.compose.request import Request
 from fedro_flwr.data.options import TableOptions
+from fedro_flwr.lab import display
+from fedro_flwr.lab.single import run_single
 from fedro_flwr.settings import Command, Execution, ReportOptions, Resources, Settings
 from fedro_flwr.simulation.process import set_switches, tune_process
 

@@ -1,133 +1,118 @@
-"""Plays a search's runs on Ray actors, and notes each outcome in the journal."""
+"""Plays a search's runs on Ray actors, notes each outcome in the journal, and shows it."""
 
 import math
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from functools import cached_property, partial
+from typing import Any
 
-from fedro_flwr.cluster.placement import Placement
-from fedro_flwr.cluster.pool import ActorDied, ActorPool, CallResult
+from fedro_flwr.board import Board
+from fedro_flwr.cluster.pool import ActorPool, CallFailed, Calls, Job
 from fedro_flwr.errors import NeverTrained
-from fedro_flwr.settings import NO_ATTACK, Execution, Settings
+from fedro_flwr.settings import NO_ATTACK, Settings
 from fedro_flwr.store.checkpoint import Progress
 from fedro_flwr.store.identity import cell_name
 from fedro_flwr.store.journal import Journal, Outcome
-from fedro_flwr.sweep.runner import cause_of
 from fedro_flwr.sweep.worker import Worker
 
 MOST_ACTORS = 32
 
 
 @dataclass
-class Job:
+class Trial:
+    """One run of the search."""
+
     settings: Settings
     label: str
-    is_hopeless: Callable[[float], bool] | None = None  # given the metric halfway
+    is_hopeless: Callable[[float], bool] | None = None  # It is given the metric halfway.
     outcome: Outcome | None = None
-    halfway: float | None = None
-    crashes: int = 0
-
-
-class Watcher(Protocol):
-    def warn(self, warning: str) -> None: ...
-    def placed(self, placement: Placement) -> None: ...
-    def stage(self, title: str, runs: int) -> None: ...
-    def note(self, note: str) -> None: ...
-
-    def ended(self, job: Job, played: bool) -> None:
-        """If not `played`, the journal had its outcome."""
-
-    def tick(self) -> None:
-        """Called at least twice a second."""
 
 
 class Runs:
     """Ray is started, on the `stack`, only once a run must be played."""
 
-    def __init__(
-        self, execution: Execution, journal: Journal, watcher: Watcher, stack: ExitStack
-    ) -> None:
-        self._execution, self._journal = execution, journal
-        self._watcher, self._stack = watcher, stack
-        self.failures: dict[str, list[str]] = {}  # the labels of the runs, by their error
-        self._waiting, self._open = deque[Job](), dict[str, list[Job]]()
+    def __init__(self, journal: Journal, board: Board, stack: ExitStack) -> None:
+        self._journal, self._board, self._stack = journal, board, stack
+        self.failures: dict[str, list[str]] = {}  # The labels of the failed runs, by their error.
+        self._open: dict[str, list[Trial]] = {}  # The trials that wait for each run, by its name.
+        self._done = self._planned = 0  # The trials of the present stage.
 
     @cached_property
-    def pool(self) -> ActorPool[Job]:
-        start = ActorPool[Job].start(Worker, self._execution, MOST_ACTORS, self._watcher.warn)
-        pool = self._stack.enter_context(start)
-        self._watcher.placed(pool.placement)
+    def pool(self) -> ActorPool:
+        execution = self._journal.settings.execution
+        pool = self._stack.enter_context(
+            ActorPool.start(Worker, execution, MOST_ACTORS, self._board.warn)
+        )
+        self._board.say(f"Ray: {pool.placement}")
         return pool
 
-    def add(self, job: Job) -> Job:
-        """Jobs that are the same run share one. The journal has no failed runs."""
-        if known := self._journal.outcome(job.settings):
-            job.outcome = known
-            self._watcher.ended(job, played=False)
+    def begin_stage(self, title: str, trials: int) -> None:
+        self._done, self._planned = 0, trials
+        self._board.say(title, "bold")
+
+    def add(self, trial: Trial) -> Trial:
+        """Trials that are the same run share it. The journal has no failed runs."""
+        if known := self._journal.outcome(trial.settings):
+            trial.outcome, self._done = known, self._done + 1
+        elif twins := self._open.get(name := cell_name(trial.settings.identity())):
+            twins.append(trial)
         else:
-            twins = self._open.setdefault(cell_name(job.settings.identity()), [])
-            self._waiting += [] if twins else [job]
-            twins.append(job)
-        return job
+            self._open[name] = [trial]
+            self.pool.add(partial(self._attempt, trial))
+        return trial
 
-    def wait_for(self, job: Job) -> Outcome:
-        """The others go on meanwhile."""
-        while job.outcome is None:
-            while self._waiting and self.pool.idle:
-                first = self._waiting.popleft()
-                self.pool.call(first, self.pool.idle.pop(), "begin", first.settings, None)
-            self._watcher.tick()
-            if (reply := self.pool.reply()) is None:
-                continue
-            if reply.error is None:
-                self._advance(reply)
-            else:
-                self._recover(reply)
-        return job.outcome
+    def wait_for(self, trial: Trial) -> Outcome:
+        """The other trials go on meanwhile."""
+        while trial.outcome is None:
+            self.pool.wait(until=lambda: trial.outcome, tick=self._tick)
+        return trial.outcome
 
-    def _advance(self, reply: CallResult[Job]) -> None:
-        job, journal = reply.job, self._journal
-        progress: Progress = reply.value
+    def _tick(self) -> None:
+        words = f"  {self._done} of {self._planned} done"
+        self._board.show_whole(self._done / max(1, self._planned), words)
+
+    def _attempt(self, trial: Trial, job: Job) -> Calls:
+        try:
+            outcome = yield from self._play(trial, job)
+        except CallFailed as failure:
+            if not failure.is_final:
+                return
+            outcome = Outcome("failed", error=str(failure))
+            if isinstance(failure.error, NeverTrained) and trial.settings.attack != NO_ATTACK:
+                untrained = failure.error.metrics[self._journal.metrics[0].name]
+                outcome = Outcome("frozen", final=_finite(untrained))
+        self._end(trial, outcome)
+
+    def _play(self, trial: Trial, job: Job) -> Generator[Any, Progress, Outcome]:
+        journal, halfway = self._journal, None
+        progress = yield job.call("begin", trial.settings, None)
         journal.metrics = journal.metrics or progress.metrics
-        metric, is_new = journal.metrics[0].name, job.halfway is None
-        tests = (row[metric] for row in progress.rows if row["round"] and row[metric] is not None)
-        job.halfway = _finite(next(tests, None)) if is_new else job.halfway
+        metric = journal.metrics[0].name
+        while True:
+            for note in progress.notes if trial.settings.attack == NO_ATTACK else ():
+                self._board.note(note)
+            if halfway is None:
+                tests = (row[metric] for row in progress.rows if row["round"])
+                halfway = _finite(next((value for value in tests if value is not None), None))
+                if halfway is not None and trial.is_hopeless and trial.is_hopeless(halfway):
+                    return Outcome("stopped", halfway)
+            if result := progress.result:
+                journal.classes = len(result.get("classes") or ())
+                return Outcome(result["status"], halfway, result[metric])
+            progress = yield job.call("advance")
 
-        if is_new and job.halfway is not None and job.is_hopeless and job.is_hopeless(job.halfway):
-            self._end(reply, Outcome("stopped", job.halfway))
-        elif result := progress.result:
-            journal.classes = len(result.get("classes") or ())
-            self._end(reply, Outcome(result["status"], job.halfway, result[metric]))
-        else:
-            self.pool.call(job, reply.actor, "advance")
-        if job.settings.attack == NO_ATTACK:
-            for note in progress.notes:
-                self._watcher.note(note)
-
-    def _recover(self, reply: CallResult[Job]) -> None:
-        job = reply.job
-        job.crashes, job.halfway = job.crashes + 1, None
-        if isinstance(reply.error, ActorDied) and job.crashes <= self._execution.resources.retries:
-            self._waiting.appendleft(job)
-            self.pool.release(reply)
-        elif isinstance(reply.error, NeverTrained) and job.settings.attack != NO_ATTACK:
-            untrained = reply.error.metrics[self._journal.metrics[0].name]
-            self._end(reply, Outcome("frozen", final=_finite(untrained)))
-        else:
-            self._end(reply, Outcome("failed", error=cause_of(reply.error)))
-
-    def _end(self, reply: CallResult[Job], outcome: Outcome) -> None:
-        self.pool.release(reply)
+    def _end(self, trial: Trial, outcome: Outcome) -> None:
         if outcome.error:
-            self.failures.setdefault(outcome.error, []).append(reply.job.label)
+            self.failures.setdefault(outcome.error, []).append(trial.label)
         else:
-            self._journal.record(reply.job.settings, outcome)
-        for job in self._open.pop(cell_name(reply.job.settings.identity())):
-            job.outcome = outcome
-            self._watcher.ended(job, played=job is reply.job)
+            self._journal.record(trial.settings, outcome)
+        for twin in self._open.pop(cell_name(trial.settings.identity())):
+            twin.outcome, self._done = outcome, self._done + 1
+        final = outcome.final
+        shown = outcome.status if final is None else self._journal.metrics[0].show(final)
+        place = f"{self._done:>{len(str(self._planned))}}/{self._planned}"
+        self._board.say(f"  [{place}] {shown:>8}  {trial.label}", "red" if outcome.error else "")
 
 
 def _finite(value: float | None) -> float | None:

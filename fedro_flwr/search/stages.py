@@ -6,9 +6,10 @@ from contextlib import ExitStack
 from statistics import fmean
 
 from fedro_flwr._util.words import count
+from fedro_flwr.board import Board
 from fedro_flwr.errors import UsageError
 from fedro_flwr.search.proposals import Proposal, Tried, propose
-from fedro_flwr.search.runs import Job, Runs, Watcher
+from fedro_flwr.search.runs import Runs, Trial
 from fedro_flwr.search.space import Point, Space
 from fedro_flwr.search.target import CALM, Keys, Target
 from fedro_flwr.search.verdict import Attempt, Confirmed, Verdict
@@ -19,10 +20,10 @@ FINALISTS = {"named": 2, "composed": 4}
 CONFIRMING = 3  # seeds
 
 
-def search(target: Target, trials: int, journal: Journal, watcher: Watcher) -> Verdict:
+def search(target: Target, trials: int, journal: Journal, board: Board) -> Verdict:
     """The search sees the target's seed and the next. The ones after those confirm its result."""
     with ExitStack() as stack:
-        stages = _Stages(target, journal, watcher, stack)
+        stages = _Stages(target, journal, board, stack)
         stages.play_without_attack()
         tried = {"named": stages.try_named(), "composed": stages.try_composed(trials)}
         confirmed = stages.confirm({"calm": CALM, **stages.run_off(tried)})
@@ -34,48 +35,46 @@ def search(target: Target, trials: int, journal: Journal, watcher: Watcher) -> V
 
 
 class _Stages:
-    def __init__(
-        self, target: Target, journal: Journal, watcher: Watcher, stack: ExitStack
-    ) -> None:
-        self._target, self._journal, self._watcher = target, journal, watcher
-        self._runs = Runs(target.settings.execution, journal, watcher, stack)
+    def __init__(self, target: Target, journal: Journal, board: Board, stack: ExitStack) -> None:
+        self._target, self._journal = target, journal
+        self._runs = Runs(journal, board, stack)
         self._seed, self.failures = target.settings.seed, self._runs.failures
         self.unseen = [*range(self._seed + 2, self._seed + 2 + CONFIRMING)]
 
     def play_without_attack(self) -> None:
         """A mistake in the experiment shows here, and cannot pass for an attack's success."""
-        self._watcher.stage("Without attack", 2)
-        oracle = Job(self._target.oracle(CALM, self._seed), "the oracle")
-        for job in (self._add(CALM, self._seed), self._runs.add(oracle)):
-            if error := self._runs.wait_for(job).error:
+        self._runs.begin_stage("Without attack", 2)
+        oracle = Trial(self._target.oracle(CALM, self._seed), "the oracle")
+        for run in (self._add(CALM, self._seed), self._runs.add(oracle)):
+            if error := self._runs.wait_for(run).error:
                 raise UsageError(f"the experiment fails without any attack: {error}")
 
     def try_named(self) -> list[Attempt]:
         attacks = self._target.named_attacks(bool(self._journal.classes))
-        self._watcher.stage(count(len(attacks), "named attack"), len(attacks))
-        jobs = [self._add(attack, self._seed) for attack in attacks]
-        return [*map(Attempt, attacks, map(self._runs.wait_for, jobs))]
+        self._runs.begin_stage(count(len(attacks), "named attack"), len(attacks))
+        runs = [self._add(attack, self._seed) for attack in attacks]
+        return [*map(Attempt, attacks, map(self._runs.wait_for, runs))]
 
     def try_composed(self, trials: int) -> list[Attempt]:
-        self._watcher.stage(count(trials, "composed attack"), trials)
+        self._runs.begin_stage(count(trials, "composed attack"), trials)
         space, points = Space.of(self._target, self._journal.classes), self._journal.points
-        jobs = list[Job]()
+        runs = list[Trial]()
         for number in range(trials):
             if number < len(points) and self._has_ended(space.keys(points[number])):
                 proposal = Proposal(points[number])
             else:
-                history = self._history(space, points, jobs)
+                history = self._history(space, points, runs)
                 proposal = propose(space, history, points[:number], self._seed)
             if number == len(points):
                 points.append(proposal.point)
             points[number] = proposal.point
-            jobs.append(self._add(space.keys(proposal.point), self._seed, proposal))
-        return [*map(Attempt, map(space.keys, points), map(self._runs.wait_for, jobs))]
+            runs.append(self._add(space.keys(proposal.point), self._seed, proposal))
+        return [*map(Attempt, map(space.keys, points), map(self._runs.wait_for, runs))]
 
     def run_off(self, tried: dict[str, list[Attempt]]) -> dict[str, Keys]:
         """Of each kind, the worst over two seeds. The worst on one seed is partly the luckiest."""
         finalists = {kind: self._worst_first(tried[kind])[: FINALISTS[kind]] for kind in tried}
-        self._watcher.stage(
+        self._runs.begin_stage(
             "The worst of those, on a second seed", sum(map(len, finalists.values()))
         )
         pairs = {
@@ -84,7 +83,7 @@ class _Stages:
             if attempts
         }
 
-        def merit(pair: tuple[Attempt, Job]) -> float:
+        def merit(pair: tuple[Attempt, Trial]) -> float:
             outcomes = pair[0].outcome, self._runs.wait_for(pair[1])
             return fmean(self._merit(each) for each in outcomes if each.has_result)
 
@@ -92,11 +91,14 @@ class _Stages:
 
     def confirm(self, attacks: dict[str, Keys]) -> dict[str, Confirmed]:
         target, seeds = self._target, self.unseen
-        self._watcher.stage("On seeds that the search did not see", 2 * len(seeds) * len(attacks))
+        self._runs.begin_stage(
+            "On seeds that the search did not see", 2 * len(seeds) * len(attacks)
+        )
         own = {kind: [self._add(each, k) for k in seeds] for kind, each in attacks.items()}
         oracles = {
             kind: [
-                self._runs.add(Job(target.oracle(each, k), f"the oracle, seed {k}")) for k in seeds
+                self._runs.add(Trial(target.oracle(each, k), f"the oracle, seed {k}"))
+                for k in seeds
             ]
             for kind, each in attacks.items()
         }
@@ -105,24 +107,24 @@ class _Stages:
             for kind, each in attacks.items()
         }
 
-    def _add(self, attack: Keys, seed: int, proposal: Proposal | None = None) -> Job:
+    def _add(self, attack: Keys, seed: int, proposal: Proposal | None = None) -> Trial:
         label = brief(attack) + ("" if seed == self._seed else f", seed {seed}")
-        job = Job(self._target.under(attack, seed), label)
+        run = Trial(self._target.under(attack, seed), label)
         if proposal and (is_hopeless := proposal.is_hopeless):
-            job.is_hopeless = lambda value: is_hopeless(self._journal.metrics[0].sign * value)
-        return self._runs.add(job)
+            run.is_hopeless = lambda value: is_hopeless(self._journal.metrics[0].sign * value)
+        return self._runs.add(run)
 
     def _has_ended(self, attack: Keys) -> bool:
         return self._journal.outcome(self._target.under(attack, self._seed)) is not None
 
-    def _history(self, space: Space, points: Sequence[Point], jobs: Sequence[Job]) -> list[Tried]:
+    def _history(self, space: Space, points: Sequence[Point], runs: Sequence[Trial]) -> list[Tried]:
         """All earlier trials but the last few, one for each actor. So no actor waits, and the
         search does not depend on which trial happens to end first.
         """
-        if len(jobs) < len(space.openings):
+        if len(runs) < len(space.openings):
             return []
-        known = max(len(space.openings) // 2, len(jobs) - self._runs.pool.placement.actors)
-        return [*map(self._tried, points, map(self._runs.wait_for, jobs[:known]))]
+        known = max(len(space.openings) // 2, len(runs) - self._runs.pool.placement.actors)
+        return [*map(self._tried, points, map(self._runs.wait_for, runs[:known]))]
 
     def _tried(self, point: Point, outcome: Outcome) -> Tried:
         sign = self._journal.metrics[0].sign

@@ -25,7 +25,7 @@ from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.simulation import hardware, paths
 from fedro_flwr.simulation.cohort import Cohort
 from fedro_flwr.simulation.engine import Engine, build_task, first_model
-from fedro_flwr.simulation.parts import attack_of, rule_of
+from fedro_flwr.simulation.parts import attack_of, check_unedited, forget_earlier_runs, rule_of
 from fedro_flwr.simulation.poison import trial_of
 from fedro_flwr.simulation.rows import COLUMNS, describe_round
 from fedro_flwr.simulation.server import Server
@@ -71,11 +71,21 @@ class Simulation:
         self._metrics = (*declared, *added)
 
         self._engine = engine or paths.fastest_engine(
-            settings, task, checkpoint and checkpoint.stack
+            settings, task, checkpoint.stack if checkpoint else None
         )
         self._cohort = Cohort(settings, task, self._engine, self._attack, self._server)
         self._reported = 0
         self._checkpoint_due = self.seconds + settings.execution.checkpoint_seconds
+
+    @staticmethod
+    def afresh(
+        settings: Settings, checkpoint: Checkpoint | None, engine: Engine | None = None
+    ) -> "Simulation":
+        """A simulation that imports the user's rule and attack anew, and refuses edited code."""
+        forget_earlier_runs(settings)
+        simulation = Simulation(settings, checkpoint, engine)
+        check_unedited(settings)
+        return simulation
 
     @property
     def notes(self) -> tuple[str, ...]:

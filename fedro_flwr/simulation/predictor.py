@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -21,7 +21,7 @@ from fedro_flwr.data.given import GivenInputs
 from fedro_flwr.data.images.inputs import ImageInputs
 from fedro_flwr.data.preparation import Preparation
 from fedro_flwr.data.table.inputs import TableInputs
-from fedro_flwr.errors import UsageError
+from fedro_flwr.errors import UsageError, normalise
 from fedro_flwr.models.builtin import MODELS, build_model
 from fedro_flwr.models.parameters import to_tensor
 from fedro_flwr.settings import Part
@@ -50,9 +50,12 @@ class Predictor:
             outputs = len(p.label.classes) or prod(p.target_shape)
             self.model = with_weights(build_model(self._part, p.input_shape, lambda: outputs), run)
 
-    def outputs(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> Tensor:
-        """With any classes along the last axis. A table's row that holds no example has NaN."""
-        p = self.preparation
+    def outputs(self, rows: Any, words: Sequence[str], notes: list[str]) -> Tensor:
+        """The model's outputs, with any classes along the last axis. A table's blank row has NaN.
+
+        The `words` are keys such as `data.missing=[-999]`. What the user should know joins `notes`.
+        """
+        p, keys = self.preparation, table_keys(words)
         if keys and not isinstance(p.inputs, TableInputs):
             raise UsageError(f"data.{min(keys)} is for tables, and this model takes none")
         x = to_tensor(np.ascontiguousarray(p.inputs.prepare(rows, keys, notes)))
@@ -117,6 +120,13 @@ def with_weights(model: nn.Module, run: Run) -> nn.Module:
     except RuntimeError as error:
         raise CannotPredict(f"the weights of {run.path} do not fit this model: {error}") from error
     return model.eval()
+
+
+def table_keys(words: Sequence[str]) -> dict[str, Any]:
+    if strangers := [word for word in words if not (word.startswith("data.") and "=" in word)]:
+        raise UsageError(f"{strangers[0]!r} is no key like data.missing=[-999]")
+    pairs = (word.removeprefix("data.").partition("=") for word in words)
+    return {normalise(key): None if value == "null" else value for key, _, value in pairs}
 
 
 def _preparation(run: Run) -> _Stored:

@@ -17,7 +17,7 @@ class Tally:
         self.elsewhere = 0
         self._all = sum(_steps_after(cell, 0) for cell in cells)
         self._left = {cell.path: _steps_after(cell, 0) for cell in todo}
-        self._running: set[Path] = set()
+        self.running: set[Path] = set()
         self._taken = 0  # by this command: steps that a checkpoint held say nothing of the pace
         self._clock = clock
         self._start: float | None = None
@@ -25,7 +25,7 @@ class Tally:
 
     def began(self, cell: Cell, round_: int) -> None:
         self._start = self._clock() if self._start is None else self._start
-        self._running.add(cell.path)
+        self.running.add(cell.path)
         self._left[cell.path] = _steps_after(cell, round_)
 
     def advanced(self, cell: Cell, round_: int) -> None:
@@ -34,7 +34,7 @@ class Tally:
         self._left[cell.path], self._latest = left, self._clock()
 
     def paused(self, cell: Cell) -> None:
-        self._running.discard(cell.path)
+        self.running.discard(cell.path)
 
     def ended(self, cell: Cell, failed: bool) -> None:
         self.paused(cell)
@@ -57,7 +57,7 @@ class Tally:
         return sum(self._left.values()) * (self._latest - self._start) / self._taken
 
     def __str__(self) -> str:
-        others = {"running": len(self._running), "failed": self.failed}
+        others = {"running": len(self.running), "failed": self.failed}
         others["more left to other commands"] = self.elsewhere
         rest = "".join(f", {count} {state}" for state, count in others.items() if count)
         return f"{self.done} of {self.total} done{rest}"

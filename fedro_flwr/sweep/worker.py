@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from fedro_flwr.settings import Settings
-from fedro_flwr.simulation.parts import check_unedited, forget_earlier_runs
 from fedro_flwr.store.checkpoint import Checkpoint, Progress
 
 REPORT_SECONDS = 2.0
@@ -18,7 +17,7 @@ class Worker:
         from fedro_flwr.simulation.process import tune_process
 
         tune_process(threads)
-        self._simulate, self._baselines = Simulation, baselines
+        self._simulate, self._baselines = Simulation.afresh, baselines
         return gpu_count() > 0
 
     def begin(
@@ -26,9 +25,7 @@ class Worker:
     ) -> Progress:
         """With `compare`, the result also says how natural clients do alone, and under FedAvg."""
         vars(self).pop("_simulation", None)  # the last cell's memory is freed first
-        forget_earlier_runs(settings)
         self._simulation = self._simulate(settings, checkpoint)
-        check_unedited(settings)
         self._compared = settings if compare else None
         self._seconds = min(REPORT_SECONDS, settings.execution.checkpoint_seconds)
         return self.advance()

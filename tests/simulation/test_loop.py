@@ -1,21 +1,28 @@
 import gc
 import tracemalloc
+from copy import deepcopy
 
 import numpy as np
 import pytest
 import torch
-from flwr.server import Server
+from flwr.common import ndarrays_to_parameters, parameters_to_ndarrays
+from flwr.server import Server, SimpleClientManager
+from flwr.server.client_proxy import ClientProxy
+from flwr.server.strategy import FedAvg, FedAvgM
 from safetensors.numpy import load
 from torch import nn
 
 from fedro_flwr._util import trees
 from fedro_flwr.attacks import make_attack
 from fedro_flwr.attacks.registry import ATTACKS
+from fedro_flwr.clients import HonestClient
 from fedro_flwr.errors import UsageError
+from fedro_flwr.models.parameters import get_arrays
 from fedro_flwr.settings import Part
 from fedro_flwr.simulation.engine import build_task
 from fedro_flwr.simulation.loop import Simulation
 from fedro_flwr.simulation.spread import HonestSpread
+from fedro_flwr.strategies import Robust
 from fedro_flwr.theory import kappa_bounds
 from tests.simulation.running import settings, simulate
 
@@ -38,16 +45,49 @@ def test_overestimating_costs_more_the_more_the_clients_differ():
     assert cost[0.1] > max(0, cost[10]) + 0.02
 
 
-def test_every_round_is_flowers_own(monkeypatch):
-    rounds, original = [], Server.fit_round
+class Proxy(ClientProxy):
+    def __init__(self, number, client):
+        super().__init__(str(number))
+        self.client = client.to_client()
 
-    def fit_round(self, server_round, timeout):
-        rounds.append(server_round)
-        return original(self, server_round, timeout)
+    def fit(self, ins, timeout, group_id):
+        return self.client.fit(ins)
 
-    monkeypatch.setattr(Server, "fit_round", fit_round)
-    simulate(rounds=3)
-    assert rounds == [1, 2, 3]
+    def evaluate(self, ins, timeout, group_id):
+        return self.client.evaluate(ins)
+
+    get_parameters = get_properties = reconnect = None
+
+
+@pytest.mark.parametrize("server", ["avg", "avgm"])
+@pytest.mark.parametrize(("rule", "fhat"), [("krum_nnm", 1), ("trust", None)])
+def test_a_simulation_gives_the_bits_of_flowers_server_with_our_strategy(
+    rule, fhat, server, monkeypatch
+):
+    """The step size is so large that `trust` undoes some of the rounds."""
+    monkeypatch.setattr("fedro_flwr.strategies.roster.SETTLING", 0)
+    keys = {"n": 5, "f": 0, "rounds": 6, "lr": 1.0, "stack": False, "server": server}
+    keys |= {"strategy": rule, "fhat": fhat or "auto", "validation_size": 0, "evaluate": 1000}
+    keys |= {"attack": "none", "weights": "declared", "sizes": "falling", "batch_size": 8}
+    task, simulated = build_task(settings(**keys)), simulate(**keys)
+
+    manager = SimpleClientManager()
+    for k, shard in enumerate(task.shards):
+        own = deepcopy(task.model), shard.examples().batch(slice(None))
+        client = HonestClient(*own, lr=1.0, batch_size=8, loss=task.loss, client_id=k)
+        manager.register(Proxy(k, client))
+    given = {"initial_parameters": ndarrays_to_parameters(get_arrays(task.model))}
+    given["on_fit_config_fn"] = lambda t: {"server-round": t}
+    inner = FedAvg(**given) if server == "avg" else FedAvgM(server_momentum=0.9, **given)
+    flowers = Server(
+        client_manager=manager, strategy=Robust(inner, rule, fhat, weights="declared", seed=0)
+    )
+    flowers.fit(6, timeout=None)
+
+    assert rule != "trust" or 0 < sum(column(simulated, "undone")) < 6
+    deployed = parameters_to_ndarrays(flowers.parameters)
+    for name, array in zip(task.travelling, deployed, strict=True):
+        np.testing.assert_array_equal(load(simulated.model)[name], array)
 
 
 def test_the_seed_fixes_every_bit():

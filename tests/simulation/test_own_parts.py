@@ -15,9 +15,9 @@ from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
 from fedro_flwr.server.state import State
 from fedro_flwr.settings import Part
-from fedro_flwr.simulation.cohort import trial_round
 from fedro_flwr.simulation.engine import LocalEngine, Order, build_task
 from fedro_flwr.simulation.parts import needs_of
+from fedro_flwr.simulation.server import Server
 from fedro_flwr.tasks import kinds
 from tests.simulation.running import run_in, settings, simulate
 
@@ -44,16 +44,23 @@ def test_a_rule_s_state_and_an_attack_s_survive_a_kill(tmp_path):
     assert whole.rounds[5]["error_ratio"] > 20 * whole.rounds[1]["error_ratio"]
 
 
+def trial_round(config, state, honest, attackers):
+    chosen = settings()
+    server = Server(chosen, build_task(chosen), [*state.model.values()], None)
+    server.config = config
+    return server.trial(state, honest, attackers)
+
+
 def test_an_attacker_s_trial_is_the_server_s_own_round():
     """Down to the rejection of NaN, which a bare rule knows nothing of."""
     x, config = np.random.default_rng(0).normal(size=(7, 3)), Config.of("centered_clipping", 2)
-    x[-1], state = np.nan, State({"w": np.ones(3)}, 4, [np.full(3, 0.5)])
-    real, _ = step(config, state, Replies([Reply(str(k), {"w": 1 + x[k]}) for k in range(7)]))
-    assert_array_equal(trial_round(config, state, range(5), [5, 6])(x), real.model["w"] - 1)
+    x[-1], state = np.nan, State({"0": np.ones(3)}, 4, [np.full(3, 0.5)])
+    real, _ = step(config, state, Replies([Reply(str(k), {"0": 1 + x[k]}) for k in range(7)]))
+    assert_array_equal(trial_round(config, state, range(5), [5, 6])(x), real.model["0"] - 1)
 
 
 def test_a_trial_with_too_few_updates_gives_the_rule_s_own_result():
-    x, state = np.arange(11.0)[:, None], State({"w": np.ones(1)})
+    x, state = np.arange(11.0)[:, None], State({"0": np.ones(1)})
     assert trial_round(Config.of("cwmed", 6), state, range(11), range(11, 16))(x) == [5]
 
 
@@ -65,7 +72,7 @@ def test_the_honest_rows_of_a_trial_keep_their_ids(rows, ids):
         }
         return updates.mean(axis=0)
 
-    trial = trial_round(Config.of(rule, 0), State({"w": np.zeros(1)}), range(3), [7, 8])
+    trial = trial_round(Config.of(rule, 0), State({"0": np.zeros(1)}), range(3), [7, 8])
     assert trial(np.arange(float(rows))[:, None]) == [(rows - 1) / 2]
 
 

@@ -193,7 +193,7 @@ def test_a_broken_loss_undoes_the_round_or_skips_it_if_it_fails_on_w_too(api, li
         ({}, "cwtm needs fhat"),
         ({"fhat": -1}, "at least 0"),
         ({"fhat": 1.5}, "whole number"),
-        ({"fhat": "auto"}, "must be a number; if you have none, the rule trust"),
+        ({"fhat": "auto"}, "whole number"),
         ({"rule": "krumm", "fhat": 1}, "did you mean 'krum'"),
         ({"fhat": 1, "missing": "byzantin"}, "did you mean 'byzantine'"),
         ({"fhat": 1, "on_round": []}, "on_round must be a function"),

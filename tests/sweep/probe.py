@@ -3,6 +3,8 @@
 import os
 import time
 
+from fedro_flwr.cluster.pool import CallFailed
+
 
 class Probe:
     def prepare(self, threads):
@@ -29,3 +31,20 @@ class BlindToGpus(Probe):
 class Stuck:
     def prepare(self, threads):
         time.sleep(600)
+
+
+def ask(pool, method):
+    """The replies of all the actors."""
+    replies = []
+
+    def attempt(job):
+        try:
+            replies.append((yield job.call(method)))
+        except CallFailed as failure:
+            replies.append(failure)
+
+    pool.wait(until=lambda: len(pool.idle) == pool.placement.actors)
+    for _ in range(pool.placement.actors):
+        pool.add(attempt)
+    pool.wait()
+    return replies

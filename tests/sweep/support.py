@@ -5,12 +5,12 @@ from io import StringIO
 import psutil
 from rich.console import Console
 
-from fedro_flwr.commands.sweep_view import View
 from fedro_flwr.settings import Execution, Part, Resources, Settings
 from fedro_flwr.store.layout import MODEL
 from fedro_flwr.store.reading import Run
 from fedro_flwr.sweep.folder import enrol
 from fedro_flwr.sweep.runner import run_cells
+from fedro_flwr.sweep.view import View
 
 TARGET = "tests.sweep.models.Model"
 

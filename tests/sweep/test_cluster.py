@@ -13,23 +13,12 @@ from fedro_flwr.cluster.connection import connect, private_ray
 from fedro_flwr.cluster.pool import ActorPool
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Execution, Resources
-from tests.sweep.probe import BlindToGpus, Probe, Stuck, Unusable
+from tests.sweep.probe import BlindToGpus, Probe, Stuck, Unusable, ask
 from tests.sweep.support import alive, wait_until
 
 
 def start(kind, jobs, **resources):
     return ActorPool.start(kind, Execution(resources=Resources(**resources)), jobs)
-
-
-def ask(pool, method):
-    """The replies of all the actors."""
-    wait_until(lambda: pool.reply() or len(pool.idle) == pool.placement.actors)
-    while pool.idle:
-        pool.call(None, pool.idle.pop(), method)
-    replies = [pool.reply(timeout=120) for _ in range(pool.placement.actors)]
-    for reply in replies:
-        pool.release(reply)
-    return replies
 
 
 def ray_processes():
@@ -40,7 +29,7 @@ def ray_processes():
 
 def test_fractions_of_logical_gpus_are_packed_and_freed(cluster):
     with start(Probe, jobs=9, gpus=0.5) as pool:
-        actors = [reply.value for reply in ask(pool, "describe")]
+        actors = ask(pool, "describe")
         processes = [psutil.Process(actor["pid"]) for actor in actors]
     assert sorted(actor["CUDA_VISIBLE_DEVICES"] for actor in actors) == ["0", "0", "1", "1"]
     wait_until(lambda: not any(map(alive, processes)))
@@ -49,15 +38,15 @@ def test_fractions_of_logical_gpus_are_packed_and_freed(cluster):
 def test_an_actor_on_a_gpu_is_replaced_after_an_error(cluster):
     with start(Probe, jobs=1) as pool:
         (before,), (failed,), (after,) = (ask(pool, m) for m in ("describe", "fail", "describe"))
-    assert before.value["CUDA_VISIBLE_DEVICES"] in ("0", "1")  # without asking for one
+    assert before["CUDA_VISIBLE_DEVICES"] in ("0", "1")  # without asking for one
     assert "device-side assert" in str(failed.error)
     assert "in fail" in failed.traceback
-    assert before.value["pid"] != after.value["pid"]
+    assert before["pid"] != after["pid"]
 
 
 def test_our_ray_keeps_to_itself(cluster):
     with start(Probe, jobs=1, cpus=3, gpus=0) as pool:
-        actor = ask(pool, "describe")[0].value
+        actor = ask(pool, "describe")[0]
         heads, workers = ray_processes()
         listeners = [
             ip_address(connection.laddr.ip.removeprefix("::ffff:"))
@@ -116,7 +105,7 @@ def test_a_gpu_that_torch_cannot_use_leaves_all_the_cores(cluster):
     warnings = []
     with ActorPool.start(BlindToGpus, Execution(), 9, warnings.append) as pool:
         assert pool.placement.actors == 2
-        actors = [reply.value for reply in ask(pool, "describe")]
+        actors = ask(pool, "describe")
     assert [actor["CUDA_VISIBLE_DEVICES"] for actor in actors] == [""] * 4
     assert ["torch cannot use, so the work goes to 4 actors" in each for each in warnings] == [True]
     refusal = pytest.raises(UsageError, match="torch cannot use; use device=cpu")
@@ -127,7 +116,7 @@ def test_a_gpu_that_torch_cannot_use_leaves_all_the_cores(cluster):
 def test_a_start_that_stalls_ends_in_one_line(cluster, monkeypatch):
     monkeypatch.setattr("fedro_flwr.cluster.pool.START_SECONDS", 0)
     with pytest.raises(UsageError, match="no actor of Ray's has started"), start(Stuck, 1) as pool:
-        pool.reply()
+        ask(pool, "describe")
 
 
 def test_under_token_authentication_a_private_ray_works(pytestconfig, tmp_path):

@@ -8,9 +8,9 @@ import pytest
 from hydra.core.hydra_config import HydraConfig
 
 from fedro_flwr.cluster.pool import ActorPool
-from fedro_flwr.commands import sweep as sweeps
 from fedro_flwr.commands.run import main
 from fedro_flwr.compose.app import compose
+from fedro_flwr.lab import sweeping as sweeps
 
 
 @pytest.fixture

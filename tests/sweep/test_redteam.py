@@ -9,8 +9,9 @@ import pytest
 
 from fedro_flwr import lab
 from fedro_flwr.cluster.pool import ActorPool
-from fedro_flwr.commands import redteam, redteam_view
+from fedro_flwr.commands import redteam
 from fedro_flwr.errors import UsageError
+from fedro_flwr.search.runs import Runs
 from tests.data.tables import patients
 
 KEYS = ["n=5", "f=1", "fhat=1", "rounds=4", "local_steps=2", "lr=0.1", "device=cpu"]
@@ -24,16 +25,16 @@ def verdict(out):
 @pytest.fixture(scope="module")
 def searched(cluster, tmp_path_factory):
     """A search that is interrupted among its trials, and then goes on."""
-    out, ended, played = tmp_path_factory.mktemp("redteam"), redteam_view.View.ended, []
+    out, end, played = tmp_path_factory.mktemp("redteam"), Runs._end, []
 
-    def note(view, job, was_played):
-        ended(view, job, was_played)
-        played.extend([job.label] * was_played)
-        if len(played) == 44 and was_played:
+    def note(runs, trial, outcome):
+        end(runs, trial, outcome)
+        played.append(trial.label)
+        if len(played) == 44:
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(redteam_view.View, "ended", lambda v, job, played: note(v, job, played))
+        patch.setattr(Runs, "_end", note)
         assert redteam.main([*KEYS, "trials=20", f"out={out}"]) == 130
         assert not (out / "redteam.json").exists()
         assert redteam.main([*KEYS, "trials=20", f"out={out}"]) == 0

@@ -33,4 +33,4 @@ def test_the_tutorial_runs_as_one_script_and_says_what_happens(cluster, tmp_path
 
 def test_the_examples_in_the_docstrings_of_lab_run(cluster, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert doctest.testmod(lab).failed == 0
+    assert doctest.testmod(lab).failed == doctest.testmod(lab.results).failed == 0

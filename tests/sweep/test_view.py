@@ -4,11 +4,11 @@ import pytest
 from rich.console import Console
 
 from fedro_flwr._util.words import duration
-from fedro_flwr.commands import sweep_view as views
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import ACCURACY
 from fedro_flwr.store.checkpoint import Progress
 from fedro_flwr.store.reading import Run
+from fedro_flwr.sweep import view as views
 from fedro_flwr.sweep.plan import Plan
 from fedro_flwr.sweep.tally import Tally
 
@@ -40,7 +40,7 @@ def test_durations(seconds, text):
 
 @pytest.mark.parametrize("terminal", [False, True])
 def test_a_terminal_gets_bars_and_a_pipe_plain_lines(cells, terminal, monkeypatch):
-    monkeypatch.setattr(views, "monotonic", iter(range(0, 10_000, 100)).__next__)
+    monkeypatch.setattr("fedro_flwr.board.monotonic", iter(range(0, 10_000, 100)).__next__)
     screen = StringIO()
     view = views.View(Console(file=screen, force_terminal=terminal, _environ={"TERM": "xterm"}))
     with view.showing(cells, cells):

@@ -2,11 +2,8 @@
 
 from fedro_flwr.cluster.pool import ActorPool
 from fedro_flwr.settings import Execution
-from tests.sweep.probe import Probe
+from tests.sweep.probe import Probe, ask
 
 if __name__ == "__main__":
     with ActorPool.start(Probe, Execution(device="cpu"), 1) as pool:
-        while not pool.idle:
-            pool.reply()
-        pool.call(None, pool.idle.pop(), "describe")
-        print(pool.reply(timeout=120).value["RAY_AUTH_MODE"])
+        print(ask(pool, "describe")[0]["RAY_AUTH_MODE"])

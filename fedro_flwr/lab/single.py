@@ -3,15 +3,21 @@
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
+from time import monotonic
+from typing import TYPE_CHECKING
 
-from fedro_flwr._util.words import printable
-from fedro_flwr.commands import display
+from fedro_flwr._util.words import duration, printable
+from fedro_flwr.board import Board
 from fedro_flwr.compose.request import Request
 from fedro_flwr.errors import UsageError
-from fedro_flwr.simulation.parts import check_unedited, forget_earlier_runs
+from fedro_flwr.lab import display
+from fedro_flwr.simulation.status import RunStatus
 from fedro_flwr.store.naming import Folders
 from fedro_flwr.store.reading import Run
 from fedro_flwr.store.writing import RunFolder
+
+if TYPE_CHECKING:
+    from fedro_flwr.simulation.loop import Simulation
 
 
 def run_single(request: Request, prepare: Callable[[], object]) -> tuple[Run, Exception | None]:
@@ -38,7 +44,6 @@ def run_single(request: Request, prepare: Callable[[], object]) -> tuple[Run, Ex
 def _simulate(folder: RunFolder, prepare: Callable[[], object]) -> Exception | None:
     settings, checkpoint = folder.settings, folder.checkpoint()
     prepare()
-    forget_earlier_runs(settings)  # in a notebook, and under Hydra's basic launcher, there are some
     from fedro_flwr.simulation.loop import Simulation
 
     try:
@@ -48,25 +53,34 @@ def _simulate(folder: RunFolder, prepare: Callable[[], object]) -> Exception | N
                 from fedro_flwr.simulation.ray_engine import ray_engine
 
                 engine = stack.enter_context(ray_engine(settings, display.warn))
-            simulation = Simulation(settings, checkpoint, engine)
-            check_unedited(settings)
-            said = _say(simulation.notes, ())
-            show = stack.enter_context(display.progress_bar(settings, checkpoint))
-            while True:
-                progress = simulation.advance()
-                folder.record(progress)
-                said = _say(progress.notes, said)
-                show(progress)
-                if progress.result:
-                    return None
+            simulation = Simulation.afresh(settings, checkpoint, engine)
+            board = stack.enter_context(Board(keep_bars=True))
+            _play(simulation, folder, board, RunStatus(checkpoint.round if checkpoint else 0))
     except UsageError:
         raise
     except Exception as error:
         folder.fail(f"{type(error).__name__}: {error}", traceback.format_exc())
         return error
+    return None
 
 
-def _say(notes: tuple[str, ...], said: tuple[str, ...]) -> tuple[str, ...]:
-    for note in notes[len(said) :]:
-        print(printable(note))
-    return notes
+def _play(simulation: "Simulation", folder: RunFolder, board: Board, status: RunStatus) -> None:
+    """A terminal gets a bar, and a log a line for each tenth of the rounds."""
+    for note in (*simulation.notes, display.heading(folder.settings)):
+        board.note(printable(note))
+    if first := status.round:
+        board.say(f"Resumed from the checkpoint of round {first}.")
+    rounds, start, result = folder.settings.rounds, monotonic(), None
+    while result is None:
+        folder.record(progress := simulation.advance())
+        for note in progress.notes:
+            board.note(printable(note))
+        tenth, result = 10 * status.round // rounds, progress.result
+        status.update(progress)
+        words = f"round {status.round}/{rounds}  {status.score}"
+        left = (rounds - status.round) * (monotonic() - start) / max(1, status.round - first)
+        board.show(
+            None, status.round / rounds, f"{words}, {duration(left)} left" if left else words
+        )
+        if not board.is_live and 10 * status.round // rounds > tenth:
+            board.say(words)
