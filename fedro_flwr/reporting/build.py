@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pandas as pd
@@ -13,11 +12,12 @@ import pandas as pd
 from fedro_flwr._util.files import remove
 from fedro_flwr._util.words import count, show
 from fedro_flwr.errors import UsageError, unknown
-from fedro_flwr.reporting import clients, faults, figures, gauntlet, honest, style, theorems
+from fedro_flwr.reporting import clients, figures, style, theorems
 from fedro_flwr.reporting.documents import Document, Picture
+from fedro_flwr.reporting.exams import Exam, Honest, find_exam
 from fedro_flwr.reporting.figures.facets import Chart
-from fedro_flwr.reporting.frame import Keys, cells_frame, runs_frame
-from fedro_flwr.reporting.labels import UNSET, Naming
+from fedro_flwr.reporting.frame import cells_frame, runs_frame
+from fedro_flwr.reporting.labels import PARTS, UNSET
 from fedro_flwr.reporting.layout import Grid, arrange, choose_axes
 from fedro_flwr.reporting.options import values_of
 from fedro_flwr.reporting.output import publish
@@ -101,71 +101,63 @@ def _options(
     options = read(ReportOptions, {**saved, **given})
     known = {key for run in runs for key in run.settings}
     options.check_axes(known, any_option=not new_axes)  # its cells may not have started yet
-    parts = {run.settings[group] for run in runs for group in ("strategy", "attack")}
-    parts |= {*(options.names or {}).values()}
-    for name in (
-        each for key in ("names", "order") if key in given for each in getattr(options, key)
-    ):
-        if name not in parts:
-            raise unknown("rule or attack", name, parts)
+    names = options.names or {}
+    parts = [{run.settings[key] for run in runs} for key in PARTS]
+    known = set(names.values()).union(*parts)
+    for key in ("names", "order"):
+        for name in getattr(options, key) if key in given else ():
+            if name not in known:
+                raise unknown("rule or attack", name, known)
+    if NO_ATTACK.name in names:
+        raise UsageError("names is for rules and attacks, and none is neither")
+    for group in parts:
+        name, uses = Counter(names.get(part, part) for part in group).most_common(1)[0]
+        if uses > 1:
+            raise UsageError(f"names would give two rules or attacks the name {name}")
     return options
 
 
 def _fill(document: Document, runs: Sequence[Run], options: ReportOptions) -> Iterable[Chart]:
     """Add the tables, and return the figures, which are drawn only as they are asked for."""
-    charts, naming = list[Iterable[Chart]](), _naming(options, runs)
+    charts = list[Iterable[Chart]]()
     for k, (metric, group) in enumerate(_by_metric(runs, options.metric).items()):
         if not options.metric and any({m.name for m in run.metrics} >= MEASURES for run in group):
-            frame = runs_frame(group, options.axes, naming)
+            frame = runs_frame(group, options)
             document.tables.append(theorems.table(frame))
             charts.append(theorems.charts(frame))
             continue
-        exams = () if options.axes else (honest, faults, gauntlet)
-        if exam := next((each for each in exams if each.applies(group)), None):
-            grids = exam.grids(group, metric, naming)
-            document.tables += [exam.summary(grid, group, metric) for grid in grids]
+        if exam := find_exam(group, metric, options):
+            grid = exam.grid()
+            document.tables += map(exam.summary, grid.tables)
         else:
-            cells = cells_frame(runs_frame(group, options.axes, naming), metric, options.axes)
-            grids = arrange(cells, *choose_axes(cells, options.rows, options.columns))
+            cells = cells_frame(runs_frame(group, options), metric, options.axes)
+            grid = arrange(cells, *choose_axes(cells, options.rows, options.columns))
         with_paper = options.paper and metric == ACCURACY
-        scores = Scores(grids, metric, with_paper)
+        scores = Scores(grid, metric, with_paper)
         document.tables += scores.tables
-        document.tables += (
-            [] if options.metric else _beside(grids, group, options.axes, naming, exam)
-        )
-        if exam is not honest:  # Each of its dozens of cases would take three columns.
-            document.tables += clients.tables(grids)
+        if not options.metric:
+            document.tables += _further_metrics(grid, group, options, exam)
+        # Each of the honest exam's dozens of cases would take three columns.
+        if not isinstance(exam, Honest):
+            document.tables += clients.tables(grid)
         document.notes += scores.notes()
-        charts.append(
-            figures.charts(grids, metric, with_paper, suffix=f"-task{k + 1}" if k > 0 else "")
-        )
+        charts.append(figures.charts(grid, metric, with_paper, f"-task{k + 1}" if k > 0 else ""))
     document.notes = [*dict.fromkeys(filter(None, [*document.notes, options.note]))]
     return chain(*charts)
 
 
-def _naming(options: ReportOptions, runs: Sequence[Run]) -> Naming:
-    naming = Naming(dict(options.names or {}), options.order or ())
-    if NO_ATTACK.name in naming.names:
-        raise UsageError("names is for rules and attacks, and none is neither")
-    for group in ("strategy", "attack"):
-        parts = {run.settings[group] for run in runs}
-        if shared := [name for name, n in Counter(map(naming.name, parts)).items() if n > 1]:
-            raise UsageError(f"names would give two rules or attacks the name {shared[0]}")
-    return naming
-
-
-def _beside(
-    grids: Sequence[Grid], runs: Sequence[Run], axes: Keys, naming: Naming, exam: ModuleType | None
+def _further_metrics(
+    first: Grid, runs: Sequence[Run], options: ReportOptions, exam: Exam | None
 ) -> Iterator[Table]:
     """The same tables for the other metrics that a task or an attack wants seen."""
     for metric in dict.fromkeys(each for run in runs for each in run.metrics if each.headline):
         having = [run for run in runs if metric in run.metrics]
-        if exam and exam.applies(having):
-            own = exam.grids(having, metric, naming)
+        if exam and find_exam(having, metric, options):
+            grid = replace(exam, runs=having, metric=metric).grid()
         else:
-            cells = cells_frame(runs_frame(having, axes, naming), metric, axes)
-            own = arrange(cells, grids[0].rows, grids[0].columns)
-        for table in Scores(own, metric).tables:
+            cells = cells_frame(runs_frame(having, options), metric, options.axes)
+            grid = arrange(cells, first.rows, first.columns)
+        for table in Scores(grid, metric).tables:
             yield replace(table, sheet=table.sheet.assign(metric=metric.name))
 
 

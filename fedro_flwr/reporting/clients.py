@@ -1,6 +1,6 @@
 """Who pays for robustness: what each honest client gets from the model, and its influence on it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
@@ -31,6 +31,8 @@ _ON_BASELINES = (
     "the defence and any attack cost."
 )
 
+Column = tuple[dict[str, str], dict[str, pd.DataFrame]]  # Its settings, and each row's clients.
+
 
 def honest_clients(run: Run) -> pd.DataFrame:
     """By name, the most unusual first: how far its classes are from the other honest clients'
@@ -51,22 +53,21 @@ def honest_clients(run: Run) -> pd.DataFrame:
     return frame.sort_values(["unusual", "size"], ascending=[False, True])
 
 
-def by_column(grids: Sequence[Grid]) -> Iterator[tuple[dict[str, str], dict[str, pd.DataFrame]]]:
-    """For each column of the tables, its settings, and each row's clients."""
-    for grid in grids:
-        for column, cells in groups(grid.cells, grid.columns):
-            rows = {
+def by_column(grid: Grid) -> Iterator[Column]:
+    for place, cells in grid.by_column():
+        yield (
+            place,
+            {
                 ", ".join(filter(None, map(label, row, row.values()))) or "result": clients
                 for row, cell in groups(cells, grid.rows)
                 if len(clients := honest_clients(cell.run.iloc[0]))
-            }
-            if rows:
-                yield grid.fixed | column, rows
+            },
+        )
 
 
-def tables(grids: Sequence[Grid]) -> Iterator[Table]:
-    """Only for natural clients, whose names mean something. They are no part of table.csv."""
-    natural = [grid for grid in grids if (grid.cells.partition == "natural").all()]
+def tables(grid: Grid) -> Iterator[Table]:
+    """Only natural clients get tables, since their names mean something. table.csv omits them."""
+    natural = grid.having(lambda run: run.settings["partition"] == "natural")
     for (place, rows), score in product(by_column(natural), _SCORES):
         if any(clients[score].notna().any() for clients in rows.values()):
             yield _table(place, rows, score)

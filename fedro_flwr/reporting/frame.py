@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import pandas as pd
 
 from fedro_flwr._util.words import show
-from fedro_flwr.reporting.labels import PLAIN, Naming, rank
+from fedro_flwr.reporting.labels import PARTS, rank
 from fedro_flwr.reporting.options import values_of
+from fedro_flwr.settings import ReportOptions
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.reading import Run
 
@@ -18,21 +19,27 @@ Keys = tuple[str, ...]
 
 # Of two keys that move together, the one that is likelier to have been swept comes first.
 _LEADERS = ("data", "model", "strategy", "fhat", "f", "attack", "alpha", "n")
+_NO_OPTIONS = ReportOptions()
 
 
-def runs_frame(runs: Sequence[Run], also: Keys = (), naming: Naming = PLAIN) -> pd.DataFrame:
+def runs_frame(runs: Sequence[Run], options: ReportOptions = _NO_OPTIONS) -> pd.DataFrame:
     """A row for each run: its settings, and the `run` itself.
 
-    `also` are options that must have a column even if no run has set them.
+    The options rename and order the rules and attacks. Their axes get a column even if no run has
+    set them.
     """
 
     def column(key: str) -> pd.Categorical:
-        values, is_part = values_of(key, runs), key in ("strategy", "attack")
-        spelt = naming.name if is_part else show
-        order = dict.fromkeys(map(spelt, sorted(values, key=naming.rank if is_part else rank)))
+        names, first = (options.names or {}, options.order or ()) if key in PARTS else ({}, ())
+
+        def spelt(value: object) -> str:
+            return names.get(text := show(value), text)
+
+        values = values_of(key, runs)
+        order = dict.fromkeys(map(spelt, [*first, *sorted(values, key=rank)]))
         return pd.Categorical([*map(spelt, values)], [*order], ordered=True)
 
-    keys = dict.fromkeys([*(key for run in runs for key in run.settings), *also])
+    keys = dict.fromkeys([*(key for run in runs for key in run.settings), *options.axes])
     return pd.DataFrame({key: column(key) for key in keys} | {"run": runs})
 
 
@@ -120,6 +127,7 @@ def follows(frame: pd.DataFrame, key: str, leaders: Sequence[str]) -> bool:
 def groups(
     frame: pd.DataFrame, keys: Sequence[str]
 ) -> Iterator[tuple[dict[str, str], pd.DataFrame]]:
-    """`groupby`, which also takes no keys at all, and names each group's settings."""
+    """Each group's settings and rows. Unlike `groupby`, it also takes no keys at all."""
     for group, part in frame.groupby([*keys], observed=True) if keys else [((), frame)]:
-        yield dict(zip(keys, group, strict=True)), part
+        if len(part):
+            yield dict(zip(keys, group, strict=True)), part

@@ -1,33 +1,15 @@
 """How settings are spelt and ordered in tables and figures."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import Any
 
 FHAT = "f̂"
+PARTS = ("strategy", "attack")  # The settings whose values are names that a user may change.
 UNSET = "default"  # an option of a user's part, in a run that did not set it
 NOT_TAKEN = ""  # an option that a run's part does not have
 
 _SYMBOLS = {"fhat": FHAT, "alpha": "α", "strategy": "rule"}
 _FIRST, _LAST = (None, NOT_TAKEN, UNSET, "none", "mean"), ("auto",)
-
-
-@dataclass(frozen=True)
-class Naming:
-    """What the user calls the rules and attacks, and which of them come first."""
-
-    names: Mapping[str, str] = field(default_factory=dict)
-    order: Sequence[str] = ()
-
-    def name(self, part: str) -> str:
-        return self.names.get(part, part)
-
-    def rank(self, part: str) -> tuple[int, tuple[int, float, str]]:
-        places = (k for k, each in enumerate(self.order) if each in (part, self.name(part)))
-        return next(places, len(self.order)), rank(part)
-
-
-PLAIN = Naming()
 
 
 def symbol(key: str) -> str:
@@ -36,9 +18,7 @@ def symbol(key: str) -> str:
 
 def label(key: str, value: str) -> str:
     """`α = 0.1`, but plain `krum`: a name speaks for itself."""
-    return (
-        value if key in ("strategy", "attack") or value == NOT_TAKEN else f"{symbol(key)} = {value}"
-    )
+    return value if key in PARTS or value == NOT_TAKEN else f"{symbol(key)} = {value}"
 
 
 def describe(settings: Mapping[str, str]) -> str:

@@ -1,22 +1,43 @@
 """Which settings go down a table, which go across, and which call for another table."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from fedro_flwr.reporting.frame import Keys, follows, groups, values, varying
+from fedro_flwr.reporting.labels import describe
+from fedro_flwr.store.reading import Run
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Cells that `rows` and `columns` tell apart."""
+    """Cells, and the settings that tell them apart."""
 
     cells: pd.DataFrame
     rows: Keys
     columns: Keys
-    fixed: dict[str, str]  # what sets this grid apart from the others
+    splits: Keys  # Each combination of these settings has a table of its own.
+
+    @property
+    def tables(self) -> list["Grid"]:
+        return [replace(self, cells=cells) for _, cells in groups(self.cells, self.splits)]
+
+    @property
+    def fixed(self) -> dict[str, str]:
+        """For one of the `tables`, the settings that set it apart from the others."""
+        return {key: self.cells[key].iloc[0] for key in self.splits}
+
+    def titled(self, title: str) -> str:
+        return f"{title} at {describe(self.fixed)}" if self.splits else title
+
+    def having(self, wanted: Callable[[Run], bool]) -> "Grid":
+        """Only the cells with at least one wanted run."""
+        return replace(self, cells=self.cells.loc[[any(map(wanted, x)) for x in self.cells.runs]])
+
+    def by_column(self) -> list[tuple[dict[str, str], pd.DataFrame]]:
+        """The settings and the cells of each column of each table."""
+        return [*groups(self.cells, self.splits + self.columns)]
 
     @property
     def down(self) -> list[Keys]:
@@ -26,23 +47,23 @@ class Grid:
     def across(self) -> list[Keys]:
         return values(self.cells, self.columns)
 
-    def pivot(self, column: Any) -> pd.DataFrame:
+    def pivot(self, column: str) -> pd.DataFrame:
         """One value for each cell, in the order of `down` and `across`, and NaN for no cell."""
         y, x = (
             self.cells.groupby([*keys], observed=True).ngroup() if keys else 0
             for keys in (self.rows, self.columns)
         )
-        return self.cells.assign(y=y, x=x, z=column).pivot(index="y", columns="x", values="z")
+        return self.cells.assign(y=y, x=x).pivot(index="y", columns="x", values=column)
 
 
-def arrange(cells: pd.DataFrame, rows: Keys, columns: Keys) -> list[Grid]:
-    """As few grids as give every cell a slot of its own."""
+def arrange(cells: pd.DataFrame, rows: Keys, columns: Keys) -> Grid:
+    """Use as few tables as give every cell a slot of its own."""
     splits = _free(cells, varying(cells), given=rows + columns)
     for key in splits[::-1]:  # a later key may have made an earlier one needless
         rest = tuple(other for other in splits if other != key)
         if follows(cells, key, rows + columns + rest):
             splits = rest
-    return [Grid(part, rows, columns, fixed) for fixed, part in groups(cells, splits) if len(part)]
+    return Grid(cells, rows, columns, splits)
 
 
 def choose_axes(cells: pd.DataFrame, rows: Keys | None, columns: Keys | None) -> tuple[Keys, Keys]:

@@ -1,6 +1,7 @@
 """Tables of one metric: the paper's Table 3, and rules against attacks."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -24,19 +25,19 @@ Column = tuple[Keys, str, list[Entry]]  # its heading, its name in CSV, and its 
 class Scores:
     """The tables of one metric, and the notes that say how to read them."""
 
-    def __init__(self, grids: Sequence[Grid], metric: Metric, with_paper: bool = False) -> None:
+    def __init__(self, grid: Grid, metric: Metric, with_paper: bool = False) -> None:
         self._metric, self._with_paper = metric, with_paper
         self._number = ".2f" if metric.percent else ".4g"
-        cells = pd.concat([grid.cells for grid in grids])
+        cells = grid.cells
         exact = cells.fhat.astype(str) == cells.f.astype(str)
-        change = _change(cells, exact, ("f", *grids[0].rows, *grids[0].columns, *grids[0].fixed))
+        change = _change(cells, exact, ("f", *grid.rows, *grid.columns, *grid.splits))
         partial = cells.results < cells.tried.map(len).max()
         cells = cells.assign(change=change, partial=partial, bold=exact & change.notna().any())
         self._cells = cells.assign(entry=[*map(self._entry, cells.to_dict("records"))])
-        self.tables = [self._table(grid) for grid in grids]
+        self.tables = [*map(self._table, replace(grid, cells=self._cells).tables)]
 
     def _table(self, grid: Grid) -> Table:
-        entries = grid.pivot(self._cells.entry).fillna(ABSENT)
+        entries = grid.pivot("entry").fillna(ABSENT)
         headings = [
             tuple(map(label, grid.columns, each)) or (self._metric.name,) for each in grid.across
         ]
@@ -47,15 +48,14 @@ class Scores:
             twins = (_with_paper(grid, *each) for each in zip(grid.across, columns, strict=True))
             columns = [column for pair in twins for column in pair]
         if "attack" in grid.columns and len(grid.across) > 1:
-            cells = self._cells.loc[grid.cells.index]
-            worst = [self._worst(line, grid) for _, line in groups(cells, grid.rows)]
+            worst = [self._worst(line, grid) for _, line in groups(grid.cells, grid.rows)]
             columns.append(((*[""] * (len(columns[0][0]) - 1), "worst case"), "worst", worst))
 
         is_calm = all(run.is_calm for run in grid.cells.run)
         title = self._metric.heading[0].upper() + self._metric.heading[1:]
         shown = pd.DataFrame({x: column[2] for x, column in enumerate(columns)})
         return Table(
-            title + (f" at {describe(grid.fixed)}" if grid.fixed else ""),
+            grid.titled(title),
             tuple("case" if is_calm and key == "attack" else symbol(key) for key in grid.rows),
             grid.down,
             [heading for heading, _, _ in columns],
@@ -164,7 +164,7 @@ def _with_paper(grid: Grid, place: Keys, ours: Column) -> tuple[Column, Column]:
 
 
 def _sheet(grid: Grid, columns: Sequence[Column]) -> pd.DataFrame:
-    keys = [*grid.fixed, *grid.rows]
+    keys = [*grid.splits, *grid.rows]
     first = (line.iloc[0] for _, line in groups(grid.cells, grid.rows))
     labels = [[_as_stored(cell, key) for key in keys] for cell in first]
     parts = [pd.DataFrame(labels, columns=keys, dtype=object)]

@@ -38,8 +38,9 @@ class Table:
     names_parts: bool = False  # whether a word such as "mean" is a rule or an attack in it
 
     @staticmethod
-    def of_text(title: str, text: pd.DataFrame) -> "Table":
-        return Table(title, (), [()] * len(text), [(c,) for c in text], text.map(Entry), text)
+    def of_text(title: str, text: pd.DataFrame, **more: Any) -> "Table":
+        headings = [(column,) for column in text]
+        return Table(title, (), [()] * len(text), headings, text.map(Entry), text, **more)
 
     @property
     def lines(self) -> list[tuple[tuple[str, ...], list[Entry]]]:

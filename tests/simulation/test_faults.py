@@ -12,8 +12,9 @@ from fedro_flwr.compose.app import compose, requests_of
 from fedro_flwr.data.images.decoded import Images, shrunk
 from fedro_flwr.errors import UsageError
 from fedro_flwr.models.parameters import get_arrays
-from fedro_flwr.reporting import faults, report
-from fedro_flwr.reporting.labels import PLAIN
+from fedro_flwr.reporting import report
+from fedro_flwr.reporting.exams import Faults
+from fedro_flwr.settings import ReportOptions
 from fedro_flwr.settings.metrics import ACCURACY
 from fedro_flwr.simulation.engine import LocalEngine, Order, build_task, local_sgd
 from fedro_flwr.store.identity import cell_name
@@ -201,8 +202,9 @@ def test_a_rule_that_lacks_a_case_is_not_the_best_and_its_lr_is_chosen_without_a
         for lr, row in results[rule].items()
         for fault, x in zip(("none", "big_step", "stale"), row, strict=True)
     ]
-    (grid,) = faults.grids(runs, ACCURACY, PLAIN)
-    table = faults.summary(grid, runs, ACCURACY)
+    exam = Faults(runs, ACCURACY, ReportOptions())
+    (grid,) = exam.grid().tables
+    table = exam.summary(grid)
     columns = ["rule", "one broken site", "cases"]
     assert table.sheet[columns].to_numpy().tolist() == [
         ["cwtm", 60, "3 of 3"],

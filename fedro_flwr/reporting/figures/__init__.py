@@ -1,6 +1,6 @@
 """A report's figures. Each is drawn only if the runs have something to show in it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -14,12 +14,15 @@ from fedro_flwr.settings.metrics import Metric
 _MOST_CASES = 8
 
 
-def charts(grids: Sequence[Grid], metric: Metric, with_paper: bool, suffix: str) -> Iterator[Chart]:
-    cells = pd.concat([grid.cells for grid in grids])
+def charts(grid: Grid, metric: Metric, with_paper: bool, suffix: str) -> Iterator[Chart]:
+    cells, runs = grid.cells, [*grid.cells.runs.explode()]
     numbered = cells[(cells.seeds > 0) & cells.fhat.astype(str).str.isdecimal()]
-    runs = [*cells.runs.explode()]
-    telling = [_telling(grid, metric) for grid in grids]
-    lines = [_turned(grid) if grid.rows == ("attack",) else grid for grid in telling]
+    telling = lines = grid
+    if grid.rows == ("attack",):
+        telling = lines = replace(grid, cells=pd.concat(_telling(x, metric) for x in grid.tables))
+        if grid.columns:
+            # The rules share a panel, and each attack has a panel of its own.
+            lines = replace(telling, rows=grid.columns, columns=grid.rows)
     if len(runs) == 1:
         by_round = chain(learning.of_run(runs[0]), ratios.of_run(runs[0]))
     else:
@@ -29,7 +32,7 @@ def charts(grids: Sequence[Grid], metric: Metric, with_paper: bool, suffix: str)
     for chart in chain(
         tradeoff.against_fhat(numbered, metric, with_paper),
         heat.fhat_against_f(numbered, metric),
-        heat.rules_against_attacks(grids, metric),
+        heat.rules_against_attacks(grid, metric),
         by_round,
         learning.shares(lines),
         learning.own_numbers(lines),
@@ -40,15 +43,10 @@ def charts(grids: Sequence[Grid], metric: Metric, with_paper: bool, suffix: str)
         yield chart._replace(name=chart.name + suffix)
 
 
-def _telling(grid: Grid, metric: Metric) -> Grid:
-    """Of an exam's many cases, the first and each rule's worst. The others get no panels."""
-    if grid.rows != ("attack",) or len(grid.down) <= _MOST_CASES:
-        return grid
+def _telling(grid: Grid, metric: Metric) -> pd.DataFrame:
+    """The cells that get panels. Among many cases, only the first and each rule's worst do."""
+    if len(grid.down) <= _MOST_CASES:
+        return grid.cells
     ranked = grid.cells.sort_values("mean", ascending=metric.higher_is_better)
     worst = ranked.drop_duplicates([*grid.columns]) if grid.columns else ranked.head(1)
-    return replace(grid, cells=grid.cells[grid.cells.attack.isin([*grid.down[0], *worst.attack])])
-
-
-def _turned(grid: Grid) -> Grid:
-    """So that the rules share a panel, and each attack has its own."""
-    return replace(grid, rows=grid.columns, columns=grid.rows) if grid.columns else grid
+    return grid.cells[grid.cells.attack.isin([*grid.down[0], *worst.attack])]

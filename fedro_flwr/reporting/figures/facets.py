@@ -4,15 +4,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from textwrap import wrap
 from typing import Any, NamedTuple, TypeVar
 
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 
 from fedro_flwr.reporting import style
-from fedro_flwr.reporting.frame import Keys, groups
+from fedro_flwr.reporting.frame import Keys
 from fedro_flwr.reporting.labels import label
-from fedro_flwr.reporting.layout import Grid
 from fedro_flwr.reporting.names import displayed
 from fedro_flwr.store.reading import Run
 
@@ -72,20 +70,9 @@ def _upright(words: str, inches: float) -> str:
     return "\n".join(map(style.text, wrap(words[:80], int(13 * inches))))
 
 
-def by_column(grids: Sequence[Grid], measure: str) -> list[tuple[Title, pd.DataFrame]]:
-    """A panel for each column of the tables, with the cells that have measured something."""
-    return [
-        (grid.fixed | column, cells)
-        for grid in grids
-        for column, cells in groups(
-            grid.cells[grid.cells.runs.map(lambda runs: measured(runs, measure))], grid.columns
-        )
-        if len(cells)
-    ]
-
-
-def measured(runs: Sequence[Run], key: str) -> bool:
-    return any(row.get(key) is not None for run in runs for row in run.rounds)
+def measuring(key: str) -> Callable[[Run], bool]:
+    """A test of whether a run has measured `key` in any round."""
+    return lambda run: any(row.get(key) is not None for row in run.rounds)
 
 
 def naming(settings: Mapping[str, str]) -> list[str]:

@@ -22,14 +22,14 @@ _MOST_NAMES = 20
 
 
 def fhat_against_f(cells: pd.DataFrame, metric: Metric) -> Iterator[Chart]:
-    grids = arrange(cells, ("fhat",), ("f",))
+    grids = arrange(cells, ("fhat",), ("f",)).tables
     grids = [grid for grid in grids if len(grid.cells) > max(len(grid.down), len(grid.across))]
     caption = f"The {metric.label} for each estimate {FHAT} and true f. A frame marks {FHAT} = f."
     yield from _heat_maps("heatmap", caption, grids, metric, named=False)
 
 
-def rules_against_attacks(grids: Sequence[Grid], metric: Metric) -> Iterator[Chart]:
-    grids = [grid for grid in grids if {"strategy", "attack"} <= {*grid.rows, *grid.columns}]
+def rules_against_attacks(grid: Grid, metric: Metric) -> Iterator[Chart]:
+    grids = grid.tables if {"strategy", "attack"} <= {*grid.rows, *grid.columns} else []
     grids = [g for g in grids if min(len(g.down), len(g.across)) > 1 and g.cells.seeds.any()]
     caption = f"The {metric.label} of each rule under each attack."
     yield from _heat_maps("attacks", caption, grids, metric, named=True)
@@ -74,11 +74,11 @@ def _heat_maps(
     down, across = max(len(g.down) for g in grids), max(len(g.across) for g in grids)
 
     def draw(ax: Axes, grid: Grid) -> None:
-        means, diverged = (grid.pivot(grid.cells[k]).to_numpy(float) for k in ("mean", "diverged"))
+        means, diverged = (grid.pivot(k).to_numpy(float) for k in ("mean", "diverged"))
         rows, columns = grid.down, grid.across
         for y, x in np.argwhere(~np.isnan(means)):
-            text = f"{means[y, x]:{'.1f' if metric.percent else '.3g'}}" + (
-                "†" if diverged[y, x] else ""
+            text = format(means[y, x], ".1f" if metric.percent else ".3g") + "†" * int(
+                diverged[y, x]
             )
             dark = (norm(means[y, x]) < 0.55) == metric.higher_is_better
             look = {"color": "white" if dark else "black", "in_layout": False}

@@ -1,7 +1,6 @@
 """Measures by round: a panel for each column of the table, and a line for each row."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ from matplotlib.axes import Axes
 
 from fedro_flwr.reporting import style
 from fedro_flwr.reporting.curves import curve, series
-from fedro_flwr.reporting.figures.facets import Chart, by_column, facets, naming
+from fedro_flwr.reporting.figures.facets import Chart, facets, measuring, naming
 from fedro_flwr.reporting.frame import groups
 from fedro_flwr.reporting.layout import Grid
 from fedro_flwr.settings.metrics import Metric
@@ -28,41 +27,36 @@ def of_run(run: Run) -> Iterator[Chart]:
         yield Chart("curves", f"The {shown} by round.", curve(run))
 
 
-def curves(grids: Sequence[Grid], metric: Metric) -> Iterator[Chart]:
+def curves(grid: Grid, metric: Metric) -> Iterator[Chart]:
     caption = f"The {metric.label} by round."
-    if any(grid.cells["std"].notna().any() for grid in grids):
-        caption += (
-            " Lines are means over seeds"
-            + (", and bands standard deviations" if metric.percent else "")
-            + "."
-        )
-    if any(grid.cells.diverged.any() for grid in grids):
+    if grid.cells["std"].notna().any():
+        bands = ", and bands standard deviations" if metric.percent else ""
+        caption += f" Lines are means over seeds{bands}."
+    if grid.cells.diverged.any():
         caption += " A cross ends the line where a run diverged."
-    yield from _by_round("curves", caption, grids, metric)
+    yield from _by_round("curves", caption, grid, metric)
 
 
-def spread(grids: Sequence[Grid]) -> Iterator[Chart]:
+def spread(grid: Grid) -> Iterator[Chart]:
     caption = (
         "The spread of the honest updates: their mean squared distance from their mean. "
         "A rule's squared error is its error ratio times this."
     )
-    yield from _by_round("spread", caption, grids, SPREAD)
+    yield from _by_round("spread", caption, grid, SPREAD)
 
 
-def shares(grids: Sequence[Grid]) -> Iterator[Chart]:
-    attacked = [replace(g, cells=g.cells[[not run.is_calm for run in g.cells.run]]) for g in grids]
+def shares(grid: Grid) -> Iterator[Chart]:
     caption = "The attackers' share of the result, by round. The plain mean gives them f/n."
-    if attacked := [grid for grid in attacked if len(grid.cells)]:
-        yield from _by_round("shares", caption, attacked, SHARE)
+    yield from _by_round("shares", caption, grid.having(lambda run: not run.is_calm), SHARE)
 
 
-def own_numbers(grids: Sequence[Grid]) -> Iterator[Chart]:
-    runs = (run for grid in grids for run in grid.cells.run if run.rounds)
+def own_numbers(grid: Grid) -> Iterator[Chart]:
+    runs = (run for run in grid.cells.run if run.rounds)
     columns = dict.fromkeys(k for run in runs for k in run.rounds[0] if k.startswith(OWN_NUMBER))
     for k, column in enumerate(columns, 1):
         name = column.removeprefix(OWN_NUMBER)
         caption = f"The rule's own number {name}, by round."
-        yield from _by_round(f"number{k}", caption, grids, Metric(column, name))
+        yield from _by_round(f"number{k}", caption, grid, Metric(column, name))
 
 
 def over_seeds(runs: Sequence[Run], key: str) -> pd.DataFrame:
@@ -75,9 +69,9 @@ def over_seeds(runs: Sequence[Run], key: str) -> pd.DataFrame:
     return pd.DataFrame(columns).dropna()
 
 
-def _by_round(name: str, caption: str, grids: Sequence[Grid], metric: Metric) -> Iterator[Chart]:
-    keys = grids[0].rows
-    rows = [row for row, _ in groups(pd.concat([grid.cells for grid in grids]), keys)]
+def _by_round(name: str, caption: str, grid: Grid, metric: Metric) -> Iterator[Chart]:
+    keys = grid.rows
+    rows = [row for row, _ in groups(grid.cells, keys)]
     names = [", ".join(naming(row)) for row in rows]
     # Numbers shade from dark to light, and a lone row that is no number stands out.
     numbers = [row for row in rows if len(keys) == 1 and row[keys[0]][:1].isdecimal()]
@@ -86,9 +80,8 @@ def _by_round(name: str, caption: str, grids: Sequence[Grid], metric: Metric) ->
     def draw(ax: Axes, cells: pd.DataFrame) -> None:
         for row, cell in groups(cells, keys):
             look = style.line(1 if shaded else rows.index(row))
-            look = (
-                style.ramp(numbers.index(row), len(numbers)) if shaded and row in numbers else look
-            )
+            if shaded and row in numbers:
+                look = style.ramp(numbers.index(row), len(numbers))
             seeds = metric.scale * over_seeds(cell.runs.item(), metric.name)
             t, mean, band = seeds.index, seeds.mean(axis=1), seeds.std(axis=1)
             ax.plot(t, mean, label=names[rows.index(row)], linewidth=1, **look)
@@ -101,7 +94,7 @@ def _by_round(name: str, caption: str, grids: Sequence[Grid], metric: Metric) ->
         if not metric.percent:
             _scale(ax)
 
-    panels, y = by_column(grids, metric.name), metric.heading
+    panels, y = grid.having(measuring(metric.name)).by_column(), metric.heading
     yield from facets(name, caption, panels, draw, "round", y, legend=names, sharey=metric.percent)
 
 

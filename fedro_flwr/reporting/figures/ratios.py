@@ -12,9 +12,8 @@ from matplotlib.axes import Axes
 from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting import style
 from fedro_flwr.reporting.curves import plot, series
-from fedro_flwr.reporting.figures.facets import Chart, by_column, facets, measured, ticks
+from fedro_flwr.reporting.figures.facets import Chart, facets, measuring, ticks
 from fedro_flwr.reporting.figures.learning import SPREAD
-from fedro_flwr.reporting.frame import values
 from fedro_flwr.reporting.labels import symbol
 from fedro_flwr.reporting.layout import Grid
 from fedro_flwr.store.reading import Run
@@ -32,7 +31,7 @@ MEANING = (
 
 
 def of_run(run: Run) -> Iterator[Chart]:
-    if measured([run], "error_ratio"):
+    if measuring("error_ratio")(run):
         figure, (left, right) = style.panels(2, 2, 2.5, sharex=True)
         t, ratio = series(run, "error_ratio")
         left.plot(t, ratio.clip(LEAST, MOST), label="measured", color=BLUE)
@@ -44,9 +43,8 @@ def of_run(run: Run) -> Iterator[Chart]:
         yield Chart("error_ratio", f"Error ratio and honest spread by round. {MEANING}", figure)
 
 
-def of_cells(grids: Sequence[Grid]) -> Iterator[Chart]:
-    keys = grids[0].rows
-    order = values(pd.concat([grid.cells for grid in grids]), keys)
+def of_cells(grid: Grid) -> Iterator[Chart]:
+    keys, order = grid.rows, grid.down
 
     def draw(ax: Axes, cells: pd.DataFrame) -> None:
         x = np.array([order.index(tuple(row)) for row in cells[[*keys]].to_numpy()])
@@ -65,8 +63,8 @@ def of_cells(grids: Sequence[Grid]) -> Iterator[Chart]:
         ax.set_xlim(-0.6, len(order) - 0.4)
 
     caption = f"The median error ratio of all rounds and seeds, and a bar to the largest. {MEANING}"
-    panels, x = by_column(grids, "error_ratio"), ", ".join(map(symbol, keys))
-    across = min(4, max(1, 40 // len(order)))
+    panels = grid.having(measuring("error_ratio")).by_column()
+    x, across = ", ".join(map(symbol, keys)), min(4, max(1, 40 // len(order)))
     for chart in facets(
         "error_ratio", caption, panels, draw, x, "error ratio", most_across=across, sharey=True
     ):

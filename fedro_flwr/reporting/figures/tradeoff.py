@@ -19,17 +19,14 @@ def against_fhat(cells: pd.DataFrame, metric: Metric, with_paper: bool) -> Itera
     swept = varying(cells)
     if follows(cells, "fhat", [key for key in swept if key != "fhat"]):
         return
+    cells = cells.assign(estimate=cells.fhat.astype(str).astype(int))
     lines = tuple(key for key in ("alpha", "strategy") if key in swept)[:1]
     names = [", ".join(naming(line)) for line, _ in groups(cells, lines)]
 
     def draw(ax: Axes, panel: pd.DataFrame) -> None:
         for line, points in groups(panel.sort_values("fhat"), lines):
             k = names.index(name := ", ".join(naming(line)))
-            fhat, mean, std = (
-                points.fhat.astype(str).astype(int),
-                points["mean"],
-                points["std"].fillna(0),
-            )
+            fhat, mean, std = points.estimate, points["mean"], points["std"].fillna(0)
             look = style.points(k)
             ax.plot(fhat, mean, label=name, **look)
             ax.vlines(fhat, mean - std, mean + std, color=look["color"], linewidth=0.9)
@@ -41,12 +38,12 @@ def against_fhat(cells: pd.DataFrame, metric: Metric, with_paper: bool) -> Itera
                 ax.plot(fhat, np.array(theirs, float), label=f"{name}, paper".lstrip(", "), **look)
         if not metric.percent:
             style.scale_to_lines(ax)
-        _mark_f(ax, int(panel.f.iloc[0]), panel.fhat.astype(str).astype(int))
+        _mark_f(ax, int(panel.f.iloc[0]), panel.estimate)
 
     panels = [
         (f | grid.fixed, grid.cells)
         for f, part in groups(cells, ["f"])
-        for grid in arrange(part, ("fhat",), lines)
+        for grid in arrange(part, ("fhat",), lines).tables
     ]
     caption = (
         f"The {metric.label} against the estimate {FHAT}, which is below f where it is shaded."

@@ -1,13 +1,13 @@
 """The votes that a rule gave, by round."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from matplotlib.axes import Axes
 
 from fedro_flwr.reporting import style
 from fedro_flwr.reporting.curves import series
-from fedro_flwr.reporting.figures.facets import Chart, Title, facets, measured
+from fedro_flwr.reporting.figures.facets import Chart, facets, measuring
 from fedro_flwr.reporting.frame import groups
 from fedro_flwr.reporting.layout import Grid
 from fedro_flwr.store.reading import Run
@@ -19,18 +19,16 @@ _LINES: dict[str, dict[str, Any]] = {
 }
 
 
-def by_round(grids: Sequence[Grid]) -> Iterator[Chart]:
+def by_round(grid: Grid) -> Iterator[Chart]:
     def draw(ax: Axes, run: Run) -> None:
         for key, look in _LINES.items():
-            if measured([run], key):
+            if measuring(key)(run):
                 ax.plot(*series(run, key), **look)
         ax.set_ylim(-0.03, 1.03)
 
-    panels: list[tuple[Title, Run]] = [
-        (grid.fixed | place, cell.run.iloc[0])
-        for grid in grids
-        for place, cell in groups(grid.cells, grid.columns + grid.rows)
-        if measured([*cell.run], "honest_vote")
+    cells = groups(grid.cells, grid.splits + grid.columns + grid.rows)
+    panels = [
+        (place, run) for place, cell in cells if measuring("honest_vote")(run := cell.run.item())
     ]
     caption = "The clients' votes, for the first seed. A low vote is no accusation."
     yield from facets("votes", caption, panels, draw, "round", "vote", sharex=True, sharey=True)
