@@ -168,9 +168,11 @@ class Gauntlet(Exam):
                 yield line | self._most_behind(as_alone, "most behind", "at")
 
     def _scores(self, results: Sequence[Result]) -> Line:
-        calm = {"no attack": each for each in results if each.case == NO_ATTACK.name}
-        shown = calm | {"worst case": _worst(results)}
-        return {column: self._entry(each.own, each.sign) for column, each in shown.items()}
+        """The scores in the worst case, and in the first case without attack."""
+        line = {"worst case": self._entry(_worst(results).own, self.metric.sign)}
+        if calm := [each for each in results if each.case == NO_ATTACK.name]:
+            line["no attack"] = self._entry(calm[0].own, self.metric.sign)
+        return line
 
 
 class Faults(Exam):
