@@ -20,7 +20,8 @@ _LATEX = UnicodeToLatexEncoder(
         UnicodeToLatexConversionRule(
             RULE_REGEX,
             [
-                (re.compile(r"([][*])"), r"{\1}"),  # after \\, these would be read as its arguments
+                # After a line break, LaTeX would read a bare bracket or star as an argument.
+                (re.compile(r"([][*])"), r"{\1}"),
                 (re.compile("([A-Za-z])\N{COMBINING CIRCUMFLEX ACCENT}"), r"$\\hat{\1}$"),
                 (re.compile(r"\|"), "$|$"),
             ],
@@ -44,7 +45,8 @@ class Picture(NamedTuple):
 
     @property
     def width(self) -> int:
-        return int.from_bytes(self.png[16:20]) * 2 // 3  # PNG's own header; shown a little smaller
+        """The width on the page, which is two thirds of the width in the PNG's header."""
+        return int.from_bytes(self.png[16:20]) * 2 // 3
 
 
 @dataclass
@@ -56,9 +58,9 @@ class Document:
     notes: list[str] = field(default_factory=list)
 
     def render(self, template: str, **more: Any) -> str:
-        escape = {".md": _markdown, ".tex": _LATEX.unicode_to_latex, ".html": _html}[
-            Path(template).suffix
-        ]
+        # Jinja escapes HTML itself.
+        escapes = {".md": _markdown, ".tex": _LATEX.unicode_to_latex, ".html": str}
+        escape = escapes[Path(template).suffix]
         environment = Environment(
             loader=FileSystemLoader(Path(__file__).with_name("templates")),
             autoescape=template.endswith(".html"),
@@ -67,7 +69,7 @@ class Document:
             trim_blocks=True,
             lstrip_blocks=True,
             keep_trailing_newline=True,
-            variable_start_string="<<",  # LaTeX has its own use for braces
+            variable_start_string="<<",  # LaTeX has its own use for braces.
             variable_end_string=">>",
         )
         environment.filters |= {"displayed": _displayed, "slug": _slug}
@@ -80,10 +82,6 @@ def _displayed(text: str, table: Table) -> str:
 
 def _slug(text: str) -> str:
     return "-".join(re.findall("[a-z0-9]+", text.lower()))
-
-
-def _html(text: str) -> str:
-    return text  # Jinja escapes it
 
 
 def _markdown(text: str) -> str:

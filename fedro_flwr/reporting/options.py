@@ -1,6 +1,7 @@
 """What an option was in a run that did not store it, since runs store only what was changed."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from inspect import Parameter
 from typing import Any
 
@@ -29,7 +30,10 @@ def values_of(key: str, runs: Sequence[Run]) -> list[Any]:
 
 
 def _missing(runs: Sequence[Run]) -> list[str]:
-    """The default has changed, and must not split the runs to which it made no difference."""
+    """Each run's `missing`. Runs to which it made no difference show its present default.
+
+    That default has changed between releases, and must not split such runs into two cells.
+    """
     cases = [(run.settings["attack"], run.settings["availability"]) for run in runs]
     matters = {case for case, run in zip(cases, runs, strict=True) if run.met_silence}
     return [
@@ -39,29 +43,25 @@ def _missing(runs: Sequence[Run]) -> list[str]:
 
 
 def _defaults(group: str, name: str) -> dict[str, Any]:
-    if group == "data":
+    """The default of each option of a built-in rule, attack, data set or model."""
+    builders: list[Any] = []
+    if group == "strategy":
+        with suppress(UsageError):
+            rule, steps = split_name(name)
+            builders = [RULES[rule], *(STEPS[step] for step in steps)]
+    elif group == "attack":
+        builders = [ATTACKS.get(name)]
+    elif group == "data":
+        from fedro_flwr.data.images.catalogue import DATA
         from fedro_flwr.data.own import OPTIONS
 
         if name in OPTIONS:
             return {option: key.default for option, key in keys(OPTIONS[name]).items()}
-    parameters = (p for each in _builders(group, name) for p in named_parameters(each).values())
-    return {p.name: p.default for p in parameters if p.default is not Parameter.empty}
-
-
-def _builders(group: str, name: str) -> list[Any]:
-    known: dict[str, Any] = ATTACKS if group == "attack" else {}
-    if group == "strategy":
-        try:
-            rule, steps = split_name(name)
-        except UsageError:
-            return []
-        return [RULES[rule], *(STEPS[step] for step in steps)]
-    if group == "data":
-        from fedro_flwr.data.images.catalogue import DATA
-
-        known = DATA
+        builders = [DATA.get(name)]
     elif group == "model":
-        from fedro_flwr.models.builtin import MODELS  # loads torch
+        # The import is here because it loads torch.
+        from fedro_flwr.models.builtin import MODELS
 
-        known = MODELS
-    return [known[name]] if name in known else []
+        builders = [MODELS.get(name)]
+    parameters = (p for each in builders if each for p in named_parameters(each).values())
+    return {p.name: p.default for p in parameters if p.default is not Parameter.empty}

@@ -1,5 +1,6 @@
 """A deployment's report: the server's alerts, and all sites against the rounds."""
 
+from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from fedro_flwr.reporting.table import Table
 from fedro_flwr.reporting.terminal import Terminal
 from fedro_flwr.store.layout import PAGE
 
-LATEST = 10  # So many of a site's votes and shares are averaged, since a single one may swing.
+LATEST = 10  # The number of a site's last votes and shares to average, since single ones swing.
 
 
 class Mark(NamedTuple):
@@ -23,7 +24,7 @@ class Mark(NamedTuple):
     meaning: str
 
 
-# Where several rounds share a column, the last of these that applies is shown.
+# Where several rounds share a column, it shows the mark that is listed last here.
 MARKS = {
     "idle": Mark("_", "not sampled"),
     "used": Mark(".", "used"),
@@ -35,34 +36,25 @@ MARKS = {
 }
 
 
-class Room(NamedTuple):
-    sites: int
-    columns: int
-
-
-_TERMINAL, _PAGE = Room(sites=30, columns=40), Room(sites=500, columns=100)
-
-
 def build(folder: Path) -> Path:
     history = read_history(folder)
     found, verdict = [*events.by_site(history).items()], [*events.verdict(history)]
     sites = _sites(history, first=[site for site, _ in found])
     title, summary = folder.resolve().name, _summary(history, len(sites))
 
-    marks = _marks(history, sites.index[: _TERMINAL.sites], _TERMINAL.columns)
+    shown, marks, notes = _excerpt(history, sites, most_sites=30, most_columns=40)
     strips = marks.map(lambda mark: MARKS[mark].letter).agg("".join, axis=1)
-    table = Table.of_text("Sites", sites[: _TERMINAL.sites].assign(rounds=strips))
+    table = Table.of_text("Sites", shown.assign(rounds=strips))
     told = [f"- {site}: {words}" for site, evidence in found[: len(marks)] for words in evidence]
-    notes = ["   ".join(map(" ".join, MARKS.values())), *_notes(marks, sites)]
+    notes = ["   ".join(map(" ".join, MARKS.values())), *notes]
     terminal = Terminal()
     terminal.show(
         Document(title, [*summary, "", *verdict, *told], history.problems, [table], notes)
     )
 
-    marks = _marks(history, sites.index[: _PAGE.sites], _PAGE.columns)
-    table = Table.of_text("Sites", sites[: _PAGE.sites])
-    document = Document(title, summary, history.problems, [table], _notes(marks, sites))
-    more = {"verdict": verdict, "suspects": found[: _PAGE.sites], "marks": marks, "legend": MARKS}
+    shown, marks, notes = _excerpt(history, sites, most_sites=500, most_columns=100)
+    document = Document(title, summary, history.problems, [Table.of_text("Sites", shown)], notes)
+    more = {"verdict": verdict, "suspects": found[: len(shown)], "marks": marks, "legend": MARKS}
     more["pictures"] = [*curves.pictures(history)]
     page = publish(folder, PAGE, document.render("deployment.html", **more), PRIVATE)
     terminal.show_paths({"Page": page})
@@ -103,19 +95,19 @@ def _sites(history: History, first: list[str]) -> pd.DataFrame:
     return sites.assign(site=order)[["site", *sites]]
 
 
-def _marks(history: History, sites: pd.Index, most: int) -> pd.DataFrame:
-    """Sites against stretches of rounds, which are named by their first."""
-    rows, rounds = history.training, [entry.round for entry in history.rounds]
-    width = -(-len(rounds) // most)
+def _excerpt(
+    history: History, sites: pd.DataFrame, most_sites: int, most_columns: int
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """The first sites, their marks by stretch of rounds, and the notes on both tables."""
+    shown, rows = sites[:most_sites], history.training
+    rounds = [entry.round for entry in history.rounds]
+    width = ceil(len(rounds) / most_columns)
     stretch = {t: rounds[k - k % width] for k, t in enumerate(rounds)}
     mark = rows.status.mask(rows.alert & (rows.status == "used"), "alert")
     gravity = mark.map({name: k for k, name in enumerate(MARKS)})
     gravest = gravity.groupby([rows.name, rows["round"].map(stretch)]).max().unstack()
-    grid = gravest.reindex(index=sites, columns=rounds[::width]).fillna(0).astype(int)
-    return grid.map([*MARKS].__getitem__)
+    grid = gravest.reindex(index=shown.index, columns=rounds[::width]).fillna(0).astype(int)
 
-
-def _notes(marks: pd.DataFrame, sites: pd.DataFrame) -> list[str]:
     notes = [
         "Length is that of a site's update over the round's median. Agreement is the cosine "
         "between the sum of its updates and the model's whole movement."
@@ -125,8 +117,8 @@ def _notes(marks: pd.DataFrame, sites: pd.DataFrame) -> list[str]:
             "Share is a site's part in the result, beside what FedAvg would give it. Shares and "
             f"votes are means of a site's last {LATEST}."
         )
-    if len(marks.columns) > 1 and (width := marks.columns[1] - marks.columns[0]) > 1:
+    if width > 1:
         notes.append(f"Each mark is the gravest of {width} rounds.")
-    if len(sites) > len(marks):
-        notes.append(f"Only the first {len(marks)} of {len(sites):,} sites are shown.")
-    return notes
+    if len(sites) > len(shown):
+        notes.append(f"Only the first {len(shown)} of {len(sites):,} sites are shown.")
+    return shown, grid.map([*MARKS].__getitem__), notes
