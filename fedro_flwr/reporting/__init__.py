@@ -15,7 +15,7 @@ def report(folder: Path | str, **options: Any) -> Path:
     It works while the sweep or the server is still running.
 
     Args:
-        folder: That of a run, of a sweep, or of a strategy.
+        folder: The folder of a run, of a sweep, or of a strategy.
         **options: `rows`, `columns` and `order` (lists), `names` (a dict), `metric`, `paper` and
             `note`. Those left out come from the sweep. A strategy's folder takes none.
 

@@ -13,7 +13,7 @@ from fedro_flwr.theory.advice import Advice
 
 
 def advice_figure(advice: Advice) -> Figure:
-    """Against f̂: the bounds on κ, and the floor."""
+    """The bounds on κ and the worst-case floor, each plotted against f̂."""
     figure = Figure(figsize=(10, 4), layout="constrained")
     kappas, floors = figure.subplots(1, 2, sharex=True)
     fhats, (fewest, most) = advice.some_fhats(200), (advice.f[0], advice.f[-1])

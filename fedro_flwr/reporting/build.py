@@ -62,7 +62,8 @@ def build(folder: Path, given: Mapping[str, Any]) -> Path:
     for name in (TABLE_MARKDOWN, TABLE_LATEX):
         publish(folder, name, document.render(name))
     terminal = Terminal()
-    terminal.show(document)  # now, since drawing takes longer than all the rest
+    # The tables are printed first, since drawing takes longer than all the rest.
+    terminal.show(document)
     pictures = _save(folder, charts)
     about = {"pictures": pictures, "provenance": [*_provenance(runs)], "outcomes": _outcomes(runs)}
     page = publish(folder, PAGE, document.render(PAGE, **about))
@@ -84,7 +85,8 @@ def survey(folder: Path) -> tuple[list[Run], dict[str, Any], list[str]]:
         raise UsageError(problems[0] if problems else f"{folder} {empty}{deeper}")
     runs = without_idle_keys(runs)
     for run in runs:
-        problems += run.all_damage()  # which reads each run once, so all figures show one moment
+        # This call reads the run's rounds once, so that all figures show the same moment.
+        problems += run.all_damage()
         if run.status == "failed":
             problems.append(f"{run.path.resolve().name} failed: {run.measured('error')}")
     problems += caveats(runs)
@@ -94,13 +96,15 @@ def survey(folder: Path) -> tuple[list[Run], dict[str, Any], list[str]]:
 def _options(
     given: Mapping[str, Any], saved: Mapping[str, Any], runs: Sequence[Run]
 ) -> ReportOptions:
-    """What was typed overrides what the sweep saved."""
+    """The options that were typed override the options that the sweep saved."""
     given = {name: value for name, value in given.items() if value is not None}
-    if new_axes := bool(given.keys() & {"rows", "columns"}):  # a saved one might repeat a key
+    if new_axes := bool(given.keys() & {"rows", "columns"}):
+        # Both saved axes are dropped, since one of them might repeat a key of the typed axis.
         saved = {name: value for name, value in saved.items() if name not in ("rows", "columns")}
     options = read(ReportOptions, {**saved, **given})
     known = {key for run in runs for key in run.settings}
-    options.check_axes(known, any_option=not new_axes)  # its cells may not have started yet
+    # A saved axis may name an option that only cells which have not started will set.
+    options.check_axes(known, any_option=not new_axes)
     names = options.names or {}
     parts = [{run.settings[key] for run in runs} for key in PARTS]
     known = set(names.values()).union(*parts)
@@ -162,7 +166,7 @@ def _further_metrics(
 
 
 def _by_metric(runs: Sequence[Run], chosen: str | None) -> dict[Metric, list[Run]]:
-    """A run that failed before its first test goes with the others on its data."""
+    """Group the runs by metric. A run that has no metrics yet joins the others on its data."""
     of_data = {run.settings["data"]: run.metrics for run in runs if run.metrics}
     found: dict[Metric, list[Run]] = {}
     for run in runs:
@@ -201,7 +205,8 @@ def _save(folder: Path, charts: Iterable[Chart]) -> list[Picture]:
             pictures.append(Picture(name, caption, style.render(figure, "png")))
             publish(folder, f"{FIGURES}/{name}.png", pictures[-1].png)
             publish(folder, f"{FIGURES}/{name}.pdf", style.render(figure, "pdf"))
-    drawn = [each.name for each in pictures]  # those of an earlier layout would pass for today's
+    # Figures of an earlier report are removed, since they would pass for current ones.
+    drawn = [each.name for each in pictures]
     remove(folder, (name for name in figure_files(folder) if Path(name).stem not in drawn))
     return pictures
 

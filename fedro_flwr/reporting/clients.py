@@ -14,7 +14,8 @@ from fedro_flwr.reporting.table import Table
 from fedro_flwr.store.reading import Run
 
 _MOST_SHOWN = 12
-_SCORES = {  # in a table: its name, and its scale
+# For each score, its name and its scale in a table.
+_SCORES = {
     "client_accuracy": ("accuracy (%)", 100),
     "client_auroc": ("AUROC", 1),
     "client_rmse": ("RMSE", 1),
@@ -31,13 +32,15 @@ _ON_BASELINES = (
     "the defence and any attack cost."
 )
 
-Column = tuple[dict[str, str], dict[str, pd.DataFrame]]  # Its settings, and each row's clients.
+# The settings of a table's column, and the honest clients of each row in that column.
+Column = tuple[dict[str, str], dict[str, pd.DataFrame]]
 
 
 def honest_clients(run: Run) -> pd.DataFrame:
-    """By name, the most unusual first: how far its classes are from the other honest clients'
-    (total variation, from 0 to 1), its examples and influence, and its scores here and in the
-    baselines.
+    """A row for each honest client, with its size, influence and scores, and those of baselines.
+
+    `unusual` is the total variation between its classes and the other honest clients' classes.
+    The most unusual client comes first.
     """
     fields = {"size": "client_sizes", "influence": "client_influence"} | {k: k for k in _SCORES}
     names, honest = run.measured("clients") or [], run.settings["n"] - run.settings["f"]

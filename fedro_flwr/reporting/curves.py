@@ -21,7 +21,7 @@ def save_curve(run: Run) -> Path:
 
 
 def curve(run: Run) -> Figure:
-    """The task's first two metrics. Beside the test loss goes the training loss."""
+    """Plot the task's first two metrics. The training loss is drawn beside the test loss."""
     metrics = run.metrics[:2] or (ACCURACY,)
     figure, axes = style.panels(len(metrics), 2, 2.4, sharex=True)
     for ax, metric in zip(axes, metrics, strict=True):
@@ -29,7 +29,7 @@ def curve(run: Run) -> Figure:
         if metric == LOSS:
             ax.set_ylabel("loss")
             ax.legend()
-    # Plain "fhat": setting one formula would take longer than all the rest of the figure.
+    # The title says "fhat", since typesetting a formula would take longer than all the rest.
     keys = ("data", "strategy", "attack", "n", "f", "fhat")
     title = style.text(" ".join(f"{key}={show(run.settings[key])}" for key in keys), 100)
     figure.suptitle(title + (f" ({run.status})" if run.status != "finished" else ""))
@@ -40,7 +40,8 @@ def plot(ax: Axes, run: Run, *metrics: Metric) -> None:
     for index, metric in enumerate(metrics):
         t, y = series(run, metric.name)
         name = metric.label if len(metrics) > 1 else None
-        dots = "o" if len(t) < 12 else ""  # so that a run of one round shows something
+        # Short runs get dots, so that a run of one round shows something.
+        dots = "o" if len(t) < 12 else ""
         ax.plot(t, metric.scale * style.bounded(y), label=name, marker=dots, **style.line(index))
     ax.set(xlabel="round", ylabel=style.text(metrics[0].heading))
     if metrics[0].percent:

@@ -46,8 +46,8 @@ def runs_frame(runs: Sequence[Run], options: ReportOptions = _NO_OPTIONS) -> pd.
 def cells_frame(runs: pd.DataFrame, metric: Metric, axes: Keys = ()) -> pd.DataFrame:
     """A row for each setting, with the `mean` and `std` of the metric over its `seeds`.
 
-    Where lr was swept and is on no axis, the cell stands at its rule's `best_lr`. `runs` are those
-    at that step size, `run` is one of them, and `tried` has the others too.
+    Where lr was swept and is on no axis, the cell stands at its rule's `best_lr`. `runs` are the
+    runs at that step size, `run` is the first of them, and `tried` are the runs at all step sizes.
     """
     keys = [key for key in settings_of(runs) if key not in ("seed", "lr") or key in axes]
     if "lr" not in keys and follows(runs, "lr", keys):
@@ -84,8 +84,9 @@ def _is_of_the_attack(key: str) -> bool:
 
 
 def _at_the_best_lr(by_lr: pd.DataFrame, metric: Metric) -> pd.DataFrame:
-    """A server cannot know which attack will come, so each defence gets one step size: its best
-    without attack, or else over all its attacks. `calm` says which.
+    """Give each defence one step size, since a server cannot know which attack will come.
+
+    It is the best step size without attack if `calm` is true, and otherwise over all attacks.
     """
     by_lr = by_lr.assign(own=by_lr.calm, calm=by_lr.groupby("defence").calm.transform("any"))
     judged = by_lr[by_lr.own == by_lr.calm].groupby(["defence", "lr"], observed=True)
@@ -98,7 +99,7 @@ def _at_the_best_lr(by_lr: pd.DataFrame, metric: Metric) -> pd.DataFrame:
 
 
 def by_seed(runs: Sequence[Run], metric: Metric) -> pd.Series:
-    """The metric in the unit that is shown. NaN where a run has none."""
+    """The metric for each seed, in the unit that is shown. It is NaN where a run has none."""
     values = {run.settings["seed"]: run.measured(metric.name) for run in runs}
     return metric.scale * pd.Series(values, dtype=float)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 FHAT = "f̂"
 PARTS = ("strategy", "attack")  # The settings whose values are names that a user may change.
-UNSET = "default"  # an option of a user's part, in a run that did not set it
-NOT_TAKEN = ""  # an option that a run's part does not have
+UNSET = "default"  # The value shown for an option of a user's part that a run did not set.
+NOT_TAKEN = ""  # The value shown for an option that a run's part does not have.
 
 _SYMBOLS = {"fhat": FHAT, "alpha": "α", "strategy": "rule"}
 _FIRST, _LAST = (None, NOT_TAKEN, UNSET, "none", "mean"), ("auto",)
@@ -17,7 +17,7 @@ def symbol(key: str) -> str:
 
 
 def label(key: str, value: str) -> str:
-    """`α = 0.1`, but plain `krum`: a name speaks for itself."""
+    """A label such as `α = 0.1`. A rule or an attack is labelled by its name alone."""
     return value if key in PARTS or value == NOT_TAKEN else f"{symbol(key)} = {value}"
 
 
@@ -26,7 +26,7 @@ def describe(settings: Mapping[str, str]) -> str:
 
 
 def rank(value: Any) -> tuple[int, float, str]:
-    """Sorts baselines first, then numbers, then names, with `opt_alie` next to `alie`."""
+    """A key that sorts baselines first, then numbers, then names, with `opt_alie` by `alie`."""
     if isinstance(value, int | float):
         return 1, value, ""
     name = f"{value[4:]} opt" if str(value).startswith("opt_") else str(value)

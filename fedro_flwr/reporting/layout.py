@@ -59,7 +59,8 @@ class Grid:
 def arrange(cells: pd.DataFrame, rows: Keys, columns: Keys) -> Grid:
     """Use as few tables as give every cell a slot of its own."""
     splits = _free(cells, varying(cells), given=rows + columns)
-    for key in splits[::-1]:  # a later key may have made an earlier one needless
+    # A later key may have made an earlier key needless.
+    for key in splits[::-1]:
         rest = tuple(other for other in splits if other != key)
         if follows(cells, key, rows + columns + rest):
             splits = rest
@@ -93,7 +94,7 @@ def _usual_axes(cells: pd.DataFrame) -> tuple[Keys, Keys]:
 
 
 def _free(cells: pd.DataFrame, keys: Iterable[str], given: Keys = ()) -> Keys:
-    """Those of `keys` that follow neither `given` nor the ones before them."""
+    """The keys whose values are not determined by the `given` keys and by earlier keys."""
     free: Keys = ()
     for key in keys:
         if not follows(cells, key, given + free):

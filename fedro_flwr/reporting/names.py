@@ -20,7 +20,8 @@ _NAMED = re.compile(rf"({'|'.join(_NAMES)})((?:_(?:{'|'.join(_STEPS)}))*)(, .*)?
 
 
 def displayed(text: str) -> str:
-    """
+    """The name of a rule or an attack, as a paper spells it.
+
     >>> displayed("krum_nnm"), displayed("opt_ipm, noise 0"), displayed("mine.krum")
     ('Krum∘NNM', 'Opt IPM, noise 0', 'mine.krum')
     """

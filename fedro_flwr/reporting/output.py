@@ -8,7 +8,7 @@ from fedro_flwr.store.layout import REPORT_LOCK
 
 
 def publish(folder: Path, name: str, content: bytes | str, mode: int = SHARED) -> Path:
-    """Writers take turns, since they would share the temporary file."""
+    """Write one file. Writers take turns, since they would share its temporary file."""
     path = folder / name
     try:
         path.parent.mkdir(exist_ok=True)

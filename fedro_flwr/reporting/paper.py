@@ -34,13 +34,13 @@ def accuracy(settings: Mapping[str, Any]) -> float | None:
 
 
 def change(settings: Mapping[str, str]) -> float | None:
-    """From the paper's figure at f̂ = f to the one for these settings, if f̂ is above f."""
+    """The paper's figure for these settings minus its figure at f̂ = f, if f̂ is above f."""
     value, exact = accuracy(settings), accuracy({**settings, "fhat": settings["f"]})
     return value - exact if value and exact and int(settings["fhat"]) > int(settings["f"]) else None
 
 
 def comparison(runs: Sequence[Run]) -> str:
-    """Says how far the two sets of figures can be compared."""
+    """A note on the settings in which these runs differ from the paper's runs."""
     if not (shared := [run.settings for run in runs if accuracy(run.settings)]):
         return "The paper's Table 3 has none of these cells."
     pairs = [(ours, _settings(ours["f"], ours["alpha"])) for ours in shared]

@@ -1,4 +1,4 @@
-"""Before runs are averaged: which only seem to differ, and which only seem alike."""
+"""Checks before runs are averaged: some only seem to differ, and some only seem alike."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,9 @@ from fedro_flwr.store.reading import Run
 
 
 def without_idle_keys(runs: Sequence[Run]) -> list[Run]:
-    """Format 1 kept a key that had no effect, where later cells of its sweep have the default.
+    """Reset the keys that had no effect on a run, so that old and new cells are pooled.
 
+    Format 1 stored such a key's value, while later cells of the same sweep store the default.
     A sweep over such a key is left as it is, since its cells would become copies of each other.
     """
     runs = list(runs)

@@ -19,7 +19,7 @@ from fedro_flwr.settings.metrics import Metric
 DIVERGED, PARTIAL = "†", "*"
 ABSENT = Entry("–", fields={"status": "missing"})
 
-Column = tuple[Keys, str, list[Entry]]  # its heading, its name in CSV, and its entries
+Column = tuple[Keys, str, list[Entry]]  # A column's heading, name in CSV, and entries.
 
 
 class Scores:
@@ -54,12 +54,14 @@ class Scores:
         is_calm = all(run.is_calm for run in grid.cells.run)
         title = self._metric.heading[0].upper() + self._metric.heading[1:]
         shown = pd.DataFrame({x: column[2] for x, column in enumerate(columns)})
+        # Rules compete with each other for the best value, but attacks do not.
+        shown = shown.apply(with_best, axis=int("attack" in grid.rows))
         return Table(
             grid.titled(title),
             tuple("case" if is_calm and key == "attack" else symbol(key) for key in grid.rows),
             grid.down,
             [heading for heading, _, _ in columns],
-            shown.apply(with_best, axis=int("attack" in grid.rows)),  # attacks do not compete
+            shown,
             _sheet(grid, columns),
             [*_followers(grid)],
             names_parts=True,
@@ -101,7 +103,8 @@ class Scores:
         entry = self._entry(worst | {"partial": partial})
         where = ", ".join(label(key, worst[key]) for key in grid.columns if worst[key])
         fields = {"": entry.fields[""], "at": where, "status": "partial" if partial else None}
-        merit = entry.merit if len(scored) == len(grid.across) else None  # the worst may be absent
+        # A row that lacks a cell does not compete, since that cell may be its worst.
+        merit = entry.merit if len(scored) == len(grid.across) else None
         return Entry(entry.text, where, fields=fields, merit=merit, by_seed=entry.by_seed)
 
     def notes(self) -> Iterator[str]:
@@ -132,7 +135,7 @@ class Scores:
 
 
 def _change(cells: pd.DataFrame, exact: pd.Series, shown: Keys) -> pd.Series:
-    """Against the cell in the same place at f̂ = f, for an f̂ that is above f or is no number."""
+    """Each cell's mean minus the mean at f̂ = f, where f̂ is above f or is not a number."""
     fhat, f = (pd.to_numeric(cells[key].astype(str), errors="coerce") for key in ("fhat", "f"))
     place = [cells[key] for key in dict.fromkeys(shown) if key != "fhat"]
     baseline = cells["mean"].where(exact).groupby(place, observed=True).transform("max")
@@ -144,7 +147,7 @@ def _signed(change: float | None, number: str) -> str:
 
 
 def _with_paper(grid: Grid, place: Keys, ours: Column) -> tuple[Column, Column]:
-    """The paper's value needs no run of ours, as long as the table says which f, f̂ and α."""
+    """Our column and the paper's column. The paper's has values even where we have no run."""
     heading, name, entries = ours
     theirs = []
     for row in grid.down:

@@ -7,11 +7,11 @@ LEVEL = 0.95
 
 
 def margin(values: pd.Series) -> float:
-    """Half the width of Student's confidence interval for their mean. NaN for a single value."""
+    """Half the width of Student's confidence interval for the mean, or NaN for one value."""
     return float(stdtrit(values.count() - 1, (1 + LEVEL) / 2) * values.sem())
 
 
 def differ(a: pd.Series, b: pd.Series) -> bool | None:
-    """The two-sided paired t-test, over the seeds that both have. None if those are too few."""
+    """Whether a two-sided paired t-test tells `a` from `b`, or None if they share too few seeds."""
     differences = (a - b).dropna()
     return bool(abs(differences.mean()) > margin(differences)) if len(differences) > 1 else None

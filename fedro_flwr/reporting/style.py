@@ -22,16 +22,16 @@ from fedro_flwr.reporting.labels import FHAT
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#56B4E9", "#999999")
 DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (8, 2), (4, 1, 1, 1, 1, 1), (2, 2.5), (1, 3))
 MARKERS = "os^DvPX"
-WIDTH = 7.0  # inches: both columns of a page
+WIDTH = 7.0  # The width of both columns of a page, in inches.
 
 
 def applied() -> AbstractContextManager[None]:
-    """Figures are both made and rendered inside this."""
+    """The context in which figures must be both made and rendered."""
     return rc_context(fname=Path(__file__).with_name("templates") / "figures.mplstyle")
 
 
 def panels(count: int, per_row: int, height: float, **sharing: Any) -> tuple[Figure, list[Axes]]:
-    """A figure of `count` panels, each `height` inches tall. Takes `sharex` and `sharey`."""
+    """A figure of `count` panels, each `height` inches tall. `sharing` goes to `subplots`."""
     rows = ceil(count / per_row)
     columns = ceil(count / rows)
     figure = Figure((WIDTH if columns > 1 else 4.6, height * rows + 0.4), layout="constrained")
@@ -45,25 +45,25 @@ def panels(count: int, per_row: int, height: float, **sharing: Any) -> tuple[Fig
 
 
 def line(index: int) -> dict[str, Any]:
-    """For lines that are in no order. They differ in print without colour too."""
+    """The look of one of several unordered lines. They differ even in print without colour."""
     lap, dashes = divmod(index, len(DASHES))
     marked = {"marker": MARKERS[lap % len(MARKERS)], "markevery": 0.15} if lap else {}
     return {"color": COLOURS[index % len(COLOURS)], "dashes": DASHES[dashes], **marked}
 
 
 def ramp(index: int, count: int) -> dict[str, Any]:
-    """For lines in order, from dark to light."""
+    """The look of one of several ordered lines, which shade from dark to light."""
     return line(index) | {"color": colormaps["viridis"](0.88 * index / max(count - 1, 1))}
 
 
 def points(index: int) -> dict[str, Any]:
-    """For lines through a few measured points."""
+    """The look of a line through a few measured points."""
     lap, k = divmod(index, len(COLOURS))
     return {"color": COLOURS[k], "marker": MARKERS[k], "linestyle": ("-", "--", "-.")[lap % 3]}
 
 
 def legend(figure: Figure, order: Sequence[str] = ()) -> None:
-    """One legend under all panels, with each label once: those in `order` first."""
+    """Add one legend under all panels, with each label once. Labels in `order` come first."""
     pairs = (zip(*ax.get_legend_handles_labels(), strict=True) for ax in figure.axes)
     found = {name: handle for each in pairs for handle, name in each}
     if names := [name for name in dict.fromkeys([*order, *found]) if name in found]:
@@ -90,11 +90,12 @@ def logarithmic(ax: Axes) -> None:
     ax.set_yscale("log", nonpositive="mask")
     ax.yaxis.set_major_locator(LogLocator(numticks=6))
     ax.yaxis.set_major_formatter(_power_of_ten)
-    ax.yaxis.set_minor_locator(NullLocator())  # they are most of the cost of drawing a panel
+    # Minor ticks would take most of the time of drawing a panel.
+    ax.yaxis.set_minor_locator(NullLocator())
 
 
 def _power_of_ten(y: float, _: float) -> str:
-    """In plain text, which is set many times faster than a formula."""
+    """A tick's label in plain text, which is typeset many times faster than a formula."""
     exponent = log10(y) if 0 < y < inf else 0.5
     if abs(exponent - round(exponent)) > 1e-9:
         return f"{y:g}"
@@ -102,7 +103,7 @@ def _power_of_ten(y: float, _: float) -> str:
 
 
 def text(raw: str, most: int = 60) -> str:
-    """Text from a run folder, which matplotlib must not read as maths."""
+    """Shorten and escape text from a run folder, so that matplotlib does not read it as maths."""
     line = printable(raw)
     line = line if len(line) <= most else f"{line[: most - 1]}…"
     return line.replace("\\", "/").replace("$", r"\$").replace(FHAT, r"$\hat{\mathrm{f}}$")
@@ -112,10 +113,11 @@ def render(figure: Figure, kind: str, dpi: int = 200) -> bytes:
     """The figure as `png` or `pdf`. The same figure gives the same bytes."""
     file = io.BytesIO()
     with applied(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a class named in another script
+        # A class may be named in a script that the font lacks.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         if engine := figure.get_layout_engine():
             engine.execute(figure)
-            figure.set_layout_engine(None)  # once is enough for all formats
+            figure.set_layout_engine(None)  # One layout serves all formats.
         undated = {"CreationDate": None} if kind == "pdf" else None
         figure.savefig(file, format=kind, dpi=dpi, metadata=undated)
     return file.getvalue()

@@ -14,11 +14,11 @@ from fedro_flwr.reporting.statistics import LEVEL, differ
 @dataclass(frozen=True)
 class Entry:
     text: str
-    detail: str = ""  # follows the text, with less emphasis
-    bold: bool = False
-    fields: dict[str, Any] = field(default_factory=dict)  # for CSV, by the suffix of its column
-    merit: float | None = None  # the higher the better. None for what does not compete
-    by_seed: pd.Series | None = field(default=None, compare=False)  # behind the merit
+    detail: str = ""  # The words after the text, shown with less emphasis.
+    bold: bool = False  # Whether the entry is marked as the one at f̂ = f.
+    fields: dict[str, Any] = field(default_factory=dict)  # The CSV values, by column suffix.
+    merit: float | None = None  # Higher is better. An entry with None does not compete.
+    by_seed: pd.Series | None = field(default=None, compare=False)  # The value for each seed.
     best: bool = False
 
     def __str__(self) -> str:
@@ -28,18 +28,18 @@ class Entry:
 @dataclass(frozen=True)
 class Table:
     title: str
-    stub: tuple[str, ...]  # the headings of the rows' labels
+    stub: tuple[str, ...]  # The headings above the rows' labels.
     labels: list[tuple[str, ...]]
-    headings: list[tuple[str, ...]]  # of each column, from the top level down
+    headings: list[tuple[str, ...]]  # Each column's headings, from the top level down.
     entries: pd.DataFrame
-    sheet: pd.DataFrame  # the same for CSV, with every number in a field of its own
+    sheet: pd.DataFrame  # The table for CSV, with every number in a field of its own.
     notes: list[str] = field(default_factory=list)
-    standalone: bool = False  # the document's notes on marks do not apply to it
-    names_parts: bool = False  # whether a word such as "mean" is a rule or an attack in it
+    standalone: bool = False  # Whether the document's notes do not apply to this table.
+    names_parts: bool = False  # Whether words such as "mean" name rules and attacks in this table.
 
     @staticmethod
     def of_text(title: str, text: pd.DataFrame, **more: Any) -> "Table":
-        headings = [(column,) for column in text]
+        headings: list[tuple[str, ...]] = [(column,) for column in text]
         return Table(title, (), [()] * len(text), headings, text.map(Entry), text, **more)
 
     @property
@@ -54,16 +54,16 @@ class Table:
 
     @property
     def legend(self) -> list[str]:
-        """What LaTeX's emphasis means."""
+        """The notes that explain bold and underlined entries in LaTeX."""
         return self._about_the_best + ([f"Underlined: {FHAT} = f."] if self._marks_fhat else [])
 
     @property
     def plain_notes(self) -> list[str]:
-        """For the formats that have bold as their only emphasis."""
+        """The notes for the formats that have bold as their only emphasis."""
         return self.notes if self._marks_fhat else self._about_the_best + self.notes
 
     def is_strong(self, entry: Entry) -> bool:
-        """Whether it is in bold, in those formats."""
+        """Whether the entry is bold in the formats that have bold as their only emphasis."""
         return entry.bold if self._marks_fhat else entry.best
 
     @cached_property

@@ -80,7 +80,7 @@ class Terminal:
         return lines
 
     def _entry(self, whole: Table, entry: Entry, digits: int) -> Text:
-        """Indented so that the decimal points of a column line up."""
+        """The entry is indented so that the decimal points of its column line up."""
         indent = " " * (digits - _digits(entry)) if _digits(entry) else ""
         text = Text(indent) + self._text(entry.text, "bold" if whole.is_strong(entry) else "")
         return text + " " + self._text(entry.detail, "dim") if entry.detail else text

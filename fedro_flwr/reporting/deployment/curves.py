@@ -14,7 +14,7 @@ from fedro_flwr.reporting.documents import Picture
 from fedro_flwr.server.metrics import is_number
 
 MOST_KEYS, MOST_LINES = 6, 30
-LATELY = 5  # a site's last so many values decide whether it is the worst
+LATELY = 5  # The number of a site's last values that decide whether it is the worst.
 _LOWER_IS_BETTER = re.compile("loss|err|mse|mae|perplexity", re.IGNORECASE)
 _HIGHER_IS_BETTER = re.compile("acc|auc|roc|f1|r2|recall|precision|dice|iou", re.IGNORECASE)
 
@@ -34,7 +34,7 @@ def pictures(history: History) -> Iterator[Picture]:
 
 
 def worst(key: str, table: pd.DataFrame) -> tuple[str, str]:
-    """A word for it, and the site."""
+    """The site to mark, after the word for that site: "worst" or "farthest"."""
     lately = table.apply(lambda column: column.dropna().tail(LATELY).median())
     if _LOWER_IS_BETTER.search(key):
         return "worst", lately.idxmax()
@@ -44,7 +44,7 @@ def worst(key: str, table: pd.DataFrame) -> tuple[str, str]:
 
 
 def _by_key(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Rounds against sites, for the numbers that the most sites report."""
+    """A table of rounds against sites for each of the metrics that the most sites report."""
     values = [
         (printable(key), t, site, float(value))
         for t, site, metrics in zip(rows["round"], rows.name, rows.metrics, strict=True)

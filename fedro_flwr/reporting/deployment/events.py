@@ -9,8 +9,8 @@ from statistics import median
 from fedro_flwr._util.words import count, listed
 from fedro_flwr.reporting.deployment.history import History
 
-DELAY = 5  # rounds by which a fault may precede its alert
-MOST_TOLD = 3  # of a site's alerts, and of the rollbacks
+DELAY = 5  # The number of rounds by which a fault may precede its alert.
+MOST_TOLD = 3  # The most alerts of one site, and the most rollbacks, that are described.
 
 
 @dataclass
@@ -18,12 +18,12 @@ class Alert:
     site: str
     first: int
     last: int
-    words: str  # as it began
+    words: str  # The alert's text in its first round.
     ended: bool = False
 
 
 def alerts(history: History) -> list[Alert]:
-    """In the order in which they began."""
+    """All alerts, in the order in which they began."""
     found, running = list[Alert](), dict[str, Alert]()
     for entry in history.rounds:
         now = entry.alerts or {}

@@ -13,7 +13,8 @@ from fedro_flwr.server.record import NodeRecord, ShadowRecord
 from fedro_flwr.store.deployment import LEDGER, read_ledger
 from fedro_flwr.store.history import saved_rounds
 
-MOST_RECORDS = 1_000_000  # of one site in one round. Past them, the earliest rounds are left out
+# A record is one site in one round. Beyond this many records, the earliest rounds are left out.
+MOST_RECORDS = 1_000_000
 
 
 class _Line(BaseModel):
@@ -25,15 +26,16 @@ class Entry(_Line):
     kind: Literal["train", "evaluate"]
     kept: str | None
     nodes: list[NodeRecord]
-    alerts: dict[str, str] | None = None  # before format 3, none were recorded
+    alerts: dict[str, str] | None = None  # Ledgers before format 3 recorded no alerts.
     shadow: ShadowRecord | None = None
-    undone: str | None = None  # Why the round that was evaluated, or trained before this one, was.
+    # Why a round was undone: the same round if this is an evaluation, and otherwise the one before.
+    undone: str | None = None
 
 
 class Rollback(_Line):
     kind: Literal["rollback"]
-    last: int  # the round before it
-    alerted: list[str] = []  # the sites that had alerts in the rounds that it undid
+    last: int  # The last round that was played before the rollback.
+    alerted: list[str] = []  # The sites that had alerts in the rounds that were undone.
 
 
 _LINE = TypeAdapter[Entry | Rollback](Entry | Rollback)
@@ -41,19 +43,21 @@ _LINE = TypeAdapter[Entry | Rollback](Entry | Rollback)
 
 @dataclass(frozen=True)
 class History:
-    rounds: list[Entry]  # of training
-    training: pd.DataFrame  # a row for each site in each round. `size` is its norm over the median
+    rounds: list[Entry]  # The rounds of training.
+    # A row for each site in each round. `size` is the update's norm over the round's median norm.
+    training: pd.DataFrame
     evaluation: pd.DataFrame
-    undone: dict[int, str]  # Why, for each round that did not stand.
+    undone: dict[int, str]  # The reason for each round that was undone.
     rollbacks: list[Rollback]
-    saved: list[int]  # the rounds that the folder can go back to
+    saved: list[int]  # The rounds that the folder can go back to.
     problems: list[str]
 
 
 def read_history(folder: Path) -> History:
     problems: list[str] = []
     entries, records, shortened = deque[Entry](), 0, False
-    rollbacks, end = dict[float, Rollback](), None  # a restart may repeat one
+    # Rollbacks are kept by their time, since a restart may repeat one.
+    rollbacks, end = dict[float, Rollback](), None
     for number, content in read_ledger(folder):
         try:
             entry = _LINE.validate_python(content)
@@ -70,11 +74,11 @@ def read_history(folder: Path) -> History:
             continue
         if entry.kind == "train":
             end = None
-            # A restart or a rollback has played these again.
+            # A restart or a rollback replaces the entries from this round on.
             while entries and entries[-1].round >= entry.round:
                 records -= len(entries.pop().nodes)
         elif end is not None:
-            continue  # of a model that has been evaluated before
+            continue  # The model of a rollback has been evaluated before.
         entries.append(entry)
         records += len(entry.nodes)
         while records > MOST_RECORDS:
@@ -89,7 +93,7 @@ def read_history(folder: Path) -> History:
     if shortened:
         problems.append(f"rounds before {rounds[0].round:,} are left out: the ledger is too long")
     training = _frame(rounds)
-    training["norm"] = training.norm.clip(upper=1e100)  # so that ratios stay finite
+    training["norm"] = training.norm.clip(upper=1e100)  # This keeps the ratios finite.
     norms = training.groupby("round").norm
     typical = norms.transform("median").where(norms.transform("count") >= 3)
     evaluation = _frame([entry for entry in entries if entry.kind == "evaluate"])

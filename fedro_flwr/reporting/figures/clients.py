@@ -11,7 +11,7 @@ from fedro_flwr.reporting.figures.facets import Chart, facets
 from fedro_flwr.reporting.layout import Grid
 from fedro_flwr.reporting.names import displayed
 
-_MOST_POINTS = 8  # on a line. More clients are averaged in groups
+_MOST_POINTS = 8  # The most points on a line. More clients are averaged in groups.
 
 
 def against_unusualness(grid: Grid) -> Iterator[Chart]:

@@ -15,13 +15,13 @@ from fedro_flwr.reporting.names import displayed
 from fedro_flwr.store.reading import Run
 
 Item = TypeVar("Item")
-Title = Mapping[str, str] | str  # a panel's settings, or else its very words
+Title = Mapping[str, str] | str  # A panel's settings, or the text of its title.
 
-_TITLE_ROOM = 84  # characters across a figure
+_TITLE_ROOM = 84  # The number of characters that fit across a figure.
 
 
 class Chart(NamedTuple):
-    name: str  # of its files
+    name: str  # The name of the figure's files.
     caption: str
     figure: Figure
 
@@ -66,7 +66,7 @@ def facets(
 
 
 def _upright(words: str, inches: float) -> str:
-    """Broken into lines that are no longer than a panel is tall."""
+    """Break a vertical label into lines that are no longer than a panel is tall."""
     return "\n".join(map(style.text, wrap(words[:80], int(13 * inches))))
 
 

@@ -65,7 +65,7 @@ def class_shares(cells: pd.DataFrame) -> Iterator[Chart]:
 def _heat_maps(
     name: str, caption: str, grids: Sequence[Grid], metric: Metric, named: bool
 ) -> Iterator[Chart]:
-    """Names along the axes need more room than numbers."""
+    """`named` says that the axes carry names, which need more room than numbers."""
     if not grids:
         return
     cells = pd.concat([grid.cells for grid in grids])
@@ -116,7 +116,7 @@ def _tiles(ax: Axes, values: np.ndarray, **look: Any) -> None:
 
 
 def _counts(run: Run) -> np.ndarray:
-    """Clients by classes; empty if the run has recorded none."""
+    """The number of examples for each client and class, or an empty array if unrecorded."""
     with suppress(TypeError, ValueError):
         return np.array(run.measured("class_counts") or [], float, ndmin=2)
     return np.empty((0, 0))

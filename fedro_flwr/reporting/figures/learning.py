@@ -85,7 +85,7 @@ def _by_round(name: str, caption: str, grid: Grid, metric: Metric) -> Iterator[C
             seeds = metric.scale * over_seeds(cell.runs.item(), metric.name)
             t, mean, band = seeds.index, seeds.mean(axis=1), seeds.std(axis=1)
             ax.plot(t, mean, label=names[rows.index(row)], linewidth=1, **look)
-            # Any other metric may get a logarithmic axis, which a band would swamp.
+            # Only percentages get bands, since a band would swamp a logarithmic axis.
             if metric.percent and band.notna().any():
                 ax.fill_between(t, mean - band, mean + band, color=look["color"], alpha=0.15, lw=0)
                 ax.fill_between([], [], color="black", alpha=0.15, lw=0, label=_BAND)
@@ -99,7 +99,7 @@ def _by_round(name: str, caption: str, grid: Grid, metric: Metric) -> Iterator[C
 
 
 def _scale(ax: Axes) -> None:
-    """Runs that blow up leave by the top, or they would flatten all the others."""
+    """Scale the axis so that runs which blow up leave by the top, and flatten no other line."""
     style.scale_to_lines(ax)
     lines = [y[y > 0] for y in (np.asarray(line.get_ydata()) for line in ax.lines) if (y > 0).any()]
     if ax.get_yscale() == "log" and max(map(max, lines)) > (ceiling := 1e4 * min(map(max, lines))):

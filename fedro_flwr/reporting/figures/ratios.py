@@ -35,8 +35,8 @@ def of_run(run: Run) -> Iterator[Chart]:
         figure, (left, right) = style.panels(2, 2, 2.5, sharex=True)
         t, ratio = series(run, "error_ratio")
         left.plot(t, ratio.clip(LEAST, MOST), label="measured", color=BLUE)
-        _finish(left, t, ratio, ratio, bounds(run), (":", "--"))
-        _fit(left)
+        _draw_limits(left, t, ratio, ratio, bounds(run), (":", "--"))
+        _scale_axis(left)
         left.set(xlabel="round", ylabel="error ratio")
         plot(right, run, SPREAD)
         style.legend(figure)
@@ -58,7 +58,7 @@ def of_cells(grid: Grid) -> Iterator[Chart]:
         ax.plot(x[inside], median[inside], "o", color=BLUE, label="measured")
         # A cell's bound is that of its hardest round, and unknown if any round's is.
         hardest = np.array([np.concatenate([*map(bounds, runs)]).max(0) for runs in cells.runs])
-        _finish(ax, x, median, largest, hardest, ("x", "_"))
+        _draw_limits(ax, x, median, largest, hardest, ("x", "_"))
         ticks(ax.xaxis, order)
         ax.set_xlim(-0.6, len(order) - 0.4)
 
@@ -68,7 +68,7 @@ def of_cells(grid: Grid) -> Iterator[Chart]:
     for chart in facets(
         "error_ratio", caption, panels, draw, x, "error ratio", most_across=across, sharey=True
     ):
-        _fit(chart.figure.axes[0])
+        _scale_axis(chart.figure.axes[0])
         yield chart
 
 
@@ -90,13 +90,14 @@ def bounds(run: Run) -> np.ndarray:
 
 @cache
 def _bounds(rule: str, n: int, f: int, fhat: int) -> tuple[float | None, float | None]:
-    with suppress(UsageError):  # a user's own rule, or a sample in which half were Byzantine
+    # No bounds are known for a user's own rule, or for a sample in which half were Byzantine.
+    with suppress(UsageError):
         known = kappa_bounds(str(rule), n=n, f=f, fhat=fhat)
         return known.lower, known.upper
     return None, None
 
 
-def _finish(
+def _draw_limits(
     ax: Axes,
     x: np.ndarray,
     low: np.ndarray,
@@ -117,7 +118,8 @@ def _finish(
             )
 
 
-def _fit(ax: Axes) -> None:
+def _scale_axis(ax: Axes) -> None:
     style.logarithmic(ax)
     low, high = ax.get_ylim()
-    ax.set_ylim(min(low, 0.08), max(high, 1.2))  # so that two powers of ten are labelled
+    # The range is wide enough for two powers of ten to be labelled.
+    ax.set_ylim(min(low, 0.08), max(high, 1.2))
