@@ -1,6 +1,6 @@
 """Who pays for robustness: what each honest client gets from the model, and its influence on it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
@@ -14,7 +14,8 @@ from fedro_flwr.reporting.table import Table
 from fedro_flwr.store.reading import Run
 
 _MOST_SHOWN = 12
-_SCORES = {  # in a table: its name, and its scale
+# For each score, its name and its scale in a table.
+_SCORES = {
     "client_accuracy": ("accuracy (%)", 100),
     "client_auroc": ("AUROC", 1),
     "client_rmse": ("RMSE", 1),
@@ -31,11 +32,15 @@ _ON_BASELINES = (
     "the defence and any attack cost."
 )
 
+# The settings of a table's column, and the honest clients of each row in that column.
+Column = tuple[dict[str, str], dict[str, pd.DataFrame]]
+
 
 def honest_clients(run: Run) -> pd.DataFrame:
-    """By name, the most unusual first: how far its classes are from the other honest clients'
-    (total variation, from 0 to 1), its examples and influence, and its scores here and in the
-    baselines.
+    """A row for each honest client, with its size, influence and scores, and those of baselines.
+
+    `unusual` is the total variation between its classes and the other honest clients' classes.
+    The most unusual client comes first.
     """
     fields = {"size": "client_sizes", "influence": "client_influence"} | {k: k for k in _SCORES}
     names, honest = run.measured("clients") or [], run.settings["n"] - run.settings["f"]
@@ -51,22 +56,21 @@ def honest_clients(run: Run) -> pd.DataFrame:
     return frame.sort_values(["unusual", "size"], ascending=[False, True])
 
 
-def by_column(grids: Sequence[Grid]) -> Iterator[tuple[dict[str, str], dict[str, pd.DataFrame]]]:
-    """For each column of the tables, its settings, and each row's clients."""
-    for grid in grids:
-        for column, cells in groups(grid.cells, grid.columns):
-            rows = {
+def by_column(grid: Grid) -> Iterator[Column]:
+    for place, cells in grid.by_column():
+        yield (
+            place,
+            {
                 ", ".join(filter(None, map(label, row, row.values()))) or "result": clients
                 for row, cell in groups(cells, grid.rows)
                 if len(clients := honest_clients(cell.run.iloc[0]))
-            }
-            if rows:
-                yield grid.fixed | column, rows
+            },
+        )
 
 
-def tables(grids: Sequence[Grid]) -> Iterator[Table]:
-    """Only for natural clients, whose names mean something. They are no part of table.csv."""
-    natural = [grid for grid in grids if (grid.cells.partition == "natural").all()]
+def tables(grid: Grid) -> Iterator[Table]:
+    """Only natural clients get tables, since their names mean something. table.csv omits them."""
+    natural = grid.having(lambda run: run.settings["partition"] == "natural")
     for (place, rows), score in product(by_column(natural), _SCORES):
         if any(clients[score].notna().any() for clients in rows.values()):
             yield _table(place, rows, score)

@@ -1,33 +1,15 @@
 """How settings are spelt and ordered in tables and figures."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import Any
 
 FHAT = "f̂"
-UNSET = "default"  # an option of a user's part, in a run that did not set it
-NOT_TAKEN = ""  # an option that a run's part does not have
+PARTS = ("strategy", "attack")  # The settings whose values are names that a user may change.
+UNSET = "default"  # The value shown for an option of a user's part that a run did not set.
+NOT_TAKEN = ""  # The value shown for an option that a run's part does not have.
 
 _SYMBOLS = {"fhat": FHAT, "alpha": "α", "strategy": "rule"}
 _FIRST, _LAST = (None, NOT_TAKEN, UNSET, "none", "mean"), ("auto",)
-
-
-@dataclass(frozen=True)
-class Naming:
-    """What the user calls the rules and attacks, and which of them come first."""
-
-    names: Mapping[str, str] = field(default_factory=dict)
-    order: Sequence[str] = ()
-
-    def name(self, part: str) -> str:
-        return self.names.get(part, part)
-
-    def rank(self, part: str) -> tuple[int, tuple[int, float, str]]:
-        places = (k for k, each in enumerate(self.order) if each in (part, self.name(part)))
-        return next(places, len(self.order)), rank(part)
-
-
-PLAIN = Naming()
 
 
 def symbol(key: str) -> str:
@@ -35,10 +17,8 @@ def symbol(key: str) -> str:
 
 
 def label(key: str, value: str) -> str:
-    """`α = 0.1`, but plain `krum`: a name speaks for itself."""
-    return (
-        value if key in ("strategy", "attack") or value == NOT_TAKEN else f"{symbol(key)} = {value}"
-    )
+    """A label such as `α = 0.1`. A rule or an attack is labelled by its name alone."""
+    return value if key in PARTS or value == NOT_TAKEN else f"{symbol(key)} = {value}"
 
 
 def describe(settings: Mapping[str, str]) -> str:
@@ -46,7 +26,7 @@ def describe(settings: Mapping[str, str]) -> str:
 
 
 def rank(value: Any) -> tuple[int, float, str]:
-    """Sorts baselines first, then numbers, then names, with `opt_alie` next to `alie`."""
+    """A key that sorts baselines first, then numbers, then names, with `opt_alie` by `alie`."""
     if isinstance(value, int | float):
         return 1, value, ""
     name = f"{value[4:]} opt" if str(value).startswith("opt_") else str(value)

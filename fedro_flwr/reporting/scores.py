@@ -1,6 +1,7 @@
 """Tables of one metric: the paper's Table 3, and rules against attacks."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -18,25 +19,25 @@ from fedro_flwr.settings.metrics import Metric
 DIVERGED, PARTIAL = "†", "*"
 ABSENT = Entry("–", fields={"status": "missing"})
 
-Column = tuple[Keys, str, list[Entry]]  # its heading, its name in CSV, and its entries
+Column = tuple[Keys, str, list[Entry]]  # A column's heading, name in CSV, and entries.
 
 
 class Scores:
     """The tables of one metric, and the notes that say how to read them."""
 
-    def __init__(self, grids: Sequence[Grid], metric: Metric, with_paper: bool = False) -> None:
+    def __init__(self, grid: Grid, metric: Metric, with_paper: bool = False) -> None:
         self._metric, self._with_paper = metric, with_paper
         self._number = ".2f" if metric.percent else ".4g"
-        cells = pd.concat([grid.cells for grid in grids])
+        cells = grid.cells
         exact = cells.fhat.astype(str) == cells.f.astype(str)
-        change = _change(cells, exact, ("f", *grids[0].rows, *grids[0].columns, *grids[0].fixed))
+        change = _change(cells, exact, ("f", *grid.rows, *grid.columns, *grid.splits))
         partial = cells.results < cells.tried.map(len).max()
         cells = cells.assign(change=change, partial=partial, bold=exact & change.notna().any())
         self._cells = cells.assign(entry=[*map(self._entry, cells.to_dict("records"))])
-        self.tables = [self._table(grid) for grid in grids]
+        self.tables = [*map(self._table, replace(grid, cells=self._cells).tables)]
 
     def _table(self, grid: Grid) -> Table:
-        entries = grid.pivot(self._cells.entry).fillna(ABSENT)
+        entries = grid.pivot("entry").fillna(ABSENT)
         headings = [
             tuple(map(label, grid.columns, each)) or (self._metric.name,) for each in grid.across
         ]
@@ -47,19 +48,20 @@ class Scores:
             twins = (_with_paper(grid, *each) for each in zip(grid.across, columns, strict=True))
             columns = [column for pair in twins for column in pair]
         if "attack" in grid.columns and len(grid.across) > 1:
-            cells = self._cells.loc[grid.cells.index]
-            worst = [self._worst(line, grid) for _, line in groups(cells, grid.rows)]
+            worst = [self._worst(line, grid) for _, line in groups(grid.cells, grid.rows)]
             columns.append(((*[""] * (len(columns[0][0]) - 1), "worst case"), "worst", worst))
 
         is_calm = all(run.is_calm for run in grid.cells.run)
         title = self._metric.heading[0].upper() + self._metric.heading[1:]
         shown = pd.DataFrame({x: column[2] for x, column in enumerate(columns)})
+        # Rules compete with each other for the best value, but attacks do not.
+        shown = shown.apply(with_best, axis=int("attack" in grid.rows))
         return Table(
-            title + (f" at {describe(grid.fixed)}" if grid.fixed else ""),
+            grid.titled(title),
             tuple("case" if is_calm and key == "attack" else symbol(key) for key in grid.rows),
             grid.down,
             [heading for heading, _, _ in columns],
-            shown.apply(with_best, axis=int("attack" in grid.rows)),  # attacks do not compete
+            shown,
             _sheet(grid, columns),
             [*_followers(grid)],
             names_parts=True,
@@ -101,7 +103,8 @@ class Scores:
         entry = self._entry(worst | {"partial": partial})
         where = ", ".join(label(key, worst[key]) for key in grid.columns if worst[key])
         fields = {"": entry.fields[""], "at": where, "status": "partial" if partial else None}
-        merit = entry.merit if len(scored) == len(grid.across) else None  # the worst may be absent
+        # A row that lacks a cell does not compete, since that cell may be its worst.
+        merit = entry.merit if len(scored) == len(grid.across) else None
         return Entry(entry.text, where, fields=fields, merit=merit, by_seed=entry.by_seed)
 
     def notes(self) -> Iterator[str]:
@@ -132,7 +135,7 @@ class Scores:
 
 
 def _change(cells: pd.DataFrame, exact: pd.Series, shown: Keys) -> pd.Series:
-    """Against the cell in the same place at f̂ = f, for an f̂ that is above f or is no number."""
+    """Each cell's mean minus the mean at f̂ = f, where f̂ is above f or is not a number."""
     fhat, f = (pd.to_numeric(cells[key].astype(str), errors="coerce") for key in ("fhat", "f"))
     place = [cells[key] for key in dict.fromkeys(shown) if key != "fhat"]
     baseline = cells["mean"].where(exact).groupby(place, observed=True).transform("max")
@@ -144,7 +147,7 @@ def _signed(change: float | None, number: str) -> str:
 
 
 def _with_paper(grid: Grid, place: Keys, ours: Column) -> tuple[Column, Column]:
-    """The paper's value needs no run of ours, as long as the table says which f, f̂ and α."""
+    """Our column and the paper's column. The paper's has values even where we have no run."""
     heading, name, entries = ours
     theirs = []
     for row in grid.down:
@@ -164,7 +167,7 @@ def _with_paper(grid: Grid, place: Keys, ours: Column) -> tuple[Column, Column]:
 
 
 def _sheet(grid: Grid, columns: Sequence[Column]) -> pd.DataFrame:
-    keys = [*grid.fixed, *grid.rows]
+    keys = [*grid.splits, *grid.rows]
     first = (line.iloc[0] for _, line in groups(grid.cells, grid.rows))
     labels = [[_as_stored(cell, key) for key in keys] for cell in first]
     parts = [pd.DataFrame(labels, columns=keys, dtype=object)]
