@@ -30,7 +30,8 @@ from fedro_flwr.tasks.partition import dirichlet, equal_sizes
 
 class Pictures(Dataset):
     def __init__(self, name: str, root: Path | None) -> None:
-        self.x, self.y, *_ = DATA[name](root)
+        images = DATA[name](root)
+        self.x, self.y = images.x[~images.test], images.y[~images.test]
         sample = self.x[:1000] / 255
         steps = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()]
         normalise = transforms.Normalize(sample.mean((0, 1, 2)), sample.std((0, 1, 2)))

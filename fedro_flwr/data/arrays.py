@@ -14,11 +14,11 @@ from fedro_flwr._util.words import listed
 from fedro_flwr.data.columns.column import as_text, read_column
 from fedro_flwr.data.columns.reading import Reading, cell_at, plain
 from fedro_flwr.data.features import Scale, scaled
-from fedro_flwr.data.given import check_whole, given_x, load_npz, numbers
-from fedro_flwr.data.images.decoded import CHANNELS
+from fedro_flwr.data.given import CHANNELS, check_whole, given_x, load_npz, numbers
 from fedro_flwr.data.label import advice_for_rows
 from fedro_flwr.data.options import ArrayOptions, Layout, TableOptions
-from fedro_flwr.data.records import Records, assemble
+from fedro_flwr.data.preparation import Records
+from fedro_flwr.data.records import assemble
 from fedro_flwr.data.table.sheet import numbered
 from fedro_flwr.errors import UsageError
 

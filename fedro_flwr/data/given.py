@@ -16,6 +16,8 @@ from fedro_flwr.data import limits
 from fedro_flwr.data.files import damaged, unpacked_size
 from fedro_flwr.errors import UsageError
 
+CHANNELS = (1, 3, 4)  # The lengths by which an array's axis of colours is recognised.
+
 
 @dataclass(frozen=True)
 class GivenInputs:

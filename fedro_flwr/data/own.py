@@ -14,7 +14,7 @@ from fedro_flwr.settings import Part
 from fedro_flwr.settings.keys import keys, read
 
 if TYPE_CHECKING:
-    from fedro_flwr.data.records import Records
+    from fedro_flwr.data.preparation import Records
     from fedro_flwr.user_code import UserObject
 
 Options = TableOptions | ArrayOptions

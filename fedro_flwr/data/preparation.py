@@ -1,8 +1,8 @@
-"""All that lies between a user's rows and a model, besides its weights. A run stores it."""
+"""What every reader returns, and the part of it that a run stores in order to predict."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,21 @@ class Inputs(Protocol):
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
         """New rows as `Examples.x`. What the user should know of them is added to `notes`."""
+
+
+class Records(NamedTuple):
+    """A data set that has been read, whether from images, a table or arrays."""
+
+    x: np.ndarray  # The inputs. Images of bytes have the shape (N, H, W, C).
+    y: np.ndarray  # The class numbers, or quantities with mean 0 and variance 1.
+    test: np.ndarray  # The mask of the test rows.
+    classes: tuple[str, ...]  # The names of the classes. Regression has none.
+    inputs: Inputs  # The recipe by which `x` was made.
+    notes: tuple[str, ...] = ()  # Sentences that tell the user what was read.
+    jpeg: bool = False  # Whether any image came from a JPEG file, which alters the pixels.
+    label: Label | None = None  # The meaning of `y`, for a table or arrays.
+    clients: tuple[str, ...] = ()  # The names of the clients, if the data give any.
+    owners: np.ndarray = np.zeros(0, int)  # Each row's client, as an index into `clients`.
 
 
 AnyInputs = TypeVar("AnyInputs", bound=Inputs)

@@ -1,7 +1,6 @@
 """A user's rows, ready to train on: what to learn, whose they are, and which are for tests."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,23 +11,11 @@ from fedro_flwr.data.columns.column import Column
 from fedro_flwr.data.columns.names import in_order
 from fedro_flwr.data.columns.reading import cell_at
 from fedro_flwr.data.label import Label
-from fedro_flwr.data.preparation import Inputs
+from fedro_flwr.data.preparation import Inputs, Records
 from fedro_flwr.errors import UsageError
 
 MOST_CLASSES = 10_000
 FEW_VALUES = 20  # whole numbers with no more values than this may be classes
-
-
-class Records(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray  # numbers of classes, or quantities of mean 0 and variance 1
-    test: np.ndarray  # a mask
-    classes: tuple[str, ...]  # none for regression
-    clients: tuple[str, ...]  # none, unless the data name them
-    owners: np.ndarray  # each row's place among those
-    notes: tuple[str, ...]  # what was read, in words
-    inputs: Inputs  # how `x` was made
-    label: Label  # and `y`
 
 
 def assemble(
@@ -80,7 +67,7 @@ def assemble(
     if clients:
         each = [f"{name} {size:,}" for name, size in zip(clients, sizes, strict=True)]
         notes.append(f"{count(len(clients), 'client')}, with training rows: {listed(each)}.")
-    return Records(x, y, test, classes, clients, owners, tuple(notes), inputs, meaning)
+    return Records(x, y, test, classes, inputs, tuple(notes), False, meaning, clients, owners)
 
 
 def _targets(label: Column, task: str | None) -> tuple[np.ndarray, tuple[str, ...]]:

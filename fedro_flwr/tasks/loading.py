@@ -12,8 +12,6 @@ import torch
 
 from fedro_flwr.data import own
 from fedro_flwr.data.images.catalogue import DATA
-from fedro_flwr.data.images.decoded import Images
-from fedro_flwr.data.images.inputs import ImageInputs
 from fedro_flwr.data.label import Label
 from fedro_flwr.data.preparation import Inputs
 from fedro_flwr.errors import UsageError
@@ -57,35 +55,32 @@ def _load(
     name: str, options: str, instance: UserObject | None, root: Path | None, device: torch.device
 ) -> Data:
     part = Part(name, json.loads(options), instance)
-    data = (_users if part.custom else _records if name in own.OPTIONS else _ours)(part, root)
-    if not len(data.test):
-        raise UsageError(f"data={name} has too few examples to leave any for testing")
+    data = _call_function(part, root) if part.custom else _read_records(part, root)
     return data._replace(train=data.train.to(device), test=data.test.to(device))
 
 
-def _ours(part: Part, root: Path | None) -> Data:
-    read = DATA[part.name]
-    augment = part.options.get("augment", signature(read).parameters["augment"].default)
-    images = read(root, **part.options)
-    return _of_images(images, augment)._replace(inputs=ImageInputs.like(images))
-
-
-def _of_images(images: Images, augment: bool) -> Data:
-    pixels = Pixels(*_standardise(images.train_x), augment)
+def _read_records(part: Part, root: Path | None) -> Data:
+    if part.name in own.OPTIONS:
+        r, augment = own.records_of(part, root), False
+    else:
+        read = DATA[part.name]
+        r = read(root, **part.options)
+        augment = part.options.get("augment", signature(read).parameters["augment"].default)
+    if not r.test.any():
+        raise UsageError(f"data={part.name} has too few examples to leave any for testing")
     train, test = (
-        Examples(to_tensor(x).contiguous(), to_tensor(y).to(_dtype(y)), pixels)
-        for x, y in ((images.train_x, images.train_y), (images.test_x, images.test_y))
+        as_examples((to_tensor(r.x[rows]).contiguous(), to_tensor(r.y[rows])))
+        for rows in (~r.test, r.test)
     )
-    return Data(train, test, images.classes, images.notes, jpeg=images.jpeg)
+    pixels = Pixels(*_standardise(train.x), augment) if r.x.dtype == np.uint8 else None
+    train, test = (replace(each, pixels=pixels, widths=r.inputs.widths) for each in (train, test))
+    owners = Owners(r.clients, r.owners[~r.test], r.owners[r.test]) if r.clients else None
+    return Data(train, test, r.classes, r.notes, owners, r.inputs, r.label, r.jpeg)
 
 
-def _dtype(y: np.ndarray) -> torch.dtype:
-    return torch.float32 if y.dtype.kind == "f" else torch.int64
-
-
-def _standardise(x: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+def _standardise(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The scale and shift that give each channel mean 0 and variance 1, from exact counts."""
-    channels = to_tensor(x).flatten(0, 2).unbind(1)
+    channels = x.flatten(0, 2).unbind(1)
     counts = torch.stack([c.contiguous().bincount(minlength=256) for c in channels]).double()
     shares, values = counts / counts.sum(1, keepdim=True), torch.arange(256)
     mean = (shares * values).sum(1)
@@ -93,26 +88,12 @@ def _standardise(x: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
     return (1 / deviation).float(), (-mean / deviation).float()
 
 
-def _records(part: Part, root: Path | None) -> Data:
-    r = own.records_of(part, root)
-    train, test = ((r.x[rows], r.y[rows]) for rows in (~r.test, r.test))
-    if r.x.dtype == np.uint8:
-        data = _of_images(Images(*train, *test, r.classes), augment=False)
-    else:
-        sets = (replace(as_examples(each), widths=r.inputs.widths) for each in (train, test))
-        data = Data(next(sets), next(sets), r.classes)
-    owners = Owners(r.clients, r.owners[~r.test], r.owners[r.test]) if r.clients else None
-    return data._replace(notes=r.notes, owners=owners, inputs=r.inputs, label=r.label)
-
-
-def _users(part: Part, root: Path | None) -> Data:
+def _call_function(part: Part, root: Path | None) -> Data:
     splits = part.resolve()
     if callable(splits):
         splits = splits(**part.arguments() | ({"root": root} if root else {}))
     if not isinstance(splits, tuple | list) or len(splits) != 2:
         raise UsageError(f"{part.name} must return (train, test), each (x, y) or a torch Dataset")
-    if any(isinstance(each, Examples) for each in splits):
-        return Data(as_examples(splits[0]), as_examples(splits[1]), classes=())
     (train_x, train_y), (test_x, test_y) = map(as_pair, splits)
     classes: tuple[str, ...] = ()
     if not isinstance(train_y, torch.Tensor) and any(map(_is_text, _flat(train_y)[:100])):

@@ -69,9 +69,13 @@ def archive(folder, base, kind="gztar"):
     return path
 
 
+def train_x(images):
+    return images.x[~images.test]
+
+
 def assert_holds(images, x):
-    assert np.array_equal(np.concatenate([images.train_x, images.test_x]), x)
-    assert (images.train_y.tolist(), images.test_y.tolist()) == (
+    assert np.array_equal(images.x, x)
+    assert (images.y[~images.test].tolist(), images.y[images.test].tolist()) == (
         LABELS[:10].tolist(),
         LABELS[10:].tolist(),
     )
@@ -101,8 +105,8 @@ def test_idx_files_are_found_among_other_data_sets(tmp_path, suffix):
 def test_cifar10_as_one_folder_per_class(tmp_path, kind):
     root = write_images(tmp_path / "copy", ["train/cat/1.png", "train/dog/1.png", "test/dog/1.png"])
     images = catalogue.cifar10(archive(root, tmp_path / "a", kind) if kind else root)
-    assert (images.classes, images.test_y.tolist()) == (("cat", "dog"), [1])
-    assert np.array_equal(images.train_x, COLOUR[:2])
+    assert (images.classes, images.y[images.test].tolist()) == (("cat", "dog"), [1])
+    assert np.array_equal(train_x(images), COLOUR[:2])
 
 
 def test_a_users_untidy_folder(tmp_path):
@@ -123,8 +127,8 @@ def test_a_users_untidy_folder(tmp_path):
     ):
         (tmp_path / stray).write_bytes(b"junk")
     images = catalogue.folder(tmp_path, size=16)
-    x = np.concatenate([images.train_x, images.test_x])
-    assert (images.classes, x.shape, images.test_y.tolist()) == (
+    x = images.x
+    assert (images.classes, x.shape, images.y[images.test].tolist()) == (
         ("cats", "dögs"),
         (9, 16, 16, 3),
         [0, 1],
@@ -134,9 +138,9 @@ def test_a_users_untidy_folder(tmp_path):
 
 def test_changed_images_are_decoded_again(tmp_path):
     names = ["a/1.bmp", "a/2.bmp", "b/1.bmp", "b/2.bmp"]
-    before = catalogue.folder(write_images(tmp_path, names)).train_x
+    before = train_x(catalogue.folder(write_images(tmp_path, names)))
     assert np.array_equal(
-        catalogue.folder(write_images(tmp_path, names, 255 - COLOUR)).train_x, 255 - before
+        train_x(catalogue.folder(write_images(tmp_path, names, 255 - COLOUR))), 255 - before
     )
 
 
@@ -208,12 +212,12 @@ def test_four_cells_on_an_empty_cache_decode_once_and_a_damaged_entry_is_made_ag
 
     def cell(_):
         start.wait()
-        return len(cached("key", decode).train_y)
+        return len(train_x(cached("key", decode)))
 
     with ThreadPoolExecutor(4) as pool:
         assert (list(pool.map(cell, range(4))), len(calls)) == ([1433] * 4, 1)
     next(cache_folder().glob("*.safetensors")).write_bytes(b"junk")
-    assert (len(cached("key", decode).train_y), len(calls)) == (1433, 2)
+    assert (len(train_x(cached("key", decode))), len(calls)) == (1433, 2)
 
 
 def two_splits(train, test):
@@ -226,14 +230,15 @@ def two_splits(train, test):
 def test_splits_are_found_from_the_trees_shape(tmp_path, tops):
     images = catalogue.folder(write_images(tmp_path, two_splits(*tops)))
     assert images.classes == ("cat", "dog")
-    assert np.array_equal(images.test_x, COLOUR[4:8])
+    assert np.array_equal(images.x[images.test], COLOUR[4:8])
 
 
 def test_folders_that_may_be_splits_or_classes_get_a_question(tmp_path):
     with pytest.raises(UsageError, match=r"are a, b classes.*data\.splits"):
         catalogue.folder(write_images(tmp_path, two_splits("a", "b")))
     assert catalogue.folder(tmp_path, splits=[]).classes == ("a", "b")
-    assert np.array_equal(catalogue.folder(tmp_path, splits=["b", "a"]).test_x, COLOUR[:4])
+    swapped = catalogue.folder(tmp_path, splits=["b", "a"])
+    assert np.array_equal(swapped.x[swapped.test], COLOUR[:4])
 
 
 def test_a_train_may_be_a_class(tmp_path):
@@ -259,7 +264,7 @@ ALPHA = STROKES[..., None] * np.array([0, 0, 0, 255], "u1")
 )
 def test_the_picture_survives(tmp_path, pixels, suffix):
     write_images(tmp_path, [f"{t}/{c}/1.{suffix}" for t in ("train", "test") for c in "ab"], pixels)
-    x = catalogue.folder(tmp_path).train_x[..., 0].astype(int)
+    x = train_x(catalogue.folder(tmp_path))[..., 0].astype(int)
     assert np.ptp(x[STROKES[:2]]) == np.ptp(x[~STROKES[:2]]) == 0
     assert np.ptp(x) > 180
 
@@ -268,7 +273,7 @@ def test_whatever_pillow_reads_counts_and_the_rest_is_counted_aloud(tmp_path):
     write_images(tmp_path, ["a/1.jfif", "a/2.jfif", "b/1.tga", "b/2.pcx", "cover.png"])
     (tmp_path / "b/3.heic").write_bytes(b"junk")
     images = catalogue.folder(tmp_path)
-    assert (images.classes, len(images.train_y)) == (("a", "b"), 2)
+    assert (images.classes, len(images.y[~images.test])) == (("a", "b"), 2)
     assert images.notes[1] == "Skipped files: 1 .heic, 1 image outside the classes' folders."
 
 

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 
 from fedro_flwr._util.flat import flatten
 from fedro_flwr.compose.app import compose, requests_of
-from fedro_flwr.data.images.decoded import Images, shrunk
+from fedro_flwr.data.images.decoded import image_records, shrunk
 from fedro_flwr.errors import UsageError
 from fedro_flwr.models.parameters import get_arrays
 from fedro_flwr.reporting import faults, report
@@ -176,9 +176,9 @@ def test_the_faults_work_on_a_table_with_its_own_sites(tmp_path, label, monkeypa
 
 def test_smaller_images_are_means_of_blocks():
     x = np.random.default_rng(0).integers(256, size=(2, 4, 4, 3), dtype=np.uint8)
-    images = Images(x, np.zeros(2), x, np.zeros(2), ("a",))
+    images = image_records(x, np.zeros(2), None, ("a",), {})
     pooled = torch.nn.functional.avg_pool2d(torch.tensor(x).permute(0, 3, 1, 2).double(), 2)
-    assert_allclose(shrunk(images, 2).test_x, pooled.permute(0, 2, 3, 1), atol=0.5)
+    assert_allclose(shrunk(images, 2).x, pooled.permute(0, 2, 3, 1), atol=0.5)
     with pytest.raises(UsageError, match="must divide 4"):
         shrunk(images, 3)
 

@@ -7,13 +7,14 @@ from pathlib import Path
 from fedro_flwr._util import trees
 from fedro_flwr._util.files import cache_folder, write_atomically
 from fedro_flwr._util.locks import held
-from fedro_flwr.data.images.decoded import Images
+from fedro_flwr.data.images.inputs import ImageInputs
+from fedro_flwr.data.preparation import Records
 from fedro_flwr.errors import UsageError
 
-_VERSION = 5  # raise it when decoding changes: old entries are then simply not found
+_VERSION = 6  # raise it when decoding changes: old entries are then simply not found
 
 
-def cached(key: str, decode: Callable[[], Images]) -> Images:
+def cached(key: str, decode: Callable[[], Records]) -> Records:
     """The entry for `key`. Whoever finds it missing or damaged makes it, while the others wait."""
     file = cache_folder() / f"{key}-v{_VERSION}.safetensors"
     if images := _read(file):
@@ -27,12 +28,12 @@ def cached(key: str, decode: Callable[[], Images]) -> Images:
             raise UsageError(f"{cause}; set FEDRO_CACHE") from error
         if not (images := _read(file)):
             images = decode()
-            write_atomically(file, trees.save(images))
+            write_atomically(file, trees.save(images._replace(inputs=vars(images.inputs))))
         return images
 
 
-def _read(file: Path) -> Images | None:
+def _read(file: Path) -> Records | None:
     with suppress(OSError, trees.DamagedError):
-        a, b, c, d, classes, notes, *rest = trees.load(file.read_bytes())
-        return Images(a, b, c, d, tuple(classes), tuple(notes), *rest)
+        x, y, test, classes, inputs, notes, jpeg, *_ = trees.load(file.read_bytes())
+        return Records(x, y, test, tuple(classes), ImageInputs(**inputs), tuple(notes), jpeg)
     return None

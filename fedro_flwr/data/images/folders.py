@@ -9,15 +9,16 @@ import numpy as np
 
 from fedro_flwr._util.words import count, listed
 from fedro_flwr.data.files import Tree
-from fedro_flwr.data.images.decoded import Images, with_test_split
+from fedro_flwr.data.images.decoded import image_records
 from fedro_flwr.data.images.pictures import decode_all, suffixes
+from fedro_flwr.data.preparation import Records
 from fedro_flwr.errors import UsageError, unknown
 
 _TRAIN = ["train(ing)?"]
 _TEST = ["test(ing)?", "val", "valid", "validation", "eval(uation)?"]  # the first found is used
 
 
-def read_folders(tree: Tree, size: int, splits: Sequence[str] | None = None) -> Images:
+def read_folders(tree: Tree, size: int, splits: Sequence[str] | None = None) -> Records:
     """Every image is scaled and cropped to `size`. `splits` name the training and test folder."""
     pictures = _unwrap({p: read for p, read in tree.items() if p[-1].lower().endswith(suffixes())})
     # Unpacking an archive into a folder of its name gives train/train/cat.
@@ -28,29 +29,24 @@ def read_folders(tree: Tree, size: int, splits: Sequence[str] | None = None) -> 
     splits = _splits(inside) if splits is None else splits
     if absent := {*splits} - inside.keys():
         raise unknown("folder", min(absent), inside)
-    train, test = (_below(pictures, splits[k : k + 1]) for k in (0, 1))
-    train = train if splits else pictures
+    if splits:
+        pictures = {p: read for p, read in pictures.items() if len(p) > 2 and p[0] in splits}
+    names = np.array([parts[1 if splits else 0] for parts in pictures])
+    test = np.array([parts[0] in splits[1:] for parts in pictures], bool)
 
-    classes = tuple(sorted({parts[0] for parts in train}))
+    classes = tuple(np.unique(names[~test]).tolist())
     if len(classes) < 2:
         raise UsageError(
             "data.root must hold images in one folder per class, for two or more; a table is for "
             "data=table"
         )
-    if strangers := sorted({parts[0] for parts in test} - set(classes)):
+    if strangers := np.setdiff1d(names, classes).tolist():
         raise UsageError(f"the test folder has classes that the training folder lacks: {strangers}")
-    files, tops = [*train.items(), *test.items()], [*splits, "", ""]
-    paths = (PurePath(tops[k >= len(train)], *parts) for k, (parts, _) in enumerate(files))
-    x, ranges = decode_all({str(p): read for p, (_, read) in zip(paths, files, strict=True)}, size)
-    labels = {name: label for label, name in enumerate(classes)}
-    y, cut = np.array([labels[parts[0]] for parts, _ in files]), len(train)
-    images = (
-        Images(x[:cut], y[:cut], x[cut:], y[cut:], classes)
-        if test
-        else with_test_split(x, y, classes)
-    )
-    jpeg = any(parts[-1].lower().endswith((".jpg", ".jpeg")) for parts, _ in files)
-    return images._replace(notes=_notes(tree, images), ranges=ranges, jpeg=jpeg)
+    x, ranges = decode_all({str(PurePath(*p)): read for p, read in pictures.items()}, size)
+    y = np.searchsorted(classes, names)
+    images = image_records(x, y, test if test.any() else None, classes, ranges)
+    jpeg = any(parts[-1].lower().endswith((".jpg", ".jpeg")) for parts in pictures)
+    return images._replace(notes=_notes(tree, images), jpeg=jpeg)
 
 
 def _unwrap(tree: Tree) -> Tree:
@@ -84,12 +80,8 @@ def _splits(inside: dict[str, set[str]]) -> list[str]:
     return []
 
 
-def _below(tree: Tree, names: Sequence[str]) -> Tree:
-    return {parts[1:]: read for parts, read in tree.items() if len(parts) > 2 and parts[0] in names}
-
-
-def _notes(tree: Tree, images: Images) -> tuple[str, ...]:
-    train, test = len(images.train_y), len(images.test_y)
+def _notes(tree: Tree, images: Records) -> tuple[str, ...]:
+    train, test = np.sum(~images.test), np.sum(images.test)
     kinds = Counter(PurePath(parts[-1]).suffix.lower() or "without a suffix" for parts in tree)
     others = {kind: number for kind, number in kinds.items() if kind not in suffixes()}
     skipped = [f"{number:,} {kind}" for kind, number in others.items()]

@@ -10,8 +10,7 @@ import numpy as np
 from PIL import Image
 
 from fedro_flwr.data.files import read_tree
-from fedro_flwr.data.given import check_whole, given_x
-from fedro_flwr.data.images.decoded import CHANNELS, Images, pooled
+from fedro_flwr.data.given import CHANNELS, check_whole, given_x
 from fedro_flwr.data.images.pictures import Ranges, as_bytes, decode, suffixes
 from fedro_flwr.errors import UsageError
 
@@ -25,11 +24,6 @@ class ImageInputs:
     kind: Literal["images"] = "images"
 
     widths = ()
-
-    @staticmethod
-    def like(images: Images) -> "ImageInputs":
-        size, channels = images.train_x.shape[2:]
-        return ImageInputs(size * images.pooling, channels, images.pooling, images.ranges or {})
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
         """A file or a folder, a list of files or of Pillow's images, or an array of bytes."""
@@ -58,15 +52,23 @@ class ImageInputs:
         return x.astype(np.uint8)
 
     def _decoded(self, source: Any) -> np.ndarray:
-        is_file = not isinstance(source, Image.Image)
-        name = str(source) if is_file else "an image"
-        image = decode(Path(source) if is_file else source, name, self.size)
+        name = "an image" if isinstance(source, Image.Image) else str(source)
+        image = decode(source, name, self.size)
         if image.dtype != np.uint8 and image.dtype.kind not in self.ranges:
             raise UsageError(f"{name} has more than 8 bits, and no training image was like that")
         colour = as_bytes(image, self.ranges)
         if self.channels == 1:
             return np.asarray(Image.fromarray(colour).convert("L"))[..., None]
         return colour
+
+
+def pooled(x: np.ndarray, factor: int) -> np.ndarray:
+    """Replace each square of `factor` × `factor` pixels by its mean."""
+    if factor == 1:
+        return x
+    size = x.shape[1] // factor
+    blocks = x.reshape(len(x), size, factor, size, factor, -1)
+    return blocks.mean(axis=2, dtype=np.float32).mean(axis=3).round().astype(np.uint8)
 
 
 def image_files(path: Path) -> list[Path]:

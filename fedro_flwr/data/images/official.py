@@ -10,19 +10,16 @@ import numpy as np
 from fedro_flwr.data.files import Tree, damaged
 from fedro_flwr.errors import UsageError
 
-Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # x and y to train, then to test
+Split = tuple[np.ndarray, np.ndarray]  # Images and their labels.
 
 _BATCHES = [*(f"data_batch_{k}" for k in range(1, 6)), "test_batch"]
 _IDX = [f"{s}-{kind}-ubyte" for s in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
 
 
-def read_cifar(tree: Tree) -> Arrays | None:
-    """From the Python or the binary version. None if there is no such file."""
-    files = _find(tree, _BATCHES, lambda name: name.removesuffix(".bin"))
-    if not files:
-        return None
-    xs, ys = [], []
-    for parts in files:
+def read_cifar(tree: Tree) -> list[Split]:
+    """Read the batches of the Python or the binary version, if any. The test batch is the last."""
+    batches = []
+    for parts in _find(tree, _BATCHES, lambda name: name.removesuffix(".bin")):
         with damaged("/".join(parts)):
             data = tree[parts]()
             if parts[-1].endswith(".bin"):
@@ -30,18 +27,14 @@ def read_cifar(tree: Tree) -> Arrays | None:
                 x, y = records[:, 1:], records[:, 0]
             else:
                 x, y = _unpickle_batch(data)
-            xs.append(x.reshape(len(y), 3, 32, 32).transpose(0, 2, 3, 1))
-            ys.append(y)
-    return np.concatenate(xs[:-1]), np.concatenate(ys[:-1]), xs[-1], ys[-1]
+            batches.append((x.reshape(len(y), 3, 32, 32).transpose(0, 2, 3, 1), y))
+    return batches
 
 
-def read_idx(tree: Tree) -> Arrays | None:
-    """From the four IDX files, gzipped or not. None if there is no such file."""
-    files = _find(tree, _IDX, lambda name: name.removesuffix(".gz").replace(".idx", "-idx"))
-    if not files:
-        return None
+def read_idx(tree: Tree) -> list[Split]:
+    """Read the training and the test split from IDX files, if any. The files may be gzipped."""
     arrays = []
-    for parts in files:
+    for parts in _find(tree, _IDX, lambda name: name.removesuffix(".gz").replace(".idx", "-idx")):
         with damaged("/".join(parts)):
             data = tree[parts]()
             data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
@@ -49,9 +42,10 @@ def read_idx(tree: Tree) -> Arrays | None:
                 raise ValueError("not an IDX file of bytes")
             shape = np.frombuffer(data, ">u4", count=data[3], offset=4)
             arrays.append(np.frombuffer(data, np.uint8, offset=4 + shape.nbytes).reshape(shape))
-    if len(arrays[0]) != len(arrays[1]) or len(arrays[2]) != len(arrays[3]):
+    splits = [(x[..., None], y) for x, y in zip(arrays[::2], arrays[1::2], strict=True)]
+    if any(len(x) != len(y) for x, y in splits):
         raise UsageError("the IDX files in data.root hold different numbers of images and labels")
-    return arrays[0][..., None], arrays[1], arrays[2][..., None], arrays[3]
+    return splits
 
 
 def _find(tree: Tree, names: list[str], plain: Any) -> list[tuple[str, ...]]:
@@ -79,7 +73,7 @@ class _ArraysOnly(pickle.Unpickler):
         return allowed[name]
 
 
-def _unpickle_batch(data: bytes) -> tuple[np.ndarray, np.ndarray]:
+def _unpickle_batch(data: bytes) -> Split:
     try:
         batch = _ArraysOnly(BytesIO(data), encoding="latin1").load()
         batch = {k.decode() if isinstance(k, bytes) else k: v for k, v in batch.items()}

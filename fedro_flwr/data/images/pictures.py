@@ -57,7 +57,7 @@ def _range(images: dict[str, np.ndarray], whole: bool) -> tuple[float, float]:
     return low, scale
 
 
-def decode(source: BytesIO | Path | Image.Image, name: str, size: int) -> np.ndarray:
+def decode(source: BytesIO | Path | str | Image.Image, name: str, size: int) -> np.ndarray:
     """RGB bytes, or one channel of a deep image's own numbers."""
     try:
         image = ImageOps.exif_transpose(

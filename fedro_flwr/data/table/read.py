@@ -13,7 +13,8 @@ from fedro_flwr.data.columns.names import one_spelling
 from fedro_flwr.data.columns.reading import Reading, plain
 from fedro_flwr.data.features import MOST_CATEGORIES
 from fedro_flwr.data.options import TableOptions
-from fedro_flwr.data.records import Records, assemble
+from fedro_flwr.data.preparation import Records
+from fedro_flwr.data.records import assemble
 from fedro_flwr.data.table import leaks, roles
 from fedro_flwr.data.table.cells import find, read_cells, without_totals
 from fedro_flwr.data.table.inputs import TableInputs
