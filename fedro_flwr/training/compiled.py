@@ -13,18 +13,18 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad
 
-from fedro_flwr.models.parameters import to_array, unstack
+from fedro_flwr.models.parameters import to_array
 from fedro_flwr.training.examples import Examples, Shard
 from fedro_flwr.training.grouped import Grouped
 from fedro_flwr.training.local import (
-    Descent,
     LocalSGD,
     Trained,
     batch_at,
     draw_plan,
-    pack_velocities,
+    each_trained,
     unpack_velocities,
 )
+from fedro_flwr.training.optimisers import Optimiser
 
 Step = Callable[[], None]
 
@@ -62,7 +62,7 @@ class GroupTrainer:
         self._network.requires_grad_(False).start_from([*map(to_array, model.parameters())])
         self._parameters: list[Tensor] = [*self._network.parameters()]
         self._momenta = unpack_velocities([None] * clients, self._parameters, sgd)
-        self._descent = Descent(self._parameters, self._momenta, sgd)
+        self._optimiser = Optimiser(self._parameters, self._momenta, sgd)
         self._draws = pool.y.new_zeros((clients * batch, 4), dtype=torch.int64)
         self._lr, self._losses = (self._parameters[0].new_zeros(size) for size in ((), clients))
         self.take_step: Step = self.step
@@ -82,7 +82,7 @@ class GroupTrainer:
             return each.sum(), each
 
         gradients, each = grad(total, has_aux=True)(dict(network.named_parameters()))
-        self._descent.step([*gradients.values()], self._lr)
+        self._optimiser.step([*gradients.values()], self._lr)
         self._losses.add_(each)
 
     def train(
@@ -100,12 +100,11 @@ class GroupTrainer:
         given = unpack_velocities([velocities[k] for k in seats], self._parameters, self._sgd)
         for momentum, velocity in zip(self._momenta, given, strict=True):
             momentum.copy_(velocity)
-        self._descent.restart()
+        self._optimiser.restart()
         self._lr.fill_(lr)
         self._losses.zero_()
         for draws in draw_plan([shards[k] for k in seats], self._sgd, [keys[k] for k in seats]):
             self._draws.copy_(draws)
             self.take_step()
         losses = (self._losses / self._sgd.steps).tolist()
-        models = unstack(self._network.stacks(), self._sgd.resident)
-        return [*map(Trained, models, losses, pack_velocities(self._momenta, clients))][:count]
+        return each_trained(self._network.stacks(), losses, self._momenta, self._sgd)[:count]

@@ -22,7 +22,10 @@ class Pixels:
     scale: Tensor  # per channel, 1 / standard deviation
     shift: Tensor  # per channel, -mean / standard deviation
     augment: bool
-    channels_last: bool = False  # faster, but a user's model may call .view on its input
+    channels_last: bool = False  # This is faster, but a user's model may call .view on its input.
+
+    def to(self, target: torch.device | torch.dtype) -> "Pixels":
+        return replace(self, scale=self.scale.to(target), shift=self.shift.to(target))
 
 
 @dataclass(frozen=True)
@@ -49,22 +52,17 @@ class Examples:
         return replace(self, x=_one_hot(self.x, self.widths), widths=())
 
     def to(self, device: torch.device) -> "Examples":
-        p = self.pixels
-        pixels = p and replace(p, scale=p.scale.to(device), shift=p.shift.to(device))
+        pixels = self.pixels and self.pixels.to(device)
         return Examples(self.x.to(device), self.y.to(device), pixels, self.widths)
 
     def as_dtype(self, dtype: torch.dtype) -> "Examples":
         """For a model of that dtype. Whole numbers, such as tokens, stay as they are."""
-        if p := self.pixels:
-            return replace(
-                self, pixels=replace(p, scale=p.scale.to(dtype), shift=p.shift.to(dtype))
-            )
+        if self.pixels:
+            return replace(self, pixels=self.pixels.to(dtype))
         return replace(self, x=self.x.to(dtype)) if self.x.is_floating_point() else self
 
     def take(self, index: Tensor | slice) -> "Examples":
-        if isinstance(index, slice):
-            return replace(self, x=self.x[index], y=self.y[index])
-        return replace(self, x=self.x.index_select(0, index), y=self.y.index_select(0, index))
+        return replace(self, x=_rows(self.x, index), y=_rows(self.y, index))
 
     def rescaled(self, factor: float, shift: float) -> "Examples":
         """With factor · x + shift where the model got x."""
@@ -80,10 +78,7 @@ class Examples:
 
     def batch(self, index: Tensor | slice, jitter: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Model inputs and targets. `jitter` is as for `crop_and_flip`."""
-        if isinstance(index, slice):
-            x, y = self.x[index], self.y[index]
-        else:
-            x, y = self.x.index_select(0, index), self.y.index_select(0, index)
+        x, y = _rows(self.x, index), _rows(self.y, index)
         if self.pixels is None:
             return _one_hot(x, self.widths), y
         if jitter is not None:
@@ -102,6 +97,10 @@ class Shard(NamedTuple):
 
     def examples(self) -> Examples:
         return self.pool.take(torch.as_tensor(self.indices, device=self.pool.y.device))
+
+
+def _rows(tensor: Tensor, index: Tensor | slice) -> Tensor:
+    return tensor[index] if isinstance(index, slice) else tensor.index_select(0, index)
 
 
 def _one_hot(x: Tensor, widths: tuple[int, ...]) -> Tensor:
@@ -141,8 +140,6 @@ def as_pair(data: Any) -> tuple[Any, Any]:
 
 
 def as_examples(data: Any, dtype: torch.dtype = torch.float32) -> Examples:
-    if isinstance(data, Examples):
-        return data
     x, y = map(_as_tensor, as_pair(data), ("inputs", "targets"))
     if len(x) != len(y) or not len(y):
         raise UsageError(f"data must have as many inputs as targets, not {len(x)} and {len(y)}")

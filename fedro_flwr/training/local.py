@@ -1,15 +1,13 @@
 """Local training: the H steps of equation 2, for one client."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from fedro_flwr._util.draws import generator
 from fedro_flwr.errors import UsageError
@@ -24,43 +22,12 @@ from fedro_flwr.models.parameters import (
     unstack,
 )
 from fedro_flwr.training.examples import PADDING, Examples, Shard
-from fedro_flwr.training.optimisers import OPTIMISERS
-
-Loss = Callable[[Tensor, Tensor], Tensor]
+from fedro_flwr.training.optimisers import LocalSGD as LocalSGD
+from fedro_flwr.training.optimisers import Loss as Loss
+from fedro_flwr.training.optimisers import Optimiser
 
 MOST_DRAWS = 50_000_000  # examples drawn at once, for a round of training. Each takes 32 bytes
 _VALUES_AT_ONCE = 2**18  # of inputs, so that they stay in a CPU's cache
-
-
-@dataclass(frozen=True)
-class LocalSGD:
-    steps: int
-    batch_size: int | None  # None is full-batch descent
-    weight_decay: float = 0.0
-    momentum: float = 0.0
-    loss: Loss = cross_entropy
-    mixed_precision: bool = False
-    seed: int = 0
-    optimizer: str = "sgd"
-    proximal_mu: float = 0.0
-    epochs: int | None = None  # in place of `steps`
-    resident: bool = False  # whether the trained models stay on their GPU
-
-    def steps_of(self, shard: Shard) -> int:
-        """A last batch that the passes do not fill is filled from the next."""
-        if self.epochs is None:
-            return self.steps
-        return -(-self.epochs * len(shard.indices) // self.batch_of(shard))
-
-    def batch_of(self, shard: Shard) -> int:
-        """How many examples a step takes. A small shard may have fewer than `batch_size`."""
-        return min(self.batch_size or len(shard.indices), len(shard.indices))
-
-    def precision(self, device: torch.device) -> AbstractContextManager[object]:
-        """For the forward pass."""
-        return (
-            torch.autocast(device.type, torch.bfloat16) if self.mixed_precision else nullcontext()
-        )
 
 
 class Trained(NamedTuple):
@@ -98,8 +65,8 @@ def train(
             f"the model changed its frozen parameter {changed[0]}, which does not travel; "
             "make it a buffer, with register_buffer"
         )
-    (arrays,) = unstack([x[None] for x in tensors_of(model, names).values()], sgd.resident)
-    return Trained(arrays, float(loss), pack_velocities(momenta, 1)[0])
+    stacks = [x[None] for x in tensors_of(model, names).values()]
+    return each_trained(stacks, [float(loss)], momenta, sgd)[0]
 
 
 def changing(model: nn.Module, shard: Shard, loss: Loss) -> list[str]:
@@ -135,37 +102,13 @@ def descend(
     lr: float,
 ) -> Tensor:
     """One step per batch, in place, with no wait for the device. Returns the mean loss."""
-    losses, descent = [], Descent(parameters, momenta, sgd)
+    losses, optimiser = [], Optimiser(parameters, momenta, sgd)
     for x, y in batches:
         with sgd.precision(y.device):
             loss = loss_on(x, y)
-        descent.step(torch.autograd.grad(loss.sum(), parameters, materialize_grads=True), lr)
+        optimiser.step(torch.autograd.grad(loss.sum(), parameters, materialize_grads=True), lr)
         losses.append(loss.detach())
     return torch.stack(losses).mean(0)
-
-
-class Descent:
-    """From gradients to the parameters' next values, with FedProx's pull towards their first."""
-
-    def __init__(self, parameters: list[Tensor], momenta: list[Tensor], sgd: LocalSGD) -> None:
-        self._parameters, self._mu = parameters, sgd.proximal_mu
-        self._anchors = [p.detach().clone() for p in parameters] if sgd.proximal_mu else []
-        kind = OPTIMISERS[sgd.optimizer]
-        self._optimiser = kind(parameters, momenta, sgd.weight_decay, sgd.momentum)
-
-    @torch.no_grad()
-    def restart(self) -> None:
-        """Begin another round, in the same memory."""
-        self._optimiser.restart()
-        for k, anchor in enumerate(self._anchors):
-            anchor.copy_(self._parameters[k])
-
-    @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], lr: float | Tensor) -> None:
-        pulled = [*gradients]
-        for k, anchor in enumerate(self._anchors):
-            pulled[k] = (self._parameters[k] - anchor).mul_(self._mu).add_(gradients[k])
-        self._optimiser.step(pulled, lr)
 
 
 def draw_batches(
@@ -228,10 +171,13 @@ def unpack_velocities(
     return [torch.empty_like(p).copy_(piece.reshape(p.shape)) for p, piece in pieces]
 
 
-def pack_velocities(momenta: list[Tensor], clients: int) -> Sequence[np.ndarray | None]:
-    if not momenta:
-        return [None] * clients
-    return list(to_array(torch.cat([m.reshape(clients, -1) for m in momenta], dim=1)))
+def each_trained(
+    stacks: Sequence[Tensor], losses: list[float], momenta: list[Tensor], sgd: LocalSGD
+) -> list[Trained]:
+    """Split tensors whose first axis is the clients' into a result for each client."""
+    rows = [m.reshape(len(losses), -1) for m in momenta]
+    velocities = to_array(torch.cat(rows, dim=1)) if rows else [None] * len(losses)
+    return [*map(Trained, unstack(stacks, sgd.resident), losses, velocities)]
 
 
 @contextmanager
@@ -240,11 +186,9 @@ def seeded_torch(rng: np.random.Generator, device: torch.device | None = None) -
     generators = [torch.default_generator]
     if device is not None and device.type == "cuda":
         generators.append(torch.cuda.default_generators[device.index])
-    states, seed = [g.get_state() for g in generators], int(rng.integers(2**63))
-    for g in generators:
-        g.manual_seed(seed)
-    try:
+    seed = int(rng.integers(2**63))
+    with ExitStack() as stack:
+        for each in generators:
+            stack.callback(each.set_state, each.get_state())
+            each.manual_seed(seed)
         yield
-    finally:
-        for g, state in zip(generators, states, strict=True):
-            g.set_state(state)

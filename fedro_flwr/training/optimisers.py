@@ -1,75 +1,97 @@
-"""torch.optim's functions, since building one of its classes takes seconds the first time.
+"""SGD and Adam by torch.optim's functions, since its classes take seconds to build at first."""
 
-Both treat each value by itself, so they serve one client's parameters and a stack's alike. A step
-changes the parameters in place. Its size is a tensor only in a step that is compiled.
-"""
-
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
+from fedro_flwr.training.examples import Shard
 
-class SGD:
-    def __init__(
-        self, parameters: list[Tensor], momenta: list[Tensor], weight_decay: float, momentum: float
-    ) -> None:
-        self._parameters, self._momenta, self._momentum = parameters, momenta, momentum
-        self._options: dict[str, Any] = {"weight_decay": weight_decay, "maximize": False}
+Loss = Callable[[Tensor, Tensor], Tensor]
 
-    def restart(self) -> None:
-        """Forget all that lasts for only one round."""
+OPTIMISERS = ("sgd", "adam")
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
 
-    def step(self, gradients: list[Tensor], lr: Any) -> None:
-        sgd(
-            self._parameters,
-            gradients,
-            [*self._momenta] or [None] * len(gradients),
-            has_sparse_grad=any(gradient.is_sparse for gradient in gradients),
-            foreach=True,
-            lr=lr,
-            momentum=self._momentum,
-            dampening=self._momentum,
-            nesterov=False,
-            **self._options,
+
+@dataclass(frozen=True)
+class LocalSGD:
+    steps: int
+    batch_size: int | None  # None is full-batch descent
+    weight_decay: float = 0.0
+    momentum: float = 0.0
+    loss: Loss = cross_entropy
+    mixed_precision: bool = False
+    seed: int = 0
+    optimizer: str = "sgd"
+    proximal_mu: float = 0.0
+    epochs: int | None = None  # in place of `steps`
+    resident: bool = False  # whether the trained models stay on their GPU
+
+    def steps_of(self, shard: Shard) -> int:
+        """A last batch that the passes do not fill is filled from the next."""
+        if self.epochs is None:
+            return self.steps
+        return -(-self.epochs * len(shard.indices) // self.batch_of(shard))
+
+    def batch_of(self, shard: Shard) -> int:
+        """How many examples a step takes. A small shard may have fewer than `batch_size`."""
+        return min(self.batch_size or len(shard.indices), len(shard.indices))
+
+    def precision(self, device: torch.device) -> AbstractContextManager[object]:
+        """For the forward pass."""
+        return (
+            torch.autocast(device.type, torch.bfloat16) if self.mixed_precision else nullcontext()
         )
 
 
-class Adam(SGD):
-    """With torch's defaults."""
+class Optimiser:
+    """It treats each value by itself, so it serves one client's parameters and a stack's alike."""
 
-    def __init__(
-        self, parameters: list[Tensor], momenta: list[Tensor], weight_decay: float, momentum: float
-    ) -> None:
-        super().__init__(parameters, momenta, weight_decay, momentum)
-        self._means, self._squares = ([*map(torch.zeros_like, parameters)] for _ in range(2))
+    def __init__(self, parameters: list[Tensor], momenta: list[Tensor], local: LocalSGD) -> None:
+        self._parameters, self._momenta, self._local = parameters, momenta, local
+        # FedProx pulls the parameters towards the values with which they began the round.
+        self._anchors = [p.detach().clone() for p in parameters] if local.proximal_mu else []
+        adapted = parameters if local.optimizer == "adam" else []
+        self._means, self._squares = ([*map(torch.zeros_like, adapted)] for _ in range(2))
         self._counts = [
-            p.new_zeros((), dtype=torch.promote_types(p.dtype, torch.float32)) for p in parameters
+            p.new_zeros((), dtype=torch.promote_types(p.dtype, torch.float32)) for p in adapted
         ]
 
+    @torch.no_grad()
     def restart(self) -> None:
+        """Begin another round, in the same memory."""
         for moment in (*self._means, *self._squares, *self._counts):
             moment.zero_()
+        for k, anchor in enumerate(self._anchors):
+            anchor.copy_(self._parameters[k])
 
-    def step(self, gradients: list[Tensor], lr: Any) -> None:
-        adam(
-            self._parameters,
-            [gradient.to_dense() if gradient.is_sparse else gradient for gradient in gradients],
-            self._means,
-            self._squares,
-            [],
-            self._counts,
-            foreach=True,
-            capturable=isinstance(lr, Tensor) or self._counts[0].is_cuda,  # counts are not fetched
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=lr,
-            eps=1e-8,
-            **self._options,
-        )
-
-
-OPTIMISERS = {"sgd": SGD, "adam": Adam}
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], lr: Any) -> None:
+        """Change the parameters in place. `lr` is a tensor only in a compiled step."""
+        local, pulled = self._local, [*gradients]
+        for k, anchor in enumerate(self._anchors):
+            pulled[k] = (self._parameters[k] - anchor).mul_(local.proximal_mu).add_(gradients[k])
+        shared = {"lr": lr, "weight_decay": local.weight_decay, "maximize": False, "foreach": True}
+        if local.optimizer == "adam":
+            dense = [each.to_dense() if each.is_sparse else each for each in pulled]
+            state: Any = self._means, self._squares, [], self._counts
+            # A capturable step does not fetch the counts from the device.
+            capturable = isinstance(lr, Tensor) or self._counts[0].is_cuda
+            adam(self._parameters, dense, *state, capturable=capturable, **_ADAM, **shared)
+        else:
+            sgd(
+                self._parameters,
+                pulled,
+                [*self._momenta] or [None] * len(pulled),
+                has_sparse_grad=any(each.is_sparse for each in pulled),
+                momentum=local.momentum,
+                dampening=local.momentum,
+                nesterov=False,
+                **shared,
+            )

@@ -16,14 +16,14 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from fedro_flwr.models.builtin import Perceptron
-from fedro_flwr.models.parameters import get_arrays, to_tensor, unstack
+from fedro_flwr.models.parameters import get_arrays, to_tensor
 from fedro_flwr.training.examples import Shard
 from fedro_flwr.training.local import (
     LocalSGD,
     Trained,
     descend,
     draw_batches,
-    pack_velocities,
+    each_trained,
     unpack_velocities,
 )
 
@@ -38,12 +38,10 @@ def train_stacked(
     velocities: Sequence[np.ndarray | None],
 ) -> list[Trained]:
     """What `train` gives for each client, within rounding. They share a pool and a batch size."""
-    count = len(shards)
-    stacks = stack_parameters(model, w, count)
+    stacks = stack_parameters(model, w, len(shards))
     momenta = unpack_velocities(velocities, list(stacks.values()), sgd)
     losses = descend_stacked(model, stacks, momenta, shards, sgd, lr, keys).tolist()
-    models = unstack([*stacks.values()], sgd.resident)
-    return [*map(Trained, models, losses, pack_velocities(momenta, count))]
+    return each_trained([*stacks.values()], losses, momenta, sgd)
 
 
 def stack_parameters(model: nn.Module, w: Sequence[np.ndarray], count: int) -> dict[str, Tensor]:
