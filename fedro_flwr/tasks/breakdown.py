@@ -1,9 +1,11 @@
 """What the average hides: how a model does on each class, and for each client."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
+from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import (
     AUROC,
     BALANCED_ACCURACY,
@@ -15,86 +17,80 @@ from fedro_flwr.tasks.federation import Federation
 from fedro_flwr.tasks.partition import by_owner
 
 
-class Tested(NamedTuple):
-    scores: np.ndarray  # for each target, whether it was predicted, or its squared error
-    ranks: np.ndarray | None  # for each class, how likely each example is to have it
-
-
 class ByClass:
-    """A natural client is tested on its own rows. Any other gets the classes' accuracies, in the
-    proportions of its training examples.
+    """A natural client is tested on its own rows. Any other client gets the classes' accuracies,
+    in the proportions of its training examples.
     """
 
     def __init__(
-        self,
-        classes: tuple[str, ...],
-        train_y: np.ndarray,
-        test_y: np.ndarray,
-        clients: Federation,
-        lone_class: int | None = None,
+        self, classes: int, axis: int, y: tuple[Tensor, Tensor], clients: Federation, s: Settings
     ) -> None:
-        self._lone = lone_class
-        lone = () if lone_class is None else (LONE_RECALL,)
-        self._classes, self._labelled = classes, test_y >= 0
+        """`y` holds the training and the test labels. Outputs score the classes along `axis`."""
+        train_y, test_y = (each.cpu().numpy() for each in y)
+        self._classes, self._axis, self._labelled = classes, axis, test_y >= 0
         self._y, self._owners = test_y[self._labelled], clients.test_owners
+        self._honest, self._lone = s.n - s.f, s.lone_class
         ranked = (AUROC,) if test_y.ndim == 1 and len(np.unique(self._y)) > 1 else ()
+        lone = () if s.lone_class is None else (LONE_RECALL,)
         self.metrics = (*ranked, BALANCED_ACCURACY, WORST_ACCURACY, *lone)
         labels = (train_y[shard] for shard in clients.shards)
-        self._counts = np.array([np.bincount(y[y >= 0], minlength=len(classes)) for y in labels])
+        self._counts = np.array([np.bincount(y[y >= 0], minlength=classes) for y in labels])
 
-    def measure(self, tested: Tested, honest: int) -> dict[str, float]:
-        by_class, by_client = self._accuracies(tested.scores)
+    @np.errstate(invalid="ignore")
+    def measure(self, outputs: Tensor) -> dict[str, float]:
+        right = outputs.argmax(self._axis).cpu().numpy()[self._labelled] == self._y
+        self._by_class = by_class = _means(right, self._y, self._classes)
+        if self._owners is not None:
+            self._by_client = _means(right, self._owners, len(self._counts))
+        else:
+            counts = self._counts[:, tested := ~np.isnan(by_class)]
+            self._by_client = np.einsum("kc,c", counts, by_class[tested]) / counts.sum(axis=1)
+        worst = np.fmin.reduce(self._by_client[: self._honest])
         measured = {
             BALANCED_ACCURACY.name: float(np.nanmean(by_class)),
-            WORST_ACCURACY.name: float(np.nan_to_num(np.fmin.reduce(by_client[:honest]))),
+            WORST_ACCURACY.name: float(np.nan_to_num(worst)),
         }
-        if AUROC in self.metrics and tested.ranks is not None:
-            measured[AUROC.name] = auroc(tested.ranks, self._y)
+        if outputs.ndim == 2:
+            # Along any other axis, torch rounds the last examples differently, which breaks ties.
+            self._ranks = outputs.cpu().double().contiguous().log_softmax(1).T.contiguous().numpy()
+        if AUROC in self.metrics:
+            measured[AUROC.name] = auroc(self._ranks, self._y)
         if self._lone is not None:
             measured[LONE_RECALL.name] = float(np.nan_to_num(by_class[self._lone]))
         return measured
 
-    def summary(self, tested: Tested) -> dict[str, Any]:
-        by_class, by_client = self._accuracies(tested.scores)
+    def summary(self) -> dict[str, Any]:
+        """Return the details of the latest measurement."""
         summary = {
-            "classes": list(self._classes),
             "class_counts": self._counts.tolist(),
-            "class_accuracy": _plain(by_class),
-            "client_accuracy": _plain(by_client),
+            "class_accuracy": _for_json(self._by_class),
+            "client_accuracy": _for_json(self._by_client),
         }
-        if self._owners is not None and tested.ranks is not None:
-            own = by_owner(self._owners, len(self._counts))
-            areas = [auroc(tested.ranks[:, rows], self._y[rows]) for rows in own]
-            summary["client_auroc"] = _plain(np.array(areas))
-        return summary
-
-    @np.errstate(invalid="ignore")
-    def _accuracies(self, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        by_class = _means(right[self._labelled], self._y, len(self._classes))
         if self._owners is not None:
-            return by_class, _means(right, self._owners, len(self._counts))
-        counts = self._counts[:, tested := ~np.isnan(by_class)]
-        return by_class, np.einsum("kc,c", counts, by_class[tested]) / counts.sum(axis=1)
+            own = by_owner(self._owners, len(self._counts))
+            areas = [auroc(self._ranks[:, rows], self._y[rows]) for rows in own]
+            summary["client_auroc"] = _for_json(np.array(areas))
+        return summary
 
 
 class ByClient:
-    """For regression. Only natural clients have test rows of their own."""
+    """The error of a regression for each natural client. Other clients have no test rows."""
 
-    def __init__(self, clients: Federation) -> None:
-        self._owners, self._n = clients.test_owners, len(clients.shards)
+    def __init__(self, unit: float, test_y: Tensor, clients: Federation, s: Settings) -> None:
+        self._unit, self._y, self._owners, self._s = unit, test_y.cpu(), clients.test_owners, s
         self.metrics = () if self._owners is None else (WORST_RMSE,)
 
-    def measure(self, tested: Tested, honest: int) -> dict[str, float]:
-        errors = np.nan_to_num(self._rmse(tested.scores)[:honest], posinf=np.inf)
-        return {metric.name: float(errors.max()) for metric in self.metrics}
-
-    def summary(self, tested: Tested) -> dict[str, Any]:
-        return {"client_rmse": _plain(self._rmse(tested.scores))} if self.metrics else {}
-
-    def _rmse(self, squares: np.ndarray) -> np.ndarray:
+    def measure(self, outputs: Tensor) -> dict[str, float]:
         if self._owners is None:
-            return np.full(self._n, np.nan)
-        return np.sqrt(_means(np.nan_to_num(squares, nan=np.inf), self._owners, self._n))
+            return {}
+        errors = self._unit * (outputs.reshape(self._y.shape).cpu().double() - self._y)
+        squares = np.nan_to_num(errors.square().numpy(), nan=np.inf)
+        self._rmse = np.sqrt(_means(squares, self._owners, self._s.n))
+        honest = np.nan_to_num(self._rmse[: self._s.n - self._s.f], posinf=np.inf)
+        return {WORST_RMSE.name: float(honest.max())}
+
+    def summary(self) -> dict[str, Any]:
+        return {"client_rmse": _for_json(self._rmse)} if self.metrics else {}
 
 
 def auroc(ranks: np.ndarray, y: np.ndarray) -> float:
@@ -116,5 +112,5 @@ def _means(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
     return np.bincount(groups, values, count) / np.bincount(groups, minlength=count)
 
 
-def _plain(values: np.ndarray) -> list[float | None]:
+def _for_json(values: np.ndarray) -> list[float | None]:
     return [value if np.isfinite(value) else None for value in values.tolist()]

@@ -20,7 +20,7 @@ from fedro_flwr.settings import NO_ATTACK, Settings
 from fedro_flwr.settings.experiment import UNUSUAL
 from fedro_flwr.settings.metrics import AUROC, BALANCED_ACCURACY, LONE_ACCURACY
 from fedro_flwr.tasks import partition
-from fedro_flwr.tasks.breakdown import ByClass, ByClient, Tested
+from fedro_flwr.tasks.breakdown import ByClass, ByClient
 from fedro_flwr.tasks.federation import Federation, deal
 from fedro_flwr.tasks.loading import Data, load_data
 from fedro_flwr.tasks.needs import Needs
@@ -50,70 +50,60 @@ class Supervised(Task):
                 return model, train, test, predict(model, train.take(slice(2)))
 
         self.model, train, self.test, outputs = start()
-        self._objective = targets.objective(outputs, train.y[:2])
-        self._travelling = changing(self.model, Shard(train, np.arange(len(train))), self.loss)
-        if self._travelling != trainable_and_buffers(self.model):  # the trial has changed those
+        self._objective = objective = targets.objective(outputs, train.y[:2])
+        self.travelling = changing(self.model, Shard(train, np.arange(len(train))), self.loss)
+        if self.travelling != trainable_and_buffers(self.model):  # the trial has changed those
             self.model = start()[0]
 
-        regression, y = isinstance(self._objective, Regression), train.y.cpu().numpy()
+        regression, axis = isinstance(objective, Regression), getattr(objective, "axis", 1)
         self.classes = () if regression else targets.classes()
-        self.preparation = _preparation(data, self.classes, getattr(self._objective, "axis", 1))
-        clients = deal(partition.strata(y, regression), data.owners, s, needs)
+        self.preparation = _preparation(data, self.classes, axis)
+        clients = deal(partition.strata(train.y.cpu().numpy(), regression), data.owners, s, needs)
         self._transposed = None
         if s.lone_images:
             train, clients = _with_lone_images(train, clients, regression)
-            y, self._transposed = train.y.cpu().numpy(), _transposed(self.test)
+            self._transposed = _transposed(self.test)
         self.validation = Shard(train, clients.validation) if len(clients.validation) else None
         self.shards = [Shard(train, each) for each in clients.shards]
-        self._names, self._honest = clients.names, s.n - s.f
-        self._source = {"jpeg": True} if data.jpeg else {}
         self._breakdown = (
-            ByClient(clients)
-            if regression
-            else ByClass(self.classes, y, self.test.y.cpu().numpy(), clients, s.lone_class)
+            ByClient(objective.unit, self.test.y, clients, s)
+            if isinstance(objective, Regression)
+            else ByClass(len(self.classes), axis, (train.y, self.test.y), clients, s)
         )
+        self._names, self._jpeg = clients.names, data.jpeg
 
         natural = clients.test_owners is not None
-        hidden = (
-            replace(
-                m, headline=m.headline or natural or (s.data.name == "table" and m in _BY_CLASS)
-            )
-            for m in self._breakdown.metrics
-        )
-        self.metrics, self.notes = (*self._objective.metrics, *hidden), data.notes
+        headlines = _BY_CLASS if s.data.name == "table" else ()
+        self.metrics, self.notes = objective.metrics, data.notes
+        for m in self._breakdown.metrics:
+            self.metrics += (replace(m, headline=m.headline or natural or m in headlines),)
         self.metrics += (LONE_ACCURACY,) * s.lone_images
-        if needs.held_out and s.n > 1 and 4 * len(clients.validation) > len(y):
+        if needs.held_out and s.n > 1 and 4 * len(clients.validation) > len(train):
             self.notes += (
-                f"The server takes {len(clients.validation):,} of the {len(y):,} training "
+                f"The server takes {len(clients.validation):,} of the {len(train):,} training "
                 "examples from the clients; validation_size= sets how many.",
             )
         if natural and s.attack != NO_ATTACK:
             self.notes += (f"Byzantine with seed={s.seed}: {listed(clients.names[s.n - s.f :])}.",)
-
-    @property
-    def travelling(self) -> list[str]:
-        return self._travelling
 
     def loss(self, outputs: Tensor, y: Tensor, /) -> Tensor:
         return self._objective.loss(outputs, y)
 
     def evaluate(self) -> dict[str, float]:
         outputs = predict(self.model, self.test)
-        self._tested = Tested(
-            self._objective.each(outputs, self.test.y).cpu().numpy(), self._objective.ranks(outputs)
-        )
-        hidden = self._breakdown.measure(self._tested, self._honest)
+        measured = self._objective.measure(outputs, self.test.y) | self._breakdown.measure(outputs)
         if self._transposed:
             lone = self._objective.measure(predict(self.model, self._transposed), self.test.y)
-            hidden[LONE_ACCURACY.name] = lone["accuracy"]
-        return self._objective.measure(outputs, self.test.y) | hidden
+            measured[LONE_ACCURACY.name] = lone["accuracy"]
+        return measured
 
     def summary(self) -> dict[str, Any]:
-        sizes = [len(shard.indices) for shard in self.shards]
-        return self._breakdown.summary(self._tested) | {
+        return {
+            **({"classes": list(self.classes)} if self.classes else {}),
+            **self._breakdown.summary(),
             "clients": self._names,
-            "client_sizes": sizes,
-            **self._source,
+            "client_sizes": [len(shard.indices) for shard in self.shards],
+            **({"jpeg": True} if self._jpeg else {}),
         }
 
 

@@ -1,5 +1,6 @@
 """What the clients of a simulation learn, and from what."""
 
+from functools import cached_property
 from typing import Any, Protocol
 
 from torch import Tensor, nn
@@ -28,7 +29,7 @@ class Task(Protocol):
     def evaluate(self) -> dict[str, float]:
         """Measure `model`. The keys become columns of rounds.csv."""
 
-    @property
+    @cached_property
     def travelling(self) -> list[str]:
         """The arrays of the model that clients and server exchange. Nobody can touch the rest."""
         return trainable_and_buffers(self.model)

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
@@ -29,18 +28,7 @@ class Classification:
         return cross_entropy(_widened(scores), y)
 
     def accuracy(self, outputs: Tensor, y: Tensor) -> float:
-        return int(self.each(outputs, y).sum()) / max(1, int((y >= 0).sum()))
-
-    def each(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """Whether each label was predicted."""
-        return outputs.argmax(self.axis) == y
-
-    def ranks(self, outputs: Tensor) -> np.ndarray | None:
-        """For each class, the examples' log-probabilities. None if an example has many labels."""
-        if outputs.ndim != 2:
-            return None
-        # Row by row, since across rows torch rounds the last few differently, which breaks ties.
-        return outputs.cpu().double().contiguous().log_softmax(1).T.contiguous().numpy()
+        return int((outputs.argmax(self.axis) == y).sum()) / max(1, int((y >= 0).sum()))
 
     def measure(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
         return {"loss": float(self.loss(outputs, y)), "accuracy": self.accuracy(outputs, y)}
@@ -57,13 +45,6 @@ class Regression:
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         outputs = _widened(outputs)
         return mse_loss(outputs.reshape(y.shape), y.to(outputs.dtype))
-
-    def each(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """Each target's squared error, in the label's units."""
-        return (self.unit * (outputs.reshape(y.shape).cpu().double() - y.cpu())).square()
-
-    def ranks(self, outputs: Tensor) -> None:
-        """Quantities have no classes to rank the examples by."""
 
     def measure(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
         loss, variance = float(self.loss(outputs, y)), float(y.double().var(0, False).mean())
