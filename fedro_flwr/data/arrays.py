@@ -14,7 +14,7 @@ from fedro_flwr._util.words import listed
 from fedro_flwr.data.columns.column import as_text, read_column
 from fedro_flwr.data.columns.reading import Reading, cell_at, plain
 from fedro_flwr.data.features import Scale, scaled
-from fedro_flwr.data.given import CHANNELS, check_whole, given_x, load_npz, numbers
+from fedro_flwr.data.given import CHANNELS, check_whole, examples_like, load_npz, numbers
 from fedro_flwr.data.label import advice_for_rows
 from fedro_flwr.data.options import ArrayOptions, Layout, TableOptions
 from fedro_flwr.data.preparation import Records
@@ -47,22 +47,19 @@ class ArrayInputs:
             return np.stack(scaled(self.scales, [*x.T.astype(float)]), axis=1, dtype=np.float32)
         if self.moments is None:
             return x.transpose(0, 2, 3, 1).astype(np.uint8, copy=False)
-        mean, deviation = (_along_measurements(each, x, self.layout) for each in self.moments)
-        return ((x - mean) / deviation).astype(np.float32, order="C")
+        (mean, deviation), axis = self.moments, _axis_of_measurements(x, self.layout)
+        standard = (np.moveaxis(x, axis, -1) - mean) / deviation
+        return np.moveaxis(standard, -1, axis).astype(np.float32, order="C")
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
         if self.columns and isinstance(rows, pd.DataFrame):
             if lacking := [name for name in self.columns if name not in map(str, rows)]:
                 raise UsageError(f"the rows lack the columns {listed(lacking)}")
             rows = rows.rename(columns=str)[[*self.columns]]
-        x = numbers(given_x(rows))
-        x = x[None] if x.shape == self.shape else x
-        arranged, like = (_arranged(each, self.layout) for each in (x, np.empty((0, *self.shape))))
-        if arranged.shape[1:] != like.shape[1:]:
-            raise UsageError(f"each example must have shape {self.shape}, not {x.shape[1:]}")
-        if np.dtype(self.dtype).kind != "f" and not self.scales:
+        x = examples_like(rows, self.shape, partial(_arranged, layout=self.layout))
+        if not self.scales:
             check_whole(x, self.dtype)
-        _check_finite(arranged)
+        _check_finite(arranged := _arranged(x, self.layout))
         for k, scale in enumerate(self.scales):
             if oddity := scale.oddity(arranged[:, k].astype(float)):
                 notes.append(f"The column {self.columns[k] if self.columns else k} {oddity}.")
@@ -154,11 +151,6 @@ def _moments(x: np.ndarray, layout: Layout) -> tuple[Any, Any]:
 
 def _axis_of_measurements(x: np.ndarray, layout: Layout) -> int:
     return 2 if x.ndim == 3 and layout == "time_first" else 1
-
-
-def _along_measurements(moment: float | list[float], x: np.ndarray, layout: Layout) -> Any:
-    later_axes = x.ndim - 1 - _axis_of_measurements(x, layout)
-    return np.reshape(moment, (-1, *[1] * later_axes)) if isinstance(moment, list) else moment
 
 
 def _arranged(x: np.ndarray, layout: Layout) -> np.ndarray:

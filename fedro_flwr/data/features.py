@@ -66,17 +66,14 @@ class Scale:
         slips = (values < self.limits[0]) | (values > self.limits[1])
         return np.isnan(values) | np.isin(values, self.codes) | new_codes | slips
 
-    def __call__(self, values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-        filled = np.where(gaps, self.median, values)
-        return ((filled - self.mean) / (self.deviation or np.inf)).clip(-_FARTHEST, _FARTHEST)
-
 
 def scaled(scales: Sequence[Scale], columns: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The numbers, and then the marks of their gaps."""
     numbers, marks = [], []
     for scale, values in zip(scales, columns, strict=True):
         gaps = scale.gaps(values)
-        numbers.append(scale(values, gaps).astype(np.float32))
+        standard = (np.where(gaps, scale.median, values) - scale.mean) / (scale.deviation or np.inf)
+        numbers.append(standard.clip(-_FARTHEST, _FARTHEST).astype(np.float32))
         if scale.marked:
             marks.append(gaps)
     return [*numbers, *marks]

@@ -1,6 +1,6 @@
 """Examples that a user gives as an array, in memory or in an .npz file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -30,13 +30,20 @@ class GivenInputs:
     widths = ()
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
-        x = numbers(given_x(rows))
-        x = x[None] if x.shape == self.shape else x
-        if x.shape[1:] != self.shape:
-            raise UsageError(f"each example must have shape {self.shape}, not {x.shape[1:]}")
-        if np.dtype(self.dtype).kind != "f":
-            check_whole(x, self.dtype)
+        x = examples_like(rows, self.shape)
+        check_whole(x, self.dtype)
         return x.astype(self.dtype)
+
+
+def examples_like(
+    rows: Any, shape: tuple[int, ...], arrange: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> np.ndarray:
+    """Read one or more new examples, which must match `shape` once both are arranged alike."""
+    x = numbers(given_x(rows))
+    x = x[None] if x.shape == shape else x
+    if arrange(x).shape[1:] != arrange(np.empty((0, *shape))).shape[1:]:
+        raise UsageError(f"each example must have shape {shape}, not {x.shape[1:]}")
+    return x
 
 
 def given_x(rows: Any) -> np.ndarray:
@@ -55,7 +62,7 @@ def given_x(rows: Any) -> np.ndarray:
 def check_whole(x: np.ndarray, dtype: str) -> None:
     """Values that were scaled already would silently give other answers."""
     with np.errstate(invalid="ignore"):
-        if not np.array_equal(x.astype(dtype), x):
+        if np.dtype(dtype).kind != "f" and not np.array_equal(x.astype(dtype), x):
             raise UsageError(f"the model was trained on raw values of {dtype}; these are not such")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fedro_flwr._util.words import listed
-from fedro_flwr.data.columns.column import FEW, renamed
+from fedro_flwr.data.columns.column import FEW, read_column, renamed
 from fedro_flwr.data.columns.reading import Answer, Reading, cell_at, plain
 
 # Signs before a digit stay, and so do those of A- and <5.
@@ -16,6 +16,11 @@ _IDLE = re.compile(
     r"""[!?*()'’"]|[.,;:](?!\d)|(?<=[^\W\d])[.,;: ](?=\d)|(?<![\d.,])0+(?=\d+(?![\d.,]))"""
 )
 _TRUTH = {"true": "yes", "1": "yes", "false": "no", "0": "no"}
+
+
+def read_names(cells: pd.Series, reading: Reading, known: Sequence[str] = ()) -> pd.Series:
+    """Read the cells as a category, even if they look like numbers."""
+    return one_spelling(read_column(cells, reading, "category").values, reading, known)
 
 
 def one_spelling(text: pd.Series, reading: Reading, known: Sequence[str] = ()) -> pd.Series:

@@ -12,7 +12,7 @@ import pandas as pd
 from fedro_flwr._util.words import count, listed, show
 from fedro_flwr.data import features, limits
 from fedro_flwr.data.columns.column import FEW, Column, Kind, decimal_mark, read_column
-from fedro_flwr.data.columns.names import one_spelling
+from fedro_flwr.data.columns.names import read_names
 from fedro_flwr.data.columns.reading import Answer, Reading, cell_at, plain
 from fedro_flwr.data.features import NO_VALUE, Scale
 from fedro_flwr.data.options import TableOptions
@@ -52,21 +52,16 @@ class TableInputs:
     def fit(
         columns: Mapping[str, Column], train: np.ndarray, reading: Reading, width: int
     ) -> "TableInputs":
-        numbers = tuple(
-            Number(
-                name, kind, form, Scale.fit(values.to_numpy(), train, reading.lists("keep", name))
-            )
-            for name, (kind, values, form) in columns.items()
-            if kind != "category"
-        )
-        categories = tuple(
-            Category(name, features.commonest(values, train))
-            for name, (kind, values, _) in columns.items()
-            if kind == "category"
-        )
+        numbers, categories = [], []
+        for name, (kind, values, form) in columns.items():
+            if kind == "category":
+                categories.append(Category(name, features.commonest(values, train)))
+            else:
+                scale = Scale.fit(values.to_numpy(), train, reading.lists("keep", name))
+                numbers.append(Number(name, kind, form, scale))
         options = {name: getattr(reading.options, name) for name in _LASTING}
         options["decimal"] = "either" if reading.decimal == "either" else None
-        return TableInputs(numbers, categories, options, reading.decimal, width)
+        return TableInputs(tuple(numbers), tuple(categories), options, reading.decimal, width)
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -99,9 +94,7 @@ class TableInputs:
         }
         for each in self.categories:
             known = [*filter(None, each.values)]
-            text = one_spelling(
-                read_column(frame[each.name], reading, "category").values, reading, known
-            )
+            text = read_names(frame[each.name], reading, known)
             if (unseen := text.notna() & ~text.isin(known)).any():
                 notes.append(
                     f"{cell_at(text, unseen)} is no value that the model knows, and counts as a "
@@ -121,9 +114,8 @@ class TableInputs:
         frame = read_cells(_as_table(rows), names, reading)
         if not self.options["header"] and not reading.options.header:
             places = [str(k + 1) for k in range(self.width)]
-            places = [
-                k for k in places if frame.shape[1] == self.width or k != self.options["label"]
-            ]
+            if frame.shape[1] != self.width:
+                places = [k for k in places if k != self.options["label"]]
             if frame.shape[1] != len(places):
                 raise UsageError(
                     f"the model's table had no header, so the rows need its {self.width} columns "

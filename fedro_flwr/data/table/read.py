@@ -9,7 +9,7 @@ import pandas as pd
 
 from fedro_flwr._util.words import count, listed
 from fedro_flwr.data.columns.column import Column, as_text, decimal_mark, read_column
-from fedro_flwr.data.columns.names import one_spelling
+from fedro_flwr.data.columns.names import one_spelling, read_names
 from fedro_flwr.data.columns.reading import Reading, plain
 from fedro_flwr.data.features import MOST_CATEGORIES
 from fedro_flwr.data.options import TableOptions
@@ -47,7 +47,7 @@ def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:
 
     others = [name for name in frame if name not in (label_name, client_name)]
     group_name = group_name or roles.named_subject(frame[others], reading)
-    groups = roles.read_names(frame[group_name], reading) if group_name else None
+    groups = read_names(frame[group_name], reading) if group_name else None
     dropped |= {group_name: "keeps its rows on one side of the split"} if group_name else {}
     columns = {name: _read(frame[name], reading) for name in others if name not in dropped}
     dropped |= _leaks(columns, label, reading)

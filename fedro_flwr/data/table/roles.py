@@ -6,7 +6,7 @@ import pandas as pd
 from fedro_flwr._util.words import count, show
 from fedro_flwr.data import outliers
 from fedro_flwr.data.columns.column import FEW, Column, as_text, read_column
-from fedro_flwr.data.columns.names import one_spelling
+from fedro_flwr.data.columns.names import read_names
 from fedro_flwr.data.columns.reading import Answer, Reading, cell_at, plain
 from fedro_flwr.data.records import FEW_VALUES
 from fedro_flwr.data.table import leaks
@@ -14,11 +14,6 @@ from fedro_flwr.data.table.cells import TOTAL
 
 _SURELY_CLASSES = 10  # whole numbers with no more values than this
 _USUAL_ROWS = 10  # of the median client, beside which a client of one row is in doubt
-
-
-def read_names(cells: pd.Series, reading: Reading) -> pd.Series:
-    """Of clients or subjects, even if they look like numbers."""
-    return one_spelling(read_column(cells, reading, "category").values, reading)
 
 
 def read_clients(cells: pd.Series, reading: Reading) -> pd.Series:
