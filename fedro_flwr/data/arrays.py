@@ -22,21 +22,21 @@ from fedro_flwr.data.records import assemble
 from fedro_flwr.data.table.sheet import numbered
 from fedro_flwr.errors import UsageError
 
-_SAMPLE = 1000  # Examples, from which the layout is judged.
-_OTHER_UNIT = 10  # Values that are so many times larger than others are in another unit.
+_SAMPLE = 1000  # The number of examples from which the layout is judged.
+_OTHER_UNIT = 10  # Values that are this many times larger than others are in another unit.
 
 
 @dataclass(frozen=True)
 class ArrayInputs:
-    """Rows are treated as a table's numbers. Images of bytes stay bytes, with channels last."""
+    """The recipe for arrays. Rows are scaled like a table's numbers, and byte images stay bytes."""
 
-    shape: tuple[int, ...]  # of one example, as it was given
+    shape: tuple[int, ...]  # The shape of one example, as it was given.
     dtype: str
-    scales: tuple[Scale, ...] = ()  # of rows
-    # The mean and deviation of anything else: one of each, or one for each measurement.
+    scales: tuple[Scale, ...] = ()  # Each column's scale, if the examples are rows.
+    # The mean and deviation of series or non-byte images: overall, or for each measurement.
     moments: tuple[float, float] | tuple[list[float], list[float]] | None = None
-    columns: tuple[str, ...] = ()  # if x was a DataFrame
-    layout: Layout = "images"  # Of examples that have two axes.
+    columns: tuple[str, ...] = ()  # The names of the columns, if x was a DataFrame.
+    layout: Layout = "images"  # The meaning of an example that has two axes.
     kind: Literal["arrays"] = "arrays"
 
     widths = ()
@@ -140,7 +140,7 @@ def _have_own_units(usual: float, spreads: np.ndarray) -> bool:
 
 
 def _moments(x: np.ndarray, layout: Layout) -> tuple[Any, Any]:
-    """For each measurement of a series, and each channel of images if those differ in unit."""
+    """Return means and deviations: per measurement of a series or of mixed units, else overall."""
     others = tuple(k for k in range(x.ndim) if k != _axis_of_measurements(x, layout))
     means, spreads = x.mean(others, dtype=float), x.std(others, dtype=float)
     sizes = np.hypot(means, spreads)
@@ -154,7 +154,7 @@ def _axis_of_measurements(x: np.ndarray, layout: Layout) -> int:
 
 
 def _arranged(x: np.ndarray, layout: Layout) -> np.ndarray:
-    """As (N, d), as the series that they are, or with an image's channels first."""
+    """Give rows the shape (N, d) and images the shape (N, C, H, W). Series stay as they are."""
     x = x[:, None] if x.ndim == 1 or (x.ndim == 3 and layout == "images") else x
     if x.ndim == 4 and x.shape[-1] in CHANNELS and x.shape[1] not in CHANNELS:
         return x.transpose(0, 3, 1, 2)
@@ -162,7 +162,7 @@ def _arranged(x: np.ndarray, layout: Layout) -> np.ndarray:
 
 
 def _check_finite(x: np.ndarray) -> None:
-    """In a row, NaN is a gap."""
+    """Refuse infinity and NaN. In a row of numbers, NaN is a gap and is allowed."""
     if (faulty := np.isinf(x) if x.ndim == 2 else ~np.isfinite(x)).any():
         at = faulty.reshape(len(x), -1).any(axis=1).argmax()
         raise UsageError(f"x[{at}] holds {x[at][faulty[at]][0]}; mend or remove that example")

@@ -9,31 +9,31 @@ import pandas as pd
 from fedro_flwr.data import outliers
 from fedro_flwr.data.columns.names import in_order
 
-MOST_CATEGORIES = 100  # of a column. The rarer ones count as gaps
-_FARTHEST = 6  # deviations from the mean, so that one extreme value cannot ruin a step
+MOST_CATEGORIES = 100  # A column keeps this many values. Rarer values count as gaps.
+_FARTHEST = 6  # Inputs are clipped at this many deviations, so that no outlier ruins a step.
 NO_VALUE = "has no value that the model can use"
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Gives numbers mean 0 and variance 1, with the median in each gap."""
+    """The recipe that gives a column mean 0 and variance 1, with the median in each gap."""
 
     fences: tuple[float, float]
-    limits: tuple[float, float]  # beyond which a value is taken for a gap
-    codes: tuple[float, ...]  # that stand for gaps
+    limits: tuple[float, float]  # A value beyond these limits is taken for a gap.
+    codes: tuple[float, ...]  # The numbers that stand for gaps, such as -999.
     median: float = 0.0
     mean: float = 0.0
     deviation: float = 0.0
-    marked: bool = False  # whether a second input says where the gaps are
-    usual: tuple[float, float] = (0.0, 0.0)  # All but 2% of the values at each end lie in here.
+    marked: bool = False  # Whether a second input says where the gaps are.
+    usual: tuple[float, float] = (0.0, 0.0)  # The range of the central 96% of the values.
 
     @staticmethod
     def fit(values: np.ndarray, train: np.ndarray, trusted: bool = False) -> "Scale":
-        """Wild values have no say in the scale. `trusted` ones are neither wild nor codes."""
+        """Fit the scale without outliers and codes. A `trusted` column has neither."""
         codes = [] if trusted else outliers.codes(values)
         values = np.where(np.isin(values, codes), np.nan, values)[train]
         fences = outliers.NO_FENCES if trusted else outliers.fences(values)
-        scale = Scale(fences, outliers.limits_of_belief(values, *fences), tuple(codes))
+        scale = Scale(fences, outliers.slip_limits(values, *fences), tuple(codes))
         gaps = scale.gaps(values)
         median = 0.0 if gaps.all() else float(np.median(values[~gaps]))
         filled = np.where(gaps, median, values)
@@ -45,8 +45,8 @@ class Scale:
         return replace(scale, marked=bool(gaps.any()), usual=(low, high))
 
     def oddity(self, values: np.ndarray, drifts: bool = False) -> str | None:
-        """Why a new column as a whole is unlike training's. One that `drifts`, as dates do, may be
-        anywhere.
+        """Say why a new column is unlike its training column, or return None. A column that
+        `drifts`, as dates do, may have any median.
         """
         known = values[~np.isnan(values) & ~np.isin(values, self.codes)]
         if not len(known):
@@ -61,14 +61,14 @@ class Scale:
         return (values < self.fences[0]) | (values > self.fences[1])
 
     def gaps(self, values: np.ndarray) -> np.ndarray:
-        """Any other wild value may be real, so it keeps its side, and is only cut off."""
+        """Mark NaN, codes and typing errors. Any other outlier may be real, and is only clipped."""
         new_codes = self.beyond(values) & outliers.look_like_codes(values)
         slips = (values < self.limits[0]) | (values > self.limits[1])
         return np.isnan(values) | np.isin(values, self.codes) | new_codes | slips
 
 
 def scaled(scales: Sequence[Scale], columns: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The numbers, and then the marks of their gaps."""
+    """Return the standardised columns, followed by the columns that mark their gaps."""
     numbers, marks = [], []
     for scale, values in zip(scales, columns, strict=True):
         gaps = scale.gaps(values)
@@ -80,7 +80,7 @@ def scaled(scales: Sequence[Scale], columns: Sequence[np.ndarray]) -> list[np.nd
 
 
 def commonest(text: pd.Series, train: np.ndarray) -> tuple[str | None, ...]:
-    """The values that get an input of their own. A gap is None, and a value like any other."""
+    """Return the values that get an input of their own. A gap counts as the value None."""
     codes, names = in_order(text[train])
     counts = np.bincount(codes + 1)
     kept = np.argsort(-counts, kind="stable")[: min(MOST_CATEGORIES, np.count_nonzero(counts))]
@@ -88,7 +88,7 @@ def commonest(text: pd.Series, train: np.ndarray) -> tuple[str | None, ...]:
 
 
 def places(text: pd.Series, values: Sequence[str | None]) -> np.ndarray:
-    """Each cell's place among `values`. Any other counts as a gap, which is -1 if it has none."""
+    """Return each cell's index in `values`. An unknown cell gets the index of None, or else -1."""
     known = {value: k for k, value in enumerate(values)}
     found = [known.get(name, known.get(None, -1)) for name in (*text.cat.categories, None)]
     return np.array(found)[text.cat.codes.to_numpy()]

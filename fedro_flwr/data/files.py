@@ -13,11 +13,11 @@ from pathlib import Path
 from fedro_flwr.errors import UsageError
 
 Tree = dict[tuple[str, ...], Callable[[], bytes]]
-"""Readers of the files, by the parts of their paths below the root, sorted."""
+"""A function that reads each file, under the parts of its relative path. The paths are sorted."""
 
 
 def read_tree(root: Path) -> Tree:
-    """Hidden files are left out. An archive is read into memory, never unpacked to disk."""
+    """List the files that are not hidden. An archive is read into memory, never onto disk."""
     if root.is_dir():
         return {parts: root.joinpath(*parts).read_bytes for parts in _walk(root)}
     with damaged(root):
@@ -32,7 +32,7 @@ def read_tree(root: Path) -> Tree:
 
 
 def fingerprint(root: Path, times: bool = False, suffixes: tuple[str, ...] = ("",)) -> str:
-    """A digest of the files' names, sizes and perhaps times, but not of where they are."""
+    """Hash the files' names, sizes and perhaps times. Moving `root` does not change the hash."""
     if not root.exists():
         raise UsageError(f"data.root={root} does not exist")
     digest = sha256()
@@ -81,6 +81,6 @@ def _visible(name: str) -> bool:
 
 
 def unpacked_size(archive: Path) -> int:
-    """Of a zip file, by its own word, so that it can be refused before it is unpacked."""
+    """Return the size that a zip file declares for its contents, without unpacking them."""
     with damaged(archive), zipfile.ZipFile(archive) as zipped:
         return sum(member.file_size for member in zipped.infolist())

@@ -21,9 +21,9 @@ CHANNELS = (1, 3, 4)  # The lengths by which an array's axis of colours is recog
 
 @dataclass(frozen=True)
 class GivenInputs:
-    """Of a user's function, which go to the model as they are."""
+    """The recipe for data from a user's function, which go to the model as they are."""
 
-    shape: tuple[int, ...]  # of one example
+    shape: tuple[int, ...]  # The shape of one example.
     dtype: str
     kind: Literal["given"] = "given"
 
@@ -47,7 +47,7 @@ def examples_like(
 
 
 def given_x(rows: Any) -> np.ndarray:
-    """New examples: an array, or an .npz file or a dict that has them as `x`."""
+    """Read new examples from an array, or from the entry `x` of an .npz file or a dict."""
     arrays = load_npz(Path(rows).expanduser()) if isinstance(rows, str | PathLike) else rows
     if isinstance(arrays, Mapping):
         if not (found := [array for name, array in arrays.items() if name in ("x", "X")]):
@@ -60,14 +60,14 @@ def given_x(rows: Any) -> np.ndarray:
 
 
 def check_whole(x: np.ndarray, dtype: str) -> None:
-    """Values that were scaled already would silently give other answers."""
+    """Refuse values that do not fit a `dtype` of whole numbers, since they were scaled already."""
     with np.errstate(invalid="ignore"):
         if np.dtype(dtype).kind != "f" and not np.array_equal(x.astype(dtype), x):
             raise UsageError(f"the model was trained on raw values of {dtype}; these are not such")
 
 
 def numbers(x: np.ndarray) -> np.ndarray:
-    if x.dtype.hasobject:  # as from a DataFrame of numbers and truth values
+    if x.dtype.hasobject:  # A DataFrame of numbers and truth values gives objects.
         with suppress(TypeError, ValueError):
             x = x.astype(float)
     if x.ndim == 0 or not x.size or x.dtype.kind not in "biuf":

@@ -11,14 +11,14 @@ from fedro_flwr._util.words import show
 
 @dataclass(frozen=True)
 class Label:
-    classes: tuple[bool | int | float | str, ...] = ()  # none for regression
+    classes: tuple[bool | int | float | str, ...] = ()  # Regression has no classes.
     mean: float = 0.0
-    unit: float = 1.0  # how much of the label one of a target is
+    unit: float = 1.0  # The label's deviation, by which the targets were divided.
     is_date: bool = False
 
     @staticmethod
     def of_classes(names: Sequence[str]) -> "Label":
-        """Numbers and truth values are given back as those."""
+        """Make a label whose classes are numbers or truth values, if all the names spell such."""
         if [*names] == ["False", "True"]:
             return Label((False, True))
         for kind in (int, float):
@@ -34,7 +34,7 @@ class Label:
 
 
 def advice_for_rows(y: np.ndarray) -> str:
-    """What to do with targets that are a row for each example."""
+    """Say what the user can do with targets that are a row for each example."""
     if not np.isin(y, (0, 1)).all():
         return "for several quantities, give a pair (train, test) and add data.task=regression"
     if (y.sum(1) == 1).all():

@@ -3,9 +3,9 @@
 from fedro_flwr.errors import UsageError
 
 MOST_TABLE_BYTES = 2**30
-MOST_ARRAY_BYTES = 2**34  # once unpacked
+MOST_ARRAY_BYTES = 2**34  # This limit applies to the unpacked arrays.
 MOST_CELLS = 100_000_000
-MOST_INPUTS = 10_000_000_000  # values, once categories have been spelt out
+MOST_INPUTS = 10_000_000_000  # This limit counts the values after one-hot encoding.
 _REMEDY = "take a sample, or load it with a function of your own"
 
 

@@ -10,7 +10,7 @@ from fedro_flwr.settings.keys import CLOSED, AnySpelling, key
 
 
 def _texts(value: Any) -> tuple[str, ...]:
-    """A list, which arrives as text if its members have brackets or other signs of their own."""
+    """Read a list, which arrives as one text if its members have brackets or other signs."""
     if isinstance(value, str):
         inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
         value = next(csv.reader([inner], skipinitialspace=True, escapechar="\\"), [])

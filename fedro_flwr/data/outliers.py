@@ -1,16 +1,16 @@
-"""Numbers that are no measurements: codes for a gap, such as -999, and slips, such as age 5650."""
+"""Numbers that are not measurements: codes such as -999, and slips such as an age of 5650."""
 
 import numpy as np
 
-_FAR = 1e300  # JSON has no infinity
+_FAR = 1e300  # This stands for infinity, which JSON lacks.
 NO_FENCES = -_FAR, _FAR
 
 _NINES = [9, *(10**k - less for k in range(2, 10) for less in (1, 2, 3, 0.1, 0.01))]
-_TAIL = 0.02  # of the values at each end, which may be wild without hiding each other
-_REACH = 3  # in widths of the rest
-_ABSURD = 5  # times as far out as the fence
-_MANY = 12  # distinct values
-_HARMLESS = 1.1  # times the deviation
+_TAIL = 0.02  # This share of the values at each end may be outliers without hiding each other.
+_REACH = 3  # A fence lies this many widths of the central values beyond them.
+_ABSURD = 5  # A value this many times as far from the median as the fence is a slip.
+_MANY = 12  # Only among more different values than this can any number be a code.
+_HARMLESS = 1.1  # Outliers that raise the deviation by no more than this factor are harmless.
 
 
 def look_like_codes(values: np.ndarray) -> np.ndarray:
@@ -18,9 +18,9 @@ def look_like_codes(values: np.ndarray) -> np.ndarray:
 
 
 def codes(values: np.ndarray) -> list[float]:
-    """Up to three at each end that are repeated, and stand apart from the rest.
+    """Find up to three values at each end that are repeated and stand apart from the rest.
 
-    One that does not look like a code, such as 888, must stand far apart from many values.
+    A value that does not look like a code, such as 888, must stand far apart from many values.
     """
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     repeated = (counts >= max(2, counts.sum() / 1000)) & (distinct != 0)
@@ -42,7 +42,7 @@ def codes(values: np.ndarray) -> list[float]:
 
 
 def fences(values: np.ndarray) -> tuple[float, float]:
-    """Beyond these, a value is wild. A long tail, as of costs, moves its fence far out."""
+    """Return the bounds beyond which a value is an outlier. A long tail moves its bound far out."""
     values = np.sort(values[~np.isnan(values)])
     if len(values) < 10:
         return NO_FENCES
@@ -53,13 +53,13 @@ def fences(values: np.ndarray) -> tuple[float, float]:
         return min(_FAR, _REACH * (high - low) * max(1, own / other)) if other else _FAR
 
     below, above = reach(middle - low, high - middle), reach(high - middle, middle - low)
-    if low == middle < high:  # most are zero, so the others set the scale
+    if low == middle < high:  # Most values are the lowest one, so the others set the upper fence.
         return low - below, fences(values[values > middle])[1]
     return low - below, high + above
 
 
-def limits_of_belief(values: np.ndarray, low: float, high: float) -> tuple[float, float]:
-    """Far beyond the fences, a value is a slip, unless a whole group of rows is out there."""
+def slip_limits(values: np.ndarray, low: float, high: float) -> tuple[float, float]:
+    """Return the bounds beyond which a value is a slip, unless many rows lie that far out."""
     if (low, high) == NO_FENCES:
         return NO_FENCES
     middle = float(np.nanmedian(values))
@@ -69,6 +69,6 @@ def limits_of_belief(values: np.ndarray, low: float, high: float) -> tuple[float
 
 
 def wild(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    """The values beyond the fences, if they are enough to change the scale."""
+    """Mark the values beyond the fences, if they are enough to change the scale."""
     beyond = (values < low) | (values > high)
     return beyond & (beyond.any() and np.nanstd(values) > _HARMLESS * np.nanstd(values[~beyond]))

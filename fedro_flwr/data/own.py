@@ -21,7 +21,7 @@ Options = TableOptions | ArrayOptions
 
 OPTIONS: dict[str, Any] = {"table": TableOptions, "arrays": ArrayOptions}
 _READER_OF = dict.fromkeys([".csv", ".tsv", ".parquet", ".xlsx"], "table") | {".npz": "arrays"}
-_CONTENTS = "contents"  # a digest that is added to the options, so that other data are another run
+_CONTENTS = "contents"  # This option holds the data's digest, so that other data are another run.
 
 
 def check_reader(name: str, root: Path | None) -> None:
@@ -30,7 +30,7 @@ def check_reader(name: str, root: Path | None) -> None:
 
 
 def checked(part: Part, root: Path | None) -> Part:
-    """With one spelling of its options, and the digest of its contents."""
+    """Return the part with its options in one spelling, and with the digest of its data."""
     options = _options(part)
     if isinstance(options, TableOptions) and not options.label:
         raise UsageError("data=table needs data.label=, the name of the column to predict")
@@ -50,7 +50,7 @@ def checked(part: Part, root: Path | None) -> Part:
 
 
 def records_of(part: Part, root: Path | None) -> "Records":
-    """The process keeps the last, so that a sweep's cells read it once."""
+    """Read the data. The process keeps the last result, so that a sweep's cells share it."""
     contents = checked(part, root).options[_CONTENTS]
     if part.options.get(_CONTENTS, contents) != contents:
         raise UsageError(f"{root} was changed while the command ran")

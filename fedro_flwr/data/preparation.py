@@ -10,14 +10,14 @@ from fedro_flwr.data.label import Label
 
 
 class Inputs(Protocol):
-    """A dataclass of plain values, whose `kind` tells it from the others."""
+    """A recipe for a model's inputs: a dataclass of plain values, with a `kind` of its own."""
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """As in `Examples`."""
+        """The number of one-hot inputs for each category, as in `Examples.widths`."""
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
-        """New rows as `Examples.x`. What the user should know of them is added to `notes`."""
+        """Turn new rows into `Examples.x`, and add any warnings for the user to `notes`."""
 
 
 class Records(NamedTuple):
@@ -41,8 +41,8 @@ AnyInputs = TypeVar("AnyInputs", bound=Inputs)
 @dataclass(frozen=True)
 class Preparation(Generic[AnyInputs]):
     inputs: AnyInputs
-    pixels: tuple[list[float], list[float]] | None  # each channel's scale and shift
+    pixels: tuple[list[float], list[float]] | None  # Each channel's scale and shift.
     label: Label
-    input_shape: tuple[int, ...]  # of what the model gets
+    input_shape: tuple[int, ...]  # The shape of one input, as the model gets it.
     target_shape: tuple[int, ...]
-    class_axis: int = 1  # along which the outputs score the classes
+    class_axis: int = 1  # The axis along which the outputs score the classes.

@@ -15,7 +15,7 @@ from fedro_flwr.data.preparation import Inputs, Records
 from fedro_flwr.errors import UsageError
 
 MOST_CLASSES = 10_000
-FEW_VALUES = 20  # whole numbers with no more values than this may be classes
+FEW_VALUES = 20  # Whole numbers with at most this many different values may be classes.
 
 
 def assemble(
@@ -28,9 +28,10 @@ def assemble(
     *,
     is_text: bool,
 ) -> Records:
-    """`label` and `client` have no gaps. `test` is a mask, or the share of each client's rows to
-    set aside. `fit` takes the mask of the training rows, and gives all rows' inputs. If the label
-    `is_text`, its classes stay text even where they look like numbers.
+    """Split the rows, fit their inputs, and describe the result. `label` and `client` have no gaps.
+
+    `test` is a mask, or the share of each client's rows to set aside. `fit` takes the mask of the
+    training rows, and returns all rows' inputs. If the label `is_text`, its classes stay text.
     """
     owners, clients = (np.zeros(len(label.values), int), ()) if client is None else in_order(client)
     y, classes = _targets(label, task)
@@ -95,14 +96,14 @@ def _targets(label: Column, task: str | None) -> tuple[np.ndarray, tuple[str, ..
 
 
 def _members(groups: pd.Series | None, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's first row, and each row's group. A row that has none is a group of its own."""
+    """Return each group's first row, and each row's group. A row without a group forms its own."""
     codes = np.full(rows, -1) if groups is None else pd.factorize(groups)[0]
     codes = np.where(codes < 0, rows + np.arange(rows), codes)
     return np.unique(codes, return_index=True, return_inverse=True)[1:]
 
 
 def _split(y: np.ndarray, owners: np.ndarray, share: float) -> np.ndarray:
-    """Evenly through each client's rows in the order of their labels, whatever the run's seed.
+    """Pick test rows evenly from each client's rows, sorted by label. The run's seed has no say.
 
     A client with two rows or more has some on both sides.
     """

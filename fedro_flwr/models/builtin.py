@@ -14,7 +14,7 @@ from fedro_flwr.settings import Part
 
 
 class Perceptron(nn.Sequential):
-    """Only this file makes one, so `stacked` knows what its layers can be."""
+    """An MLP that only this file makes, so that `stacked` knows which layers it can have."""
 
 
 def mlp(
@@ -67,9 +67,9 @@ def resnet20(input_shape: tuple[int, ...], classes: int) -> nn.Module:
 
 
 class Residual(nn.Module):
-    """Where it widens, it halves the image, and its shortcut pads the channels with zeros."""
+    """A residual block. One that widens halves the image, and pads its shortcut with zeros."""
 
-    clients = 1  # whose channels lie side by side, in a grouped network
+    clients = 1  # In a grouped network, this many clients' channels lie side by side.
 
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
@@ -109,7 +109,7 @@ def build_model(part: Part, shape: tuple[int, ...], outputs: Callable[[], int]) 
         offered |= {"classes": outputs()} if "classes" in wanted else {}
         model = builder(**(offered | part.arguments()))
     elif not part.instance:
-        model = deepcopy(model)  # or the next run would start from this one's weights
+        model = deepcopy(model)  # The next run must not start from this run's weights.
     if not isinstance(model, nn.Module):
         raise UsageError(f"{part.name} must return a torch module, not {type(model).__name__}")
     if found := [name for name, x in model.state_dict().items() if is_tensor(x) and x.is_complex()]:

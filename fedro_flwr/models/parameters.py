@@ -17,14 +17,14 @@ _RESIDENT_DTYPES = {torch.float32}, {torch.float64}
 
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
-    """A C-ordered copy on the host. NumPy has no bfloat16, so that travels as float32."""
+    """Copy a tensor to the host in C order. NumPy has no bfloat16, so that becomes float32."""
     dtype = torch.float32 if tensor.dtype == torch.bfloat16 else tensor.dtype
     layout = torch.contiguous_format
     return tensor.detach().to("cpu", dtype, copy=True, memory_format=layout).numpy()
 
 
 def unstack(stacks: Sequence[torch.Tensor], resident: bool) -> list[Sequence[np.ndarray]]:
-    """Each client's arrays, from tensors whose first axis is the clients'.
+    """Split tensors whose first axis is the clients' into each client's arrays.
 
     With `resident`, the floats stay on their device, if a server would compute in their dtype.
     """
@@ -48,7 +48,7 @@ def to_tensor(array: np.ndarray) -> torch.Tensor:
 
 
 def trainable_and_buffers(model: nn.Module) -> list[str]:
-    """The names of the arrays that training is meant to change."""
+    """Return the names of the arrays that training is meant to change."""
     state = model.state_dict(keep_vars=True)
     return [k for k, v in state.items() if v.requires_grad or not isinstance(v, nn.Parameter)]
 

@@ -51,7 +51,7 @@ class ByClass:
             WORST_ACCURACY.name: float(np.nan_to_num(worst)),
         }
         if outputs.ndim == 2:
-            # Along any other axis, torch rounds the last examples differently, which breaks ties.
+            # Normalise each row by itself: across rows, torch's uneven rounding breaks ties.
             self._ranks = outputs.cpu().double().contiguous().log_softmax(1).T.contiguous().numpy()
         if AUROC in self.metrics:
             measured[AUROC.name] = auroc(self._ranks, self._y)
@@ -94,7 +94,7 @@ class ByClient:
 
 
 def auroc(ranks: np.ndarray, y: np.ndarray) -> float:
-    """The mean over the classes in `y`, each against the rest. NaN unless there are two."""
+    """Average the area of each class in `y` against the rest. With one class, return NaN."""
 
     def area(rank: np.ndarray, has: np.ndarray) -> float:
         own, others = np.sort(rank[has]), np.sort(rank[~has])
@@ -108,7 +108,7 @@ def auroc(ranks: np.ndarray, y: np.ndarray) -> float:
 
 @np.errstate(invalid="ignore")
 def _means(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    """NaN for a group that has no value."""
+    """Return each group's mean, or NaN for a group that has no value."""
     return np.bincount(groups, values, count) / np.bincount(groups, minlength=count)
 
 

@@ -14,7 +14,7 @@ from fedro_flwr.training.examples import Shard
 
 
 def validation_loss(task: Task) -> Callable[[Sequence[np.ndarray]], float] | None:
-    """From weights to their loss on the server's examples, which are prepared once."""
+    """Return a function from weights to their loss on the server's examples, if it has any."""
     if task.validation is None:
         return None
     (x, y), names = task.validation.examples().batch(slice(None)), task.travelling
@@ -22,7 +22,7 @@ def validation_loss(task: Task) -> Callable[[Sequence[np.ndarray]], float] | Non
     @torch.no_grad()
     def at(w: Sequence[np.ndarray]) -> float:
         set_arrays(task.model, w, names)
-        if task.model.training:  # for a small model, switching takes as long as the forward pass
+        if task.model.training:  # For a small model, switching takes as long as the forward pass.
             task.model.eval()
         return float(task.loss(task.model(x), y))
 
@@ -30,7 +30,7 @@ def validation_loss(task: Task) -> Callable[[Sequence[np.ndarray]], float] | Non
 
 
 def gradient(task: Task, w: Sequence[np.ndarray], shard: Shard) -> np.ndarray:
-    """Of the loss on those examples, flat as `flatten(w)` is. Buffers have zeros."""
+    """Return the gradient of the shard's loss, laid out like `flatten(w)`. Buffers get zeros."""
     set_arrays(task.model, w, task.travelling)
     (x, y), state = shard.examples().batch(slice(None)), task.model.state_dict(keep_vars=True)
     trained = [name for name in task.travelling if state[name].requires_grad]

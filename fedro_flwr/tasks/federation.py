@@ -14,10 +14,10 @@ from fedro_flwr.tasks.needs import Needs
 
 
 class Federation(NamedTuple):
-    validation: np.ndarray  # the server's rows
-    shards: list[np.ndarray]  # each client's, the Byzantine last
+    validation: np.ndarray  # The server's rows.
+    shards: list[np.ndarray]  # Each client's rows. The Byzantine clients come last.
     names: list[str]
-    test_owners: np.ndarray | None = None  # for natural clients, whose each test example is
+    test_owners: np.ndarray | None = None  # Each test example's client, for natural clients.
 
 
 def deal(strata: np.ndarray, owners: Owners | None, s: Settings, needs: Needs) -> Federation:
@@ -46,7 +46,7 @@ def deal(strata: np.ndarray, owners: Owners | None, s: Settings, needs: Needs) -
 
 
 def _byzantine_last(s: Settings) -> np.ndarray:
-    """A larger f adds to those of a smaller one. The honest stay in the data's order."""
+    """Order the clients, with the Byzantine ones last. A larger f only adds to that set."""
     drawn = generator(s.seed, "byzantine").permutation(s.n)
     return np.append(np.sort(drawn[: s.n - s.f]), drawn[s.n - s.f :])
 
@@ -57,12 +57,12 @@ def _draw_validation(
     if needs.validation == "none":
         return np.array([], int)
     allowed = strata < (s.validation_classes or np.inf)
-    if natural:  # each client keeps an example
+    if natural:  # Each client keeps at least one example.
         allowed &= partition.occurrence(natural.train) > 0
     if needs.held_out and s.validation_size > allowed.sum():
         raise UsageError(f"validation_size can be at most {allowed.sum()} with this data")
     shuffled = generator(s.seed, "validation").permutation(np.flatnonzero(allowed))
-    if needs.validation == "by_class":  # the classes take turns
+    if needs.validation == "by_class":  # The classes take turns.
         shuffled = shuffled[partition.occurrence(strata[shuffled]).argsort(kind="stable")]
     return shuffled[: s.validation_size]
 
@@ -84,7 +84,7 @@ def _sizes(available: int, s: Settings) -> np.ndarray:
 
 
 def _split_with_lone_class(strata: np.ndarray, s: Settings) -> list[np.ndarray]:
-    """The class is half of client 1's examples, and no other client has any of it."""
+    """Split so that the lone class is half of client 1's examples, and no other client has it."""
     is_lone, holder = strata == s.lone_class, min(UNUSUAL, s.n - 1)
     lone, rest = np.flatnonzero(is_lone), np.flatnonzero(~is_lone)
     if not len(lone):

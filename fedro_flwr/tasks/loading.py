@@ -22,31 +22,31 @@ from fedro_flwr.user_code import UserObject
 
 
 class Owners(NamedTuple):
-    """Whose the examples are, where the data say so."""
+    """The client of each example, for data that name their clients."""
 
     names: tuple[str, ...]
-    train: np.ndarray  # each example's place among the names
+    train: np.ndarray  # Each training example's client, as an index into `names`.
     test: np.ndarray
 
 
 class Data(NamedTuple):
     train: Examples
     test: Examples
-    classes: tuple[str, ...]  # their names, if the data give any
-    notes: tuple[str, ...] = ()  # what was read, in words
+    classes: tuple[str, ...]  # The names of the classes, if the data give any.
+    notes: tuple[str, ...] = ()  # Sentences that tell the user what was read.
     owners: Owners | None = None
-    inputs: Inputs | None = None  # how x was made from the user's rows, if it was
-    label: Label | None = None  # and y
+    inputs: Inputs | None = None  # The recipe by which x was made. A user's function has none.
+    label: Label | None = None  # The meaning of y, for a table or arrays.
     jpeg: bool = False  # Whether the images came from JPEG files.
 
 
 def load_data(part: Part, root: Path | None, device: torch.device) -> Data:
-    """The process keeps the last two, so that an actor's cells load theirs once."""
+    """Load a data set. The process keeps the last two, so that an actor's cells share them."""
     return _load(part.name, json.dumps(dict(part.options)), part.instance, root, device)
 
 
 def forget_data() -> None:
-    """A process that goes on to other work may find the files, or the user's function, changed."""
+    """Drop the loaded data, since the files or the user's function may change before a next run."""
     _load.cache_clear()
 
 
@@ -79,7 +79,7 @@ def _read_records(part: Part, root: Path | None) -> Data:
 
 
 def _standardise(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The scale and shift that give each channel mean 0 and variance 1, from exact counts."""
+    """Return the scale and shift that give each channel mean 0 and variance 1."""
     channels = x.flatten(0, 2).unbind(1)
     counts = torch.stack([c.contiguous().bincount(minlength=256) for c in channels]).double()
     shares, values = counts / counts.sum(1, keepdim=True), torch.arange(256)

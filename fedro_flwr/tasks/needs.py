@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 
 class Needs(NamedTuple):
-    # Whether the server has examples, and how they are drawn. The clients keep `shared` ones too.
+    # Whether the server has examples, and how they are drawn. Clients also keep `shared` examples.
     validation: Literal["none", "shared", "uniform", "by_class"] = "none"
     classes: bool = False  # Whether the examples must have labels.
 

@@ -4,9 +4,7 @@ import numpy as np
 
 
 def strata(y: np.ndarray, quantities: bool) -> np.ndarray:
-    """What `dirichlet` takes for each example's class: its commonest label, or its tenth of the
-    range of targets.
-    """
+    """Return a class to partition by: each example's commonest label, or its target's decile."""
     rows = y.reshape(len(y), -1)
     if quantities:
         return np.searchsorted(np.sort(rows[:, 0]), rows[:, 0]) * 10 // len(y)
@@ -16,17 +14,17 @@ def strata(y: np.ndarray, quantities: bool) -> np.ndarray:
 
 
 def equal_sizes(count: int, n: int) -> np.ndarray:
-    """What does not divide evenly is left over."""
+    """Return equal sizes. Any remainder goes unused."""
     return np.full(n, count // n)
 
 
 def lognormal_sizes(count: int, n: int, rng: np.random.Generator) -> np.ndarray:
-    """With σ = 1, so that one client in six has over 7 times the examples of another one in six."""
+    """Draw sizes with σ = 1: the largest sixth have over 7 times as much as the smallest sixth."""
     return _in_proportion(count, rng.lognormal(size=n))
 
 
 def falling_sizes(count: int, n: int) -> np.ndarray:
-    """Evenly on a logarithmic scale, from 20 to 1."""
+    """Return sizes that fall in equal ratios, from 20 parts to 1."""
     return _in_proportion(count, _with_second_at_the_end(np.geomspace(20, 1, n)))
 
 
@@ -37,7 +35,7 @@ def giant_sizes(count: int, n: int) -> np.ndarray:
 
 
 def _with_second_at_the_end(shares: np.ndarray) -> np.ndarray:
-    """So that a single Byzantine client is the second largest."""
+    """Move the second share to the end, so that a single Byzantine client is the second largest."""
     return np.concatenate([shares[:1], shares[2:], shares[1:2]])
 
 
@@ -50,7 +48,7 @@ def iid(count: int, sizes: np.ndarray, rng: np.random.Generator) -> list[np.ndar
 
 
 def by_label(labels: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    """Consecutive stretches of the examples sorted by label, in a random order."""
+    """Sort the examples by label, and deal consecutive stretches of them in a random order."""
     used, turns = rng.permutation(len(labels))[: sizes.sum()], rng.permutation(len(sizes))
     stretches = _cut(used[labels[used].argsort(kind="stable")], sizes[turns])
     return [stretches[k] for k in turns.argsort()]
@@ -63,11 +61,11 @@ def by_owner(owners: np.ndarray, n: int) -> list[np.ndarray]:
 def dirichlet(
     labels: np.ndarray, sizes: np.ndarray, alpha: float, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """With each client's shares of the classes drawn from Dirichlet(α).
+    """Deal the examples so that each client's shares of the classes follow Dirichlet(α).
 
     The distribution is symmetric, so a client's largest share may go to whichever class is least
-    used so far. That keeps its skew, and still uses each example once.
-    Where the classes are unequally common, each share is weighted by its class's frequency.
+    used so far. That keeps its skew, and still uses each example once. Where the classes are
+    unequally common, each share is weighted by its class's frequency.
     """
     supply = np.bincount(labels)
     classes = rng.permutation(np.flatnonzero(supply))
@@ -80,7 +78,7 @@ def dirichlet(
     left = np.ceil(frequencies * sizes.sum()).astype(int).clip(max=supply[classes])
 
     counts = np.zeros(draws.shape, int)
-    # The most skewed choose while the classes are full, and the largest clients take what is left.
+    # The most skewed clients choose while the classes are full, and the largest take what is left.
     for k in np.lexsort([rng.random(len(sizes)), -largest, sizes]):
         ranks = (left / frequencies).argsort(kind="stable").argsort()
         log_shares = draws[k, ranks] + np.log(frequencies)
@@ -93,7 +91,7 @@ def dirichlet(
 def _filled(
     size: int, log_shares: np.ndarray, room: np.ndarray | int, rng: np.random.Generator
 ) -> np.ndarray:
-    """So many examples in these shares, rounded at random. A class that runs out gives way."""
+    """Count out `size` examples in these shares, rounded at random, within each class's `room`."""
     counts = np.zeros(len(log_shares), int)
     while lacking := size - counts.sum():
         shares = _normalised(np.where(counts < room, log_shares, -np.inf)).cumsum()
@@ -117,7 +115,7 @@ def dirichlet_in_turns(
     tickets, classes = rng.random(len(clients)), np.empty_like(clients)
 
     done = 0
-    while done < len(clients):  # each pass draws until a class runs out
+    while done < len(clients):  # Each pass draws until a class runs out.
         available = np.flatnonzero(left)
         drawn = available[_draw(log_shares[:, available], clients[done:], tickets[done:])]
         last_of_class = np.flatnonzero(occurrence(drawn) == left[drawn] - 1)
@@ -131,7 +129,7 @@ def dirichlet_in_turns(
 
 
 def _log_shares(alpha: float, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
-    """Rows of Dirichlet(α), not yet normalised. As logarithms, the shares survive α = 0.001."""
+    """Draw unnormalised rows of Dirichlet(α), as logarithms so that they survive α = 0.001."""
     # Gamma(α) = Gamma(α + 1) U^(1/α).
     return np.log(rng.gamma(alpha + 1, size=shape)) - rng.exponential(size=shape) / alpha
 
@@ -142,7 +140,7 @@ def _normalised(log_shares: np.ndarray) -> np.ndarray:
 
 
 def _examples_of(classes: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A random example for each of these classes. None repeats before its class has run out."""
+    """Draw a random example for each of `classes`. None repeats before its class has run out."""
     shuffled = rng.permutation(len(labels))
     by_class = shuffled[labels[shuffled].argsort(kind="stable")]
     places = occurrence(classes) % np.bincount(labels)[classes]
@@ -154,7 +152,7 @@ def _cut(indices: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
 
 
 def _draw(log_shares: np.ndarray, clients: np.ndarray, tickets: np.ndarray) -> np.ndarray:
-    """For each uniform ticket, a column drawn from its client's row of shares."""
+    """Turn each uniform ticket into a column, drawn from its client's row of shares."""
     cumulative = np.exp(log_shares - log_shares.max(axis=1, keepdims=True)).cumsum(axis=1)
     # Row k is moved to [k, k + 1], so that one search serves all the clients.
     edges = cumulative / cumulative[:, -1:] + np.arange(len(cumulative))[:, None]
@@ -164,7 +162,7 @@ def _draw(log_shares: np.ndarray, clients: np.ndarray, tickets: np.ndarray) -> n
 
 
 def occurrence(values: np.ndarray) -> np.ndarray:
-    """For each value, how many equal ones come before it."""
+    """Count, for each value, how many equal values come before it."""
     order = values.argsort(kind="stable")
     counts = np.empty_like(order)
     counts[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])

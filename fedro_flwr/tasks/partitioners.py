@@ -11,7 +11,7 @@ from fedro_flwr.settings import Settings
 
 
 def split(columns: dict[str, np.ndarray], settings: Settings) -> list[np.ndarray]:
-    """It sees a data set of `label`, and of `client` where the data name them."""
+    """Run the partitioner on the column `label`, and on `client` if the data name their clients."""
     require("datasets", extra="partitioners")
     part, n = settings.partitioner, settings.n
     kind = part.builder("partition", {})

@@ -32,7 +32,7 @@ from fedro_flwr.training.local import changing, seeded_torch
 from fedro_flwr.training.objectives import Regression
 from fedro_flwr.training.prediction import predict
 
-_BY_CLASS = AUROC, BALANCED_ACCURACY  # a table's classes are seldom equally common
+_BY_CLASS = AUROC, BALANCED_ACCURACY  # These are headlines for a table, whose classes are uneven.
 
 
 class Supervised(Task):
@@ -52,7 +52,8 @@ class Supervised(Task):
         self.model, train, self.test, outputs = start()
         self._objective = objective = targets.objective(outputs, train.y[:2])
         self.travelling = changing(self.model, Shard(train, np.arange(len(train))), self.loss)
-        if self.travelling != trainable_and_buffers(self.model):  # the trial has changed those
+        # The trial changed frozen weights.
+        if self.travelling != trainable_and_buffers(self.model):
             self.model = start()[0]
 
         regression, axis = isinstance(objective, Regression), getattr(objective, "axis", 1)

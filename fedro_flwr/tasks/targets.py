@@ -26,7 +26,7 @@ class Targets:
             self._task = "regression"
 
     def outputs(self) -> int:
-        """How many outputs a model that asks should have."""
+        """Return the number of outputs that a model should have."""
         return self._y[0].numel() if self._task == "regression" else len(self.classes())
 
     def classes(self) -> tuple[str, ...]:
@@ -41,14 +41,14 @@ class Targets:
         return self._names or tuple(map(str, range(int(y.max()) + 1)))
 
     def objective(self, outputs: Tensor, y: Tensor) -> Classification | Regression:
-        """From a model's outputs for a few examples, and the targets of those."""
+        """Choose the objective from a model's outputs for a few examples, and their targets."""
         one_each = outputs.numel() == y.numel()
         shapes = f"outputs of shape {tuple(outputs.shape)} for targets of shape {tuple(y.shape)}"
         if self._task == "regression" and not one_each:
             raise UsageError(
                 f"regression needs one output per target, but the model gives {shapes}"
             )
-        # Two values and one output may as well be labels and a logit.
+        # With only two values, the targets may be labels and the single output a logit.
         implied = one_each and not self._task and not self._names and len(self._y.unique()) > 2
         if self._task == "regression" or implied:
             return Regression(self._unit or 1.0)
@@ -76,7 +76,7 @@ class Targets:
             raise UsageError(f"{self._source} must give each example one label, but {advice}")
 
     def _warn_of_gaps(self, classes: int) -> None:
-        """Whole quantities, such as ages, pass for labels, but seldom fill the range from 0."""
+        """Warn if many classes never occur, since the targets may then be quantities such as ages."""
         absent = classes - len(self._y.unique())
         if not self._task and not self._names and absent >= max(10, classes / 5):
             logging.getLogger(__name__).warning(
@@ -86,7 +86,7 @@ class Targets:
 
 
 def _fault(y: Tensor) -> str:
-    """Why these are no labels, and the remedy."""
+    """Say why the targets are not labels, and how to mend them."""
     low, high = y.min().item(), y.max().item()
     if (low, high) == (-1, 1) and (y.abs() == 1).all():
         return "its labels are -1 and +1: return (y > 0) as integers"

@@ -14,26 +14,26 @@ from fedro_flwr.training.examples import Examples, Shard
 class Task(Protocol):
     """Inherit from this for the defaults. `kinds` says how a task gets its name."""
 
-    model: nn.Module  # at its starting weights when the task is new
-    shards: list[Shard]  # one per client, the Byzantine last. They share a pool
-    metrics: tuple[Metric, ...]  # what `evaluate` measures, the most telling first
-    validation: Shard | None = None  # the server's
-    test: Examples | None = None  # which an attack may measure its success on
+    model: nn.Module  # A new task's model has its starting weights.
+    shards: list[Shard]  # Each client's part of one shared pool. The Byzantine clients come last.
+    metrics: tuple[Metric, ...]  # What `evaluate` measures, with the most telling metric first.
+    validation: Shard | None = None  # The server's examples.
+    test: Examples | None = None  # The examples on which an attack may measure its success.
     classes: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()  # what the user should know of the data, as the run begins
-    preparation: Preparation[Any] | None = None  # with which the model can predict for new rows
+    notes: tuple[str, ...] = ()  # Sentences about the data, which the run prints as it begins.
+    preparation: Preparation[Any] | None = None  # What the model needs to predict for new rows.
 
     def loss(self, outputs: Tensor, y: Tensor, /) -> Tensor:
-        """The mean over a batch."""
+        """Return the mean loss of a batch."""
 
     def evaluate(self) -> dict[str, float]:
         """Measure `model`. The keys become columns of rounds.csv."""
 
     @cached_property
     def travelling(self) -> list[str]:
-        """The arrays of the model that clients and server exchange. Nobody can touch the rest."""
+        """The names of the arrays that clients and server exchange. Nobody can change others."""
         return trainable_and_buffers(self.model)
 
     def summary(self) -> dict[str, Any]:
-        """What result.json should say about the data, and about the latest evaluation."""
+        """Return what result.json should say about the data and the latest evaluation."""
         return {}

@@ -4,7 +4,7 @@ The step takes no arguments, and never waits for the device. All that it reads a
 tensors that stay where they are, and the host only copies the next step's draws into one of them.
 """
 
-from __future__ import annotations  # which an old torch cannot trace
+from __future__ import annotations  # An old torch cannot trace the annotations in `step`.
 
 from collections.abc import Callable, Sequence
 
@@ -34,14 +34,15 @@ def compiled(step: Step) -> Step:
 
 
 class Captured:
-    """A step as a CUDA graph. Capturing it runs it a few times."""
+    """A step that is captured as a CUDA graph. Capturing runs the step a few times."""
 
     def __init__(self, step: Step, device: torch.device) -> None:
-        self._step, self._graph = step, torch.cuda.CUDAGraph()  # the step owns the graph's kernels
+        self._step, self._graph = step, torch.cuda.CUDAGraph()  # The step owns the graph's kernels.
         main, aside = torch.cuda.current_stream(device), torch.cuda.Stream(device)
         aside.wait_stream(main)
-        with torch.cuda.device(device), torch.cuda.stream(aside):  # also left if the capture fails
-            for _ in range(3):  # in which cuDNN and the compiler choose their kernels
+        # A failed capture exits these too.
+        with torch.cuda.device(device), torch.cuda.stream(aside):
+            for _ in range(3):  # In these runs, cuDNN and the compiler choose their kernels.
                 step()
             with torch.cuda.graph(self._graph, stream=aside):
                 step()
@@ -52,7 +53,7 @@ class Captured:
 
 
 class GroupTrainer:
-    """Trains up to `clients` at once, whose batches have one size and come from one pool."""
+    """A trainer for up to `clients` clients at once, who share a batch size and a pool."""
 
     def __init__(
         self, model: nn.Module, pool: Examples, clients: int, batch: int, sgd: LocalSGD
@@ -68,7 +69,7 @@ class GroupTrainer:
         self.take_step: Step = self.step
 
     def speed_up(self, compiler: Callable[[Step], Step] = compiled) -> None:
-        """Whatever torch cannot compile or capture raises here, and not in a round."""
+        """Compile and capture the step now, so that any failure raises here and not in a round."""
         step, device = compiler(self.step), self._draws.device
         step()
         self.take_step = Captured(step, device) if device.type == "cuda" else step
@@ -93,9 +94,9 @@ class GroupTrainer:
         keys: Sequence[tuple[int, int]],
         velocities: Sequence[np.ndarray | None],
     ) -> list[Trained]:
-        """What `train` gives for each client, within rounding."""
+        """Return what `local.train` would return for each client, within rounding."""
         count, clients = len(shards), self.clients
-        seats = [min(k, count - 1) for k in range(clients)]  # spare ones repeat the last client
+        seats = [min(k, count - 1) for k in range(clients)]  # Spare seats repeat the last client.
         self._network.start_from(w)
         given = unpack_velocities([velocities[k] for k in seats], self._parameters, self._sgd)
         for momentum, velocity in zip(self._momenta, given, strict=True):

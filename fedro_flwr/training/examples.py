@@ -12,15 +12,15 @@ from torch.utils.data import DataLoader, Dataset
 
 from fedro_flwr.errors import UsageError
 
-PADDING = 4  # a crop moves an image by up to this many pixels each way
+PADDING = 4  # A crop moves an image by up to this many pixels each way.
 
 
 @dataclass(frozen=True)
 class Pixels:
     """How to turn (..., H, W, C) bytes into a model's (..., C, H, W) input."""
 
-    scale: Tensor  # per channel, 1 / standard deviation
-    shift: Tensor  # per channel, -mean / standard deviation
+    scale: Tensor  # For each channel, 1 / standard deviation.
+    shift: Tensor  # For each channel, -mean / standard deviation.
     augment: bool
     channels_last: bool = False  # This is faster, but a user's model may call .view on its input.
 
@@ -32,8 +32,8 @@ class Pixels:
 class Examples:
     x: Tensor
     y: Tensor
-    pixels: Pixels | None = None  # without it or `widths`, x goes to the model as it is
-    widths: tuple[int, ...] = ()  # x ends in so many codes, each of which stands for so many inputs
+    pixels: Pixels | None = None  # Without `pixels` or `widths`, x goes to the model as it is.
+    widths: tuple[int, ...] = ()  # x ends in categories' codes. Each becomes this many inputs.
 
     def __len__(self) -> int:
         return len(self.y)
@@ -44,11 +44,11 @@ class Examples:
 
     @property
     def values(self) -> int:
-        """How many the model gets for each example."""
+        """The number of values that the model gets for each example."""
         return self.x[0].numel() + sum(self.widths) - len(self.widths)
 
     def spelt_out(self) -> "Examples":
-        """With the inputs that the codes stand for. That can take a hundred times the memory."""
+        """Replace the codes by their one-hot inputs, which can take a hundred times the memory."""
         return replace(self, x=_one_hot(self.x, self.widths), widths=())
 
     def to(self, device: torch.device) -> "Examples":
@@ -56,7 +56,7 @@ class Examples:
         return Examples(self.x.to(device), self.y.to(device), pixels, self.widths)
 
     def as_dtype(self, dtype: torch.dtype) -> "Examples":
-        """For a model of that dtype. Whole numbers, such as tokens, stay as they are."""
+        """Convert the inputs for a model of `dtype`. Whole numbers, such as tokens, stay."""
         if self.pixels:
             return replace(self, pixels=self.pixels.to(dtype))
         return replace(self, x=self.x.to(dtype)) if self.x.is_floating_point() else self
@@ -65,7 +65,7 @@ class Examples:
         return replace(self, x=_rows(self.x, index), y=_rows(self.y, index))
 
     def rescaled(self, factor: float, shift: float) -> "Examples":
-        """With factor · x + shift where the model got x."""
+        """Return examples that give the model factor · x + shift in place of x."""
         if p := self.pixels:
             pixels = replace(p, scale=factor * p.scale, shift=factor * p.shift + shift)
             return replace(self, pixels=pixels)
@@ -77,13 +77,13 @@ class Examples:
         return replace(self, y=torch.as_tensor(labels).to(self.y))
 
     def batch(self, index: Tensor | slice, jitter: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Model inputs and targets. `jitter` is as for `crop_and_flip`."""
+        """Return a model's inputs and targets. `crop_and_flip` explains `jitter`."""
         x, y = _rows(self.x, index), _rows(self.y, index)
         if self.pixels is None:
             return _one_hot(x, self.widths), y
         if jitter is not None:
             x = crop_and_flip(x, jitter)
-        # With whole lines of pixels as the last axis, these two run vectorised.
+        # With whole lines of pixels as the last axis, the scaling and shifting run vectorised.
         scale, shift = (v.repeat(x.shape[2]) for v in (self.pixels.scale, self.pixels.shift))
         x = x.flatten(2).to(scale.dtype).mul_(scale).add_(shift).view(x.shape).permute(0, 3, 1, 2)
         return x if self.pixels.channels_last else x.contiguous(), y
@@ -104,7 +104,7 @@ def _rows(tensor: Tensor, index: Tensor | slice) -> Tensor:
 
 
 def _one_hot(x: Tensor, widths: tuple[int, ...]) -> Tensor:
-    """A code of -1 gives zeros."""
+    """Replace the codes in the last columns by one-hot inputs. A code of -1 gives zeros."""
     if not widths:
         return x
     numbers, *codes = x.split([x.shape[1] - len(widths), *[1] * len(widths)], 1)

@@ -17,12 +17,12 @@ from fedro_flwr.training.local import Loss
 
 
 class Grouped(nn.Module):
-    """Its inputs and outputs are the clients' batches, one after another."""
+    """A network whose inputs and outputs are the clients' batches, one after another."""
 
     def __init__(self, model: nn.Module, clients: int) -> None:
         super().__init__()
         like = next(model.parameters())
-        with torch.device("meta"):  # so that no random number is drawn
+        with torch.device("meta"):  # On this device, building layers draws no random number.
             self.layers, self.clients = _widened(model, clients), clients
         self.to_empty(device=like.device).to(like.dtype)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -30,14 +30,14 @@ class Grouped(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.unflatten(0, (self.clients, -1))
-        if x.ndim == 5:  # (client, example, C, H, W), joined so that the channels lie last
+        if x.ndim == 5:  # Join the axes (client, example, C, H, W) so that the channels lie last.
             x = x.permute(1, 3, 4, 0, 2).flatten(3).permute(0, 3, 1, 2)
         else:
             x = x.transpose(0, 1).flatten(1)
         return self.layers(x).unflatten(1, (self.clients, -1)).transpose(0, 1).flatten(0, 1)
 
     def losses(self, loss: Loss, outputs: Tensor, y: Tensor) -> Tensor:
-        """Each client's loss. No client's weights bear on another's."""
+        """Return each client's loss, which depends on that client's weights alone."""
         return torch.stack([*map(loss, outputs.chunk(self.clients), y.chunk(self.clients))])
 
     @torch.no_grad()
@@ -46,7 +46,7 @@ class Grouped(nn.Module):
             parameter.unflatten(0, (self.clients, -1)).copy_(to_tensor(array).to(parameter.device))
 
     def stacks(self) -> list[Tensor]:
-        """The model's parameters, each with a first axis for the clients."""
+        """Return the model's parameters, each with a first axis for the clients."""
         pairs = zip(self.parameters(), self._shapes, strict=True)
         return [parameter.reshape(self.clients, *shape) for parameter, shape in pairs]
 
@@ -75,7 +75,7 @@ def _widened(layer: nn.Module, n: int) -> nn.Module:
 
 
 class _Norms(nn.GroupNorm):
-    """On a GPU, torch's own gives float32 with the channels first. The compiler fuses this one."""
+    """A GroupNorm that the compiler can fuse. On a GPU, torch's gives float32, channels first."""
 
     def forward(self, x: Tensor) -> Tensor:
         last = x.movedim(1, -1).to(torch.promote_types(x.dtype, torch.float32))

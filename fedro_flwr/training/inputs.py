@@ -12,7 +12,7 @@ from fedro_flwr.training.prediction import predict
 
 
 def suited_to(model: nn.Module, part: Part, data: str, *sets: Examples) -> list[Examples]:
-    """In the model's dtype. Our convolutional models also get their faster layout."""
+    """Convert examples to the model's dtype. Our convolutional models also get a faster layout."""
     dtype = next(p.dtype for p in model.parameters() if p.is_floating_point())
     suited = [examples.as_dtype(dtype) for examples in sets]
     if not (sets[0].pixels or sets[0].x.is_floating_point() or _takes(model, sets[0])):
@@ -31,7 +31,7 @@ def suited_to(model: nn.Module, part: Part, data: str, *sets: Examples) -> list[
 
 
 def _takes(model: nn.Module, examples: Examples) -> bool:
-    """Whole numbers may be tokens, or bytes that the model scales itself."""
+    """Tell whether the model accepts whole numbers, as tokens or as bytes that it scales itself."""
     try:
         predict(model, examples.take(slice(2)))
     except RuntimeError as error:
@@ -42,7 +42,7 @@ def _takes(model: nn.Module, examples: Examples) -> bool:
 
 
 def _check_finite(model: nn.Module, examples: Examples, what: str) -> None:
-    """A model may deal with gaps itself."""
+    """Refuse inputs with NaN or infinity, unless the model gives finite outputs for them."""
     if not examples.x.is_floating_point():
         return
     faulty = (~examples.x.isfinite()).reshape(len(examples), -1).any(1).nonzero()[:, 0]

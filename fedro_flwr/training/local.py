@@ -26,14 +26,14 @@ from fedro_flwr.training.optimisers import LocalSGD as LocalSGD
 from fedro_flwr.training.optimisers import Loss as Loss
 from fedro_flwr.training.optimisers import Optimiser
 
-MOST_DRAWS = 50_000_000  # examples drawn at once, for a round of training. Each takes 32 bytes
-_VALUES_AT_ONCE = 2**18  # of inputs, so that they stay in a CPU's cache
+MOST_DRAWS = 50_000_000  # The most examples that a round may draw at once. Each takes 32 bytes.
+_VALUES_AT_ONCE = 2**18  # This many input values fit in a CPU's cache.
 
 
 class Trained(NamedTuple):
     arrays: Sequence[np.ndarray]
-    loss: float  # the mean over the steps
-    velocity: np.ndarray | None  # flat; kept by the client for its next round
+    loss: float  # The mean loss over the steps.
+    velocity: np.ndarray | None  # The flat momentum, which the client keeps for its next round.
 
 
 def train(
@@ -46,7 +46,7 @@ def train(
     velocity: np.ndarray | None = None,
     names: Names = None,
 ) -> Trained:
-    """Train `model` from w, which are the arrays of those `names`.
+    """Train `model` from the weights w, which are the arrays listed in `names`.
 
     `key` is the round and the client, which fix every random draw.
     """
@@ -59,7 +59,7 @@ def train(
     batches = draw_batches([shard], sgd, [key])
     with seeded_torch(generator(sgd.seed, "dropout", *key), device):
         loss = descend(parameters, momenta, lambda x, y: sgd.loss(model(x), y), batches, sgd, lr)
-    # The next client would start from what this one has made of a frozen parameter.
+    # A changed frozen parameter would leak from this client to the next.
     if changed := frozen and _changed(model, frozen, names or ()):
         raise UsageError(
             f"the model changed its frozen parameter {changed[0]}, which does not travel; "
@@ -70,15 +70,15 @@ def train(
 
 
 def changing(model: nn.Module, shard: Shard, loss: Loss) -> list[str]:
-    """The names of the arrays that training changes.
+    """Return the names of the arrays that training changes.
 
-    A few steps on a copy show which frozen parameters are among them, as a moving average is. The
-    copy shares those with `model`, so if any is among the names, build `model` anew.
+    A few steps on a copy show which frozen parameters change, as a moving average does. The copy
+    shares the frozen parameters with `model`, so if any of them is returned, build `model` anew.
     """
     names = trainable_and_buffers(model)
     if not (frozen := frozen_sums(model, names)):
         return names
-    with suppress(Exception):  # if the model is at fault, training it in earnest will say how
+    with suppress(Exception):  # If the model is at fault, the real training will say how.
         shared = {id(p): p for p in model.parameters() if not p.requires_grad}
         trial, steps = deepcopy(model, shared).train(), LocalSGD(3, 8)
         parameters: list[Tensor] = [p for p in trial.parameters() if p.requires_grad]
@@ -101,7 +101,7 @@ def descend(
     sgd: LocalSGD,
     lr: float,
 ) -> Tensor:
-    """One step per batch, in place, with no wait for the device. Returns the mean loss."""
+    """Take one step per batch, in place and without waiting for the device. Return the mean loss."""
     losses, optimiser = [], Optimiser(parameters, momenta, sgd)
     for x, y in batches:
         with sgd.precision(y.device):
@@ -114,15 +114,15 @@ def descend(
 def draw_batches(
     shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, int]]
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """For each step, the batches of clients who share a pool, one after another in one tensor.
+    """Yield each step's batches for clients who share a pool, one after another in one tensor.
 
-    Small ones are made many steps at a time, since making one would take as long as its gradient.
+    Small batches are made many steps at a time, since making one takes as long as its gradient.
     """
     pool, plan = shards[0].pool, draw_plan(shards, sgd, keys)
     size = plan.shape[1]
     for draws in plan.split(max(1, _VALUES_AT_ONCE // (size * pool.values))):
         x, y = batch_at(pool, draws.flatten(0, 1))
-        inputs = map(Tensor.detach, x.split(size))  # a model may change its input in place
+        inputs = map(Tensor.detach, x.split(size))  # A model may change its input in place.
         yield from zip(inputs, y.split(size), strict=True)
 
 
@@ -131,7 +131,7 @@ def batch_at(pool: Examples, draws: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def draw_plan(shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, int]]) -> Tensor:
-    """The round's draws are made on the host, so they are the same on every device."""
+    """Make the round's draws on the host, so that they are the same on every device."""
     pool, steps, size = shards[0].pool, sgd.steps_of(shards[0]), sgd.batch_of(shards[0])
     if any(
         s.pool is not pool or (sgd.steps_of(s), sgd.batch_of(s)) != (steps, size) for s in shards
@@ -147,7 +147,7 @@ def draw_plan(shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, 
 
 
 def _plan(shard: Shard, sgd: LocalSGD, key: tuple[int, int]) -> np.ndarray:
-    """For each step and place in the batch: the example, its crop's top and left, and its flip."""
+    """Draw the example, its crop's top and left, and its flip, for each place in each batch."""
     rng, shape = generator(sgd.seed, "batches", *key), (sgd.steps_of(shard), sgd.batch_of(shard))
     plan = np.zeros((shape[0] * shape[1], 4), np.int64)
     epochs = [rng.permutation(shard.indices) for _ in range(-(-len(plan) // len(shard.indices)))]
@@ -161,7 +161,7 @@ def _plan(shard: Shard, sgd: LocalSGD, key: tuple[int, int]) -> np.ndarray:
 def unpack_velocities(
     velocities: Sequence[np.ndarray | None], parameters: list[Tensor], sgd: LocalSGD
 ) -> list[Tensor]:
-    """The clients' flat velocities as tensors like `parameters`. Nothing without momentum."""
+    """Turn the clients' flat velocities into tensors like `parameters`, if `sgd` has momentum."""
     if not sgd.momentum:
         return []
     sizes = [p.numel() // len(velocities) for p in parameters]

@@ -10,19 +10,19 @@ from torch.nn.functional import cross_entropy, mse_loss, one_hot
 from fedro_flwr.settings.metrics import ACCURACY, LOSS, Metric
 from fedro_flwr.training.local import Loss
 
-PADDING = -100  # the label that torch's losses skip
+PADDING = -100  # The label that torch's losses skip.
 
 
 @dataclass(frozen=True)
 class Classification:
-    """A label for each example, or for each of its tokens or pixels."""
+    """The objective for a label on each example, or on each of its tokens or pixels."""
 
-    axis: int = 1  # along which the outputs score the classes
+    axis: int = 1  # The axis along which the outputs score the classes.
 
     metrics = (ACCURACY, LOSS)
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        if y.ndim == 1:  # under vmap, cross_entropy is slow and first imports SymPy
+        if y.ndim == 1:  # Under vmap, cross_entropy is slow and first imports SymPy.
             return -_widened(outputs).log_softmax(1).gather(1, y[:, None]).mean()
         scores = outputs if self.axis == 1 else outputs.movedim(self.axis, 1)
         return cross_entropy(_widened(scores), y)
@@ -36,9 +36,9 @@ class Classification:
 
 @dataclass(frozen=True)
 class Regression:
-    """One output for each target value."""
+    """The objective for quantities, with one output for each target value."""
 
-    unit: float = 1.0  # how much of the label one of a target is
+    unit: float = 1.0  # The label's deviation, by which the targets were divided.
 
     metrics = (Metric("r2", "test R²", higher_is_better=True), LOSS, Metric("rmse", "test RMSE"))
 
@@ -53,7 +53,7 @@ class Regression:
 
 
 def class_axes(outputs: Tensor, y: Tensor) -> list[int]:
-    """The axes along which `outputs` might score each label's classes: torch's, or the last."""
+    """Return the axes along which `outputs` might score the classes: axis 1, the last, or both."""
     if y.is_floating_point() or outputs.ndim != y.ndim + 1:
         return []
     scores = {axis: outputs.movedim(axis, -1) for axis in (1, y.ndim)}
@@ -64,7 +64,7 @@ def class_axes(outputs: Tensor, y: Tensor) -> list[int]:
 
 
 def class_axis(outputs: Tensor, y: Tensor, loss: Loss) -> int | None:
-    """The axis that a user's loss takes for the classes. None if the targets are no labels."""
+    """Return the axis that a user's loss takes for the classes, or None if `y` holds no labels."""
 
     def loss_if_perfect(axis: int) -> float:
         right = one_hot(y.clamp(min=0), outputs.size(axis)).movedim(-1, axis).contiguous()
@@ -75,5 +75,5 @@ def class_axis(outputs: Tensor, y: Tensor, loss: Loss) -> int | None:
 
 
 def _widened(outputs: Tensor) -> Tensor:
-    """A loss in 16 bits has two or three digits."""
+    """Convert 16-bit outputs to float32, since a loss in 16 bits has only two or three digits."""
     return outputs.float() if outputs.dtype in (torch.bfloat16, torch.float16) else outputs

@@ -22,7 +22,7 @@ _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": F
 @dataclass(frozen=True)
 class LocalSGD:
     steps: int
-    batch_size: int | None  # None is full-batch descent
+    batch_size: int | None  # None means full-batch descent.
     weight_decay: float = 0.0
     momentum: float = 0.0
     loss: Loss = cross_entropy
@@ -30,28 +30,28 @@ class LocalSGD:
     seed: int = 0
     optimizer: str = "sgd"
     proximal_mu: float = 0.0
-    epochs: int | None = None  # in place of `steps`
-    resident: bool = False  # whether the trained models stay on their GPU
+    epochs: int | None = None  # Passes over the shard. If set, they replace `steps`.
+    resident: bool = False  # Whether the trained models stay on their GPU.
 
     def steps_of(self, shard: Shard) -> int:
-        """A last batch that the passes do not fill is filled from the next."""
+        """Return a round's number of steps. Under `epochs`, one more pass fills the last batch."""
         if self.epochs is None:
             return self.steps
         return -(-self.epochs * len(shard.indices) // self.batch_of(shard))
 
     def batch_of(self, shard: Shard) -> int:
-        """How many examples a step takes. A small shard may have fewer than `batch_size`."""
+        """Return a step's number of examples. A small shard may have fewer than `batch_size`."""
         return min(self.batch_size or len(shard.indices), len(shard.indices))
 
     def precision(self, device: torch.device) -> AbstractContextManager[object]:
-        """For the forward pass."""
+        """Return the context in which the forward pass runs."""
         return (
             torch.autocast(device.type, torch.bfloat16) if self.mixed_precision else nullcontext()
         )
 
 
 class Optimiser:
-    """It treats each value by itself, so it serves one client's parameters and a stack's alike."""
+    """An optimiser that treats each value by itself, so it serves one client or a stack of them."""
 
     def __init__(self, parameters: list[Tensor], momenta: list[Tensor], local: LocalSGD) -> None:
         self._parameters, self._momenta, self._local = parameters, momenta, local

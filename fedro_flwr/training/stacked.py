@@ -37,7 +37,7 @@ def train_stacked(
     keys: Sequence[tuple[int, int]],
     velocities: Sequence[np.ndarray | None],
 ) -> list[Trained]:
-    """What `train` gives for each client, within rounding. They share a pool and a batch size."""
+    """Return what `train` would for each client, within rounding. They share a pool and batch size."""
     stacks = stack_parameters(model, w, len(shards))
     momenta = unpack_velocities(velocities, list(stacks.values()), sgd)
     losses = descend_stacked(model, stacks, momenta, shards, sgd, lr, keys).tolist()
@@ -63,7 +63,7 @@ def descend_stacked(
     lr: float,
     keys: Sequence[tuple[int, int]],
 ) -> Tensor:
-    """The part of `train_stacked` that runs on the device."""
+    """Run the part of `train_stacked` that stays on the device."""
     model.train()
     each = vmap(lambda parameters, x, y: sgd.loss(functional_call(model, parameters, x), y))
     direct = type(model) is Perceptron and not sgd.mixed_precision
@@ -79,7 +79,7 @@ def descend_stacked(
 
 
 def _perceptrons(model: nn.Module, stacks: dict[str, Tensor], x: Tensor) -> Tensor:
-    """What vmap makes of our MLP. At this size, vmap takes as long as the arithmetic."""
+    """Run a stack of our MLPs without vmap, whose overhead would equal the arithmetic."""
     x = x.flatten(2)
     for name, layer in model.named_children():
         if isinstance(layer, nn.Linear):
@@ -106,22 +106,22 @@ class _Lowering(TorchFunctionMode):
 
 
 def is_plain(model: nn.Module) -> bool:
-    """Without buffers, and frozen or shared weights."""
+    """Tell whether a model has no buffers, and no frozen or shared weights."""
     return [n for n, p in model.named_parameters() if p.requires_grad] == list(model.state_dict())
 
 
 def try_stacking(model: nn.Module, shard: Shard, sgd: LocalSGD) -> None:
-    """Raises for dropout, for branches that depend on the data, and for what else vmap lacks."""
+    """Raise if vmap cannot train the model, as with dropout or branches that depend on the data."""
     trial = replace(sgd, steps=1, epochs=None, batch_size=2)
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", "There is a performance drop")  # vmap would loop
+        warnings.filterwarnings("error", "There is a performance drop")  # vmap would only loop.
         pair = [shard] * 2, trial, 0.0, [(0, 0)] * 2, [None] * 2
         train_stacked(deepcopy(model), get_arrays(model), *pair)
 
 
 def stack_size_on_cpu(model: nn.Module, forced: bool) -> int:
-    """A CPU gains only where the model is so small that Python's overhead dominates, and only
-    while the stack fits in its cache. It runs grouped convolutions slowly.
+    """Return how many clients to stack on a CPU. It gains only for models so small that Python's
+    overhead dominates, and only while the stack fits in its cache. Grouped convolutions are slow.
     """
     fitting = min(64, 2**20 // sum(p.numel() for p in model.parameters()))
     if forced:
@@ -130,7 +130,7 @@ def stack_size_on_cpu(model: nn.Module, forced: bool) -> int:
 
 
 def stack_size_within(memory: float, model: nn.Module, shard: Shard, batch: int) -> int:
-    """How many clients fit in so many bytes, going by what two examples keep for their gradient."""
+    """Return how many clients fit in `memory` bytes, judged by a forward pass on two examples."""
     weights, kept = {p.data_ptr(): p.nbytes for p in model.parameters()}, dict[int, int]()
 
     def keep(x: Tensor) -> Tensor:

@@ -17,37 +17,37 @@ from fedro_flwr.data.columns.reading import Answer, Reading, cell_at, plain
 
 Kind = Literal["number", "date", "category"]
 
-FEW = 12  # values. Where some of so few are words, as in 1, 2, 3+, all are categories
+FEW = 12  # A column with at most this many different values may hold categories, as in 1, 2, 3+.
 GAPS = {
     *("", "?", ".", "-", "–", "—", "--", "na", "n/a", "n.a.", "nan", "null", "<na>", "nat"),
     *("missing", "unknown", "#n/a", "#null!", "#value!", "#div/0!", "#ref!", "#name?", "#num!"),
 }
 _GAPS_AMONG_NUMBERS = GAPS | {"none"}
-# In an input these do no harm as a category, but as a label they would be a class to learn.
+# In an input these words are a harmless category, but in a label they would become a class.
 _GAPS_AMONG_LABELS = GAPS | {
     *("unk", "unk.", "n/k", "not known", "not available", "not recorded", "no data", "tbd"),
 }
 _PADDED = re.compile(r"0\d+(\.\d+)?")
-_RARE = 0.05  # of the rows
+_RARE = 0.05  # Words that fill no more than this share of the rows are rare.
 _LARGEST = 1e100
 _SAMPLE = 1000
 
 
 class Column(NamedTuple):
     kind: Kind
-    values: pd.Series  # floats, with dates in days; or a pandas category of texts. A gap is NaN
-    form: str = ""  # the numbers' unit, or the dates' format
+    values: pd.Series  # Floats (dates count days), or a pandas category of texts. A gap is NaN.
+    form: str = ""  # The unit of the numbers, or the format of the dates.
 
 
 def decimal_mark(frame: pd.DataFrame, reading: Reading, usual: str | None = None) -> str:
-    """The one that more of the cells agree with, or else the `usual` one."""
+    """Return the decimal mark that more of the cells agree with, or else the `usual` mark."""
     samples = (c.iloc[:: len(c) // _SAMPLE + 1] for _, c in frame.items() if is_text(c))
     cells = {plain(cell) for each in samples for cell in as_text(each).cat.categories}
     if mark := reading.options.decimal or numbers.likelier_mark(cells):
         return mark
     unusual = {","} if reading.separator in (",", "") else {",", "."}
     unusual = {"point": {","}, "comma": {"."}}.get(usual or "", unusual)
-    if doubtful := sorted(c for c in cells if unusual & {*c} and numbers.two_faced(c)):
+    if doubtful := sorted(c for c in cells if unusual & {*c} and numbers.has_ambiguous_mark(c)):
         reading.ask(
             f"{doubtful[0]} could have decimals or thousands",
             Answer("If a point stands before decimals", "decimal", "point"),
@@ -59,7 +59,7 @@ def decimal_mark(frame: pd.DataFrame, reading: Reading, usual: str | None = None
 def read_column(
     cells: pd.Series, reading: Reading, kind: Kind | None = None, form: str = ""
 ) -> Column:
-    """Where the `kind` is known, a cell of any other is in doubt."""
+    """Read cells as numbers, dates or categories. Ask about any that misfit a given `kind`."""
     if kind == "category" or (not kind and isinstance(cells.dtype, pd.CategoricalDtype)):
         return _categories(as_text(cells), reading)
     if types.is_datetime64_any_dtype(cells) and kind != "number":
@@ -67,11 +67,11 @@ def read_column(
     if types.is_timedelta64_dtype(cells):
         return Column("number", cells / A_DAY, "days")
     if not is_text(cells) and kind != "date":
-        return Column("number", _checked(cells.astype(float), cells, reading))
-    return _of_text(as_text(cells), reading, kind, form)
+        return Column("number", _without_missing(cells.astype(float), cells, reading))
+    return _read_text(as_text(cells), reading, kind, form)
 
 
-def _of_text(text: pd.Series, reading: Reading, kind: Kind | None, form: str) -> Column:
+def _read_text(text: pd.Series, reading: Reading, kind: Kind | None, form: str) -> Column:
     gaps = _GAPS_AMONG_NUMBERS | reading.missing(text.name)
     tidy = {cell: each for cell in text.cat.categories if (each := plain(cell)) not in gaps}
     cells = [*tidy.values()]
@@ -86,7 +86,7 @@ def _of_text(text: pd.Series, reading: Reading, kind: Kind | None, form: str) ->
             _ask_if_gaps(text, text.isin(odd), f"is no {kind} like the others", reading)
         each = pd.Series(values, spelt).reindex(text.cat.categories).to_numpy()
         found = pd.Series(spread(each, text), text.index, name=text.name)
-        return Column(kind, _checked(found, text, reading), form)
+        return Column(kind, _without_missing(found, text, reading), form)
 
     words = spelt[np.isnan(values)]
     if kind == "date" or (len(words) and not kind):
@@ -95,14 +95,14 @@ def _of_text(text: pd.Series, reading: Reading, kind: Kind | None, form: str) ->
             values, form = dates or (np.full(len(spelt), np.nan), form)
             return column("date", values, form, spelt[np.isnan(values)])
     strays = [word for word in words if number(tidy[word], "either", unit) is None]
-    if not kind and strays and _are_values(strays, len(cells), text):
+    if not kind and strays and _are_categories(strays, len(cells), text):
         return _categories(text, reading)
     _check_marks(text, tidy, [*{*words} - {*strays}], reading)
     return column("number", values, unit, strays)
 
 
-def _are_values(words: list[str], distinct: int, text: pd.Series) -> bool:
-    """Or else they have strayed among numbers, as `pending` has, and `3+` has not."""
+def _are_categories(words: list[str], distinct: int, text: pd.Series) -> bool:
+    """Tell whether words among numbers are categories, like `3+`, or strays, like `pending`."""
     if 2 * len(words) >= distinct:
         return True
     has_digits = all(any(map(str.isdigit, word)) for word in words)
@@ -110,23 +110,24 @@ def _are_values(words: list[str], distinct: int, text: pd.Series) -> bool:
 
 
 def as_text(cells: pd.Series) -> pd.Series:
-    """A pandas category, whose texts have no spare spaces. 3.0 is "3", and a gap is ""."""
+    """Return a pandas category of texts without spare spaces. 3.0 becomes "3", and a gap ""."""
     if cells.dtype == object and not types.is_string_dtype(cells):
-        cells = cells.map(_spelling, na_action="ignore")  # lists have no hash
+        # A list has no hash, so it cannot be factorised.
+        cells = cells.map(_spelling, na_action="ignore")
     codes, distinct = pd.factorize(cells)
     texts = [*map(_spelling, distinct.tolist()), *([""] if (codes < 0).any() else [])]
     return renamed(cells, codes, texts)
 
 
 def renamed(like: pd.Series, codes: np.ndarray, texts: list[Any]) -> pd.Series:
-    """The pandas category of `texts[code]`. Texts may repeat, and None is a gap."""
+    """Return the pandas category of `texts[codes]`. Texts may repeat, and None is a gap."""
     new, distinct = pd.factorize(np.array(texts, object))
     values = pd.Categorical.from_codes(new[codes], pd.Index(distinct, object))
     return pd.Series(values, like.index, name=like.name)
 
 
 def spread(per_text: np.ndarray, text: pd.Series) -> np.ndarray:
-    """From a value for each distinct text to one for each cell."""
+    """Turn a value for each distinct text into a value for each cell."""
     return per_text[text.cat.codes.to_numpy()]
 
 
@@ -139,7 +140,7 @@ def _spelling(cell: object) -> str:
 
 
 def _are_codes(cells: list[str], name: str, reading: Reading) -> bool:
-    """No quantity is written as 038, but for a slip, or a label such as minutes from 00 to 59."""
+    """Tell whether leading zeros, as in 038, mark codes. One slip or a label's minutes do not."""
     is_label = plain(name) == plain(reading.options.label)
     if reading.lists("keep", name) or (is_label and len(cells) > FEW):
         return False
@@ -159,7 +160,7 @@ def _categories(text: pd.Series, reading: Reading) -> Column:
 def _check_marks(
     text: pd.Series, tidy: dict[str, str], misfits: list[str], reading: Reading
 ) -> None:
-    """`misfits` are numbers with the other decimal mark."""
+    """Ask about a column with two decimal marks. `misfits` are the numbers with the other mark."""
     answers = [Answer("If both marks stand before decimals", "decimal", "either")]
     if not misfits and not reading.options.decimal:
         misfits = [*filter(None, [numbers.mixed_marks(tidy, reading.decimal)])]
@@ -170,7 +171,7 @@ def _check_marks(
         )
 
 
-def _checked(values: pd.Series, cells: pd.Series, reading: Reading) -> pd.Series:
+def _without_missing(values: pd.Series, cells: pd.Series, reading: Reading) -> pd.Series:
     codes = [number(each, "either") for each in reading.missing(cells.name)]
     infinite = [float(each) for each in reading.missing(cells.name) if re.fullmatch("-?inf", each)]
     values = values.mask(values.isin([code for code in (*codes, *infinite) if code is not None]))

@@ -27,8 +27,9 @@ def days(times: pd.Series) -> pd.Series:
 def read_dates(
     cells: list[str], place: Callable[[int], str], reading: Reading, expected: str = ""
 ) -> tuple[np.ndarray, str] | None:
-    """Each cell's day, NaN where it has another format, and that of the rest. None if most are no
-    dates. The `expected` format wins if all fit it. `place` says where a cell is.
+    """Return the cells in days and their format, or None if most cells are not dates.
+
+    A cell in another format gives NaN. The `expected` format wins if all cells fit it.
     """
     found = {expected: _parsed(cells, expected)} if expected else {}
     if not found or found[expected].isna().any():
@@ -74,7 +75,7 @@ def _day_first(form: str) -> bool:
 
 
 def _in_their_century(times: pd.Series, place: Callable[[int], str], reading: Reading) -> pd.Series:
-    """pandas takes two digits for a year from 1969 to 2068."""
+    """Move years of two digits to the right century. pandas puts them between 1969 and 2068."""
     if last := reading.options.last_year:
         for centuries in (shifts := (last - times.dt.year) // 100).dropna().unique():
             times = times.mask(shifts == centuries, times + pd.DateOffset(years=100 * centuries))

@@ -10,9 +10,9 @@ from fedro_flwr._util.words import listed
 from fedro_flwr.data.columns.column import FEW, read_column, renamed
 from fedro_flwr.data.columns.reading import Answer, Reading, cell_at, plain
 
-# Signs before a digit stay, and so do those of A- and <5.
-_JOINT = re.compile(r"_|(?<=[^\W\d])-(?=\w)")
-_IDLE = re.compile(
+# These patterns match punctuation without meaning. The signs in 2.51, A- and <5 do not match.
+_WORD_JOINERS = re.compile(r"_|(?<=[^\W\d])-(?=\w)")
+_MEANINGLESS = re.compile(
     r"""[!?*()'’"]|[.,;:](?!\d)|(?<=[^\W\d])[.,;: ](?=\d)|(?<![\d.,])0+(?=\d+(?![\d.,]))"""
 )
 _TRUTH = {"true": "yes", "1": "yes", "false": "no", "0": "no"}
@@ -24,11 +24,11 @@ def read_names(cells: pd.Series, reading: Reading, known: Sequence[str] = ()) ->
 
 
 def one_spelling(text: pd.Series, reading: Reading, known: Sequence[str] = ()) -> pd.Series:
-    """Each value in its commonest spelling, or in the one that a model has `known`."""
+    """Give each value its commonest spelling, or the spelling that a model has `known`."""
     counts = text.value_counts(sort=False).sort_values(ascending=False, kind="stable")
     names, options = [*dict.fromkeys([*known, *counts.index[counts > 0]])], reading.options
     bare = {name: _bare(name) for name in names}
-    if plain(text.name) == plain(options.client):  # where a slip would earn a vote
+    if plain(text.name) == plain(options.client):  # A misspelt client would get a vote.
         bare = {name: re.sub(r"(?<=\D) ", "", each) for name, each in bare.items()}
     first: dict[str, str] = {}
     same = {k: first.setdefault(v if options.match_case else plain(v), k) for k, v in bare.items()}
@@ -57,7 +57,7 @@ def one_spelling(text: pd.Series, reading: Reading, known: Sequence[str] = ()) -
 
 
 def in_order(text: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each cell's number, -1 for a gap, and the names. Those are sorted, digits by their value."""
+    """Return each cell's index (-1 for a gap) into the names, and the names in natural order."""
     names = sorted(
         text.dropna().unique(),
         key=lambda name: (re.sub(r"\d+", lambda m: m[0].zfill(20), plain(name)), name),
@@ -66,21 +66,22 @@ def in_order(text: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
 
 
 def _bare(name: str) -> str:
-    """Without punctuation, and with one way to write a whole number."""
-    spaced = _JOINT.sub(" ", re.sub(r"^(\d+)\.0+$", r"\1", name))
-    return " ".join(_IDLE.sub("", spaced).split()) or name
+    """Remove a name's punctuation, and write any whole number in it in one way."""
+    spaced = _WORD_JOINERS.sub(" ", re.sub(r"^(\d+)\.0+$", r"\1", name))
+    return " ".join(_MEANINGLESS.sub("", spaced).split()) or name
 
 
 def _long_forms(names: list[str]) -> dict[str, str]:
-    """For a letter, the one word that begins with it; and for true and false, yes and no."""
+    """Map each single letter to the one word that begins with it, and truth values to yes or no."""
     spelt = {plain(name).rstrip("."): name for name in names}
     words = [name for name in spelt if name.isalpha() and (len(name) > 2 or name == "no")]
-    words = [word for word in words if word.strip("ivx")]  # stage III is no word
+    words = [word for word in words if word.strip("ivx")]  # A Roman numeral is not a word.
     found = {}
     for short in spelt:
         if len(short) == 1 and len(longer := [word for word in words if word[0] == short]) == 1:
             found[short] = longer[0]
-    if any(len(name) == 1 and name.isalpha() and name not in found for name in spelt):  # A, B, C
+    # A letter without a word shows that the letters are grades, such as A, B and C.
+    if any(len(name) == 1 and name.isalpha() and name not in found for name in spelt):
         found = {short: word for short, word in found.items() if word in ("yes", "no")}
     if {"yes", "no"} <= spelt.keys() and not any(name.isdigit() for name in spelt.keys() - _TRUTH):
         found = {short: _TRUTH.get(word, word) for short, word in found.items()}

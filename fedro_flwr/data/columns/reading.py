@@ -18,45 +18,46 @@ from fedro_flwr.errors import Ambiguous
 class Answer(NamedTuple):
     meaning: str
     key: str
-    value: Any  # for a key that takes a list, what to add to it
+    value: Any  # The key's value. For a key that takes a list, the items to add.
 
 
 @dataclass
 class Reading:
     options: TableOptions
-    trained: bool = False  # whether a model has been, so that each column must stay what it was
+    trained: bool = False  # Whether the rows are for a trained model, which fixes the columns.
     decimal: str = "point"
     separator: str = ""
     notes: list[str] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)  # Where each new row begins, even an empty one.
+    lines: list[int] = field(default_factory=list)  # The first line of each row to predict for.
     _questions: dict[str, tuple[Answer, ...]] = field(default_factory=dict)
 
     def lists(self, key: str, column: object) -> bool:
-        """Whether an option such as `keep` names this column."""
+        """Tell whether an option such as `keep` names this column."""
         return plain(column) in map(plain, getattr(self.options, key))
 
     def missing(self, column: object) -> set[str]:
-        """What the user has declared to be a gap there."""
+        """Return the values that the user has declared to be gaps in this column."""
         return {plain(each).removeprefix(f"{plain(column)}:") for each in self.options.missing}
 
     def ask(self, problem: str, *answers: Answer) -> None:
-        """The reader goes on, so that one message can list all that is in doubt."""
+        """Note a question and go on reading, so that one message can list all the questions."""
         self._questions[problem] = answers
 
     def settle(self) -> None:
-        """Stop if anything has been asked."""
+        """Raise an error if any question has been asked."""
         lines = [
-            f"{problem}. " + " ".join(f"{a.meaning}, add {self._typed([a])}." for a in answers)
+            f"{problem}. "
+            + " ".join(f"{a.meaning}, add {self._as_shell_words([a])}." for a in answers)
             for problem, answers in self._questions.items()
         ]
         if len(lines) > 1:
-            firsts = self._typed(answers[0] for answers in self._questions.values())
+            firsts = self._as_shell_words(answers[0] for answers in self._questions.values())
             lines.append(f"If the first answer is right each time, add: {firsts}")
         if lines:
             raise Ambiguous("the table can be read in more than one way", lines)
 
-    def _typed(self, answers: Iterable[Answer]) -> str:
-        """As words for a shell. A list keeps what the user has given already."""
+    def _as_shell_words(self, answers: Iterable[Answer]) -> str:
+        """Write answers as words for a shell. A list keeps the items that the user gave already."""
         values: dict[str, Any] = {}
         for _, key, value in answers:
             given = values.get(key, getattr(self.options, key))
@@ -65,12 +66,12 @@ class Reading:
 
 
 def plain(name: object) -> str:
-    """Without what people vary at will: letter case and spacing."""
+    """Remove the differences in letter case and spacing from a name."""
     return " ".join(normalize("NFKC", str(name)).casefold().split())
 
 
 def cell_at(cells: pd.Series, where: Any) -> str:
-    """The place and the content of the first cell `where` this is true."""
+    """Describe the place and the content of the first cell that the mask `where` selects."""
     at = int(np.argmax(where))
     content = show(cells.iloc[at])[:40]
     return f"{cells.index.name} {cells.index[at]}: {content!r} in column {cells.name!r}"

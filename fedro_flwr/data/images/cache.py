@@ -11,11 +11,11 @@ from fedro_flwr.data.images.inputs import ImageInputs
 from fedro_flwr.data.preparation import Records
 from fedro_flwr.errors import UsageError
 
-_VERSION = 6  # raise it when decoding changes: old entries are then simply not found
+_VERSION = 6  # Raise this when decoding changes, so that old entries are no longer found.
 
 
 def cached(key: str, decode: Callable[[], Records]) -> Records:
-    """The entry for `key`. Whoever finds it missing or damaged makes it, while the others wait."""
+    """Load the entry for `key`. If it is missing or damaged, one process makes it; others wait."""
     file = cache_folder() / f"{key}-v{_VERSION}.safetensors"
     if images := _read(file):
         return images

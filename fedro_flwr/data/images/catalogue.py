@@ -60,7 +60,7 @@ def folder(
     splits: list[str] | None = None,
     contents: str = "",
 ) -> Records:
-    """A user's images. `contents` is filled in for them, so that other images are another run."""
+    """Read a user's images. `contents` is their digest, which makes other images another run."""
     if splits is not None and (not isinstance(splits, list) or len(splits) > 2):
         raise UsageError("data.splits must be [TRAIN,TEST], [TRAIN] or [], with folders' names")
     names = splits and [*map(str, splits)]

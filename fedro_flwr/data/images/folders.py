@@ -15,7 +15,7 @@ from fedro_flwr.data.preparation import Records
 from fedro_flwr.errors import UsageError, unknown
 
 _TRAIN = ["train(ing)?"]
-_TEST = ["test(ing)?", "val", "valid", "validation", "eval(uation)?"]  # the first found is used
+_TEST = ["test(ing)?", "val", "valid", "validation", "eval(uation)?"]  # The first match wins.
 
 
 def read_folders(tree: Tree, size: int, splits: Sequence[str] | None = None) -> Records:
@@ -58,7 +58,7 @@ def _unwrap(tree: Tree) -> Tree:
 
 
 def _splits(inside: dict[str, set[str]]) -> list[str]:
-    """Folders that hold the same subfolders may be splits or classes. Names must say which."""
+    """Pick the training and test folders by name, or none if the top folders are classes."""
 
     def named(patterns: list[str]) -> list[str]:
         for pattern in patterns:

@@ -17,7 +17,7 @@ from fedro_flwr.errors import UsageError
 
 @dataclass(frozen=True)
 class ImageInputs:
-    size: int  # as they are decoded
+    size: int  # The width at which images are decoded, before pooling.
     channels: int
     pooling: int
     ranges: Ranges
@@ -26,7 +26,7 @@ class ImageInputs:
     widths = ()
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
-        """A file or a folder, a list of files or of Pillow's images, or an array of bytes."""
+        """Read a file, a folder, a list of files or Pillow images, or an array of bytes."""
         if isinstance(rows, str | PathLike) and Path(rows).suffix != ".npz":
             rows = image_files(Path(rows).expanduser())
         rows = [rows] if isinstance(rows, Image.Image) else rows
@@ -37,7 +37,7 @@ class ImageInputs:
         return pooled(np.stack([*map(self._decoded, rows)]), self.pooling)
 
     def _stacked(self, x: np.ndarray) -> np.ndarray:
-        """As (N, H, W) or (N, H, W, C)."""
+        """Bring an array of images into the shape (N, H, W) or (N, H, W, C)."""
         if x.ndim == 2 and x.shape[1] == self.size**2 * self.channels:
             x = x.reshape(len(x), self.size, self.size, self.channels)
         x = x[None] if x.ndim == 2 or (x.ndim == 3 and x.shape[-1] in CHANNELS) else x
@@ -72,7 +72,7 @@ def pooled(x: np.ndarray, factor: int) -> np.ndarray:
 
 
 def image_files(path: Path) -> list[Path]:
-    """The file itself, or the images anywhere in the folder, sorted by their paths."""
+    """Return the file itself, or all the images below the folder, sorted by their paths."""
     if not path.is_dir():
         return [path]
     return [path.joinpath(*p) for p in read_tree(path) if p[-1].lower().endswith(suffixes())]

@@ -49,7 +49,7 @@ def read_idx(tree: Tree) -> list[Split]:
 
 
 def _find(tree: Tree, names: list[str], plain: Any) -> list[tuple[str, ...]]:
-    """The paths of all the named files, or of none. Of two copies, the least deep is taken."""
+    """Return the paths of all the named files, or of none. Of two copies, the less deep wins."""
     found = {plain(parts[-1]): parts for parts in sorted(tree, key=len, reverse=True)}
     missing = [name for name in names if name not in found]
     if missing and missing != names:
@@ -58,7 +58,7 @@ def _find(tree: Tree, names: list[str], plain: Any) -> list[tuple[str, ...]]:
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """CIFAR-10's Python version is pickled. This reads it, but will not run a file's own code."""
+    """An unpickler for CIFAR-10's Python version, which never runs a file's own code."""
 
     def find_class(self, module: str, name: str) -> Any:
         allowed = {

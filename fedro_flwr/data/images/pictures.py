@@ -10,24 +10,24 @@ from PIL import Image, ImageOps, ImageStat
 
 from fedro_flwr.errors import UsageError
 
-_NO_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}  # Pillow only knows of them
+_NO_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}  # Pillow cannot decode these.
 
 Ranges = dict[str, tuple[float, float]]
-"""For deep images of whole numbers, "i", and of others, "f": the lowest value and the scale."""
+"""The lowest value and the scale of images of over 8 bits, under "i" (integers) or "f" (floats)."""
 
 
 @cache
 def suffixes() -> tuple[str, ...]:
-    """Of the files that Pillow reads."""
+    """Return the suffixes of the image files that Pillow can read."""
     known = Image.registered_extensions().items()
     return tuple(suffix for suffix, kind in known if kind in Image.OPEN.keys() - _NO_PICTURES)
 
 
 def decode_all(files: Mapping[str, Callable[[], bytes]], size: int) -> tuple[np.ndarray, Ranges]:
-    """(N, size, size, C) bytes. They are all grey, or else all colour."""
+    """Decode files into bytes of shape (N, size, size, C). C is 1 if all the images are grey."""
     decoded = {name: decode(BytesIO(read()), name, size) for name, read in files.items()}
     ranges = {}
-    for kind in "if":  # one scale for all deep images, so that they stay comparable
+    for kind in "if":  # All images of over 8 bits share one scale, so that they stay comparable.
         if deep := {name: image for name, image in decoded.items() if image.dtype.kind == kind}:
             ranges[kind] = _range(deep, whole=kind == "i")
     x = np.stack([as_bytes(image, ranges) for image in decoded.values()])
@@ -58,12 +58,12 @@ def _range(images: dict[str, np.ndarray], whole: bool) -> tuple[float, float]:
 
 
 def decode(source: BytesIO | Path | str | Image.Image, name: str, size: int) -> np.ndarray:
-    """RGB bytes, or one channel of a deep image's own numbers."""
+    """Return RGB bytes, or one channel of the original numbers if the image has over 8 bits."""
     try:
         image = ImageOps.exif_transpose(
             source if isinstance(source, Image.Image) else Image.open(source)
         )
-        if image.mode[0] in "IF":  # which Pillow would clip, not scale
+        if image.mode[0] in "IF":  # Pillow would clip these deep images, and not scale them.
             dtype = np.int64 if image.mode[0] == "I" else np.float32
             if not np.isfinite(values := np.asarray(image, np.float32)).all():
                 raise ValueError("NaN")
@@ -76,7 +76,7 @@ def decode(source: BytesIO | Path | str | Image.Image, name: str, size: int) -> 
 
 
 def _on_contrast(image: Image.Image) -> Image.Image:
-    """Over white, or over black if what can be seen is nearly white itself."""
+    """Lay a transparent image over white, or over black if its visible part is nearly white."""
     image = image.convert("RGBA")
     seen = ImageStat.Stat(image.convert("L"), image.getchannel("A"))
     ground = "black" if seen.count[0] and seen.mean[0] > 220 else "white"

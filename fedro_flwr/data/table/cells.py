@@ -14,13 +14,13 @@ from fedro_flwr.data.columns.reading import Reading, plain
 from fedro_flwr.data.table.sheet import numbered, read_sheet
 from fedro_flwr.errors import UsageError, unknown
 
-_EDGE = 3  # rows at either end that may be headings or totals
-_LEAST_ROWS = 5  # beside which such a row can be told
+_EDGE = 3  # This many rows at either end may be headings or totals.
+_LEAST_ROWS = 5  # A heading or a total can be recognised only beside this many rows.
 TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|mean|average|median):?")
 
 
 def read_cells(source: Path | pd.DataFrame, names: Sequence[str], reading: Reading) -> pd.DataFrame:
-    """A column that has no name is a spreadsheet's margin, or a saved index."""
+    """Read a table, without second headers and unnamed columns (margins, or a saved index)."""
     frame = read_sheet(source, names, reading) if isinstance(source, Path) else numbered(source)
     tidy = [re.sub(r"^Unnamed: [\d.]+$", "", " ".join(str(name).split())) for name in frame]
     for name, times in Counter(map(plain, filter(None, tidy))).items():
@@ -53,7 +53,7 @@ def without_totals(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
 
 
 def _begins_with_a_heading(frame: pd.DataFrame) -> bool:
-    """Texts that occur once: words above numbers, or sentences above a few values."""
+    """Tell whether the first row has unique words above numbers, or sentences above categories."""
     first = {name: cell for name, cell in _row(frame, 0).items() if cell not in GAPS}
     if any(number(cell, "either") is not None for cell in first.values()):
         return False
@@ -71,7 +71,7 @@ def _begins_with_a_heading(frame: pd.DataFrame) -> bool:
 
 
 def _ends_with_a_total(frame: pd.DataFrame, reading: Reading) -> bool:
-    """Its only word says so, and is in no other row; or it holds two or more sums."""
+    """Tell whether the last row's only word is a unique "total", or the row holds two sums."""
     last = _row(frame, -1)
     words = [k for k, cell in last.items() if cell not in GAPS and number(cell, "either") is None]
     if len(words) == 1 and TOTAL.fullmatch(last[words[0]]):
@@ -87,7 +87,7 @@ def _ends_with_a_total(frame: pd.DataFrame, reading: Reading) -> bool:
             > 1.01 * total
             > 0
         ):
-            return False  # which spares reading the whole column
+            return False  # A sample already exceeds the total, so the rest need not be read.
         values = _numbers(above, reading.decimal)
         return bool(np.sum(values > 0) > 2 and np.isclose(np.nansum(values), total, 1e-3))
 

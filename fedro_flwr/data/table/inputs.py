@@ -20,7 +20,16 @@ from fedro_flwr.data.table.cells import read_cells, without_totals
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings.keys import read
 
-_LASTING = "label", "keep", "merge", "missing", "header", "match_case", "day_first", "last_year"
+_STORED_OPTIONS = (
+    "label",
+    "keep",
+    "merge",
+    "missing",
+    "header",
+    "match_case",
+    "day_first",
+    "last_year",
+)
 
 
 @dataclass(frozen=True)
@@ -39,13 +48,13 @@ class Category:
 
 @dataclass(frozen=True)
 class TableInputs:
-    """The numbers and dates, then their gaps, then each category as its value's place."""
+    """The recipe for a table: first numbers and dates, then their gaps, then categories' codes."""
 
     numbers: tuple[Number, ...]
     categories: tuple[Category, ...]
-    options: dict[str, Any]  # those that hold for new rows too
+    options: dict[str, Any]  # The options that apply to new rows too.
     decimal: str
-    width: int  # of the table that was trained on
+    width: int  # The number of columns in the training table.
     kind: Literal["table"] = "table"
 
     @staticmethod
@@ -59,7 +68,7 @@ class TableInputs:
             else:
                 scale = Scale.fit(values.to_numpy(), train, reading.lists("keep", name))
                 numbers.append(Number(name, kind, form, scale))
-        options = {name: getattr(reading.options, name) for name in _LASTING}
+        options = {name: getattr(reading.options, name) for name in _STORED_OPTIONS}
         options["decimal"] = "either" if reading.decimal == "either" else None
         return TableInputs(tuple(numbers), tuple(categories), options, reading.decimal, width)
 
@@ -77,16 +86,16 @@ class TableInputs:
         return np.stack(inputs, axis=1, dtype=np.float32, casting="unsafe")
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
-        """New rows, as a file or in memory. `keys` settle what is in doubt about them.
+        """Read new rows from a file or from memory. `keys` answer any questions about them.
 
         A row of a file that holds no example, such as an empty one, keeps its place as NaN.
         """
-        lasting = {name: self.options.get(name) for name in (*_LASTING, "decimal")}
+        lasting = {name: self.options.get(name) for name in (*_STORED_OPTIONS, "decimal")}
         stored, given = (read(TableOptions, each, "data.") for each in (lasting, keys))
         changes = {name: getattr(given, name) for name in keys}
         changes |= {k: getattr(stored, k) + v for k, v in changes.items() if isinstance(v, tuple)}
         reading = Reading(replace(stored, **changes), trained=True, notes=notes)
-        frame = self._needed(rows, reading)
+        frame = self._needed_columns(rows, reading)
         reading.decimal = decimal_mark(frame[[n.name for n in self.numbers]], reading, self.decimal)
         frame = without_totals(frame, reading) if reading.lines else frame
         columns = {
@@ -101,15 +110,17 @@ class TableInputs:
                     f"gap ({count(unseen.sum(), 'cell')})."
                 )
             columns[each.name] = Column("category", text)
-            _doubt(text, None if text.isin(known).any() else NO_VALUE, None in each.values, reading)
+            _report_oddity(
+                text, None if text.isin(known).any() else NO_VALUE, None in each.values, reading
+            )
         for n in self.numbers:
             values = columns[n.name].values
             oddity = n.scale.oddity(values.to_numpy(), drifts=n.kind == "date")
-            _doubt(values, oddity, n.scale.marked, reading)
+            _report_oddity(values, oddity, n.scale.marked, reading)
         reading.settle()
         return _in_their_places(self.of(columns, notes), frame.index, reading)
 
-    def _needed(self, rows: Any, reading: Reading) -> pd.DataFrame:
+    def _needed_columns(self, rows: Any, reading: Reading) -> pd.DataFrame:
         names = [*(each.name for each in self.numbers), *(each.name for each in self.categories)]
         frame = read_cells(_as_table(rows), names, reading)
         if not self.options["header"] and not reading.options.header:
@@ -146,8 +157,8 @@ def _as_table(rows: Any) -> Path | pd.DataFrame:
         ) from None
 
 
-def _doubt(cells: pd.Series, oddity: str | None, had_gaps: bool, reading: Reading) -> None:
-    """A few rows may well be unusual, and a model that has met gaps can do with more of them."""
+def _report_oddity(cells: pd.Series, oddity: str | None, had_gaps: bool, reading: Reading) -> None:
+    """Ask about an odd column. Only warn if it has few rows, or is empty and had gaps before."""
     problem = f"column {cells.name!r} {oddity}"
     may_be_right = len(cells) < FEW or (had_gaps and oddity == NO_VALUE)
     if oddity and not (may_be_right or reading.lists("keep", cells.name)):

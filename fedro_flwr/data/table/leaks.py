@@ -14,9 +14,9 @@ _SUBJECT = re.compile(
     f"|(pat|pt|subj){_NUMBERED}|id|pid|mrn"
 )
 _ID = re.compile(r"(?i:(^|[^a-z])(id|uuid|mrn))$|[a-z]I[Dd]$")
-_MANY = 30  # values, which are more than a column of diagnoses in a small table has
+_MANY = 30  # A column of diagnoses in a small table has fewer different values than this.
 _YEARS = 1500, 2100
-_ALIKE, _SAME = 0.5, 0.1  # of the label's variance, which is left within subjects
+_ALIKE, _SAME = 0.5, 0.1  # Shares of the label's variance that may be left within subjects.
 
 
 def is_named_as_an_id(name: str) -> bool:
@@ -28,7 +28,7 @@ def is_named_as_a_subject(name: str) -> bool:
 
 
 def counts_the_rows(column: Column, reading: Reading) -> bool:
-    """Whole numbers that change by one. If they rise by more, they may be ids, and we ask."""
+    """Tell whether whole numbers change by one from row to row. If they rise by more, ask."""
     if column.kind != "number" or len(column.values) <= FEW or (column.values % 1 != 0).any():
         return False
     steps, name = column.values.diff().iloc[1:], column.values.name
@@ -66,7 +66,7 @@ def check_copy(column: Column, label: Column, reading: Reading) -> None:
 
 
 def may_name_subjects(values: pd.Series) -> bool:
-    """Many values, each of which has a few rows. Under an id's name, it is enough that some do."""
+    """Tell whether many values each have a few rows. Under an id's name, some repeats suffice."""
     rows, distinct = values.count(), values.nunique()
     most = rows - FEW if is_named_as_an_id(str(values.name)) else rows / 1.5
     return bool(FEW < distinct <= most)
@@ -86,7 +86,7 @@ def check_subjects(columns: dict[str, Column], label: Column, reading: Reading) 
 
 
 def _names_subjects(name: str, columns: dict[str, Column], y: pd.Series) -> bool:
-    """A subject's rows have much the same label, and are few or always agree in another column."""
+    """Tell whether rows that share a value have alike labels, and are few or agree elsewhere."""
     kind, values, _ = columns[name]
     if kind == "date" or (kind == "number" and (values % 1 > 0).any()):
         return False
@@ -96,7 +96,7 @@ def _names_subjects(name: str, columns: dict[str, Column], y: pd.Series) -> bool
     within = (y - rows.transform("mean")).pow(2).sum() / (values.count() - rows.ngroups)
     if within >= _ALIKE * y.var():
         return False
-    # Like measurements, such as ages, have like labels. Neighbouring ids have not.
+    # Neighbouring measurements, such as ages, have similar labels. Neighbouring ids do not.
     if kind == "number" and (means := rows.mean()).diff().pow(2).mean() < means.var():
         return False
     beside = (each.values[values.notna()] for each in columns.values())

@@ -53,7 +53,9 @@ def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:
     dropped |= _leaks(columns, label, reading)
     test = test if isinstance(test, float) else test[complete]
     if groups is None and isinstance(test, float):
-        leaks.check_subjects(_unread(frame[others], columns, reading) | columns, label, reading)
+        leaks.check_subjects(
+            _dropped_subjects(frame[others], columns, reading) | columns, label, reading
+        )
     if groups is not None and isinstance(test, np.ndarray):
         roles.check_apart(groups, test, reading)
     reading.settle()
@@ -66,7 +68,7 @@ def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:
 
 
 def _rows(source: Path | pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, np.ndarray | float]:
-    """With the share to test on; or with the rows of `data.test` at the end, and their mask."""
+    """Return all the rows, and the share to test on or the mask of the rows from `data.test`."""
     options = reading.options
     sources = [source, Path(options.test)] if isinstance(options.test, str) else [source]
     frames = [read_cells(each, [options.label], reading) for each in sources]
@@ -97,14 +99,16 @@ def _read(cells: pd.Series, reading: Reading) -> Column:
 
 
 def _without_gaps(cells: pd.Series, values: pd.Series, role: str, reading: Reading) -> np.ndarray:
-    """The mask of the rows that have a value."""
+    """Return the mask of the rows that have a value, and note how many rows do not."""
     for gap, rows in as_text(cells[values.isna()]).value_counts(sort=False).items():
         reading.notes.append(f"Left out {count(rows, 'row')} whose {role} is {gap!r}.")
     return np.array(values.notna())
 
 
-def _unread(frame: pd.DataFrame, read: Collection[str], reading: Reading) -> dict[str, Column]:
-    """The dropped columns that may name subjects all the same. Their cells raise no question."""
+def _dropped_subjects(
+    frame: pd.DataFrame, read: Collection[str], reading: Reading
+) -> dict[str, Column]:
+    """Read the dropped columns that may still name subjects. Their cells raise no question."""
     texts = (as_text(frame[name]) for name in frame if name not in read)
     quiet = Reading(reading.options, decimal=reading.decimal)
     return {
@@ -114,7 +118,7 @@ def _unread(frame: pd.DataFrame, read: Collection[str], reading: Reading) -> dic
 
 
 def _leaks(columns: dict[str, Column], label: Column, reading: Reading) -> dict[str, str]:
-    """Why some columns must go."""
+    """Return the columns that are ids or row numbers, each with the reason for dropping it."""
     found = {}
     for name in [name for name in columns if not reading.lists("keep", name)]:
         if leaks.is_named_as_an_id(name) and columns[name].values.nunique() > len(label.values) / 2:

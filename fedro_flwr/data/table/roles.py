@@ -1,4 +1,4 @@
-"""The label, the client and the subject. A mistake in these costs more than one in an input."""
+"""The columns of the label, the client and the subject, where mistakes cost the most."""
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,12 @@ from fedro_flwr.data.records import FEW_VALUES
 from fedro_flwr.data.table import leaks
 from fedro_flwr.data.table.cells import TOTAL
 
-_SURELY_CLASSES = 10  # whole numbers with no more values than this
-_USUAL_ROWS = 10  # of the median client, beside which a client of one row is in doubt
+_SURELY_CLASSES = 10  # Whole numbers with at most this many different values are classes.
+_USUAL_ROWS = 10  # A client of one row is suspect if the median client has this many rows.
 
 
 def read_clients(cells: pd.Series, reading: Reading) -> pd.Series:
-    """`NA` may be a place, and an empty cell may mean the same as above, so any gap is in doubt."""
+    """Read the clients, and ask about any gap: `NA` may be a place, and a blank may mean ditto."""
     clients, text = read_names(cells, reading), as_text(cells)
     keep = Answer("If that is a client", "keep", [text.name])
     if not reading.lists("keep", text.name):
@@ -60,7 +60,7 @@ def check_label(label: Column, reading: Reading) -> None:
 
 
 def named_subject(frame: pd.DataFrame, reading: Reading) -> str | None:
-    """A column such as `patient_id`, if some of its values are repeated."""
+    """Find a column with a name such as `patient_id` in which some values are repeated."""
     named = (k for k in frame if leaks.is_named_as_a_subject(k) and not reading.lists("keep", k))
     ids = [read_column(frame[name], reading, "category").values for name in named]
     repeated = {str(each.name): n for each in ids if FEW < (n := each.nunique()) < each.count()}

@@ -24,8 +24,8 @@ from fedro_flwr.data.files import damaged, unpacked_size
 from fedro_flwr.errors import UsageError, unknown
 
 _WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
-_SAMPLE = 20_000  # characters, from which the separator is found
-_TOP = 50  # lines, among which the header is
+_SAMPLE = 20_000  # The separator is detected from this many characters.
+_TOP = 50  # The header must be among this many lines.
 _CELLS_AT_ONCE = 500_000
 _SAVE_AS = "save it as CSV in UTF-8, or as Parquet"
 
@@ -33,7 +33,7 @@ Line = tuple[int, list[str]]
 
 
 def read_sheet(file: Path, names: Sequence[str], reading: Reading) -> pd.DataFrame:
-    """The header is the first line that has the most of these `names`."""
+    """Read a table's file. Its header is the first line that has the most of these `names`."""
     if file.suffix.lower() in (".parquet", ".pq"):
         return _read_parquet(file)
     is_workbook = file.suffix.lower() in _WORKBOOKS
@@ -47,7 +47,7 @@ def read_sheet(file: Path, names: Sequence[str], reading: Reading) -> pd.DataFra
     header, below = top[at][1], [cells for _, cells in top[at + 1 :]]
     reading.lines[:] = [line for line in reading.lines if line > top[at][0]]
     rows = (line for line in chain(top[at + 1 :], lines) if line[1] != header)
-    # R writes no name above its rows' names.
+    # R writes no header above its column of row names.
     shifted = {*map(len, below)} == {len(header) + 1} and any(row[-1].strip() for row in below)
     return _frame(["", *header] if shifted else header, rows, file.name)
 
@@ -61,7 +61,7 @@ def _filled_lines(lines: Iterable[Line], reading: Reading) -> Iterator[Line]:
 
 
 def numbered(frame: pd.DataFrame) -> pd.DataFrame:
-    """With rows from 1. An index that has a name is a column like any other."""
+    """Number the rows from 1. An index that has a name becomes an ordinary column."""
     limits.check_cells(*frame.shape)
     if {*frame.index.names} - {None, *frame.columns}:
         frame = frame.reset_index(allow_duplicates=True)
@@ -82,7 +82,7 @@ def _workbook_lines(file: Path, names: Sequence[str], reading: Reading) -> Itera
         found = book.get_sheet_by_name(sheet, load_merged_cells=file.suffix.lower() != ".ods")
         limits.check_cells(found.total_height, found.total_width)
         rows = found.to_python(skip_empty_area=False)
-        # Cells merged down a column hold their value in each row. Those merged across are titles.
+        # Cells merged down a column hold their value in each row. Cells merged across are titles.
         for (top, left), (bottom, _) in found.merged_cell_ranges or ():
             for row in rows[top + 1 : bottom + 1]:
                 row[left : left + 1] = rows[top][left : left + 1]
@@ -114,7 +114,7 @@ def _workbook_lines(file: Path, names: Sequence[str], reading: Reading) -> Itera
 
 
 def _cell_text(cell: object) -> str:
-    """A duration counts in days, as in any other kind of table."""
+    """Write a workbook's cell as text. A duration counts in days, as in any other table."""
     return show(cell / timedelta(days=1) if isinstance(cell, timedelta) else cell)
 
 
@@ -136,10 +136,11 @@ def _text_lines(file: Path, reading: Reading) -> Iterator[Line]:
 
 
 def _text(file: Path, reading: Reading) -> str:
-    with damaged(file), pyarrow.input_stream(file) as stream:  # which unpacks .gz and the like
+    # The stream unpacks .gz and the like.
+    with damaged(file), pyarrow.input_stream(file) as stream:
         data = stream.read(limits.MOST_TABLE_BYTES + 1)
     limits.check_bytes(file.name, len(data), limits.MOST_TABLE_BYTES)
-    # Among all encodings, a few accents or currency signs are too little to go by.
+    # A few accents or currency signs are too little to choose among all encodings.
     given = reading.options.encoding
     encodings = [plain(given).removesuffix("-sig")] if given else ["utf_8", "utf_16", "cp1252"]
     if (decoded := from_bytes(data, threshold=9, cp_isolation=encodings).best()) is None:
@@ -154,7 +155,7 @@ def _text(file: Path, reading: Reading) -> str:
 
 
 def _find_header(top: list[Line], names: Sequence[str], file: str) -> int:
-    """Titles, comments and other headers may stand above it, but no rows of numbers."""
+    """Return the header's index. Titles and comments may stand above it, but no rows of numbers."""
     width = mode(_filled(cells) for _, cells in reversed(top))
     wide = [(at, cells) for at, (_, cells) in enumerate(top) if _filled(cells) > width / 2]
     numeric, best, most = 0, 0, 0

@@ -1,4 +1,4 @@
-"""One kind of task a file, which `data=` names. Any other name is a data set for `supervised`."""
+"""Each file here is a kind of task that `data=` can name. Any other name means `supervised`."""
 
 from importlib import import_module
 from pkgutil import iter_modules

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _PLAIN_MODELS = [*map(Part, ("mlp", "linear", "cnn", "resnet20"))]
 _PLAIN_MODELS += [Part("mlp", {"norm": each}) for each in (False, "batch")]
-_OF_A_SPLIT = "sizes", "examples", "lone_class", "lone_images", "copies"
+_SPLIT_KEYS = "sizes", "examples", "lone_class", "lone_images", "copies"
 _TASKS = ("classification", "regression")
 
 
@@ -37,7 +37,7 @@ def check(settings: Settings, needs: Needs) -> Settings:
     elif s.partition_options:
         raise UsageError(f"partition={s.partition} takes no options")
     if s.partition not in (*DIRICHLET, "iid", "sorted"):
-        given = [name for name in _OF_A_SPLIT if getattr(s, name) != keys(Settings)[name].default]
+        given = [name for name in _SPLIT_KEYS if getattr(s, name) != keys(Settings)[name].default]
         if given and settings.partition not in ("validation", "auto", "natural"):
             raise UsageError(
                 f"partition={s.partition} sets the clients' sizes; leave out {given[0]}="
@@ -47,7 +47,7 @@ def check(settings: Settings, needs: Needs) -> Settings:
 
 
 def _with_clients(s: Settings) -> Settings:
-    """Natural clients set n."""
+    """Settle partition=auto. If the data name their clients, they also set n."""
     named = s.data.name in own.OPTIONS and own.records_of(s.data, s.execution.data_root).clients
     if named and s.partition in ("natural", "auto"):
         return replace(s, partition="natural", n=len(named))
@@ -101,7 +101,7 @@ def _data(settings: Settings) -> Part:
 
 
 def _without_task(part: Part) -> tuple[Part, str | None]:
-    """`data.task` is addressed to us, unless the user's function takes it."""
+    """Take `data.task` out of the options, unless the reader or the user's function takes it."""
     if part.name in own.OPTIONS or "task" not in part.options:
         return part, None
     function = part.instance.value if part.instance else part.resolve()
