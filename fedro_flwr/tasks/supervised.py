@@ -75,10 +75,12 @@ class Supervised(Task):
 
         natural = clients.test_owners is not None
         headlines = _BY_CLASS if s.data.name == "table" else ()
-        self.metrics, self.notes = objective.metrics, data.notes
-        for m in self._breakdown.metrics:
-            self.metrics += (replace(m, headline=m.headline or natural or m in headlines),)
-        self.metrics += (LONE_ACCURACY,) * s.lone_images
+        detailed = (
+            replace(m, headline=m.headline or natural or m in headlines)
+            for m in self._breakdown.metrics
+        )
+        self.metrics = (*objective.metrics, *detailed, *[LONE_ACCURACY] * s.lone_images)
+        self.notes = data.notes
         if needs.held_out and s.n > 1 and 4 * len(clients.validation) > len(train):
             self.notes += (
                 f"The server takes {len(clients.validation):,} of the {len(train):,} training "

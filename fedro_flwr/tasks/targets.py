@@ -76,7 +76,7 @@ class Targets:
             raise UsageError(f"{self._source} must give each example one label, but {advice}")
 
     def _warn_of_gaps(self, classes: int) -> None:
-        """Warn if many classes never occur, since the targets may then be quantities such as ages."""
+        """Warn if many classes never occur, since the targets may be quantities such as ages."""
         absent = classes - len(self._y.unique())
         if not self._task and not self._names and absent >= max(10, classes / 5):
             logging.getLogger(__name__).warning(

@@ -24,7 +24,6 @@ from fedro_flwr.training.local import (
     each_trained,
     unpack_velocities,
 )
-from fedro_flwr.training.optimisers import Optimiser
 
 Step = Callable[[], None]
 
@@ -63,7 +62,7 @@ class GroupTrainer:
         self._network.requires_grad_(False).start_from([*map(to_array, model.parameters())])
         self._parameters: list[Tensor] = [*self._network.parameters()]
         self._momenta = unpack_velocities([None] * clients, self._parameters, sgd)
-        self._optimiser = Optimiser(self._parameters, self._momenta, sgd)
+        self._optimiser = sgd.optimiser_for(self._parameters, self._momenta)
         self._draws = pool.y.new_zeros((clients * batch, 4), dtype=torch.int64)
         self._lr, self._losses = (self._parameters[0].new_zeros(size) for size in ((), clients))
         self.take_step: Step = self.step

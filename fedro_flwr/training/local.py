@@ -1,13 +1,15 @@
 """Local training: the H steps of equation 2, for one client."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
 from fedro_flwr._util.draws import generator
 from fedro_flwr.errors import UsageError
@@ -22,12 +24,48 @@ from fedro_flwr.models.parameters import (
     unstack,
 )
 from fedro_flwr.training.examples import PADDING, Examples, Shard
-from fedro_flwr.training.optimisers import LocalSGD as LocalSGD
-from fedro_flwr.training.optimisers import Loss as Loss
 from fedro_flwr.training.optimisers import Optimiser
+
+Loss = Callable[[Tensor, Tensor], Tensor]
 
 MOST_DRAWS = 50_000_000  # The most examples that a round may draw at once. Each takes 32 bytes.
 _VALUES_AT_ONCE = 2**18  # This many input values fit in a CPU's cache.
+
+
+@dataclass(frozen=True)
+class LocalSGD:
+    steps: int
+    batch_size: int | None  # None means full-batch descent.
+    weight_decay: float = 0.0
+    momentum: float = 0.0
+    loss: Loss = cross_entropy
+    mixed_precision: bool = False
+    seed: int = 0
+    optimizer: str = "sgd"
+    proximal_mu: float = 0.0
+    epochs: int | None = None  # Passes over the shard. If set, they replace `steps`.
+    resident: bool = False  # Whether the trained models stay on their GPU.
+
+    def steps_of(self, shard: Shard) -> int:
+        """Return a round's number of steps. Under `epochs`, one more pass fills the last batch."""
+        if self.epochs is None:
+            return self.steps
+        return -(-self.epochs * len(shard.indices) // self.batch_of(shard))
+
+    def batch_of(self, shard: Shard) -> int:
+        """Return a step's number of examples. A small shard may have fewer than `batch_size`."""
+        return min(self.batch_size or len(shard.indices), len(shard.indices))
+
+    def precision(self, device: torch.device) -> AbstractContextManager[object]:
+        """Return the context in which the forward pass runs."""
+        return (
+            torch.autocast(device.type, torch.bfloat16) if self.mixed_precision else nullcontext()
+        )
+
+    def optimiser_for(self, parameters: list[Tensor], momenta: list[Tensor]) -> Optimiser:
+        return Optimiser(
+            self.optimizer, parameters, momenta, self.weight_decay, self.momentum, self.proximal_mu
+        )
 
 
 class Trained(NamedTuple):
@@ -101,8 +139,8 @@ def descend(
     sgd: LocalSGD,
     lr: float,
 ) -> Tensor:
-    """Take one step per batch, in place and without waiting for the device. Return the mean loss."""
-    losses, optimiser = [], Optimiser(parameters, momenta, sgd)
+    """Take one step per batch, in place and with no wait for the device. Return the mean loss."""
+    losses, optimiser = [], sgd.optimiser_for(parameters, momenta)
     for x, y in batches:
         with sgd.precision(y.device):
             loss = loss_on(x, y)

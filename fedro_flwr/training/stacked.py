@@ -37,7 +37,7 @@ def train_stacked(
     keys: Sequence[tuple[int, int]],
     velocities: Sequence[np.ndarray | None],
 ) -> list[Trained]:
-    """Return what `train` would for each client, within rounding. They share a pool and batch size."""
+    """Train clients who share a pool and a batch size, as `train` would within rounding."""
     stacks = stack_parameters(model, w, len(shards))
     momenta = unpack_velocities(velocities, list(stacks.values()), sgd)
     losses = descend_stacked(model, stacks, momenta, shards, sgd, lr, keys).tolist()

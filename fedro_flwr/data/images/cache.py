@@ -28,12 +28,13 @@ def cached(key: str, decode: Callable[[], Records]) -> Records:
             raise UsageError(f"{cause}; set FEDRO_CACHE") from error
         if not (images := _read(file)):
             images = decode()
-            write_atomically(file, trees.save(images._replace(inputs=vars(images.inputs))))
+            write_atomically(file, trees.save(images._asdict() | {"inputs": vars(images.inputs)}))
         return images
 
 
 def _read(file: Path) -> Records | None:
     with suppress(OSError, trees.DamagedError):
-        x, y, test, classes, inputs, notes, jpeg, *_ = trees.load(file.read_bytes())
-        return Records(x, y, test, tuple(classes), ImageInputs(**inputs), tuple(notes), jpeg)
+        fields = trees.load(file.read_bytes())
+        fields |= {name: tuple(fields[name]) for name in ("classes", "notes", "clients")}
+        return Records(**fields | {"inputs": ImageInputs(**fields["inputs"])})
     return None

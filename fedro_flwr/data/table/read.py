@@ -53,9 +53,8 @@ def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:
     dropped |= _leaks(columns, label, reading)
     test = test if isinstance(test, float) else test[complete]
     if groups is None and isinstance(test, float):
-        leaks.check_subjects(
-            _dropped_subjects(frame[others], columns, reading) | columns, label, reading
-        )
+        unused = _read_dropped(frame[others], columns, reading)
+        leaks.check_subjects(unused | columns, label, reading)
     if groups is not None and isinstance(test, np.ndarray):
         roles.check_apart(groups, test, reading)
     reading.settle()
@@ -105,7 +104,7 @@ def _without_gaps(cells: pd.Series, values: pd.Series, role: str, reading: Readi
     return np.array(values.notna())
 
 
-def _dropped_subjects(
+def _read_dropped(
     frame: pd.DataFrame, read: Collection[str], reading: Reading
 ) -> dict[str, Column]:
     """Read the dropped columns that may still name subjects. Their cells raise no question."""
