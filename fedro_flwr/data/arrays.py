@@ -14,29 +14,29 @@ from fedro_flwr._util.words import listed
 from fedro_flwr.data.columns.column import as_text, read_column
 from fedro_flwr.data.columns.reading import Reading, cell_at, plain
 from fedro_flwr.data.features import Scale, scaled
-from fedro_flwr.data.given import check_whole, given_x, load_npz, numbers
-from fedro_flwr.data.images.decoded import CHANNELS
+from fedro_flwr.data.given import CHANNELS, check_whole, examples_like, load_npz, numbers
 from fedro_flwr.data.label import advice_for_rows
 from fedro_flwr.data.options import ArrayOptions, Layout, TableOptions
-from fedro_flwr.data.records import Records, assemble
+from fedro_flwr.data.preparation import Records
+from fedro_flwr.data.records import assemble
 from fedro_flwr.data.table.sheet import numbered
 from fedro_flwr.errors import UsageError
 
-_SAMPLE = 1000  # Examples, from which the layout is judged.
-_OTHER_UNIT = 10  # Values that are so many times larger than others are in another unit.
+_SAMPLE = 1000  # The number of examples from which the layout is judged.
+_OTHER_UNIT = 10  # Values that are this many times larger than others are in another unit.
 
 
 @dataclass(frozen=True)
 class ArrayInputs:
-    """Rows are treated as a table's numbers. Images of bytes stay bytes, with channels last."""
+    """The recipe for arrays. Rows are scaled like a table's numbers, and byte images stay bytes."""
 
-    shape: tuple[int, ...]  # of one example, as it was given
+    shape: tuple[int, ...]  # The shape of one example, as it was given.
     dtype: str
-    scales: tuple[Scale, ...] = ()  # of rows
-    # The mean and deviation of anything else: one of each, or one for each measurement.
+    scales: tuple[Scale, ...] = ()  # Each column's scale, if the examples are rows.
+    # The mean and deviation of series or non-byte images: overall, or for each measurement.
     moments: tuple[float, float] | tuple[list[float], list[float]] | None = None
-    columns: tuple[str, ...] = ()  # if x was a DataFrame
-    layout: Layout = "images"  # Of examples that have two axes.
+    columns: tuple[str, ...] = ()  # The names of the columns, if x was a DataFrame.
+    layout: Layout = "images"  # The meaning of an example that has two axes.
     kind: Literal["arrays"] = "arrays"
 
     widths = ()
@@ -47,22 +47,19 @@ class ArrayInputs:
             return np.stack(scaled(self.scales, [*x.T.astype(float)]), axis=1, dtype=np.float32)
         if self.moments is None:
             return x.transpose(0, 2, 3, 1).astype(np.uint8, copy=False)
-        mean, deviation = (_along_measurements(each, x, self.layout) for each in self.moments)
-        return ((x - mean) / deviation).astype(np.float32, order="C")
+        (mean, deviation), axis = self.moments, _axis_of_measurements(x, self.layout)
+        standard = (np.moveaxis(x, axis, -1) - mean) / deviation
+        return np.moveaxis(standard, -1, axis).astype(np.float32, order="C")
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
         if self.columns and isinstance(rows, pd.DataFrame):
             if lacking := [name for name in self.columns if name not in map(str, rows)]:
                 raise UsageError(f"the rows lack the columns {listed(lacking)}")
             rows = rows.rename(columns=str)[[*self.columns]]
-        x = numbers(given_x(rows))
-        x = x[None] if x.shape == self.shape else x
-        arranged, like = (_arranged(each, self.layout) for each in (x, np.empty((0, *self.shape))))
-        if arranged.shape[1:] != like.shape[1:]:
-            raise UsageError(f"each example must have shape {self.shape}, not {x.shape[1:]}")
-        if np.dtype(self.dtype).kind != "f" and not self.scales:
+        x = examples_like(rows, self.shape, partial(_arranged, layout=self.layout))
+        if not self.scales:
             check_whole(x, self.dtype)
-        _check_finite(arranged)
+        _check_finite(arranged := _arranged(x, self.layout))
         for k, scale in enumerate(self.scales):
             if oddity := scale.oddity(arranged[:, k].astype(float)):
                 notes.append(f"The column {self.columns[k] if self.columns else k} {oddity}.")
@@ -143,7 +140,7 @@ def _have_own_units(usual: float, spreads: np.ndarray) -> bool:
 
 
 def _moments(x: np.ndarray, layout: Layout) -> tuple[Any, Any]:
-    """For each measurement of a series, and each channel of images if those differ in unit."""
+    """Return means and deviations: per measurement of a series or of mixed units, else overall."""
     others = tuple(k for k in range(x.ndim) if k != _axis_of_measurements(x, layout))
     means, spreads = x.mean(others, dtype=float), x.std(others, dtype=float)
     sizes = np.hypot(means, spreads)
@@ -156,13 +153,8 @@ def _axis_of_measurements(x: np.ndarray, layout: Layout) -> int:
     return 2 if x.ndim == 3 and layout == "time_first" else 1
 
 
-def _along_measurements(moment: float | list[float], x: np.ndarray, layout: Layout) -> Any:
-    later_axes = x.ndim - 1 - _axis_of_measurements(x, layout)
-    return np.reshape(moment, (-1, *[1] * later_axes)) if isinstance(moment, list) else moment
-
-
 def _arranged(x: np.ndarray, layout: Layout) -> np.ndarray:
-    """As (N, d), as the series that they are, or with an image's channels first."""
+    """Give rows the shape (N, d) and images the shape (N, C, H, W). Series stay as they are."""
     x = x[:, None] if x.ndim == 1 or (x.ndim == 3 and layout == "images") else x
     if x.ndim == 4 and x.shape[-1] in CHANNELS and x.shape[1] not in CHANNELS:
         return x.transpose(0, 3, 1, 2)
@@ -170,7 +162,7 @@ def _arranged(x: np.ndarray, layout: Layout) -> np.ndarray:
 
 
 def _check_finite(x: np.ndarray) -> None:
-    """In a row, NaN is a gap."""
+    """Refuse infinity and NaN. In a row of numbers, NaN is a gap and is allowed."""
     if (faulty := np.isinf(x) if x.ndim == 2 else ~np.isfinite(x)).any():
         at = faulty.reshape(len(x), -1).any(axis=1).argmax()
         raise UsageError(f"x[{at}] holds {x[at][faulty[at]][0]}; mend or remove that example")

@@ -1,6 +1,6 @@
 """Examples that a user gives as an array, in memory or in an .npz file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -16,29 +16,38 @@ from fedro_flwr.data import limits
 from fedro_flwr.data.files import damaged, unpacked_size
 from fedro_flwr.errors import UsageError
 
+CHANNELS = (1, 3, 4)  # The lengths by which an array's axis of colours is recognised.
+
 
 @dataclass(frozen=True)
 class GivenInputs:
-    """Of a user's function, which go to the model as they are."""
+    """The recipe for data from a user's function, which go to the model as they are."""
 
-    shape: tuple[int, ...]  # of one example
+    shape: tuple[int, ...]  # The shape of one example.
     dtype: str
     kind: Literal["given"] = "given"
 
     widths = ()
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
-        x = numbers(given_x(rows))
-        x = x[None] if x.shape == self.shape else x
-        if x.shape[1:] != self.shape:
-            raise UsageError(f"each example must have shape {self.shape}, not {x.shape[1:]}")
-        if np.dtype(self.dtype).kind != "f":
-            check_whole(x, self.dtype)
+        x = examples_like(rows, self.shape)
+        check_whole(x, self.dtype)
         return x.astype(self.dtype)
 
 
+def examples_like(
+    rows: Any, shape: tuple[int, ...], arrange: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> np.ndarray:
+    """Read one or more new examples, which must match `shape` once both are arranged alike."""
+    x = numbers(given_x(rows))
+    x = x[None] if x.shape == shape else x
+    if arrange(x).shape[1:] != arrange(np.empty((0, *shape))).shape[1:]:
+        raise UsageError(f"each example must have shape {shape}, not {x.shape[1:]}")
+    return x
+
+
 def given_x(rows: Any) -> np.ndarray:
-    """New examples: an array, or an .npz file or a dict that has them as `x`."""
+    """Read new examples from an array, or from the entry `x` of an .npz file or a dict."""
     arrays = load_npz(Path(rows).expanduser()) if isinstance(rows, str | PathLike) else rows
     if isinstance(arrays, Mapping):
         if not (found := [array for name, array in arrays.items() if name in ("x", "X")]):
@@ -51,14 +60,14 @@ def given_x(rows: Any) -> np.ndarray:
 
 
 def check_whole(x: np.ndarray, dtype: str) -> None:
-    """Values that were scaled already would silently give other answers."""
+    """Refuse values that do not fit a `dtype` of whole numbers, since they were scaled already."""
     with np.errstate(invalid="ignore"):
-        if not np.array_equal(x.astype(dtype), x):
+        if np.dtype(dtype).kind != "f" and not np.array_equal(x.astype(dtype), x):
             raise UsageError(f"the model was trained on raw values of {dtype}; these are not such")
 
 
 def numbers(x: np.ndarray) -> np.ndarray:
-    if x.dtype.hasobject:  # as from a DataFrame of numbers and truth values
+    if x.dtype.hasobject:  # A DataFrame of numbers and truth values gives objects.
         with suppress(TypeError, ValueError):
             x = x.astype(float)
     if x.ndim == 0 or not x.size or x.dtype.kind not in "biuf":

@@ -1,8 +1,8 @@
-"""All that lies between a user's rows and a model, besides its weights. A run stores it."""
+"""What every reader returns, and the part of it that a run stores in order to predict."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -10,14 +10,29 @@ from fedro_flwr.data.label import Label
 
 
 class Inputs(Protocol):
-    """A dataclass of plain values, whose `kind` tells it from the others."""
+    """A recipe for a model's inputs: a dataclass of plain values, with a `kind` of its own."""
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """As in `Examples`."""
+        """The number of one-hot inputs for each category, as in `Examples.widths`."""
 
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
-        """New rows as `Examples.x`. What the user should know of them is added to `notes`."""
+        """Turn new rows into `Examples.x`, and add any warnings for the user to `notes`."""
+
+
+class Records(NamedTuple):
+    """A data set that has been read, whether from images, a table or arrays."""
+
+    x: np.ndarray  # The inputs. Images of bytes have the shape (N, H, W, C).
+    y: np.ndarray  # The class numbers, or quantities with mean 0 and variance 1.
+    test: np.ndarray  # The mask of the test rows.
+    classes: tuple[str, ...]  # The names of the classes. Regression has none.
+    inputs: Inputs  # The recipe by which `x` was made.
+    notes: tuple[str, ...] = ()  # Sentences that tell the user what was read.
+    jpeg: bool = False  # Whether any image came from a JPEG file, which alters the pixels.
+    label: Label | None = None  # The meaning of `y`, for a table or arrays.
+    clients: tuple[str, ...] = ()  # The names of the clients, if the data give any.
+    owners: np.ndarray = np.zeros(0, int)  # Each row's client, as an index into `clients`.
 
 
 AnyInputs = TypeVar("AnyInputs", bound=Inputs)
@@ -26,8 +41,8 @@ AnyInputs = TypeVar("AnyInputs", bound=Inputs)
 @dataclass(frozen=True)
 class Preparation(Generic[AnyInputs]):
     inputs: AnyInputs
-    pixels: tuple[list[float], list[float]] | None  # each channel's scale and shift
+    pixels: tuple[list[float], list[float]] | None  # Each channel's scale and shift.
     label: Label
-    input_shape: tuple[int, ...]  # of what the model gets
+    input_shape: tuple[int, ...]  # The shape of one input, as the model gets it.
     target_shape: tuple[int, ...]
-    class_axis: int = 1  # along which the outputs score the classes
+    class_axis: int = 1  # The axis along which the outputs score the classes.

@@ -1,7 +1,6 @@
 """A user's rows, ready to train on: what to learn, whose they are, and which are for tests."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,23 +11,11 @@ from fedro_flwr.data.columns.column import Column
 from fedro_flwr.data.columns.names import in_order
 from fedro_flwr.data.columns.reading import cell_at
 from fedro_flwr.data.label import Label
-from fedro_flwr.data.preparation import Inputs
+from fedro_flwr.data.preparation import Inputs, Records
 from fedro_flwr.errors import UsageError
 
 MOST_CLASSES = 10_000
-FEW_VALUES = 20  # whole numbers with no more values than this may be classes
-
-
-class Records(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray  # numbers of classes, or quantities of mean 0 and variance 1
-    test: np.ndarray  # a mask
-    classes: tuple[str, ...]  # none for regression
-    clients: tuple[str, ...]  # none, unless the data name them
-    owners: np.ndarray  # each row's place among those
-    notes: tuple[str, ...]  # what was read, in words
-    inputs: Inputs  # how `x` was made
-    label: Label  # and `y`
+FEW_VALUES = 20  # Whole numbers with at most this many different values may be classes.
 
 
 def assemble(
@@ -41,9 +28,10 @@ def assemble(
     *,
     is_text: bool,
 ) -> Records:
-    """`label` and `client` have no gaps. `test` is a mask, or the share of each client's rows to
-    set aside. `fit` takes the mask of the training rows, and gives all rows' inputs. If the label
-    `is_text`, its classes stay text even where they look like numbers.
+    """Split the rows, fit their inputs, and describe the result. `label` and `client` have no gaps.
+
+    `test` is a mask, or the share of each client's rows to set aside. `fit` takes the mask of the
+    training rows, and returns all rows' inputs. If the label `is_text`, its classes stay text.
     """
     owners, clients = (np.zeros(len(label.values), int), ()) if client is None else in_order(client)
     y, classes = _targets(label, task)
@@ -80,7 +68,7 @@ def assemble(
     if clients:
         each = [f"{name} {size:,}" for name, size in zip(clients, sizes, strict=True)]
         notes.append(f"{count(len(clients), 'client')}, with training rows: {listed(each)}.")
-    return Records(x, y, test, classes, clients, owners, tuple(notes), inputs, meaning)
+    return Records(x, y, test, classes, inputs, tuple(notes), False, meaning, clients, owners)
 
 
 def _targets(label: Column, task: str | None) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -108,14 +96,14 @@ def _targets(label: Column, task: str | None) -> tuple[np.ndarray, tuple[str, ..
 
 
 def _members(groups: pd.Series | None, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's first row, and each row's group. A row that has none is a group of its own."""
+    """Return each group's first row, and each row's group. A row without a group forms its own."""
     codes = np.full(rows, -1) if groups is None else pd.factorize(groups)[0]
     codes = np.where(codes < 0, rows + np.arange(rows), codes)
     return np.unique(codes, return_index=True, return_inverse=True)[1:]
 
 
 def _split(y: np.ndarray, owners: np.ndarray, share: float) -> np.ndarray:
-    """Evenly through each client's rows in the order of their labels, whatever the run's seed.
+    """Pick test rows evenly from each client's rows, sorted by label. The run's seed has no say.
 
     A client with two rows or more has some on both sides.
     """

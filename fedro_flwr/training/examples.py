@@ -12,25 +12,28 @@ from torch.utils.data import DataLoader, Dataset
 
 from fedro_flwr.errors import UsageError
 
-PADDING = 4  # a crop moves an image by up to this many pixels each way
+PADDING = 4  # A crop moves an image by up to this many pixels each way.
 
 
 @dataclass(frozen=True)
 class Pixels:
     """How to turn (..., H, W, C) bytes into a model's (..., C, H, W) input."""
 
-    scale: Tensor  # per channel, 1 / standard deviation
-    shift: Tensor  # per channel, -mean / standard deviation
+    scale: Tensor  # For each channel, 1 / standard deviation.
+    shift: Tensor  # For each channel, -mean / standard deviation.
     augment: bool
-    channels_last: bool = False  # faster, but a user's model may call .view on its input
+    channels_last: bool = False  # This is faster, but a user's model may call .view on its input.
+
+    def to(self, target: torch.device | torch.dtype) -> "Pixels":
+        return replace(self, scale=self.scale.to(target), shift=self.shift.to(target))
 
 
 @dataclass(frozen=True)
 class Examples:
     x: Tensor
     y: Tensor
-    pixels: Pixels | None = None  # without it or `widths`, x goes to the model as it is
-    widths: tuple[int, ...] = ()  # x ends in so many codes, each of which stands for so many inputs
+    pixels: Pixels | None = None  # Without `pixels` or `widths`, x goes to the model as it is.
+    widths: tuple[int, ...] = ()  # x ends in categories' codes. Each becomes this many inputs.
 
     def __len__(self) -> int:
         return len(self.y)
@@ -41,33 +44,28 @@ class Examples:
 
     @property
     def values(self) -> int:
-        """How many the model gets for each example."""
+        """The number of values that the model gets for each example."""
         return self.x[0].numel() + sum(self.widths) - len(self.widths)
 
     def spelt_out(self) -> "Examples":
-        """With the inputs that the codes stand for. That can take a hundred times the memory."""
+        """Replace the codes by their one-hot inputs, which can take a hundred times the memory."""
         return replace(self, x=_one_hot(self.x, self.widths), widths=())
 
     def to(self, device: torch.device) -> "Examples":
-        p = self.pixels
-        pixels = p and replace(p, scale=p.scale.to(device), shift=p.shift.to(device))
+        pixels = self.pixels and self.pixels.to(device)
         return Examples(self.x.to(device), self.y.to(device), pixels, self.widths)
 
     def as_dtype(self, dtype: torch.dtype) -> "Examples":
-        """For a model of that dtype. Whole numbers, such as tokens, stay as they are."""
-        if p := self.pixels:
-            return replace(
-                self, pixels=replace(p, scale=p.scale.to(dtype), shift=p.shift.to(dtype))
-            )
+        """Convert the inputs for a model of `dtype`. Whole numbers, such as tokens, stay."""
+        if self.pixels:
+            return replace(self, pixels=self.pixels.to(dtype))
         return replace(self, x=self.x.to(dtype)) if self.x.is_floating_point() else self
 
     def take(self, index: Tensor | slice) -> "Examples":
-        if isinstance(index, slice):
-            return replace(self, x=self.x[index], y=self.y[index])
-        return replace(self, x=self.x.index_select(0, index), y=self.y.index_select(0, index))
+        return replace(self, x=_rows(self.x, index), y=_rows(self.y, index))
 
     def rescaled(self, factor: float, shift: float) -> "Examples":
-        """With factor · x + shift where the model got x."""
+        """Return examples that give the model factor · x + shift in place of x."""
         if p := self.pixels:
             pixels = replace(p, scale=factor * p.scale, shift=factor * p.shift + shift)
             return replace(self, pixels=pixels)
@@ -79,16 +77,13 @@ class Examples:
         return replace(self, y=torch.as_tensor(labels).to(self.y))
 
     def batch(self, index: Tensor | slice, jitter: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Model inputs and targets. `jitter` is as for `crop_and_flip`."""
-        if isinstance(index, slice):
-            x, y = self.x[index], self.y[index]
-        else:
-            x, y = self.x.index_select(0, index), self.y.index_select(0, index)
+        """Return a model's inputs and targets. `crop_and_flip` explains `jitter`."""
+        x, y = _rows(self.x, index), _rows(self.y, index)
         if self.pixels is None:
             return _one_hot(x, self.widths), y
         if jitter is not None:
             x = crop_and_flip(x, jitter)
-        # With whole lines of pixels as the last axis, these two run vectorised.
+        # With whole lines of pixels as the last axis, the scaling and shifting run vectorised.
         scale, shift = (v.repeat(x.shape[2]) for v in (self.pixels.scale, self.pixels.shift))
         x = x.flatten(2).to(scale.dtype).mul_(scale).add_(shift).view(x.shape).permute(0, 3, 1, 2)
         return x if self.pixels.channels_last else x.contiguous(), y
@@ -104,8 +99,12 @@ class Shard(NamedTuple):
         return self.pool.take(torch.as_tensor(self.indices, device=self.pool.y.device))
 
 
+def _rows(tensor: Tensor, index: Tensor | slice) -> Tensor:
+    return tensor[index] if isinstance(index, slice) else tensor.index_select(0, index)
+
+
 def _one_hot(x: Tensor, widths: tuple[int, ...]) -> Tensor:
-    """A code of -1 gives zeros."""
+    """Replace the codes in the last columns by one-hot inputs. A code of -1 gives zeros."""
     if not widths:
         return x
     numbers, *codes = x.split([x.shape[1] - len(widths), *[1] * len(widths)], 1)
@@ -141,8 +140,6 @@ def as_pair(data: Any) -> tuple[Any, Any]:
 
 
 def as_examples(data: Any, dtype: torch.dtype = torch.float32) -> Examples:
-    if isinstance(data, Examples):
-        return data
     x, y = map(_as_tensor, as_pair(data), ("inputs", "targets"))
     if len(x) != len(y) or not len(y):
         raise UsageError(f"data must have as many inputs as targets, not {len(x)} and {len(y)}")

@@ -1,7 +1,7 @@
 """Local training: the H steps of equation 2, for one client."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,18 +24,18 @@ from fedro_flwr.models.parameters import (
     unstack,
 )
 from fedro_flwr.training.examples import PADDING, Examples, Shard
-from fedro_flwr.training.optimisers import OPTIMISERS
+from fedro_flwr.training.optimisers import Optimiser
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
-MOST_DRAWS = 50_000_000  # examples drawn at once, for a round of training. Each takes 32 bytes
-_VALUES_AT_ONCE = 2**18  # of inputs, so that they stay in a CPU's cache
+MOST_DRAWS = 50_000_000  # The most examples that a round may draw at once. Each takes 32 bytes.
+_VALUES_AT_ONCE = 2**18  # This many input values fit in a CPU's cache.
 
 
 @dataclass(frozen=True)
 class LocalSGD:
     steps: int
-    batch_size: int | None  # None is full-batch descent
+    batch_size: int | None  # None means full-batch descent.
     weight_decay: float = 0.0
     momentum: float = 0.0
     loss: Loss = cross_entropy
@@ -43,30 +43,35 @@ class LocalSGD:
     seed: int = 0
     optimizer: str = "sgd"
     proximal_mu: float = 0.0
-    epochs: int | None = None  # in place of `steps`
-    resident: bool = False  # whether the trained models stay on their GPU
+    epochs: int | None = None  # Passes over the shard. If set, they replace `steps`.
+    resident: bool = False  # Whether the trained models stay on their GPU.
 
     def steps_of(self, shard: Shard) -> int:
-        """A last batch that the passes do not fill is filled from the next."""
+        """Return a round's number of steps. Under `epochs`, one more pass fills the last batch."""
         if self.epochs is None:
             return self.steps
         return -(-self.epochs * len(shard.indices) // self.batch_of(shard))
 
     def batch_of(self, shard: Shard) -> int:
-        """How many examples a step takes. A small shard may have fewer than `batch_size`."""
+        """Return a step's number of examples. A small shard may have fewer than `batch_size`."""
         return min(self.batch_size or len(shard.indices), len(shard.indices))
 
     def precision(self, device: torch.device) -> AbstractContextManager[object]:
-        """For the forward pass."""
+        """Return the context in which the forward pass runs."""
         return (
             torch.autocast(device.type, torch.bfloat16) if self.mixed_precision else nullcontext()
+        )
+
+    def optimiser_for(self, parameters: list[Tensor], momenta: list[Tensor]) -> Optimiser:
+        return Optimiser(
+            self.optimizer, parameters, momenta, self.weight_decay, self.momentum, self.proximal_mu
         )
 
 
 class Trained(NamedTuple):
     arrays: Sequence[np.ndarray]
-    loss: float  # the mean over the steps
-    velocity: np.ndarray | None  # flat; kept by the client for its next round
+    loss: float  # The mean loss over the steps.
+    velocity: np.ndarray | None  # The flat momentum, which the client keeps for its next round.
 
 
 def train(
@@ -79,7 +84,7 @@ def train(
     velocity: np.ndarray | None = None,
     names: Names = None,
 ) -> Trained:
-    """Train `model` from w, which are the arrays of those `names`.
+    """Train `model` from the weights w, which are the arrays listed in `names`.
 
     `key` is the round and the client, which fix every random draw.
     """
@@ -92,26 +97,26 @@ def train(
     batches = draw_batches([shard], sgd, [key])
     with seeded_torch(generator(sgd.seed, "dropout", *key), device):
         loss = descend(parameters, momenta, lambda x, y: sgd.loss(model(x), y), batches, sgd, lr)
-    # The next client would start from what this one has made of a frozen parameter.
+    # A changed frozen parameter would leak from this client to the next.
     if changed := frozen and _changed(model, frozen, names or ()):
         raise UsageError(
             f"the model changed its frozen parameter {changed[0]}, which does not travel; "
             "make it a buffer, with register_buffer"
         )
-    (arrays,) = unstack([x[None] for x in tensors_of(model, names).values()], sgd.resident)
-    return Trained(arrays, float(loss), pack_velocities(momenta, 1)[0])
+    stacks = [x[None] for x in tensors_of(model, names).values()]
+    return each_trained(stacks, [float(loss)], momenta, sgd)[0]
 
 
 def changing(model: nn.Module, shard: Shard, loss: Loss) -> list[str]:
-    """The names of the arrays that training changes.
+    """Return the names of the arrays that training changes.
 
-    A few steps on a copy show which frozen parameters are among them, as a moving average is. The
-    copy shares those with `model`, so if any is among the names, build `model` anew.
+    A few steps on a copy show which frozen parameters change, as a moving average does. The copy
+    shares the frozen parameters with `model`, so if any of them is returned, build `model` anew.
     """
     names = trainable_and_buffers(model)
     if not (frozen := frozen_sums(model, names)):
         return names
-    with suppress(Exception):  # if the model is at fault, training it in earnest will say how
+    with suppress(Exception):  # If the model is at fault, the real training will say how.
         shared = {id(p): p for p in model.parameters() if not p.requires_grad}
         trial, steps = deepcopy(model, shared).train(), LocalSGD(3, 8)
         parameters: list[Tensor] = [p for p in trial.parameters() if p.requires_grad]
@@ -134,52 +139,28 @@ def descend(
     sgd: LocalSGD,
     lr: float,
 ) -> Tensor:
-    """One step per batch, in place, with no wait for the device. Returns the mean loss."""
-    losses, descent = [], Descent(parameters, momenta, sgd)
+    """Take one step per batch, in place and with no wait for the device. Return the mean loss."""
+    losses, optimiser = [], sgd.optimiser_for(parameters, momenta)
     for x, y in batches:
         with sgd.precision(y.device):
             loss = loss_on(x, y)
-        descent.step(torch.autograd.grad(loss.sum(), parameters, materialize_grads=True), lr)
+        optimiser.step(torch.autograd.grad(loss.sum(), parameters, materialize_grads=True), lr)
         losses.append(loss.detach())
     return torch.stack(losses).mean(0)
-
-
-class Descent:
-    """From gradients to the parameters' next values, with FedProx's pull towards their first."""
-
-    def __init__(self, parameters: list[Tensor], momenta: list[Tensor], sgd: LocalSGD) -> None:
-        self._parameters, self._mu = parameters, sgd.proximal_mu
-        self._anchors = [p.detach().clone() for p in parameters] if sgd.proximal_mu else []
-        kind = OPTIMISERS[sgd.optimizer]
-        self._optimiser = kind(parameters, momenta, sgd.weight_decay, sgd.momentum)
-
-    @torch.no_grad()
-    def restart(self) -> None:
-        """Begin another round, in the same memory."""
-        self._optimiser.restart()
-        for k, anchor in enumerate(self._anchors):
-            anchor.copy_(self._parameters[k])
-
-    @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], lr: float | Tensor) -> None:
-        pulled = [*gradients]
-        for k, anchor in enumerate(self._anchors):
-            pulled[k] = (self._parameters[k] - anchor).mul_(self._mu).add_(gradients[k])
-        self._optimiser.step(pulled, lr)
 
 
 def draw_batches(
     shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, int]]
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """For each step, the batches of clients who share a pool, one after another in one tensor.
+    """Yield each step's batches for clients who share a pool, one after another in one tensor.
 
-    Small ones are made many steps at a time, since making one would take as long as its gradient.
+    Small batches are made many steps at a time, since making one takes as long as its gradient.
     """
     pool, plan = shards[0].pool, draw_plan(shards, sgd, keys)
     size = plan.shape[1]
     for draws in plan.split(max(1, _VALUES_AT_ONCE // (size * pool.values))):
         x, y = batch_at(pool, draws.flatten(0, 1))
-        inputs = map(Tensor.detach, x.split(size))  # a model may change its input in place
+        inputs = map(Tensor.detach, x.split(size))  # A model may change its input in place.
         yield from zip(inputs, y.split(size), strict=True)
 
 
@@ -188,7 +169,7 @@ def batch_at(pool: Examples, draws: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def draw_plan(shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, int]]) -> Tensor:
-    """The round's draws are made on the host, so they are the same on every device."""
+    """Make the round's draws on the host, so that they are the same on every device."""
     pool, steps, size = shards[0].pool, sgd.steps_of(shards[0]), sgd.batch_of(shards[0])
     if any(
         s.pool is not pool or (sgd.steps_of(s), sgd.batch_of(s)) != (steps, size) for s in shards
@@ -204,7 +185,7 @@ def draw_plan(shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, 
 
 
 def _plan(shard: Shard, sgd: LocalSGD, key: tuple[int, int]) -> np.ndarray:
-    """For each step and place in the batch: the example, its crop's top and left, and its flip."""
+    """Draw the example, its crop's top and left, and its flip, for each place in each batch."""
     rng, shape = generator(sgd.seed, "batches", *key), (sgd.steps_of(shard), sgd.batch_of(shard))
     plan = np.zeros((shape[0] * shape[1], 4), np.int64)
     epochs = [rng.permutation(shard.indices) for _ in range(-(-len(plan) // len(shard.indices)))]
@@ -218,7 +199,7 @@ def _plan(shard: Shard, sgd: LocalSGD, key: tuple[int, int]) -> np.ndarray:
 def unpack_velocities(
     velocities: Sequence[np.ndarray | None], parameters: list[Tensor], sgd: LocalSGD
 ) -> list[Tensor]:
-    """The clients' flat velocities as tensors like `parameters`. Nothing without momentum."""
+    """Turn the clients' flat velocities into tensors like `parameters`, if `sgd` has momentum."""
     if not sgd.momentum:
         return []
     sizes = [p.numel() // len(velocities) for p in parameters]
@@ -228,10 +209,13 @@ def unpack_velocities(
     return [torch.empty_like(p).copy_(piece.reshape(p.shape)) for p, piece in pieces]
 
 
-def pack_velocities(momenta: list[Tensor], clients: int) -> Sequence[np.ndarray | None]:
-    if not momenta:
-        return [None] * clients
-    return list(to_array(torch.cat([m.reshape(clients, -1) for m in momenta], dim=1)))
+def each_trained(
+    stacks: Sequence[Tensor], losses: list[float], momenta: list[Tensor], sgd: LocalSGD
+) -> list[Trained]:
+    """Split tensors whose first axis is the clients' into a result for each client."""
+    rows = [m.reshape(len(losses), -1) for m in momenta]
+    velocities = to_array(torch.cat(rows, dim=1)) if rows else [None] * len(losses)
+    return [*map(Trained, unstack(stacks, sgd.resident), losses, velocities)]
 
 
 @contextmanager
@@ -240,11 +224,9 @@ def seeded_torch(rng: np.random.Generator, device: torch.device | None = None) -
     generators = [torch.default_generator]
     if device is not None and device.type == "cuda":
         generators.append(torch.cuda.default_generators[device.index])
-    states, seed = [g.get_state() for g in generators], int(rng.integers(2**63))
-    for g in generators:
-        g.manual_seed(seed)
-    try:
+    seed = int(rng.integers(2**63))
+    with ExitStack() as stack:
+        for each in generators:
+            stack.callback(each.set_state, each.get_state())
+            each.manual_seed(seed)
         yield
-    finally:
-        for g, state in zip(generators, states, strict=True):
-            g.set_state(state)

@@ -1,9 +1,7 @@
-"""torch.optim's functions, since building one of its classes takes seconds the first time.
+"""SGD and Adam by torch.optim's functions, since its classes take seconds to build at first."""
 
-Both treat each value by itself, so they serve one client's parameters and a stack's alike. A step
-changes the parameters in place. Its size is a tensor only in a step that is compiled.
-"""
-
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,65 +9,68 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-
-class SGD:
-    def __init__(
-        self, parameters: list[Tensor], momenta: list[Tensor], weight_decay: float, momentum: float
-    ) -> None:
-        self._parameters, self._momenta, self._momentum = parameters, momenta, momentum
-        self._options: dict[str, Any] = {"weight_decay": weight_decay, "maximize": False}
-
-    def restart(self) -> None:
-        """Forget all that lasts for only one round."""
-
-    def step(self, gradients: list[Tensor], lr: Any) -> None:
-        sgd(
-            self._parameters,
-            gradients,
-            [*self._momenta] or [None] * len(gradients),
-            has_sparse_grad=any(gradient.is_sparse for gradient in gradients),
-            foreach=True,
-            lr=lr,
-            momentum=self._momentum,
-            dampening=self._momentum,
-            nesterov=False,
-            **self._options,
-        )
+OPTIMISERS = ("sgd", "adam")
 
 
-class Adam(SGD):
-    """With torch's defaults."""
+@dataclass
+class Optimiser:
+    """An optimiser that treats each value by itself, so it serves one client or a stack of them."""
 
-    def __init__(
-        self, parameters: list[Tensor], momenta: list[Tensor], weight_decay: float, momentum: float
-    ) -> None:
-        super().__init__(parameters, momenta, weight_decay, momentum)
-        self._means, self._squares = ([*map(torch.zeros_like, parameters)] for _ in range(2))
+    name: str
+    parameters: list[Tensor]
+    momenta: list[Tensor]
+    weight_decay: float
+    momentum: float
+    proximal_mu: float
+
+    def __post_init__(self) -> None:
+        # FedProx pulls the parameters towards the values with which they began the round.
+        self._anchors = [p.detach().clone() for p in self.parameters] if self.proximal_mu else []
+        adapted = self.parameters if self.name == "adam" else []
+        self._means, self._squares = ([*map(torch.zeros_like, adapted)] for _ in range(2))
         self._counts = [
-            p.new_zeros((), dtype=torch.promote_types(p.dtype, torch.float32)) for p in parameters
+            p.new_zeros((), dtype=torch.promote_types(p.dtype, torch.float32)) for p in adapted
         ]
 
+    @torch.no_grad()
     def restart(self) -> None:
+        """Begin another round, in the same memory."""
         for moment in (*self._means, *self._squares, *self._counts):
             moment.zero_()
+        for k, anchor in enumerate(self._anchors):
+            anchor.copy_(self.parameters[k])
 
-    def step(self, gradients: list[Tensor], lr: Any) -> None:
-        adam(
-            self._parameters,
-            [gradient.to_dense() if gradient.is_sparse else gradient for gradient in gradients],
-            self._means,
-            self._squares,
-            [],
-            self._counts,
-            foreach=True,
-            capturable=isinstance(lr, Tensor) or self._counts[0].is_cuda,  # counts are not fetched
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=lr,
-            eps=1e-8,
-            **self._options,
-        )
-
-
-OPTIMISERS = {"sgd": SGD, "adam": Adam}
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], lr: Any) -> None:
+        """Change the parameters in place. `lr` is a tensor only in a compiled step."""
+        pulled = [*gradients]
+        for k, anchor in enumerate(self._anchors):
+            pulled[k] = (self.parameters[k] - anchor).mul_(self.proximal_mu).add_(gradients[k])
+        shared = {"lr": lr, "weight_decay": self.weight_decay, "maximize": False, "foreach": True}
+        if self.name == "adam":
+            adam(
+                self.parameters,
+                [each.to_dense() if each.is_sparse else each for each in pulled],
+                self._means,
+                self._squares,
+                [],
+                self._counts,
+                # A capturable step does not fetch the counts from the device.
+                capturable=isinstance(lr, Tensor) or self._counts[0].is_cuda,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                eps=1e-8,
+                **shared,
+            )
+        else:
+            sgd(
+                self.parameters,
+                pulled,
+                [*self.momenta] or [None] * len(pulled),
+                has_sparse_grad=any(each.is_sparse for each in pulled),
+                momentum=self.momentum,
+                dampening=self.momentum,
+                nesterov=False,
+                **shared,
+            )

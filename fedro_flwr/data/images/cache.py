@@ -7,14 +7,15 @@ from pathlib import Path
 from fedro_flwr._util import trees
 from fedro_flwr._util.files import cache_folder, write_atomically
 from fedro_flwr._util.locks import held
-from fedro_flwr.data.images.decoded import Images
+from fedro_flwr.data.images.inputs import ImageInputs
+from fedro_flwr.data.preparation import Records
 from fedro_flwr.errors import UsageError
 
-_VERSION = 5  # raise it when decoding changes: old entries are then simply not found
+_VERSION = 6  # Raise this when decoding changes, so that old entries are no longer found.
 
 
-def cached(key: str, decode: Callable[[], Images]) -> Images:
-    """The entry for `key`. Whoever finds it missing or damaged makes it, while the others wait."""
+def cached(key: str, decode: Callable[[], Records]) -> Records:
+    """Load the entry for `key`. If it is missing or damaged, one process makes it; others wait."""
     file = cache_folder() / f"{key}-v{_VERSION}.safetensors"
     if images := _read(file):
         return images
@@ -27,12 +28,13 @@ def cached(key: str, decode: Callable[[], Images]) -> Images:
             raise UsageError(f"{cause}; set FEDRO_CACHE") from error
         if not (images := _read(file)):
             images = decode()
-            write_atomically(file, trees.save(images))
+            write_atomically(file, trees.save(images._asdict() | {"inputs": vars(images.inputs)}))
         return images
 
 
-def _read(file: Path) -> Images | None:
+def _read(file: Path) -> Records | None:
     with suppress(OSError, trees.DamagedError):
-        a, b, c, d, classes, notes, *rest = trees.load(file.read_bytes())
-        return Images(a, b, c, d, tuple(classes), tuple(notes), *rest)
+        fields = trees.load(file.read_bytes())
+        fields |= {name: tuple(fields[name]) for name in ("classes", "notes", "clients")}
+        return Records(**fields | {"inputs": ImageInputs(**fields["inputs"])})
     return None

@@ -10,15 +10,14 @@ import numpy as np
 from PIL import Image
 
 from fedro_flwr.data.files import read_tree
-from fedro_flwr.data.given import check_whole, given_x
-from fedro_flwr.data.images.decoded import CHANNELS, Images, pooled
+from fedro_flwr.data.given import CHANNELS, check_whole, given_x
 from fedro_flwr.data.images.pictures import Ranges, as_bytes, decode, suffixes
 from fedro_flwr.errors import UsageError
 
 
 @dataclass(frozen=True)
 class ImageInputs:
-    size: int  # as they are decoded
+    size: int  # The width at which images are decoded, before pooling.
     channels: int
     pooling: int
     ranges: Ranges
@@ -26,13 +25,8 @@ class ImageInputs:
 
     widths = ()
 
-    @staticmethod
-    def like(images: Images) -> "ImageInputs":
-        size, channels = images.train_x.shape[2:]
-        return ImageInputs(size * images.pooling, channels, images.pooling, images.ranges or {})
-
     def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
-        """A file or a folder, a list of files or of Pillow's images, or an array of bytes."""
+        """Read a file, a folder, a list of files or Pillow images, or an array of bytes."""
         if isinstance(rows, str | PathLike) and Path(rows).suffix != ".npz":
             rows = image_files(Path(rows).expanduser())
         rows = [rows] if isinstance(rows, Image.Image) else rows
@@ -43,7 +37,7 @@ class ImageInputs:
         return pooled(np.stack([*map(self._decoded, rows)]), self.pooling)
 
     def _stacked(self, x: np.ndarray) -> np.ndarray:
-        """As (N, H, W) or (N, H, W, C)."""
+        """Bring an array of images into the shape (N, H, W) or (N, H, W, C)."""
         if x.ndim == 2 and x.shape[1] == self.size**2 * self.channels:
             x = x.reshape(len(x), self.size, self.size, self.channels)
         x = x[None] if x.ndim == 2 or (x.ndim == 3 and x.shape[-1] in CHANNELS) else x
@@ -58,9 +52,8 @@ class ImageInputs:
         return x.astype(np.uint8)
 
     def _decoded(self, source: Any) -> np.ndarray:
-        is_file = not isinstance(source, Image.Image)
-        name = str(source) if is_file else "an image"
-        image = decode(Path(source) if is_file else source, name, self.size)
+        name = "an image" if isinstance(source, Image.Image) else str(source)
+        image = decode(source, name, self.size)
         if image.dtype != np.uint8 and image.dtype.kind not in self.ranges:
             raise UsageError(f"{name} has more than 8 bits, and no training image was like that")
         colour = as_bytes(image, self.ranges)
@@ -69,8 +62,17 @@ class ImageInputs:
         return colour
 
 
+def pooled(x: np.ndarray, factor: int) -> np.ndarray:
+    """Replace each square of `factor` × `factor` pixels by its mean."""
+    if factor == 1:
+        return x
+    size = x.shape[1] // factor
+    blocks = x.reshape(len(x), size, factor, size, factor, -1)
+    return blocks.mean(axis=2, dtype=np.float32).mean(axis=3).round().astype(np.uint8)
+
+
 def image_files(path: Path) -> list[Path]:
-    """The file itself, or the images anywhere in the folder, sorted by their paths."""
+    """Return the file itself, or all the images below the folder, sorted by their paths."""
     if not path.is_dir():
         return [path]
     return [path.joinpath(*p) for p in read_tree(path) if p[-1].lower().endswith(suffixes())]

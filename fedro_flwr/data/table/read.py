@@ -9,11 +9,12 @@ import pandas as pd
 
 from fedro_flwr._util.words import count, listed
 from fedro_flwr.data.columns.column import Column, as_text, decimal_mark, read_column
-from fedro_flwr.data.columns.names import one_spelling
+from fedro_flwr.data.columns.names import one_spelling, read_names
 from fedro_flwr.data.columns.reading import Reading, plain
 from fedro_flwr.data.features import MOST_CATEGORIES
 from fedro_flwr.data.options import TableOptions
-from fedro_flwr.data.records import Records, assemble
+from fedro_flwr.data.preparation import Records
+from fedro_flwr.data.records import assemble
 from fedro_flwr.data.table import leaks, roles
 from fedro_flwr.data.table.cells import find, read_cells, without_totals
 from fedro_flwr.data.table.inputs import TableInputs
@@ -46,13 +47,14 @@ def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:
 
     others = [name for name in frame if name not in (label_name, client_name)]
     group_name = group_name or roles.named_subject(frame[others], reading)
-    groups = roles.read_names(frame[group_name], reading) if group_name else None
+    groups = read_names(frame[group_name], reading) if group_name else None
     dropped |= {group_name: "keeps its rows on one side of the split"} if group_name else {}
     columns = {name: _read(frame[name], reading) for name in others if name not in dropped}
     dropped |= _leaks(columns, label, reading)
     test = test if isinstance(test, float) else test[complete]
     if groups is None and isinstance(test, float):
-        leaks.check_subjects(_unread(frame[others], columns, reading) | columns, label, reading)
+        unused = _read_dropped(frame[others], columns, reading)
+        leaks.check_subjects(unused | columns, label, reading)
     if groups is not None and isinstance(test, np.ndarray):
         roles.check_apart(groups, test, reading)
     reading.settle()
@@ -65,7 +67,7 @@ def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:
 
 
 def _rows(source: Path | pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, np.ndarray | float]:
-    """With the share to test on; or with the rows of `data.test` at the end, and their mask."""
+    """Return all the rows, and the share to test on or the mask of the rows from `data.test`."""
     options = reading.options
     sources = [source, Path(options.test)] if isinstance(options.test, str) else [source]
     frames = [read_cells(each, [options.label], reading) for each in sources]
@@ -96,14 +98,16 @@ def _read(cells: pd.Series, reading: Reading) -> Column:
 
 
 def _without_gaps(cells: pd.Series, values: pd.Series, role: str, reading: Reading) -> np.ndarray:
-    """The mask of the rows that have a value."""
+    """Return the mask of the rows that have a value, and note how many rows do not."""
     for gap, rows in as_text(cells[values.isna()]).value_counts(sort=False).items():
         reading.notes.append(f"Left out {count(rows, 'row')} whose {role} is {gap!r}.")
     return np.array(values.notna())
 
 
-def _unread(frame: pd.DataFrame, read: Collection[str], reading: Reading) -> dict[str, Column]:
-    """The dropped columns that may name subjects all the same. Their cells raise no question."""
+def _read_dropped(
+    frame: pd.DataFrame, read: Collection[str], reading: Reading
+) -> dict[str, Column]:
+    """Read the dropped columns that may still name subjects. Their cells raise no question."""
     texts = (as_text(frame[name]) for name in frame if name not in read)
     quiet = Reading(reading.options, decimal=reading.decimal)
     return {
@@ -113,7 +117,7 @@ def _unread(frame: pd.DataFrame, read: Collection[str], reading: Reading) -> dic
 
 
 def _leaks(columns: dict[str, Column], label: Column, reading: Reading) -> dict[str, str]:
-    """Why some columns must go."""
+    """Return the columns that are ids or row numbers, each with the reason for dropping it."""
     found = {}
     for name in [name for name in columns if not reading.lists("keep", name)]:
         if leaks.is_named_as_an_id(name) and columns[name].values.nunique() > len(label.values) / 2:
