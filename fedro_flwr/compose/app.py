@@ -1,10 +1,10 @@
 """Hydra as this command wants it: forgiving of spelling, and with errors of one line."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
 from functools import cache
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,12 +19,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from fedro_flwr.aggregators import make_rule
 from fedro_flwr.compose.arguments import translate
-from fedro_flwr.compose.grid import Invalid, Value, expand, read_grid, with_values
+from fedro_flwr.compose.grid import Invalid, expand, read_grid
 from fedro_flwr.compose.groups import PACKAGE
-from fedro_flwr.compose.keywords import Keywords
-from fedro_flwr.compose.own_yaml import yaml_error
-from fedro_flwr.compose.request import Request, read_request
+from fedro_flwr.compose.keywords import as_words
+from fedro_flwr.compose.request import Request, read_request, without_hydra
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.settings import Settings
 
@@ -66,34 +66,31 @@ def compose(overrides: Sequence[str] = ()) -> Settings:
 
 
 def request_of(words: Sequence[str], keywords: Mapping[str, Any]) -> Request:
-    choices, values, objects = Keywords.of(keywords, sweep=False)
-    with _composed(translate([*words, *choices], values), RunMode.RUN) as (_, config):
+    """The single run that these `key=value`s and Python's keywords ask for."""
+    more, objects = as_words(keywords, sweep=False)
+    with _composed([*words, *more], RunMode.RUN) as (_, config):
         if config.hydra.mode == RunMode.MULTIRUN:
             raise UsageError("this experiment is a sweep, and not a single run")
-        config = with_values(config, (Value(key, value) for key, (value,) in values.items()))
-        return read_request(config, False, objects)
+        return read_request(without_hydra(config), False, objects)
 
 
 def requests_of(words: Sequence[str], keywords: Mapping[str, Any]) -> tuple[list[Request], Invalid]:
     """The cells of a sweep, as with -m."""
-    choices, values, objects = Keywords.of(keywords, sweep=True)
-    with _composed(translate([*words, *choices], values), RunMode.MULTIRUN) as (loader, config):
-        sweeper, typed = config.hydra.sweeper, [*config.hydra.overrides.task]
-        cases, beside = (sweeper.get(key) or [] for key in ("cases", "beside"))
-        grid = expand(loader, sweeper.params or {}, typed, cases, beside, values)
-        return read_grid(grid, loader, config, objects)
+    more, objects = as_words(keywords, sweep=True)
+    with _composed([*words, *more], RunMode.MULTIRUN) as (loader, config):
+        return read_grid(expand(loader, config), loader, config, objects)
 
 
 @contextmanager
 def _composed(words: list[str], mode: RunMode) -> Iterator[tuple[ConfigLoader, DictConfig]]:
-    """It leaves Hydra as it was, for a program that uses Hydra itself."""
+    """Compose a config. Hydra's global state is restored, since the caller may use Hydra too."""
     before = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
     GlobalHydra.instance().clear()
     try:
         with _one_line_errors(), hydra.initialize_config_module(PACKAGE, version_base="1.3"):
             loader = GlobalHydra.instance().config_loader()
-            config = loader.load_configuration("config", words, mode, from_shell=False)
-            HydraConfig.instance().set_config(deepcopy(config))
+            config = loader.load_configuration("config", translate(words), mode, from_shell=False)
+            HydraConfig.instance().set_config(config)
             yield loader, config
     finally:
         GlobalHydra.instance().hydra, HydraConfig.instance().cfg = before
@@ -104,14 +101,23 @@ def _one_line_errors() -> Iterator[None]:
     try:
         yield
     except MissingConfigException as error:
-        group, _, name = (error.missing_cfg_file or "").rpartition("/")
         if not error.options:
+            name = (error.missing_cfg_file or "").rpartition("/")[2]
             raise UsageError(f"cannot find {name}.yaml; is its folder in --config-dir?") from error
-        raise unknown(group or "config", name, error.options) from error
-    except yaml.YAMLError as error:
-        raise yaml_error(error) from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"a config is not text in UTF-8 ({error}); save it as that") from error
+        group, _, name = (error.missing_cfg_file or "").partition("/")
+        if group == "strategy":
+            make_rule(name)  # This raises an error that says what is wrong with the rule's name.
+        # The configs that we store for the user's files and objects are no choices to offer.
+        known = (each for each in error.options if not re.search(r"\.|^_|^default$", each))
+        raise unknown(group, name, known) from error
+    except yaml.MarkedYAMLError as error:
+        mark, start = error.problem_mark, error.context_mark
+        where = f"{mark.name}, line {mark.line + 1}" if mark else "a config"
+        opened = f" ({error.context} from line {start.line + 1})" if start and error.context else ""
+        raise UsageError(f"{where}: {error.problem}{opened}") from error
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        file = getattr(error, "name", "a config")
+        raise UsageError(f"{file} is not text in UTF-8; save it as that") from error
     except (HydraException, OmegaConfBaseException) as error:
         line = (str(error) or str(error.__cause__)).strip().partition("\n")[0]
         hint = "; add -m to sweep" if "Ambiguous value" in line else ""

@@ -1,14 +1,14 @@
 """A command line as people type it, put into the form that Hydra needs."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-from fedro_flwr.compose.groups import GROUPS, KEYS, choice, spelling
+from fedro_flwr.compose.groups import GROUPS, KEYS, choice, key_of, spelling
 from fedro_flwr.compose.own_yaml import OwnFiles
 from fedro_flwr.compose.replay import is_saved_run
 from fedro_flwr.errors import unknown
@@ -22,13 +22,11 @@ _COLUMN_KEYS = re.compile(r"data\.(label|client|group|drop|keep|categories|merge
 _FLAGS = {"-cd": "--config-dir", "-cp": "--config-path", "-cn": "--config-name"}
 
 
-def translate(words: Sequence[str], keywords: Iterable[str] = ()) -> list[str]:
-    """`keywords` are the keys that Python sets beside these words."""
+def translate(words: Sequence[str]) -> list[str]:
+    """The command line as Hydra needs it, with a stand-in for each file of the user's."""
     flags, words = _config_flags(words)
     folders = [Path(flags[flag]) for flag in ("--config-path", "--config-dir") if flag in flags]
-    lenient = bool(folders) or any(re.match(r"\+*hydra\.searchpath", word) for word in words)
-    typed = {spelling(match[1]) for word in words if (match := _SETTING.fullmatch(word))}
-    own = OwnFiles(folders, {*typed, *keywords}, lenient)
+    own = OwnFiles(folders, {spelling(key_of(word)) for word in words})
     if name := own.main_config(flags.get("--config-name")):
         flags["--config-name"] = name
         if folder := flags.pop("--config-path", None):  # which would hide our own configs
@@ -64,7 +62,7 @@ def tidy(word: str, own: OwnFiles) -> str:
 
 def _choice(group: str, name: str, own: OwnFiles) -> str:
     found = own.experiment(name) if group == "experiment" else None
-    return found or choice(group, name, own.lenient)
+    return found or choice(group, name)
 
 
 def _config_flags(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:

@@ -1,5 +1,6 @@
 """The keys as Hydra sees them: groups of named choices, and plain keys with defaults."""
 
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
@@ -8,7 +9,7 @@ from hydra.core.config_store import ConfigStore
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.aggregators.registry import RULES
 from fedro_flwr.attacks.registry import ATTACKS
-from fedro_flwr.errors import UsageError, normalise, unknown
+from fedro_flwr.errors import UsageError, normalise
 from fedro_flwr.settings import NO_ATTACK, Command, Execution, Resources, Settings
 from fedro_flwr.settings.keys import keys
 from fedro_flwr.settings.part import TARGET
@@ -53,29 +54,29 @@ def spelling(key: str) -> str:
     return head + dot + option.replace("-", "_")
 
 
-def choice(group: str, name: str, lenient: bool) -> str:
-    """The name under which Hydra finds this choice. One that has no file is made on the spot.
+def key_of(word: str) -> str:
+    """The key that an override such as `++attack.z=1` sets."""
+    return word.lstrip("+").partition("=")[0]
 
-    With `lenient`, an unknown name is left to Hydra, which may have more folders to look in.
+
+def choice(group: str, name: str) -> str:
+    """The name under which Hydra finds a choice.
+
+    An import path or a rule with steps has no file, so its config is stored here. Any other
+    unknown name is left to Hydra, which may find it in a folder of the user's.
     """
-    name = name.strip()
-    if normalise(name) in built_in(group) or name.startswith(OBJECT):
+    name, store = name.strip(), ConfigStore.instance().store
+    if normalise(name) in built_in(group):
         return normalise(name)
-    try:
-        if "." in name and group == "data":
-            own = {"data": {TARGET: name}, "f": None, "fhat": None}  # As for a user's table.
-            ConfigStore.instance().store(name, own, group=group, package="_global_")
-            return name
-        if "." in name and group in PARTS:
-            node = {TARGET: name}
-        elif group == "strategy":  # any chain of steps
-            node = {"name": (name := make_rule(name).name)}
-        else:
-            raise unknown(group, name, built_in(group))
-        ConfigStore.instance().store(name, node, group=group)
-    except UsageError:
-        if not lenient:
-            raise
+    if "." in name and group == "data":
+        # As in conf/data/table.yaml, nobody attacks the user's data unless a key asks for it.
+        store(name, {"data": {TARGET: name}, "f": None, "fhat": None}, group, "_global_")
+    elif "." in name and group in PARTS:
+        store(name, {TARGET: name}, group)
+    elif group == "strategy":
+        with suppress(UsageError):
+            name = make_rule(name).name
+            store(name, {"name": name}, group)
     return name
 
 

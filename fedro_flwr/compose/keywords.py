@@ -1,49 +1,46 @@
-"""Python's keyword arguments: the choices that Hydra must make, and the values that it need not."""
+"""Python's keyword arguments, written as Hydra's overrides."""
 
 import re
 from collections.abc import Mapping
 from functools import partial
 from os import PathLike, fspath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from hydra.core.override_parser.types import Quote, QuotedString
 
-from fedro_flwr._util.words import show
 from fedro_flwr.compose.groups import GROUPS, PARTS, spelling, store_data_object
 from fedro_flwr.errors import UsageError
 from fedro_flwr.user_code import UserObject
 
-# These take a list as one value.
+# The keys that take a list as one value.
 _LISTS = (
     *("pre", "report.rows", "report.columns", "report.order"),
     *("data.splits", "data.drop", "data.keep", "data.categories", "data.merge", "data.missing"),
 )
+_BIND_IT = "bind it to your function with functools.partial"
 _MANY = list | tuple | range | np.ndarray
+# The keys of a dict that Hydra's grammar reads as text. It has no quotes for them.
+_NAME = re.compile(r"(?!(?i:true|false|null|inf|nan)$)[A-Za-z_][\w.-]*( [\w.-]+)*", re.ASCII)
 
 
-class Keywords(NamedTuple):
-    choices: list[str]  # such as `data=mnist`, which brings defaults of its own
-    values: dict[str, list[Any]]  # for each other key, those to try
-    objects: dict[str, UserObject]  # by the names that stand for them among the choices
+def as_words(keywords: Mapping[str, Any], sweep: bool) -> tuple[list[str], dict[str, UserObject]]:
+    """An override for each keyword, and the user's objects by their names in those overrides.
 
-    @staticmethod
-    def of(keywords: Mapping[str, Any], sweep: bool) -> "Keywords":
-        """In a sweep, a list holds the values to try."""
-        found = Keywords([], {}, {})
-        for name, value in keywords.items():
-            key = spelling(name.lstrip("+"))
-            if key == "data.root" and not isinstance(value, str | PathLike | None):
-                key = "data"
-            if not (values := [*value] if sweep and _is_axis(key, value) else [value]):
-                raise UsageError(f"{key} has no value to try")
-            if key in GROUPS:
-                names = (_choice(key, each, found.objects) for each in values)
-                found.choices.append(f"{key}={','.join(names)}")
-            elif key.startswith("hydra"):
-                found.choices.append(f"{name}={show(value)}")
-            else:
-                found.values[key] = [literal(key, each) for each in values]
-        return found
+    In a sweep, a list holds the values to try.
+    """
+    words, objects = [], dict[str, UserObject]()
+    for name, value in keywords.items():
+        key = spelling(name.lstrip("+"))
+        if key == "data.root" and not isinstance(value, str | PathLike | None):
+            key = "data"
+        if not (values := [*value] if sweep and _is_axis(key, value) else [value]):
+            raise UsageError(f"{key} has no value to try")
+        if key in GROUPS:
+            words.append(f"{key}={','.join(_choice(key, each, objects) for each in values)}")
+        else:
+            words.append(f"++{key}={','.join(_text(key, literal(key, each)) for each in values)}")
+    return words, objects
 
 
 def _is_axis(key: str, value: Any) -> bool:
@@ -95,8 +92,8 @@ def _data(value: Any) -> tuple[str, Any]:
 
 
 def literal(key: str, value: Any) -> Any:
-    """As a config holds it, in which text must not pass for an interpolation."""
-    value = value.tolist() if hasattr(value, "tolist") else value  # of NumPy or pandas
+    """The value in plain types, with its text escaped so that none is taken for `${...}`."""
+    value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, str | PathLike):
         return re.sub(r"(\\*)\$\{", r"\1\1\\${", str(fspath(value)))
     if isinstance(value, _MANY):
@@ -105,6 +102,17 @@ def literal(key: str, value: Any) -> Any:
         return {name: literal(key, each) for name, each in value.items()}
     if isinstance(value, int | float | None):
         return value
-    raise UsageError(
-        f"{key} cannot be a {type(value).__name__}; bind it to your function with functools.partial"
-    )
+    raise UsageError(f"{key} cannot be a {type(value).__name__}; {_BIND_IT}")
+
+
+def _text(key: str, value: Any) -> str:
+    """A plain value in the grammar of Hydra's overrides."""
+    if isinstance(value, str):
+        return QuotedString(value, Quote.single).with_quotes()
+    if isinstance(value, list):
+        return f"[{','.join(_text(key, each) for each in value)}]"
+    if not isinstance(value, dict):
+        return "null" if value is None else str(value)
+    if odd := [k for k in value if not isinstance(k, int | float) and not _NAME.fullmatch(str(k))]:
+        raise UsageError(f"{key} cannot have the key {odd[0]!r}; {_BIND_IT}")
+    return "{" + ",".join(f"{name}:{_text(key, each)}" for name, each in value.items()) + "}"

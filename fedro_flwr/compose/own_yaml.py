@@ -5,14 +5,12 @@ where nobody looks. So the file is read here, and Hydra gets a stand-in that has
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-import yaml
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
@@ -41,7 +39,6 @@ _HEADER = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*@package[ \t]+_global_", 
 class OwnFiles:
     folders: Sequence[Path] = ()  # to look in, before the current one
     typed: Collection[str] = ()  # the keys on the command line, which win
-    lenient: bool = True
     above: Sequence[Path] = ()  # the files that build on the one being read
 
     def experiment(self, name: str) -> str | None:
@@ -94,13 +91,13 @@ class OwnFiles:
             if (name := _take_choice(key, content, plain)) is None:
                 continue
             if key in self.typed:
-                _set_aside(key, choice(key, name, True), content)
+                _set_aside(key, choice(key, name), content)
             elif not plain:
-                overrides.append({f"override /{key}": choice(key, name, self.lenient)})
+                overrides.append({f"override /{key}": choice(key, name)})
                 chosen.add(key)
         if base is not None and (group or "experiment" not in self.typed):
             own = replace(self, typed=chosen, above=[*self.above, file]).experiment(str(base))
-            base = own or choice("experiment", str(base), self.lenient or bool(group))
+            base = own or choice("experiment", str(base))
             if group:
                 included.insert(0, base)
             else:
@@ -114,15 +111,6 @@ class OwnFiles:
 
 def original_name(name: str) -> str:
     return _STAND_IN.sub("", name)
-
-
-def yaml_error(error: yaml.YAMLError, file: object = None) -> UsageError:
-    """The file, the line and the cause."""
-    if not isinstance(error, yaml.MarkedYAMLError) or not (mark := error.problem_mark):
-        return UsageError(f"{file or 'a config'} is not text in UTF-8; save it as that")
-    start = error.context_mark
-    opened = f" ({error.context} from line {start.line + 1})" if start and error.context else ""
-    return UsageError(f"{file or mark.name}, line {mark.line + 1}: {error.problem}{opened}")
 
 
 def _take_choice(group: str, content: dict[str, Any], plain: bool) -> str | None:
@@ -161,52 +149,36 @@ def _read(file: Path, typed: Collection[str], stored: bool = False) -> dict[str,
             raise UsageError(f"{file} is larger than a config can be: {MOST_BYTES:,} bytes")
         with file.open("rb") as stream:
             content: Any = OmegaConf.to_container(OmegaConf.load(stream))
-        root = yaml.compose(file.read_bytes(), yaml.SafeLoader)
-    except yaml.YAMLError as error:
-        raise yaml_error(error, file) from error
     except OSError as error:
         raise UsageError(f"cannot read {file}: {error.strerror or error}") from error
     if not isinstance(content, dict) or not isinstance(content.get("defaults", []), list):
         raise UsageError(f"{file} must hold keys and their values, such as `fhat: 5`")
     if stored or "format" in content or is_saved_run(file):
         return replay(file, typed)
-    if slip := next(chain(_octals(root), _bad_choices(root)), None):
-        raise UsageError(f"{file}, line {slip[0].start_mark.line + 1}: {slip[1]}")
-    return {spelling(str(key)): value for key, value in content.items()}
+    content = {spelling(str(key)): value for key, value in content.items()}
+    _check_choices(file, content)
+    return content
 
 
-def _octals(node: yaml.Node | None) -> Iterator[tuple[yaml.Node, str]]:
-    """To YAML, 010 is 8."""
-    if isinstance(node, yaml.CollectionNode):
-        for each in node.value:
-            yield from _octals(each[1] if isinstance(each, tuple) else each)
-    elif node and node.tag.endswith(":int") and re.fullmatch(r"[-+]?0+[1-7](_?[0-7])+", node.value):
-        yield node, f"YAML reads {node.value} as {int(node.value, 8)}; drop the leading zero"
+def _check_choices(file: Path, content: Mapping[str, Any]) -> None:
+    """Refuse an empty choice, which would pass unnoticed, and a default that Hydra cannot read."""
+    for group in GROUPS:
+        if group not in content or (group == "experiment" and content[group] is None):
+            continue
+        node = content[group] if isinstance(content[group], dict) else {"name": content[group]}
+        names = [node[key] for key in ("name", TARGET) if key in node]
+        if names and not any(map(_is_name, names)):
+            raise UsageError(f"{file}: {group} needs a name; give one, or remove the key")
+    if not all(map(_is_default, content.get("defaults", []))):
+        raise UsageError(f"{file}: a default must be a name, or like `override /attack: alie`")
 
 
-def _bad_choices(root: yaml.Node | None) -> Iterator[tuple[yaml.Node, str]]:
-    """Choices that would pass for none at all, and defaults that are no choice."""
-    for key, value in _entries(root):
-        if key == "defaults":
-            for each in value.value:
-                pairs = each.value if isinstance(each, yaml.MappingNode) else []
-                if not _is_name(each) and not (len(pairs) == 1 and _is_default(*pairs[0])):
-                    yield each, "a default must be a name, or like `override /attack: alie`"
-        elif key in GROUPS and not (key == "experiment" and value.tag.endswith(":null")):
-            names = [node for option, node in _entries(value) if option in ("name", TARGET)]
-            mapping = isinstance(value, yaml.MappingNode) and key != "experiment"
-            if not any(map(_is_name, names if mapping else [value])) and (names or not mapping):
-                yield [*names, value][0], f"{key} needs a name; give one, or remove the key"
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and bool(value.strip())
 
 
-def _entries(node: yaml.Node | None) -> list[tuple[str, yaml.Node]]:
-    pairs = node.value if isinstance(node, yaml.MappingNode) else []
-    return [(spelling(str(key.value)), value) for key, value in pairs]
-
-
-def _is_name(node: yaml.Node) -> bool:
-    return node.tag.endswith(":str") and bool(node.value.strip())
-
-
-def _is_default(group: yaml.Node, name: yaml.Node) -> bool:
-    return _is_name(group) and name.tag.endswith((":str", ":null", ":seq"))
+def _is_default(entry: Any) -> bool:
+    if isinstance(entry, dict) and len(entry) == 1:
+        ((group, name),) = entry.items()
+        return _is_name(group) and isinstance(name, str | list | None)
+    return _is_name(entry)

@@ -10,7 +10,15 @@ from omegaconf import DictConfig, OmegaConf
 
 from fedro_flwr._util.words import listed
 from fedro_flwr.compose.experiment import Objects, read_settings
-from fedro_flwr.compose.groups import KEYS, NAMED_CODE, PARTS, SAVED_CODE, built_in, defaults
+from fedro_flwr.compose.groups import (
+    KEYS,
+    NAMED_CODE,
+    PARTS,
+    SAVED_CODE,
+    built_in,
+    defaults,
+    key_of,
+)
 from fedro_flwr.compose.own_yaml import OwnFiles, original_name
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.settings import Command, ReportOptions, Settings
@@ -53,8 +61,8 @@ def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = N
             "If you trust it, type those keys yourself, or add allow_code=true"
         )
     hydra = HydraConfig.get()
-    words = [word.lstrip("+").partition("=")[0] for word in hydra.overrides.task]
-    settings, typed, warnings = read_settings(tree, objects or {}, words)
+    words: Any = OmegaConf.to_container(hydra.overrides.task)
+    settings, typed, warnings = read_settings(tree, objects or {}, [*map(key_of, words)])
     warnings += [
         f"the code of {name} has changed since the run was saved, so results may differ"
         for name, digest in saved_code.items()
@@ -78,6 +86,13 @@ def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = N
     is_parent, report = in_sweep or command.out is None, _report(tree["report"], settings)
     flags = command.dry_run, command.overwrite
     return Request(settings, typed, out, is_parent, *flags, experiment, report, warnings)
+
+
+def without_hydra(config: DictConfig) -> DictConfig:
+    """A copy of the config without Hydra's own keys, which is what Hydra gives to a job."""
+    job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    OmegaConf.copy_cache(config, job)
+    return job
 
 
 def _report(options: dict[str, Any], settings: Settings) -> dict[str, Any]:

@@ -31,22 +31,15 @@ class FedroLauncher(Launcher):
 
 
 class FedroSweeper(Sweeper):
-    """Takes the options of Hydra's basic sweeper, but composes no cell and writes no file."""
+    """Expands the grid. Unlike Hydra's basic sweeper, it composes no cell and writes no file."""
 
-    def __init__(
-        self,
-        max_batch_size: int | None,
-        params: dict[str, str] | None,
-        cases: list[str] | None = None,
-        beside: list[str] | None = None,
-    ) -> None:
-        self._batch_size, self._params = max_batch_size, params or {}
-        self._cases, self._beside = cases or [], beside or []
+    def __init__(self, **options: object) -> None:
+        """Hydra passes the keys of `hydra.sweeper`, but `expand` reads them from the config."""
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        self._loader = hydra_context.config_loader
+        self._loader, self._config = hydra_context.config_loader, config
         self._launcher = Plugins.instance().instantiate_launcher(
             hydra_context, task_function, config
         )
@@ -54,11 +47,8 @@ class FedroSweeper(Sweeper):
     def sweep(self, arguments: list[str]) -> None:
         from fedro_flwr.compose.grid import expand
 
-        grid = expand(self._loader, self._params, arguments, self._cases, self._beside)
-        size = self._batch_size or max(1, len(grid))
-        for start in range(0, max(1, len(grid)), size):
-            for job in self._launcher.launch(grid[start : start + size], initial_job_idx=start):
-                _ = job.return_value  # which raises whatever the job raised
+        for job in self._launcher.launch(expand(self._loader, self._config), initial_job_idx=0):
+            _ = job.return_value  # Reading the value raises whatever the job raised.
 
 
 @dataclass
@@ -69,7 +59,6 @@ class LauncherConf:
 @dataclass
 class SweeperConf:
     _target_: str = f"{__name__}.FedroSweeper"
-    max_batch_size: int | None = None
     params: dict[str, str] | None = None
     cases: list[str] | None = None
     beside: list[str] | None = None

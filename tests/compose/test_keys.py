@@ -192,6 +192,27 @@ def test_a_keywords_text_arrives_as_it_is(text):
     assert (request.settings.attack.options, request.out) == ({"speed": text}, Path(text))
 
 
+@pytest.mark.parametrize("value", [2.0, 1e-9, True, None, [1, ["a,b"]], {"a b": {1: "${f}"}}, {}])
+def test_a_keywords_value_keeps_its_type(value):
+    keywords = {"attack": "tests.release.own.drift", "attack.speed": value}
+    swept = keywords | {"attack.speed": [value, 7]}
+    for request in (request_of([], keywords), requests_of([], swept)[0][0]):
+        assert repr(request.settings.attack.options["speed"]) == repr(value)
+
+
+@pytest.mark.parametrize("value", [{"1": 2}, {"null": 2}, {"a:b": 2}, [object()]])
+def test_a_keyword_that_hydra_would_misread_is_refused(value):
+    with pytest.raises(UsageError, match=r"attack\.speed cannot .*functools\.partial"):
+        request_of([], {"attack": "tests.release.own.drift", "attack.speed": value})
+
+
+def test_an_interpolation_sees_the_keywords_of_its_own_cell():
+    requests, _ = requests_of(["fhat=${f}"], {"f": [1, 2]})
+    assert [each.settings.fhat for each in requests] == [1, 2]
+    case = "hydra.sweeper.cases=['attack_start=${fedro_last:3,${rounds}}']"
+    assert requests_of([case], {"rounds": 10})[0][0].settings.attack_start == 8
+
+
 def test_keywords_win_over_an_experiments_grid_but_not_over_its_baselines():
     keywords = {"strategy": "cwtm", "attack": "ipm", "F": [1, 2], "seed": np.int64(7), "n": 9}
     requests, invalid = requests_of(["experiment=gauntlet", "hydra.sweeper.cases=null"], keywords)
