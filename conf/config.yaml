@@ -19,4 +19,5 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: ${fedro_scratch:}
+    dir: .
+    subdir: .

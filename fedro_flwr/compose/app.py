@@ -5,8 +5,6 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import hydra
@@ -28,14 +26,6 @@ from fedro_flwr.compose.request import Request, read_request, without_hydra
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.settings import Settings
 
-
-@cache
-def _scratch() -> TemporaryDirectory[str]:
-    """For the folders that Hydra's own launchers make before anything is checked or locked."""
-    return TemporaryDirectory(prefix="fedro-hydra-")
-
-
-OmegaConf.register_new_resolver("fedro_scratch", lambda: _scratch().name, replace=True)
 OmegaConf.register_new_resolver("if_equal", lambda a, b, x, y: x if a == b else y, replace=True)
 OmegaConf.register_new_resolver(
     "fedro_last", lambda k, rounds: max(1, rounds - k + 1), replace=True

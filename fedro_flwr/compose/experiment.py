@@ -34,12 +34,8 @@ def read_settings(
     typed = _typed({**tree, **{name: keys(Settings)[name].default for name in unset}}, objects)
     if "f" in unset and not _asks_for_an_attack(tree, typed):
         typed, unset = replace(typed, f=0), [name for name in unset if name != "f"]
-    if (
-        "fhat" in unset
-        and _is_unchosen(tree, typed, "strategy")
-        and not typed.pre
-        and _is_calm(typed)
-    ):
+    is_calm = not typed.f or typed.attack.name == NO_ATTACK.name
+    if "fhat" in unset and is_calm and _is_unchosen(tree, typed, "strategy") and not typed.pre:
         weights = "size" if typed.weights == "auto" else typed.weights
         typed = replace(typed, strategy=Part("mean"), fhat=0, weights=weights)  # This is FedAvg.
     fitted = fitting(typed, unset)
@@ -62,13 +58,9 @@ def _asks_for_an_attack(tree: Mapping[str, Any], typed: Settings) -> bool:
     return is_timed or not _is_unchosen(tree, typed, "attack")
 
 
-def _is_calm(typed: Settings) -> bool:
-    return not typed.f or typed.attack.name == NO_ATTACK.name
-
-
 def _typed(tree: Mapping[str, Any], objects: Objects) -> Settings:
     """Each key in its own type and range."""
-    nodes = {group: _node(group, tree[group]) for group in PARTS}
+    nodes = {group: _with_conditional_options(tree[group]) for group in PARTS}
     resources = read(Resources, tree["resources"], "resources.")
     if (root := nodes["data"].pop("root", None)) is not None:
         root = Path(expanduser(str(root))).absolute()  # noqa: PTH111 (which leaves ~nobody alone)
@@ -85,9 +77,8 @@ def _typed(tree: Mapping[str, Any], objects: Objects) -> Settings:
     return read(Settings, given, execution=execution)
 
 
-def _node(group: str, node: Any) -> dict[str, Any]:
-    if not isinstance(node, Mapping):
-        raise UsageError(f"choose {group} as {group}=NAME, or in a list of defaults")
+def _with_conditional_options(node: Any) -> dict[str, Any]:
+    """A part's name and options, with those under `ONLY_FOR` that are meant for this choice."""
     node = {key: value for key, value in node.items() if key != UNCHOSEN}
     if options := node.pop(ONLY_FOR, {}).get(node.get(TARGET) or node.get("name")):
         node = OmegaConf.to_container(OmegaConf.merge(options, node))
@@ -110,13 +101,10 @@ def _part(group: str, options: dict[str, Any]) -> Part:
 
 
 def _warnings(typed: Settings, s: Settings, on_command_line: Collection[str]) -> list[str]:
-    def chosen(key: str) -> bool:
-        return key in on_command_line or getattr(typed, key) != keys(Settings)[key].default
-
     warnings = []
     if s.estimate is not None and s.estimate < min(s.f, s.per_round) and rule_of(s).needs_fhat:
         warnings += _of_a_low_fhat(s, s.estimate)
-    if typed.n != s.n and chosen("n"):
+    if typed.n != s.n and ("n" in on_command_line or typed.n != keys(Settings)["n"].default):
         warnings.append(f"n={typed.n} has no effect: the data name {s.n} clients")
     if "local_steps" in on_command_line and s.local_epochs:
         warnings.append("local_steps has no effect beside local_epochs; add local_epochs=null")

@@ -46,13 +46,13 @@ def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = N
         raise unknown("key", min(strangers), KEYS)
     if "experiment" in tree:
         raise UsageError("a config that an experiment includes must begin with # @package _global_")
-    for key in ("resources", "report"):
-        if not isinstance(tree[key], dict):
-            raise UsageError(f"{key} is a group of keys: set one as {key}.NAME=VALUE")
     for key in (*PARTS, "resources", "report"):
-        for option in tree[key] if isinstance(tree.get(key), dict) else ():
-            if not isinstance(option, str):
-                raise UsageError(f"an option of {key} must have a name, not {option!r}")
+        if not isinstance(tree.get(key), dict):
+            if key in PARTS:
+                raise UsageError(f"choose {key} as {key}=NAME, or in a list of defaults")
+            raise UsageError(f"{key} is a group of keys: set one as {key}.NAME=VALUE")
+        if unnamed := [option for option in tree[key] if not isinstance(option, str)]:
+            raise UsageError(f"an option of {key} must have a name, not {unnamed[0]!r}")
 
     command = read(Command, {name: tree[name] for name in keys(Command)})
     if named_code and not command.allow_code:

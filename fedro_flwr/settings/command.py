@@ -10,21 +10,21 @@ from fedro_flwr.errors import UsageError, normalise, unknown
 from fedro_flwr.settings.keys import CLOSED, key
 
 
-def _names(value: Any) -> Any:
-    """`f,alpha` and `[F, alpha]` are one list. The name of a part's option is left as it is."""
-    names = value.strip("[]").split(",") if isinstance(value, str) else value
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        return value
-    return tuple(name.strip() if "." in name else normalise(name) for name in names if name.strip())
-
-
 def _words(value: Any) -> Any:
+    """Read `a,b` and `[a, b]` as the same list."""
     words = value.strip("[]").split(",") if isinstance(value, str) else value
     return [str(word).strip() for word in words] if isinstance(words, list | tuple) else value
 
 
+def _names(value: Any) -> Any:
+    """Read a list of settings. Letter case matters only in the name of a part's option."""
+    if not isinstance(words := _words(value), list):
+        return value
+    return [name if "." in name else normalise(name) for name in words if name]
+
+
 def _pairs(value: Any) -> Any:
-    """`mine.rule:Ours`, or a dict."""
+    """Read `mine.rule:Ours,mean:FedAvg` as a dict."""
     if not isinstance(words := _words(value), list) or not all(":" in word for word in words):
         return value
     return {part.strip(): name.strip() for part, _, name in (word.partition(":") for word in words)}
