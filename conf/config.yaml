@@ -2,10 +2,10 @@
 defaults:
   - fedro_keys
   - _self_
-  - strategy: default # cwtm
-  - attack: default # gaussian
+  - strategy: default # The default rule is cwtm.
+  - attack: default # The default attack is gaussian.
   - model: mlp
-  - data: digits # after model, because a data set picks its own
+  - data: digits # The data come after the model, because a data set may choose its own model.
   - engine: local
   - experiment: null
   - override hydra/launcher: fedro

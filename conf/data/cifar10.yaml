@@ -1,5 +1,5 @@
 # @package _global_
-# Downloaded, or read from data.root. Option: augment.
+# CIFAR-10 is downloaded, or read from data.root. Option: augment.
 defaults:
   - override /model: cnn
 

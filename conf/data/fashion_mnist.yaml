@@ -1,5 +1,5 @@
 # @package _global_
-# Downloaded, or read from data.root.
+# Fashion-MNIST is downloaded, or read from data.root.
 data:
   name: fashion_mnist
 rounds: 100

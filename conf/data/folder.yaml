@@ -5,6 +5,6 @@ defaults:
 
 data:
   name: folder
-f: null # Nobody attacks unless a key asks for it. Then both are made to fit the clients.
+f: null # Nobody attacks unless a key asks for it. Then f and fhat are fitted to the clients.
 fhat: null
 lr: 0.05

@@ -1,5 +1,5 @@
 # @package _global_
-# Downloaded, or read from data.root.
+# MNIST is downloaded, or read from data.root.
 data:
   name: mnist
 rounds: 100

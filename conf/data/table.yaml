@@ -3,7 +3,7 @@
 data:
   name: table
 partition: auto
-f: null # Nobody attacks unless a key asks for it. Then both are made to fit the clients.
+f: null # Nobody attacks unless a key asks for it. Then f and fhat are fitted to the clients.
 fhat: null
 rounds: 100
 lr: 0.015

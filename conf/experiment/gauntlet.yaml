@@ -23,7 +23,7 @@ hydra:
       - attack=ascent attack_start=${fedro_last:3,${rounds}}
       - attack=ascent,blind_spot attack_rename=10
     beside:
-      # The oracle does the same under every attack, so one stands for all.
+      # The oracle does the same under every attack, so one attack stands for all.
       - strategy=oracle fhat=0 attack=none
       - strategy=oracle fhat=0 attack=sign_flip attack_noise=0 attack_rename=null
       - strategy=mean partition=validation alpha=1 n=1 f=0 fhat=0 sample=null

@@ -12,5 +12,5 @@ local_steps: ${if_equal:${alpha},0.1,49,98}
 batch_size: 64
 weight_decay: 5.0e-4
 schedule: paper
-lr: 0.1 # the paper tunes it over 0.5, 0.2, 0.1 and 0.05, and does not name the winners
+lr: 0.1 # The paper tunes lr over 0.5, 0.2, 0.1 and 0.05, and does not name the winners.
 eval_every: 1

@@ -5,7 +5,7 @@ defaults:
   - override /data: quadratic
 
 data:
-  w0: 100 # far enough out for the bounds' decaying terms to show above their floors
+  w0: 100 # From this distant start, the bounds' decaying terms show above their floors.
 smoothness: ${oc.select:data.L,1.0}
 beta: 0.9
 

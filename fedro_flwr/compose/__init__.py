@@ -1,1 +1,1 @@
-"""From the keys on a command line, through Hydra, to checked settings. Hydra stops here."""
+"""Turns a command line's keys into checked settings. No other package of ours imports Hydra."""

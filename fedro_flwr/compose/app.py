@@ -1,4 +1,4 @@
-"""Hydra as this command wants it: forgiving of spelling, and with errors of one line."""
+"""The ways into Hydra, from the command line and from Python, with errors of one line."""
 
 import os
 import re
@@ -34,14 +34,14 @@ OmegaConf.register_new_resolver(
 
 def launch(job: Callable[[Request], None]) -> None:
     """Compose the command line. Hydra calls `job`, or for a sweep hands over to our launcher."""
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and prints nothing itself
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, and does not print them.
     refusals: list[Exception] = []
 
     def task(config: DictConfig) -> None:
         try:
             job(read_request(config, in_sweep=HydraConfig.get().mode == RunMode.MULTIRUN))
         except (UsageError, OmegaConfBaseException) as error:
-            refusals.append(error)  # kept from Hydra, which would add a line of its own
+            refusals.append(error)  # If Hydra saw the error, it would print a line of its own.
 
     with _one_line_errors():
         sys.argv[1:] = translate(sys.argv[1:])
@@ -51,7 +51,7 @@ def launch(job: Callable[[Request], None]) -> None:
 
 
 def compose(overrides: Sequence[str] = ()) -> Settings:
-    """The settings of a single run with these `key=value`s. Of a sweep, no key is swept."""
+    """The settings of a single run with these `key=value`s. An experiment's grid is ignored."""
     return request_of(["hydra.mode=RUN", *overrides], {}).settings
 
 
@@ -65,7 +65,7 @@ def request_of(words: Sequence[str], keywords: Mapping[str, Any]) -> Request:
 
 
 def requests_of(words: Sequence[str], keywords: Mapping[str, Any]) -> tuple[list[Request], Invalid]:
-    """The cells of a sweep, as with -m."""
+    """The valid and the invalid cells of the sweep that the command would run with -m."""
     more, objects = as_words(keywords, sweep=True)
     with _composed([*words, *more], RunMode.MULTIRUN) as (loader, config):
         return read_grid(expand(loader, config), loader, config, objects)

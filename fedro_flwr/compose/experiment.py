@@ -20,9 +20,9 @@ from fedro_flwr.theory.sampling import Sampling
 from fedro_flwr.user_code import UserObject
 
 Objects = Mapping[str, UserObject]
-"""What Python has handed over, by the names of the parts that stand for it."""
+"""The objects that were passed from Python, by the names that stand for them in the config."""
 
-_EXPLAINED = {"local_steps", "weights", "alpha"}  # Idle keys that have a warning of their own.
+_WITH_OWN_WARNING = {"local_steps", "weights", "alpha"}
 _NOTABLE_RISK = 0.1
 
 
@@ -36,8 +36,9 @@ def read_settings(
         typed, unset = replace(typed, f=0), [name for name in unset if name != "f"]
     is_calm = not typed.f or typed.attack.name == NO_ATTACK.name
     if "fhat" in unset and is_calm and _is_unchosen(tree, typed, "strategy") and not typed.pre:
+        # The user has chosen neither an attack nor a defence, so the rule is FedAvg.
         weights = "size" if typed.weights == "auto" else typed.weights
-        typed = replace(typed, strategy=Part("mean"), fhat=0, weights=weights)  # This is FedAvg.
+        typed = replace(typed, strategy=Part("mean"), fhat=0, weights=weights)
     fitted = fitting(typed, unset)
     s = checked(fitted)
     warnings = _warnings(fitted, s, on_command_line)
@@ -59,11 +60,11 @@ def _asks_for_an_attack(tree: Mapping[str, Any], typed: Settings) -> bool:
 
 
 def _typed(tree: Mapping[str, Any], objects: Objects) -> Settings:
-    """Each key in its own type and range."""
+    """The settings as typed. Only the type and the range of each single key are checked."""
     nodes = {group: _with_conditional_options(tree[group]) for group in PARTS}
     resources = read(Resources, tree["resources"], "resources.")
     if (root := nodes["data"].pop("root", None)) is not None:
-        root = Path(expanduser(str(root))).absolute()  # noqa: PTH111 (which leaves ~nobody alone)
+        root = Path(expanduser(str(root))).absolute()  # noqa: PTH111 (Path's method may raise.)
         if not root.exists() and not resources.address:
             raise UsageError(f"data.root={root} does not exist")
     given = {name: tree[name] for name in keys(Execution)}
@@ -86,7 +87,7 @@ def _with_conditional_options(node: Any) -> dict[str, Any]:
 
 
 def _part(group: str, options: dict[str, Any]) -> Part:
-    """A `_target_` takes the place of the name."""
+    """The part that a config describes. A `_target_` takes the place of the name."""
     name = options.pop("name", None)
     if target := options.pop(TARGET, None):
         if "." not in str(target):
@@ -103,27 +104,27 @@ def _part(group: str, options: dict[str, Any]) -> Part:
 def _warnings(typed: Settings, s: Settings, on_command_line: Collection[str]) -> list[str]:
     warnings = []
     if s.estimate is not None and s.estimate < min(s.f, s.per_round) and rule_of(s).needs_fhat:
-        warnings += _of_a_low_fhat(s, s.estimate)
+        warnings += _low_fhat_warnings(s, s.estimate)
     if typed.n != s.n and ("n" in on_command_line or typed.n != keys(Settings)["n"].default):
         warnings.append(f"n={typed.n} has no effect: the data name {s.n} clients")
     if "local_steps" in on_command_line and s.local_epochs:
         warnings.append("local_steps has no effect beside local_epochs; add local_epochs=null")
-    for name in sorted(s.idle.intersection(on_command_line) - _EXPLAINED):
+    for name in sorted(s.idle.intersection(on_command_line) - _WITH_OWN_WARNING):
         if getattr(typed, name) != getattr(s, name):
             is_natural = s.partition == "natural" and name in ("sizes", "examples", "lone_class")
             why = ": the data name their clients" if is_natural else " on this run"
             warnings.append(f"{name} has no effect{why}")
     if typed.weights not in ("auto", s.weights):
         warnings.append(f"{s.strategy.name} takes no context, so it runs with weights=equal")
-    if typed.alpha != s.alpha:  # a folder's name and a report's columns still show it
+    if typed.alpha != s.alpha:  # A folder's name and a report's columns still show alpha.
         warnings.append(
             f"alpha has no effect on this partition, and is recorded as {show(s.alpha)}"
         )
     return warnings
 
 
-def _of_a_low_fhat(s: Settings, fhat: int) -> list[str]:
-    """A sample seldom holds all the attackers, so a lower f̂ may well be enough for it."""
+def _low_fhat_warnings(s: Settings, fhat: int) -> list[str]:
+    """A sample seldom holds all the attackers, so with sampling an f̂ below f may be enough."""
     if s.sample is None:
         return ["fhat is below f: the rule guarantees nothing, and training may diverge"]
     risk = 1 - Sampling(s.n, s.f, s.sample, s.rounds, confidence=1).coverage(fhat)

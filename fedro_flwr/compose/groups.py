@@ -17,11 +17,11 @@ from fedro_flwr.settings.part import TARGET
 PACKAGE = "fedro_flwr.conf"
 PARTS = ("strategy", "attack", "data", "model")
 GROUPS = (*PARTS, "engine", "experiment")
-ONLY_FOR = "_only_for_"  # in a part: options by the choice that they are meant for
-OBJECT = "_object_"  # in a part: the name of its data among those that Python has handed over
-UNCHOSEN = "_unchosen_"  # In the rule or the attack: no key has chosen it.
-SAVED_CODE = "_saved_code_"  # in a replayed run: the digests that it was saved with
-NAMED_CODE = "_named_code_"  # In a replayed run: the code that only the stored file names.
+ONLY_FOR = "_only_for_"  # A part's options that apply to one choice only, by its name.
+OBJECT = "_object_"  # The name of the data that were passed from Python.
+UNCHOSEN = "_unchosen_"  # The mark of a rule or an attack that the user has not chosen.
+SAVED_CODE = "_saved_code_"  # The digests of the code that a replayed run was saved with.
+NAMED_CODE = "_named_code_"  # The code that a replayed run names, and the user has not typed.
 REGISTERED = {
     "strategy": [
         *RULES,
@@ -48,7 +48,7 @@ def built_in(group: str) -> list[str]:
 
 
 def spelling(key: str) -> str:
-    """Letter case and `-` for `_` do not matter. A plain key keeps its options under another."""
+    """The key as the config spells it. `partition.NAME` is kept as `partition_options.NAME`."""
     head, dot, option = key.partition(".")
     head = "partition_options" if dot and normalise(head) == "partition" else normalise(head)
     return head + dot + option.replace("-", "_")
@@ -81,7 +81,7 @@ def choice(group: str, name: str) -> str:
 
 
 def store_data_object(name: str, reader: str) -> str:
-    """A choice that is `reader` for the object of that name, with the reader's defaults."""
+    """Store a choice of data that reads the object `name` with `reader`, such as `table`."""
     node = {"defaults": [reader, "_self_"], "data": {OBJECT: name}}
     ConfigStore.instance().store(OBJECT + name, node, group="data", package="_global_")
     return OBJECT + name

@@ -44,6 +44,7 @@ def as_words(keywords: Mapping[str, Any], sweep: bool) -> tuple[list[str], dict[
 
 
 def _is_axis(key: str, value: Any) -> bool:
+    """Whether a keyword holds several values for a sweep to try."""
     if not isinstance(value, _MANY):
         return False
     if key == "data":
@@ -52,7 +53,7 @@ def _is_axis(key: str, value: Any) -> bool:
 
 
 def _is_whole_data_set(value: Any, in_a_list: bool) -> bool:
-    """Or else it is part of one: x or y, or a pair of those to train or to test on."""
+    """Whether a value is a data set, and not only its x, its y, or its training or test pair."""
     is_table = isinstance(value, Mapping) or hasattr(value, "columns")
     return isinstance(value, str) or callable(value) or (is_table and in_a_list)
 
@@ -74,7 +75,7 @@ def _choice(group: str, value: Any, objects: dict[str, UserObject]) -> str:
 
 
 def _data(value: Any) -> tuple[str, Any]:
-    """The reader that suits it, and what that reader takes."""
+    """The name of the reader for the user's data, and the data in the form that it takes."""
     if hasattr(value, "columns"):
         return "table", value
     if isinstance(value, Mapping):

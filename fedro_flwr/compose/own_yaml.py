@@ -37,9 +37,9 @@ _HEADER = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*@package[ \t]+_global_", 
 
 @dataclass(frozen=True)
 class OwnFiles:
-    folders: Sequence[Path] = ()  # to look in, before the current one
-    typed: Collection[str] = ()  # the keys on the command line, which win
-    above: Sequence[Path] = ()  # the files that build on the one being read
+    folders: Sequence[Path] = ()  # The folders to search before the current folder.
+    typed: Collection[str] = ()  # The keys on the command line, which override a file's.
+    above: Sequence[Path] = ()  # The files that build on the file that is being read.
 
     def experiment(self, name: str) -> str | None:
         """The stand-in for `experiment=name`, if that is a file of the user's."""
@@ -55,8 +55,8 @@ class OwnFiles:
         return _find(name, [*(each.parent for each in self.above[-1:]), *places])
 
     def main_config(self, name: str | None) -> str | None:
-        """The stand-in for `--config-name name`, unless that is ours or a whole config."""
-        if name in (None, "config"):  # a config.yaml that merely lies around is not meant
+        """The stand-in for `--config-name name`, unless Hydra can read that config as it is."""
+        if name in (None, "config"):  # A config.yaml counts only if it is named or is a run's.
             file = _find(CONFIG, self.folders)
             file = file if file and (name or is_saved_run(file)) else None
         else:
@@ -75,7 +75,10 @@ class OwnFiles:
     def _store(
         self, file: Path, content: dict[str, Any], group: str | None, native: bool = False
     ) -> str:
-        """A `native` file is written for Hydra, to which a part's `name` is a plain value."""
+        """Store the stand-in for a file, and return the stand-in's name.
+
+        A `native` file is written for Hydra, so a part's `name` in it is only a value.
+        """
         native = native or bool(_HEADER.search(file.read_bytes()))
         for key in content:
             if key.partition(".")[0] not in (*KEYS, "hydra", "defaults", SAVED_CODE, NAMED_CODE):
@@ -114,7 +117,7 @@ def original_name(name: str) -> str:
 
 
 def _take_choice(group: str, content: dict[str, Any], plain: bool) -> str | None:
-    """The name in `attack: alie` or `attack: {name: alie}`. A `plain` one stays where it is."""
+    """Take the name out of `attack: alie` or `attack: {name: alie}`. With `plain`, it stays in."""
     value = content.get(group)
     if isinstance(value, dict):
         name = value.get(TARGET) or (value.get("name") if plain else value.pop("name", None))

@@ -1,4 +1,4 @@
-"""A stored run's config.yaml as keys. It may be somebody else's, so it is data and no config."""
+"""Reads a stored run's config.yaml as keys. It may be somebody else's, so it is only data."""
 
 import re
 from collections.abc import Collection
@@ -22,13 +22,13 @@ _BESIDE = {CONFIG: (ROUNDS, CHECKPOINT, MODEL, RESULT), WORST: (JOURNAL, VERDICT
 
 
 def is_saved_run(file: Path) -> bool:
-    """Whether it begins as such a file does, or lies among a result's files whatever it holds."""
+    """Whether a file begins like a stored run's config, or lies among the files of a result."""
     beside = (file.parent / name for name in _BESIDE.get(file.name, ()))
     return file.is_file() and (begins_as_ours(file) or any(map(Path.exists, beside)))
 
 
 def replay(file: Path, typed: Collection[str]) -> dict[str, Any]:
-    """The run's keys, less those that belong to the machine that it ran on.
+    """The stored run's keys, without those that belong to the machine that it ran on.
 
     Code that the file names, and that no `typed` key replaces, is listed under `NAMED_CODE`.
     """
@@ -64,7 +64,7 @@ def _code_in(key: str, value: Any, typed: Collection[str]) -> list[str]:
 
 
 def _drop_steps(settings: dict[str, Any]) -> None:
-    """Our rules are saved with their steps in the name, and `pre` takes the place of those."""
+    """Our rules are saved with their steps in the name, and a typed `pre` replaces the steps."""
     settings["strategy"], steps = split_name(settings["strategy"])
     for option in (option for step in steps for option in named_parameters(STEPS[step])):
         settings.pop(f"strategy.{option}", None)

@@ -1,4 +1,4 @@
-"""All that one of Hydra's composed configs asks for."""
+"""Reads a config that Hydra has composed into a request for one run."""
 
 from dataclasses import dataclass
 from os.path import expanduser
@@ -28,9 +28,9 @@ from fedro_flwr.settings.keys import keys, read
 @dataclass(frozen=True)
 class Request:
     settings: Settings
-    typed: Settings  # the same, before they were checked and their idle keys reset
+    typed: Settings  # The settings before they were checked and their idle keys were reset.
     out: Path
-    is_parent: bool  # whether the run goes into a folder of its own under `out`
+    is_parent: bool  # Whether the run goes into a folder of its own under `out`.
     dry_run: bool
     overwrite: bool
     experiment: str | None
@@ -40,7 +40,7 @@ class Request:
 
 def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = None) -> Request:
     given: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    tree = defaults() | given  # a user's whole config may be older than some keys
+    tree = defaults() | given  # A user's own main config may lack the newer keys.
     saved_code, named_code = tree.pop(SAVED_CODE, {}), tree.pop(NAMED_CODE, [])
     if strangers := tree.keys() - set(KEYS):
         raise unknown("key", min(strangers), KEYS)
@@ -96,7 +96,7 @@ def without_hydra(config: DictConfig) -> DictConfig:
 
 
 def _report(options: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    """A slip here would otherwise show only once the whole sweep has run."""
+    """Check the report's options now, so that a mistake shows before the sweep has run."""
     given = {key: value for key, value in options.items() if value is not None}
     read(ReportOptions, given, "report.").check_axes(settings.identity(), any_option=True)
     return given

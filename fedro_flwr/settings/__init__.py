@@ -1,4 +1,4 @@
-"""Each key once: its type, default, range and meaning.
+"""Declares each key once, with its type, default, range and meaning.
 
 Hydra's defaults, the checks, `--help` and the manual's tables all come from these classes.
 """

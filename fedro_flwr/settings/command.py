@@ -89,7 +89,7 @@ class ReportOptions:
         return (*(self.rows or ()), *(self.columns or ()))
 
     def check_axes(self, known: Collection[str], any_option: bool) -> None:
-        """With `any_option`, a key such as attack.z passes, since only some cells may set it."""
+        """Refuse unknown or repeated axes. With `any_option`, every key such as attack.z passes."""
         for name in self.axes:
             if name not in known and not (any_option and "." in name):
                 raise unknown("setting", name, known)

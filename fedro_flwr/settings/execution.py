@@ -47,7 +47,7 @@ class Resources:
 
 @dataclass(frozen=True, config=CLOSED)
 class Execution:
-    """These are no part of a run's identity, so they may change when it resumes."""
+    """The keys that are no part of a run's identity, and so may change when the run resumes."""
 
     engine: Literal["local", "ray"] = key(
         "local",
@@ -83,5 +83,5 @@ class Execution:
         "Whether the server raises alerts about broken clients, as in a deployment. They are "
         "counted in rounds.csv",
     )
-    data_root: Path | None = None  # typed as data.root
+    data_root: Path | None = None  # The path that the user types as `data.root`.
     resources: Resources = Field(default_factory=Resources)

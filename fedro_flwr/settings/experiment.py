@@ -23,7 +23,7 @@ from fedro_flwr.settings.keys import (
 from fedro_flwr.settings.part import Part
 
 NO_ATTACK = Part("none")
-MOST_PER_ROUND = 10_000  # the rules that go by distance hold several n × n matrices
+MOST_PER_ROUND = 10_000  # The rules that use distances hold several n × n matrices.
 
 UNUSUAL = 1  # The client that differs from the others, where a key says that one does.
 
@@ -32,7 +32,7 @@ DIRICHLET = "dirichlet", "dirichlet_in_turns"  # The partitions that take `alpha
 _Ours = Literal["dirichlet", "dirichlet_in_turns", "iid", "sorted", "natural", "auto", "validation"]
 _Partition = Annotated[_Ours, AnySpelling] | Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
 _Schedule = Literal["constant", "paper", "warmup", "cosine", "restarts", "theorem5", "theorem5_pl"]
-_TINY, _HUGE = 1e-30, 1e30  # float32 ends at 3e38
+_TINY, _HUGE = 1e-30, 1e30  # The largest float32 is about 3e38.
 
 
 @dataclass(frozen=True, config=CLOSED)
@@ -269,8 +269,8 @@ class Settings:
     )
 
     execution: Execution = Field(default_factory=Execution)
-    idle: frozenset[str] = frozenset()  # the keys that have no effect on this experiment
-    code: Mapping[str, str] = Field(default_factory=dict)  # a digest of each of the user's parts
+    idle: frozenset[str] = frozenset()  # The keys that have no effect on this experiment.
+    code: Mapping[str, str] = Field(default_factory=dict)  # The digests of the user's code.
 
     @property
     def per_round(self) -> int:
@@ -278,7 +278,7 @@ class Settings:
 
     @property
     def estimate(self) -> int | None:
-        """f̂, unless the rule goes by no number."""
+        """The server's estimate f̂, or None if the rule finds the attackers itself."""
         return self.fhat if isinstance(self.fhat, int) else None
 
     def attacks_in(self, t: int) -> bool:
@@ -289,12 +289,12 @@ class Settings:
         )
 
     def is_available(self, client: int, t: int) -> bool:
-        """Whether it replies, if it is drawn and does not attack."""
+        """Whether an honest client replies if it is drawn for round t."""
         draw = self.availability < 1 and generator(self.seed, "availability", t, client).random()
         return draw < self.availability
 
     def node_id(self, client: int, t: int) -> int:
-        """What the server knows a client by. Modulo n, it is the client's number."""
+        """The id by which the server knows a client. Modulo n, it is the client's number."""
         if self.attack_rename is not None and client >= self.n - self.f:
             return client + self.n * ((t - 1) // self.attack_rename)
         return client + self.n * (client == UNUSUAL and t >= (self.reconnects or t + 1))

@@ -27,7 +27,7 @@ _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
 def key(default: Any, meaning: str, *, values: str | None = None, **limits: Any) -> Any:
-    """Declare a key. `values` describes them where their type and limits do not."""
+    """Declare a key. `values` describes its allowed values, if its type and limits do not."""
     return Field(default, description=meaning, title=values, **limits)
 
 
@@ -66,7 +66,7 @@ def read(
 
 
 def _values(field: FieldInfo) -> str:
-    """In words: "a whole number, at least 1 and at most 100; or null"."""
+    """A field's allowed values in words, such as "a whole number, at least 1; or null"."""
     *others, last = _alternatives(field.annotation, field.metadata)
     if not others:
         return last

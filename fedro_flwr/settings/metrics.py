@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Metric:
-    name: str  # in rounds.csv and result.json
-    label: str  # in tables and figures
-    percent: bool = False  # stored as a fraction, and shown in percent
+    name: str  # The name in rounds.csv and result.json.
+    label: str  # The name in tables and figures.
+    percent: bool = False  # Whether the value is stored as a fraction and shown in percent.
     higher_is_better: bool = False
-    headline: bool = False  # shown beside the task's first metric, without being asked for
+    headline: bool = False  # Whether it is always shown beside the task's first metric.
 
     @property
     def scale(self) -> int:
@@ -17,7 +17,7 @@ class Metric:
 
     @property
     def sign(self) -> int:
-        """Times this, more is better."""
+        """The factor, 1 or -1, that makes a higher value the better one."""
         return 1 if self.higher_is_better else -1
 
     @property
@@ -25,7 +25,7 @@ class Metric:
         return self.label + (" (%)" if self.percent else "")
 
     def show(self, value: float) -> str:
-        """A stored value, for a line of progress."""
+        """Format a stored value for a line of progress."""
         return f"{value:.2%}" if self.percent else f"{value:.6g}"
 
 

@@ -18,20 +18,20 @@ class Part:
     """A rule, attack, data set or model: one of ours by name, or a user's by import path."""
 
     name: str
-    options: Mapping[str, Any] = field(default_factory=dict)  # those that are not the default
-    instance: UserObject | None = None  # the object or the data, where Python handed them over
+    options: Mapping[str, Any] = field(default_factory=dict)  # The options that are not defaults.
+    instance: UserObject | None = None  # The object or the data, if they were passed from Python.
 
     @property
     def custom(self) -> bool:
         return "." in self.name
 
     def resolve(self) -> Any:
-        """The user's object, or else our name. An instance is copied, since a run may change it."""
+        """The user's object, or a built-in part's name. An instance is copied, as runs alter it."""
         if self.instance and self.custom:
             return deepcopy(self.instance.value)
         try:
             return resolve_name(self.name) if self.custom else self.name
-        except Exception as error:  # importing runs the user's module, which may raise anything
+        except Exception as error:  # Importing runs the user's module, which may raise anything.
             cause = " ".join(f"{type(error).__name__}: {error}".split())
             raise UsageError(f"cannot import {self.name!r}: {cause}") from error
 
@@ -72,8 +72,8 @@ class Part:
         return self.without_defaults({key: each.default for key, each in parameters.items()})
 
     def without_defaults(self, defaults: Mapping[str, Any]) -> "Part":
-        """Only the options that differ, with 2.0 written as 2, so that one part has one name."""
-        if self.custom:  # a user's defaults may change, so what was given stays
+        """Drop the options that are defaults, and write 2.0 as 2, so one part has one name."""
+        if self.custom:  # The defaults of a user's part may change, so all its options stay.
             return self
         changed = {k: v for k, v in self.options.items() if v != defaults.get(k, ...)}
         whole = {k: int(v) for k, v in changed.items() if isinstance(v, float) and v.is_integer()}

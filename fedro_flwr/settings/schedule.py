@@ -2,11 +2,11 @@
 
 from math import cos, pi
 
-_RESTART = 10  # Rounds.
+_RESTART = 10  # The number of rounds between two restarts.
 
 
 def decay(schedule: str, t: int, rounds: int) -> float:
-    """γ_t / γ_0, where rounds count from 1."""
+    """The factor γ_t / γ_0 on the step size in round t. Rounds count from 1."""
     match schedule:
         case "paper":
             return paper_decay(t, rounds)
@@ -19,6 +19,6 @@ def decay(schedule: str, t: int, rounds: int) -> float:
 
 
 def paper_decay(t: int, rounds: int) -> float:
-    """γ_t / γ_0 of equation 46. Rounds count from 1 here, and from 0 in the paper."""
+    """The factor γ_t / γ_0 of the paper's equation 46. Rounds count from 1, and there from 0."""
     done = t - 1
     return 1.0 if 2 * done < rounds else 0.1 if 4 * done < 3 * rounds else 0.01

@@ -1,7 +1,7 @@
 """Whether the user's code has changed since a result was stored.
 
-`digests` is the one answer. It follows an object that Python handed over through memory, since a
-notebook has no file, and it follows a module through its source, which no run can alter.
+`digests` tells. It follows an object that was passed from Python through memory, since a notebook
+has no file. It follows a module through its source, which no run can alter.
 """
 
 from fedro_flwr.user_code import sources
@@ -12,9 +12,9 @@ __all__ = ["UserObject", "digests", "forget"]
 
 
 def digests(name: str, instance: UserObject | None = None) -> dict[str, str]:
-    """For an import path that has been imported, or for the object that has this name.
+    """The digests of the code behind an import path, or behind the object that has this name.
 
-    Each is under the name by which the user knows that code.
+    The path must have been imported. Each key is the name by which the user knows that code.
     """
     if instance is None:
         return {name: sources.digest(name)}

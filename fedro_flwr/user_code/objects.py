@@ -17,16 +17,18 @@ _PLAIN = str | bytes | int | float | complex | Path | range | None
 
 @dataclass(frozen=True)
 class UserObject:
-    """Two are equal if their digests are."""
+    """A user's object with its digest. Two such objects are equal if their digests are."""
 
     value: Any = field(compare=False, repr=False)
     digest: str
-    modules: tuple[str, ...] = field(default=(), compare=False)  # the user's, that it mentions
+    modules: tuple[str, ...] = field(default=(), compare=False)  # The user's modules that it uses.
 
     @staticmethod
     def of(value: Any) -> "UserObject":
-        """The digest is the same in every process. It changes with the value's data, and with the
-        user's code and globals that it may reach.
+        """Wrap a value with a digest that is the same in every process.
+
+        The digest changes with the value's data, and with the user's code and globals that the
+        value may reach.
         """
         seen: dict[int, Any] = {}
         digest = sha256(repr(_describe(value, seen)).encode()).hexdigest()[:16]
@@ -35,7 +37,7 @@ class UserObject:
 
 
 def _describe(value: Any, seen: dict[int, Any]) -> Any:
-    """Nested lists of plain values. `seen` keeps what it has met alive, so that ids stay apart."""
+    """Describe a value as nested lists. `seen` keeps objects alive, so that no id is used twice."""
     if isinstance(value, _PLAIN):
         return value
     if ismodule(value):
@@ -44,10 +46,10 @@ def _describe(value: Any, seen: dict[int, Any]) -> Any:
     if isinstance(value, FunctionType | type) and not _is_editable(value):
         return [value.__module__, value.__qualname__]
     if hasattr(value, "__array__") and not isinstance(value, type):
-        return _of_data(value)
+        return _describe_data(value)
     if isinstance(value, set | frozenset):
         return sorted(repr(_describe(each, seen)) for each in value)
-    if isinstance(value, tuple):  # Python shares equal ones as it likes
+    if isinstance(value, tuple):  # Python may share equal tuples, so their ids mean nothing.
         return [_describe(each, seen) for each in value]
     if id(value) in seen:
         return "again"
@@ -81,10 +83,10 @@ def _contents(value: Any) -> list[Any]:
     return [type(value), getattr(value, "__name__", None), getattr(value, "__dict__", None), slots]
 
 
-def _of_data(value: Any) -> Any:
-    if hasattr(value, "to_csv"):  # of pandas
+def _describe_data(value: Any) -> Any:
+    if hasattr(value, "to_csv"):  # The value is a DataFrame or a Series of pandas.
         return sha256(value.to_csv().encode() + str(value.dtypes).encode()).hexdigest()
-    if type(value).__name__.startswith("Uninitialized"):  # a lazy layer's
+    if type(value).__name__.startswith("Uninitialized"):  # A lazy layer has no weights yet.
         return None
     array = as_array(value)
     data = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()

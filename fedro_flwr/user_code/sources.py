@@ -13,10 +13,10 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 
 def digest(target: str) -> str:
-    """Changes with the code that `target`, which has been imported, may run.
+    """A digest of the code that `target` may run. The target must have been imported.
 
-    That is its module, less the functions and classes that it never mentions, and the user's other
-    modules that it imports. Comments, docstrings and layout do not count.
+    It covers the target's module and the user's other modules that this one imports. Functions and
+    classes that the target never mentions do not count, nor do comments, docstrings and layout.
     """
     module, name = _split(target)
     trees = _sources(module, only=name)
@@ -31,12 +31,13 @@ def forget(targets: Iterable[str]) -> None:
             if is_users(name) and name != "__main__" and name in sys.modules:
                 del sys.modules[name]
                 package, _, attribute = name.rpartition(".")
-                with suppress(KeyError):  # or `from package import module` would find the old one
+                # `from package import module` would otherwise still find the old module.
+                with suppress(KeyError):
                     del vars(sys.modules[package])[attribute]
 
 
 def _split(target: str) -> tuple[str, str]:
-    """The longest start of `target` that is a module, and the name in it."""
+    """The longest start of `target` that is a module, and the name that follows it."""
     parts = target.replace(":", ".").split(".")
     end = max((k for k in range(1, len(parts)) if ".".join(parts[:k]) in sys.modules), default=1)
     return ".".join(parts[:end]), "".join(parts[end : end + 1])
@@ -47,7 +48,7 @@ def _sources(first: str, only: str | None = None) -> dict[str, ast.Module]:
     while waiting:
         name = waiting.pop()
         if name not in trees and (file := _file(name)) and (name == first or is_users(name)):
-            with suppress(SyntaxError):  # which running it will report
+            with suppress(SyntaxError):  # Running the module will report the error.
                 trees[name] = tree = _without_docstrings(ast.parse(file.read_bytes()))
                 if name == first and only:
                     tree.body = _mentioned(tree.body, only)
@@ -72,7 +73,7 @@ def _file(module: str) -> Path | None:
 
 
 def is_users(module: str) -> bool:
-    """Whether the user may edit it: it is not Python's, ours, or an installed package's."""
+    """Whether a module is the user's own, and not Python's, ours, or an installed package's."""
     if (top := module.partition(".")[0]) in (*sys.stdlib_module_names, "fedro_flwr"):
         return False
     file = getattr(sys.modules.get(top), "__file__", None) or _file(module)
@@ -90,7 +91,7 @@ def _imports(tree: ast.Module, package: str) -> Iterator[str]:
 
 
 def _mentioned(body: list[ast.stmt], name: str) -> list[ast.stmt]:
-    """Without the definitions that nothing leads to from `name` or from the other statements."""
+    """A module's statements, without the definitions that neither `name` nor the rest uses."""
     unused = [node for node in body if isinstance(node, _Definition) and not node.decorator_list]
     while True:
         used = [node for node in body if node not in unused]
