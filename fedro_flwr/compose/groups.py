@@ -1,5 +1,6 @@
 """The keys as Hydra sees them: groups of named choices, and plain keys with defaults."""
 
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
@@ -8,7 +9,7 @@ from hydra.core.config_store import ConfigStore
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.aggregators.registry import RULES
 from fedro_flwr.attacks.registry import ATTACKS
-from fedro_flwr.errors import UsageError, normalise, unknown
+from fedro_flwr.errors import UsageError, normalise
 from fedro_flwr.settings import NO_ATTACK, Command, Execution, Resources, Settings
 from fedro_flwr.settings.keys import keys
 from fedro_flwr.settings.part import TARGET
@@ -16,11 +17,11 @@ from fedro_flwr.settings.part import TARGET
 PACKAGE = "fedro_flwr.conf"
 PARTS = ("strategy", "attack", "data", "model")
 GROUPS = (*PARTS, "engine", "experiment")
-ONLY_FOR = "_only_for_"  # in a part: options by the choice that they are meant for
-OBJECT = "_object_"  # in a part: the name of its data among those that Python has handed over
-UNCHOSEN = "_unchosen_"  # In the rule or the attack: no key has chosen it.
-SAVED_CODE = "_saved_code_"  # in a replayed run: the digests that it was saved with
-NAMED_CODE = "_named_code_"  # In a replayed run: the code that only the stored file names.
+ONLY_FOR = "_only_for_"  # A part's options that apply to one choice only, by its name.
+OBJECT = "_object_"  # The name of the data that were passed from Python.
+UNCHOSEN = "_unchosen_"  # The mark of a rule or an attack that the user has not chosen.
+SAVED_CODE = "_saved_code_"  # The digests of the code that a replayed run was saved with.
+NAMED_CODE = "_named_code_"  # The code that a replayed run names, and the user has not typed.
 REGISTERED = {
     "strategy": [
         *RULES,
@@ -47,40 +48,40 @@ def built_in(group: str) -> list[str]:
 
 
 def spelling(key: str) -> str:
-    """Letter case and `-` for `_` do not matter. A plain key keeps its options under another."""
+    """The key as the config spells it. `partition.NAME` is kept as `partition_options.NAME`."""
     head, dot, option = key.partition(".")
     head = "partition_options" if dot and normalise(head) == "partition" else normalise(head)
     return head + dot + option.replace("-", "_")
 
 
-def choice(group: str, name: str, lenient: bool) -> str:
-    """The name under which Hydra finds this choice. One that has no file is made on the spot.
+def key_of(word: str) -> str:
+    """The key that an override such as `++attack.z=1` sets."""
+    return word.lstrip("+").partition("=")[0]
 
-    With `lenient`, an unknown name is left to Hydra, which may have more folders to look in.
+
+def choice(group: str, name: str) -> str:
+    """The name under which Hydra finds a choice.
+
+    An import path or a rule with steps has no file, so its config is stored here. Any other
+    unknown name is left to Hydra, which may find it in a folder of the user's.
     """
-    name = name.strip()
-    if normalise(name) in built_in(group) or name.startswith(OBJECT):
+    name, store = name.strip(), ConfigStore.instance().store
+    if normalise(name) in built_in(group):
         return normalise(name)
-    try:
-        if "." in name and group == "data":
-            own = {"data": {TARGET: name}, "f": None, "fhat": None}  # As for a user's table.
-            ConfigStore.instance().store(name, own, group=group, package="_global_")
-            return name
-        if "." in name and group in PARTS:
-            node = {TARGET: name}
-        elif group == "strategy":  # any chain of steps
-            node = {"name": (name := make_rule(name).name)}
-        else:
-            raise unknown(group, name, built_in(group))
-        ConfigStore.instance().store(name, node, group=group)
-    except UsageError:
-        if not lenient:
-            raise
+    if "." in name and group == "data":
+        # As in conf/data/table.yaml, nobody attacks the user's data unless a key asks for it.
+        store(name, {"data": {TARGET: name}, "f": None, "fhat": None}, group, "_global_")
+    elif "." in name and group in PARTS:
+        store(name, {TARGET: name}, group)
+    elif group == "strategy":
+        with suppress(UsageError):
+            name = make_rule(name).name
+            store(name, {"name": name}, group)
     return name
 
 
 def store_data_object(name: str, reader: str) -> str:
-    """A choice that is `reader` for the object of that name, with the reader's defaults."""
+    """Store a choice of data that reads the object `name` with `reader`, such as `table`."""
     node = {"defaults": [reader, "_self_"], "data": {OBJECT: name}}
     ConfigStore.instance().store(OBJECT + name, node, group="data", package="_global_")
     return OBJECT + name

@@ -1,4 +1,4 @@
-"""All that one of Hydra's composed configs asks for."""
+"""Reads a config that Hydra has composed into a request for one run."""
 
 from dataclasses import dataclass
 from os.path import expanduser
@@ -10,7 +10,15 @@ from omegaconf import DictConfig, OmegaConf
 
 from fedro_flwr._util.words import listed
 from fedro_flwr.compose.experiment import Objects, read_settings
-from fedro_flwr.compose.groups import KEYS, NAMED_CODE, PARTS, SAVED_CODE, built_in, defaults
+from fedro_flwr.compose.groups import (
+    KEYS,
+    NAMED_CODE,
+    PARTS,
+    SAVED_CODE,
+    built_in,
+    defaults,
+    key_of,
+)
 from fedro_flwr.compose.own_yaml import OwnFiles, original_name
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.settings import Command, ReportOptions, Settings
@@ -20,9 +28,9 @@ from fedro_flwr.settings.keys import keys, read
 @dataclass(frozen=True)
 class Request:
     settings: Settings
-    typed: Settings  # the same, before they were checked and their idle keys reset
+    typed: Settings  # The settings before they were checked and their idle keys were reset.
     out: Path
-    is_parent: bool  # whether the run goes into a folder of its own under `out`
+    is_parent: bool  # Whether the run goes into a folder of its own under `out`.
     dry_run: bool
     overwrite: bool
     experiment: str | None
@@ -32,19 +40,19 @@ class Request:
 
 def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = None) -> Request:
     given: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    tree = defaults() | given  # a user's whole config may be older than some keys
+    tree = defaults() | given  # A user's own main config may lack the newer keys.
     saved_code, named_code = tree.pop(SAVED_CODE, {}), tree.pop(NAMED_CODE, [])
     if strangers := tree.keys() - set(KEYS):
         raise unknown("key", min(strangers), KEYS)
     if "experiment" in tree:
         raise UsageError("a config that an experiment includes must begin with # @package _global_")
-    for key in ("resources", "report"):
-        if not isinstance(tree[key], dict):
-            raise UsageError(f"{key} is a group of keys: set one as {key}.NAME=VALUE")
     for key in (*PARTS, "resources", "report"):
-        for option in tree[key] if isinstance(tree.get(key), dict) else ():
-            if not isinstance(option, str):
-                raise UsageError(f"an option of {key} must have a name, not {option!r}")
+        if not isinstance(tree.get(key), dict):
+            if key in PARTS:
+                raise UsageError(f"choose {key} as {key}=NAME, or in a list of defaults")
+            raise UsageError(f"{key} is a group of keys: set one as {key}.NAME=VALUE")
+        if unnamed := [option for option in tree[key] if not isinstance(option, str)]:
+            raise UsageError(f"an option of {key} must have a name, not {unnamed[0]!r}")
 
     command = read(Command, {name: tree[name] for name in keys(Command)})
     if named_code and not command.allow_code:
@@ -53,8 +61,8 @@ def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = N
             "If you trust it, type those keys yourself, or add allow_code=true"
         )
     hydra = HydraConfig.get()
-    words = [word.lstrip("+").partition("=")[0] for word in hydra.overrides.task]
-    settings, typed, warnings = read_settings(tree, objects or {}, words)
+    words: Any = OmegaConf.to_container(hydra.overrides.task)
+    settings, typed, warnings = read_settings(tree, objects or {}, [*map(key_of, words)])
     warnings += [
         f"the code of {name} has changed since the run was saved, so results may differ"
         for name, digest in saved_code.items()
@@ -80,8 +88,15 @@ def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = N
     return Request(settings, typed, out, is_parent, *flags, experiment, report, warnings)
 
 
+def without_hydra(config: DictConfig) -> DictConfig:
+    """A copy of the config without Hydra's own keys, which is what Hydra gives to a job."""
+    job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    OmegaConf.copy_cache(config, job)
+    return job
+
+
 def _report(options: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    """A slip here would otherwise show only once the whole sweep has run."""
+    """Check the report's options now, so that a mistake shows before the sweep has run."""
     given = {key: value for key, value in options.items() if value is not None}
     read(ReportOptions, given, "report.").check_axes(settings.identity(), any_option=True)
     return given
