@@ -1,4 +1,4 @@
-"""Attacks on arrays. One attack a file: a function with the file's name. See `registry`."""
+"""Attacks on arrays. Each has a file of its own, with a function of the same name."""
 
 from fedro_flwr.attacks.registry import make_attack
 

@@ -1,25 +1,24 @@
-"""Types of options. Each carries the check that `make_attack` runs on a value."""
+"""The types of the built-in attacks' options. A type says which values `make_attack` accepts."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeAlias, get_args
+from types import NoneType
+from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
 
 from fedro_flwr.errors import finite, flag, positive, unknown, whole
-
-_Directions: TypeAlias = Literal["std", "mean", "sign"]
-
-
-def one_of(literal: Any) -> Callable[[str, object], None]:
-    def check(name: str, value: object) -> None:
-        if value not in get_args(literal):
-            raise unknown(name, str(value), get_args(literal))
-
-    return check
-
 
 Flag: TypeAlias = Annotated[bool, flag]
 Positive: TypeAlias = Annotated[float, positive]
 Number: TypeAlias = Annotated[float, finite]
-OptionalNumber: TypeAlias = Annotated[float | None, finite]
 Index: TypeAlias = Annotated[int, whole]
-OptionalIndex: TypeAlias = Annotated[int | None, whole]
-Direction: TypeAlias = Annotated[_Directions, one_of(_Directions)]
+Direction: TypeAlias = Literal["std", "mean", "sign"]
+
+
+def check_option(name: str, kind: Any, value: object) -> None:
+    """`kind` is a Literal, or is annotated with its check. Either may be followed by `| None`."""
+    parts = get_args(kind)
+    if NoneType in parts:
+        if value is not None:
+            check_option(name, parts[0], value)
+    elif get_origin(kind) is Annotated:
+        parts[1](name, value)
+    elif value not in parts:
+        raise unknown(name, str(value), parts)

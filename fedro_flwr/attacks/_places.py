@@ -11,7 +11,7 @@ Place: TypeAlias = Literal["all", "first", "inner", "last", "normalised", "vecto
 
 
 def mask(place: Place, layers: Sequence[Layer]) -> np.ndarray:
-    """True at the place's coordinates. A model that has no such place is taken whole."""
+    """A mask of the place's coordinates, or of all coordinates if the model has no such place."""
     chosen = np.zeros(layers[-1].span.stop, bool)
     for layer in _arrays(place, layers) or layers:
         chosen[layer.span] = True
@@ -19,7 +19,7 @@ def mask(place: Place, layers: Sequence[Layer]) -> np.ndarray:
 
 
 def _arrays(place: Place, layers: Sequence[Layer]) -> Sequence[Layer]:
-    blocks: list[list[Layer]] = []  # each a matrix or kernel, and the vectors that follow it
+    blocks: list[list[Layer]] = []  # A block is a matrix or kernel and the vectors that follow it.
     for layer in layers:
         if len(layer.shape) > 1 or not blocks:
             blocks.append([])
@@ -33,5 +33,5 @@ def _arrays(place: Place, layers: Sequence[Layer]) -> Sequence[Layer]:
             blocks = {"first": blocks[:1], "inner": blocks[1:-1], "last": blocks[-1:]}[place]
         case "all":
             return layers
-    # A normalisation has two vectors, or four. So an odd one is the matrix's own bias.
+    # A normalisation has two or four vectors. If their number is odd, the first is a bias.
     return [layer for block in blocks for layer in block[: 2 - len(block) % 2]]

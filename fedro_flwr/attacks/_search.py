@@ -6,7 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 _RATIO, _POWERS, _BISECTIONS = 3.0, range(-2, 5), 5
-_MARGIN = 0.2  # one round's displacement only hints at the harm: smaller gains did not show in runs
+# One round only hints at the harm, so a scale must beat the default by this share to be chosen.
+_MARGIN = 0.2
 
 
 def most_harmful(

@@ -19,12 +19,12 @@ def norms(rows: np.ndarray) -> np.ndarray:
 
 
 def inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """`a @ b.T` without BLAS, whose threads keep spinning and whose bits follow their number."""
+    """`a @ b.T` without BLAS, whose threads stay busy and whose rounding depends on threads."""
     return np.einsum("ik,jk->ij", a, b)
 
 
 def heading(direction: str, mean: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """A unit vector, or zero: Shejwalkar and Houmansadr's perturbations, stated for updates."""
+    """A perturbation of Shejwalkar and Houmansadr, stated for updates. Its length is 1 or 0."""
     p = deviation(offsets) if direction == "std" else -mean
     return unit(np.sign(p) if direction == "sign" else p)
 

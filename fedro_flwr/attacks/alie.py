@@ -2,15 +2,15 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fedro_flwr.attacks._options import OptionalNumber
+from fedro_flwr.attacks._options import Number
 from fedro_flwr.attacks._spread import centred, deviation
 
 
-def alie(honest: np.ndarray, *, f: int, z: OptionalNumber = 1.5) -> np.ndarray:
+def alie(honest: np.ndarray, *, f: int, z: Number | None = 1.5) -> np.ndarray:
     """A little is enough: z standard deviations below the honest mean (Baruch et al., 2019).
 
-    With `z=None` it is theirs: the largest z that leaves enough honest values farther out for the
-    attackers to have a majority with them.
+    `z=None` takes the authors' value: the largest z that leaves enough honest values farther out
+    for the attackers to have a majority with them.
     """
     z = largest_unnoticed(len(honest), f) if z is None else z
     mean, offsets = centred(honest)

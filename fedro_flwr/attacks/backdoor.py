@@ -1,12 +1,11 @@
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 
-from fedro_flwr._util.signatures import named_parameters
-from fedro_flwr.attacks._options import OptionalNumber
+from fedro_flwr.attacks._options import Index, Number
 from fedro_flwr.attacks.contract import Holdings, Trial
 from fedro_flwr.attacks.function import FunctionAttack
-from fedro_flwr.errors import UsageError, fraction, whole
+from fedro_flwr.errors import UsageError, fraction
 from fedro_flwr.settings.metrics import Metric
 
 SUCCESS = Metric("attack_success", "attack success", percent=True, headline=True)
@@ -18,8 +17,8 @@ def backdoor(
     honest: np.ndarray,
     *,
     own: np.ndarray,
-    boost: OptionalNumber = None,
-    target: Annotated[int, whole] = 0,
+    boost: Number | None = None,
+    target: Index = 0,
     share: Annotated[float, fraction] = 0.5,
 ) -> np.ndarray:
     """Teach the model to answer the class `target` wherever it sees a trigger, which the attackers
@@ -30,8 +29,8 @@ def backdoor(
 
 
 def triggered(x: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """Images get a square of the brightest value of `like` in their last corner. Rows get their
-    first few values far above those of `like`.
+    """Add the trigger to x. An image gets a square in its last corner, as bright as the brightest
+    value of `like`. A row gets its first few values set far above those of `like`.
     """
     x = x.copy()
     if x.ndim == 2 and x.dtype.kind == "f":
@@ -47,17 +46,15 @@ def triggered(x: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 
 class Backdoor(FunctionAttack):
-    @property
-    def metrics(self) -> tuple[Metric, ...]:
-        return (SUCCESS,)
+    metrics = (SUCCESS,)
 
     def poison(self, data: Holdings) -> Holdings:
-        if (target := self._option("target")) >= data.classes or data.y.ndim != 1:
+        if (target := self.option("target")) >= data.classes or data.y.ndim != 1:
             raise UsageError(
                 f"attack=backdoor needs one class for each example, and attack.target={target} "
                 f"among them, counted from 0; these data have {data.classes} classes"
             )
-        share = self._option("share")
+        share = self.option("share")
         rows = np.concatenate(
             [own[np.diff(np.ceil(share * np.arange(len(own) + 1))) > 0] for own in data.shards]
         )
@@ -67,9 +64,6 @@ class Backdoor(FunctionAttack):
 
     def measure(self, trial: Trial) -> dict[str, float]:
         """The share of the other classes' test examples that the trigger turns into the target."""
-        others = trial.x[trial.y != (target := self._option("target"))]
+        others = trial.x[trial.y != (target := self.option("target"))]
         answers = trial.outputs(triggered(others, trial.x)).argmax(axis=1) if len(others) else [-1]
         return {SUCCESS.name: float(np.mean(np.equal(answers, target)))}
-
-    def _option(self, name: str) -> Any:
-        return dict(self.options).get(name, named_parameters(backdoor)[name].default)

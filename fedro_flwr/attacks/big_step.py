@@ -10,6 +10,6 @@ def big_step(honest: np.ndarray, *, own: np.ndarray, factor: Positive = 100.0) -
 
 
 class BigStep(Fault):
-    @property
-    def step_factor(self) -> float:
-        return float(self.option("factor"))
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.step_factor = float(self.option("factor"))

@@ -12,5 +12,5 @@ def blind_spot(
     validation_gradient: np.ndarray,
     reach: Positive = 1.0,
 ) -> np.ndarray:
-    """`ascent`, in a direction along which the server's validation loss is level."""
+    """The attack `ascent`, in a direction along which the server's validation loss is level."""
     return ascent(honest, gradient=across(gradient, validation_gradient), reach=reach)

@@ -14,7 +14,7 @@ def chameleon(
     disguise: Number = -1.0,
     flattery: Number = 0.25,
 ) -> np.ndarray:
-    """`blind_spot`, made to pass the tests of the rule `trust`.
+    """The attack `blind_spot`, made to pass the tests of the rule `trust`.
 
     Each attacker adds `disguise` times the offset of a different honest client, so that they do
     not look alike. They also step down the validation loss by `flattery`, and so seem to help.

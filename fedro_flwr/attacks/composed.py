@@ -1,12 +1,11 @@
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from fedro_flwr._util.draws import generator
 from fedro_flwr._util.flat import Layer
-from fedro_flwr.attacks._options import Index, Number, Positive, one_of
+from fedro_flwr.attacks._options import Index, Number, Positive
 from fedro_flwr.attacks._places import Place, mask
 from fedro_flwr.attacks._spread import across, centred, deviation, norms, unit
 from fedro_flwr.attacks.function import FunctionAttack
@@ -25,7 +24,8 @@ Heading: TypeAlias = Literal[
 Disguise: TypeAlias = Literal["none", "noise", "fixed", "rotating"]
 Team: TypeAlias = Literal["alike", "apart"]
 
-_MOST_SHRINKING = 3  # times the weights' length. Far beyond that, a push only makes them grow
+# The longest shrinking push, in lengths of the weights. A much longer push would make them grow.
+_MOST_SHRINKING = 3
 
 
 def composed(
@@ -39,15 +39,15 @@ def composed(
     gradient: np.ndarray | None = None,
     validation_gradient: np.ndarray | None = None,
     class_gradient: Callable[[int], np.ndarray] | None = None,
-    direction: Annotated[Heading, one_of(Heading)] = "against_mean",
-    second: Annotated[Heading | None, one_of(Heading)] = None,
+    direction: Heading = "against_mean",
+    second: Heading | None = None,
     mix: Number = 0.5,
     target: Index = 0,
-    where: Annotated[Place, one_of(Place)] = "all",
+    where: Place = "all",
     reach: Positive = 1.0,
-    disguise: Annotated[Disguise, one_of(Disguise)] = "none",
+    disguise: Disguise = "none",
     cover: Number = -1.0,
-    team: Annotated[Team, one_of(Team)] = "alike",
+    team: Team = "alike",
 ) -> np.ndarray:
     """The honest mean, a push of `reach` honest radii, and a disguise. The red team picks these.
 
@@ -95,9 +95,8 @@ def composed(
     return sent.astype(honest.dtype)
 
 
-@dataclass(frozen=True)
 class Composed(FunctionAttack):
-    """It asks only for the gradients that its directions take."""
+    """The attack asks only for the gradients that its directions take."""
 
     def __post_init__(self) -> None:
         headings = {self.option("direction"), self.option("second")}
@@ -106,5 +105,5 @@ class Composed(FunctionAttack):
             "validation_gradient": {"blind_spot"},
             "class_gradient": {"one_class"},
         }
-        unwanted = {name for name in takers if headings.isdisjoint(takers[name])}
-        object.__setattr__(self, "needs", self.needs - unwanted)
+        self.needs -= {name for name in takers if headings.isdisjoint(takers[name])}
+        super().__post_init__()

@@ -1,8 +1,9 @@
 """What an attack is shown, and what it may do."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,27 +11,26 @@ from fedro_flwr._util.trees import Tree
 from fedro_flwr.settings.metrics import Metric
 
 Model: TypeAlias = Sequence[np.ndarray]
-Batch: TypeAlias = (
-    Literal["training", "validation"] | int
-)  # a number is a class's training examples
+# The examples on which a gradient is taken. A number stands for one class's training examples.
+Batch: TypeAlias = Literal["training", "validation"] | int
 
 
 @dataclass(frozen=True)
 class View:
     """What the attackers know once the honest clients have replied."""
 
-    t: int  # the round, counted from 1
+    t: int  # The round, counted from 1.
     w: Model
     honest: Sequence[Model]
-    members: Sequence[int]  # the attackers who take part
-    rng: np.random.Generator  # which they share
-    seed: int | None = None  # with it, each may draw on its own, as a separate client would
-    own: Sequence[Model] | None = None  # what they trained on their poisoned data
-    rule: Callable[[np.ndarray], np.ndarray] | None = None  # what the server would make of updates
-    gradient: Callable[[Batch], np.ndarray] | None = None  # of the loss at w
-    fhat: int | None = None  # None if the server goes by no number
-    senders: Sequence[int] = ()  # The honest models' clients, where those are known.
-    gradient_at: Callable[[np.ndarray], np.ndarray] | None = None  # Of the loss at any flat model.
+    members: Sequence[int]  # The attackers who take part in the round.
+    rng: np.random.Generator  # The generator that all attackers share.
+    seed: int | None = None  # The run's seed, for attackers that draw as separate clients would.
+    own: Sequence[Model] | None = None  # The models that the attackers trained on poisoned data.
+    rule: Callable[[np.ndarray], np.ndarray] | None = None  # The server's rule, on (n, d) updates.
+    gradient: Callable[[Batch], np.ndarray] | None = None  # The gradient of the loss at w.
+    fhat: int | None = None  # The server's f̂, or None if its rule uses none.
+    senders: Sequence[int] = ()  # The clients that sent the honest models, if they are known.
+    gradient_at: Callable[[np.ndarray], np.ndarray] | None = None  # The gradient at any flat model.
 
 
 class Holdings(NamedTuple):
@@ -38,51 +38,28 @@ class Holdings(NamedTuple):
 
     x: np.ndarray
     y: np.ndarray
-    shards: list[np.ndarray]  # each attacker's rows
+    shards: list[np.ndarray]  # Each attacker's rows.
     classes: int
-    rescaling: tuple[float, float] | None = None  # a factor and a shift, for the model's inputs
+    rescaling: tuple[float, float] | None = None  # A factor and a shift for the model's inputs.
 
 
 class Trial(NamedTuple):
-    """The test set, and the present model's outputs for any inputs like those."""
+    """The test set, and a function from inputs of the same kind to the current model's outputs."""
 
     x: np.ndarray
     y: np.ndarray
     outputs: Callable[[np.ndarray], np.ndarray]
 
 
-class Attack(Protocol):
-    """Inherit from this, and override what the attack does beyond `craft`."""
+class Attack(ABC):
+    """The base of every attack. A subclass defines `craft`, and may override the rest."""
 
-    @property
-    def trains(self) -> bool:
-        """Whether the attackers train on `poison`'s data, so that `View.own` is there."""
-        return False
-
-    @property
-    def needs_validation(self) -> bool:
-        """Whether the server must have a validation set for the attack to misuse."""
-        return False
-
-    @property
-    def needs_classes(self) -> bool:
-        """Whether the task's examples must have labels."""
-        return False
-
-    @property
-    def may_stay_silent(self) -> bool:
-        """If not, the key `missing` has no effect."""
-        return True
-
-    @property
-    def metrics(self) -> tuple[Metric, ...]:
-        """How to show what `measure` returns."""
-        return ()
-
-    @property
-    def step_factor(self) -> float:
-        """The attackers train with so many times the honest step size."""
-        return 1.0
+    trains: bool = False  # Whether the attackers train on the data from `poison`, for `View.own`.
+    needs_validation: bool = False  # Whether the server must have a validation set.
+    needs_classes: bool = False  # Whether the task's examples must have classes.
+    may_stay_silent: bool = True  # Whether `craft` can return None, so that `missing` matters.
+    metrics: tuple[Metric, ...] = ()  # The metrics that `measure` returns.
+    step_factor: float = 1.0  # The attackers' step size, as a multiple of the honest one.
 
     def starting_point(self, w: Model, state: Tree) -> Model:
         """The model that the attackers train from."""
@@ -92,8 +69,9 @@ class Attack(Protocol):
         """The data to train on. It is asked for once, before the first round."""
         return data
 
+    @abstractmethod
     def craft(self, view: View, state: Tree) -> tuple[list[Model] | None, Tree]:
-        """Each member's model, or None for no reply, and the next state. The first is None."""
+        """The members' models (None for no reply) and the next state. The first state is None."""
 
     def measure(self, trial: Trial) -> dict[str, float]:
         """Metrics to record beside the task's, whenever the model is tested."""

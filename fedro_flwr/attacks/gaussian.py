@@ -26,7 +26,7 @@ def gaussian(
 
 
 def noisy_model(like: Model, seed: int, t: int, client: int, variance: float = VARIANCE) -> Model:
-    """The same for an attacker who is on its own, and so has a generator of its own."""
+    """The model that one Gaussian attacker uploads, drawn with its own generator."""
     w, rng = flatten(like), generator(seed, "gaussian", t, client)
     return unflatten(_noise(rng, w.shape, w.dtype, variance), like)
 

@@ -4,23 +4,23 @@ import numpy as np
 
 from fedro_flwr._util.flat import flatten
 from fedro_flwr._util.trees import Tree
-from fedro_flwr.attacks._options import Flag, OptionalIndex
+from fedro_flwr.attacks._options import Flag, Index
 from fedro_flwr.attacks._spread import centred, inner
 from fedro_flwr.attacks.contract import Model, View
 from fedro_flwr.attacks.function import FunctionAttack
 
 
-def mimic(honest: np.ndarray, *, client: OptionalIndex = None, anew: Flag = False) -> np.ndarray:
+def mimic(honest: np.ndarray, *, client: Index | None = None, anew: Flag = False) -> np.ndarray:
     """A copy of one honest update, so that its data counts too much (Karimireddy et al., 2022).
 
-    It is the one farthest out along the main axis of variance, or else row `client`, counted round
-    again if fewer took part. A run keeps to its first choice, unless it is to choose `anew`.
+    The copied update is row `client`, modulo the number of rows, or by default the row farthest
+    out along the main axis of variance. A run keeps its first choice, unless `anew` is set.
     """
     return honest[_chosen_row(honest, client)].copy()
 
 
 class Mimic(FunctionAttack):
-    """Its state is the client that it copies. In a round without that one, another stands in."""
+    """The state is the copied client. In a round without that client, another one stands in."""
 
     def craft(self, view: View, state: Tree) -> tuple[list[Model] | None, Tree]:
         if self.option("anew") or not view.honest:

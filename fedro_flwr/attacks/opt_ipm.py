@@ -7,5 +7,5 @@ from fedro_flwr.attacks.ipm import ipm
 
 
 def opt_ipm(honest: np.ndarray, *, f: int, rule: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """`ipm`, with the factor that least aligns this round's result with the honest mean."""
+    """The attack `ipm`, with the factor that least aligns the result with the honest mean."""
     return most_harmful(honest, f, rule, ipm(honest))

@@ -7,14 +7,14 @@ from fedro_flwr.attacks._options import Positive
 from fedro_flwr.attacks._spread import norms, unit
 
 _CHECK_EVERY, _BACK_OFF, _LEAST_SCALE = 50, 0.7, 0.5
-_PERCENTILE_99 = 2.326  # of a normal distribution
+_PERCENTILE_99 = 2.326  # The 99th percentile of the standard normal distribution.
 
 
-class Memory(TypedDict):
+class PoisonedFLState(TypedDict):
     signs: np.ndarray
     scale: float
     rounds: int
-    w: np.ndarray  # in the last round
+    w: np.ndarray  # The server's model in the last round.
     sent: np.ndarray
     w_when_checked: np.ndarray
 
@@ -24,15 +24,17 @@ def poisonedfl(
     *,
     w: np.ndarray,
     rng: np.random.Generator,
-    state: Memory | None,
+    state: PoisonedFLState | None,
     scale: Positive = 8.0,
-) -> tuple[np.ndarray, Memory]:
+) -> tuple[np.ndarray, PoisonedFLState]:
     """The same random signs in every round, `scale` times as long as the model's last move, and
     less if the model does not follow (Xie et al., 2025). It sees nothing but the server's models.
     """
     if state is None:
         signs, sent = rng.choice([-1, 1], len(w)).astype(np.int8), np.zeros_like(w)
-        return sent, Memory(signs=signs, scale=scale, rounds=0, w=w, sent=sent, w_when_checked=w)
+        return sent, PoisonedFLState(
+            signs=signs, scale=scale, rounds=0, w=w, sent=sent, w_when_checked=w
+        )
 
     state = state.copy()
     state["rounds"] += 1

@@ -1,7 +1,7 @@
 """Attacks by name, and a user's own.
 
-Each attack is a file that defines, under the file's name, a function as in `function`. To do more
-than a function can, the file also defines a subclass of `FunctionAttack`, which then runs it.
+Each attack is a file that defines, under the file's name, a function as `function.py` describes.
+To do more than a function can, the file also defines a subclass of `FunctionAttack` that runs it.
 """
 
 from collections.abc import Callable
@@ -9,11 +9,10 @@ from importlib import import_module
 from inspect import Parameter
 from pathlib import Path
 from pkgutil import iter_modules
-from types import NoneType
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias
 
 from fedro_flwr._util.signatures import named_parameters, parameters, takes_any_keyword
-from fedro_flwr.attacks._faults import Fault
+from fedro_flwr.attacks._options import check_option
 from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.attacks.function import SUPPLIED, FunctionAttack
 from fedro_flwr.errors import UsageError, normalise, unknown
@@ -64,16 +63,20 @@ def make_attack(attack: str | Function, /, **options: Any) -> FunctionAttack:
     for key in sorted(options.keys() - own_options.keys()):
         if key in SUPPLIED or not takes_any_keyword(attack):
             raise unknown(f"option of {name}", key, own_options)
-    for key, parameter in own_options.items():
-        _check(name, parameter, options.get(key, parameter.default))
     built_in = ATTACKS.get(name) is attack
+    for key, parameter in own_options.items():
+        if (value := options.get(key, parameter.default)) is Parameter.empty:
+            raise UsageError(f"the attack {name} needs a value for its option {key}")
+        if built_in:
+            check_option(key, parameter.annotation, value)
     runner = _runner(attack) if built_in else FunctionAttack
-    return runner(name, needs, attack, tuple(sorted(options.items())), built_in)
+    may_stay_silent = not built_in or name == "silent"
+    return runner(name, needs, attack, tuple(sorted(options.items())), may_stay_silent)
 
 
 def build_attack(attack: str | Function, /, **options: Any) -> Attack:
-    """As `make_attack`, but a class that inherits from `Attack` is taken as it is."""
-    if isinstance(attack, type) and Attack in attack.__mro__:
+    """Build a run's attack: a subclass of `Attack`, or anything that `make_attack` takes."""
+    if isinstance(attack, type) and issubclass(attack, Attack):
         return _instance(attack, options)
     if isinstance(attack, type) and hasattr(attack, "craft") and "__call__" not in dir(attack):
         raise UsageError(
@@ -96,13 +99,4 @@ def _runner(function: Function) -> type[FunctionAttack]:
     return next((c for c in classes if issubclass(c, FunctionAttack)), FunctionAttack)
 
 
-def _check(attack: str, option: Parameter, value: Any) -> None:
-    if value is Parameter.empty:
-        raise UsageError(f"the attack {attack} needs a value for its option {option.name}")
-    if attack in ATTACKS and hasattr(option.annotation, "__metadata__"):  # a type from `_options`
-        kind, check = get_args(option.annotation)
-        if value is not None or NoneType not in get_args(kind):
-            check(option.name, value)
-
-
-FAULTS = frozenset(name for name, each in ATTACKS.items() if issubclass(_runner(each), Fault))
+FAULTS = frozenset(name for name, each in ATTACKS.items() if _runner(each).is_fault)

@@ -17,7 +17,8 @@ def shrink(
     rng: np.random.Generator,
     reach: Positive = 1.1,
 ) -> np.ndarray:
-    """A push against the weights that feed a normalisation, less a different honest offset each.
+    """Push against the weights that feed a normalisation. Each attacker also subtracts the offset
+    of a different honest client.
 
     The loss does not change, but the effective step size grows until training breaks.
     """

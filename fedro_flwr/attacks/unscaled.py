@@ -6,7 +6,7 @@ from fedro_flwr.attacks.contract import Holdings
 
 
 def unscaled(honest: np.ndarray, *, own: np.ndarray, factor: Positive = 100.0) -> np.ndarray:
-    """What a site learns from inputs with mean and deviation `factor`, about as raw pixels have."""
+    """What a site learns from inputs like raw pixels, whose mean and deviation are `factor`."""
     return own
 
 
