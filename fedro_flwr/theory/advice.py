@@ -1,4 +1,4 @@
-"""Which f̂ and which rule to use, by what can be proved of them."""
+"""Which f̂ and which rule to use, by what can be proved of each."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -21,21 +21,22 @@ RULES = ("cwtm", "cwtm_nnm", "krum", "krum_nnm", "cwmed", "gm")
 
 @dataclass(frozen=True)
 class Advice:
-    """For rounds of `n` clients, of whom a number in `f` is Byzantine. See `advise`."""
+    """What `advise` returns, for rounds of `n` clients of whom a number in `f` is Byzantine."""
 
     n: int
     f: range
     rules: tuple[str, ...]
-    sampling: Sampling | None = None  # as asked for. If it cannot work, `n` is a sample that does
+    # The sampling that was asked for. If it cannot work, `n` is the smallest sample that can.
+    sampling: Sampling | None = None
 
     @property
     def fhat(self) -> int:
-        """Below the largest f nothing is promised, and above it the floor only rises."""
+        """The largest f. A smaller f̂ promises nothing, and a larger one only raises the floor."""
         return self.f[-1]
 
     @property
     def rule(self) -> str:
-        """The one with the least proven κ at that f̂."""
+        """The rule with the least proven κ at the advised f̂."""
         uppers = {rule: self.bounds(rule, self.fhat).upper for rule in self.rules}
         proven = {rule: k for rule, k in uppers.items() if k is not None and k < math.inf}
         if not proven:
@@ -47,11 +48,11 @@ class Advice:
 
     @property
     def code(self) -> str:
-        """The strategy to write."""
+        """The Python expression that builds the advised strategy."""
         arguments = f'"{self.rule}", fhat={self.fhat}'
         if self.sampling:
             total = self.sampling.n
-            # Flower rounds the fraction's share down, and the minimum lifts it back.
+            # Flower rounds fraction_fit times the clients down, and min_fit_clients restores n.
             arguments += (
                 f", fraction_fit={math.floor(self.n / total * 1e6) / 1e6:g}, "
                 f"min_fit_clients={self.n}, min_available_clients={total}"
@@ -59,20 +60,20 @@ class Advice:
         return f"FedRo({arguments})"
 
     def bounds(self, rule: str, fhat: int, f: int | None = None) -> KappaBounds:
-        """Against `f` clients, by default the most that there may be."""
+        """The bounds on a rule's κ against `f` Byzantine clients, by default the largest f."""
         if self.n < make_rule(rule).min_clients(fhat):
             return KappaBounds()
         return kappa_bounds(rule, n=self.n, f=self.f[-1] if f is None else f, fhat=fhat)
 
     def floor(self, fhat: int, f: int | None = None) -> float:
-        """Theorem 4's floor on the squared gradient, in units of G². Theorem 3's inf if f̂ < f."""
+        """Theorem 4's floor on the squared gradient, in units of G². It is inf if f̂ < f."""
         f = self.f[-1] if f is None else f
         minority(self.n, f)
         minority(self.n, fhat, "fhat")
         return least_kappa(self.n, f, fhat) if fhat >= f else math.inf
 
     def relative_floor(self, fhat: int, f: int | None = None) -> float:
-        """That floor over the one at f̂ = f, which for f = 0 is none at all."""
+        """The floor at `fhat`, divided by the floor at f̂ = f. The divisor is 0 if f = 0."""
         f = self.f[-1] if f is None else f
         floor, best = self.floor(fhat, f), self.floor(f, f)
         return 1.0 if fhat == f else floor / best if best else math.inf
@@ -82,7 +83,7 @@ class Advice:
         return range(most_byzantine(self.n) + 1)
 
     def some_fhats(self, most: int) -> list[int]:
-        """Every f̂, or about `most` of them, with those around f."""
+        """About `most` evenly spaced values of f̂, and the values next to both ends of `f`."""
         every = self.fhats
         near = (f + step for f in (self.f[0], self.f[-1]) for step in (-1, 0, 1))
         spaced = every[:: -(-len(every) // most)]
@@ -120,7 +121,7 @@ def advise(
         >>> advice.n, advice.fhat
         (20, 8)
     """
-    if isinstance(f, range):  # its ends say all, however long it is
+    if isinstance(f, range):  # Only the ends matter, and the range may be very long.
         f = [*f[:1], *f[-1:]]
     counts = [minority(n, count)[1] for count in (f if isinstance(f, Iterable) else [f])]
     if not counts:

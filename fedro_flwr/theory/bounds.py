@@ -8,13 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fedro_flwr.aggregators.contract import Chain
-from fedro_flwr.aggregators.registry import (
-    RULES,
-    STEPS,
-    RuleLike,
-    choose_rule,
-    require_clients,
-)
+from fedro_flwr.aggregators.registry import RULES, STEPS, RuleLike, choose_rule, require_clients
 from fedro_flwr.errors import UsageError, whole
 
 _PAPER = {RULES[name]: name for name in ("mean", "cwtm", "cwmed", "gm", "krum")}
@@ -22,7 +16,7 @@ _PAPER = {RULES[name]: name for name in ("mean", "cwtm", "cwmed", "gm", "krum")}
 
 @dataclass(frozen=True)
 class KappaBounds:
-    """The least κ of a rule lies in [lower, upper]. inf: no κ exists. None: not known."""
+    """Bounds on a rule's least κ. A bound is inf if no κ exists, and None if it is not known."""
 
     lower: float | None = None
     upper: float | None = None
@@ -72,9 +66,9 @@ def kappa_bounds(rule: RuleLike, *, n: int, f: int, fhat: int | str | None = Non
     if witness := _broken_by(base, mixings, f, fhat):
         return KappaBounds(math.inf, math.inf, witness, witness)
     if chain.needs_fhat and f > fhat:
-        return KappaBounds()  # Krum at f = f̂ + 1
+        return KappaBounds()  # Nothing is known of Krum at f = f̂ + 1.
     upper = _upper(base, mixings, n, f, fhat)
-    if base == "mean":  # not robust, so Theorem 2 does not bind it
+    if base == "mean":  # The mean is not robust, so Theorem 2 does not apply to it.
         exact = (0.0, upper.source) if upper.value == 0 else (None, None)
         return KappaBounds(exact[0], upper.value, exact[1], upper.source)
     lower = least_kappa(n, f, fhat if chain.needs_fhat else most_byzantine(n))
@@ -110,7 +104,7 @@ def resolve(rule: RuleLike, fhat: object, n: int) -> tuple[Chain, int]:
 
 
 def _broken_by(base: str, mixings: int, f: int, fhat: int) -> str | None:
-    """What shows that no κ exists. The inputs are in `witnesses`."""
+    """The name of the proof that no κ exists, if there is one. `witnesses` has its inputs."""
     if base == "cwtm" and not mixings and f > fhat:
         return "Theorem 1"
     if (base == "mean" and f > 0) or (mixings and f > fhat):
@@ -121,18 +115,18 @@ def _broken_by(base: str, mixings: int, f: int, fhat: int) -> str | None:
 
 
 def _upper(base: str, mixings: int, n: int, f: int, fhat: int) -> _Bound:
-    """For a rule that withstands f, behind `mixings` rounds of NNM."""
+    """The upper bound for a rule that withstands f clients, behind `mixings` rounds of NNM."""
     if not mixings:
-        return _plain(base, n, f, fhat)
+        return _upper_unmixed(base, n, f, fhat)
     at_f, at_fhat = (_upper(base, mixings - 1, n, k, fhat) for k in (f, fhat))
     return min(
         _Bound(12 * fhat * (at_f.value + 1) / (n - f), f"Lemma 1 with {at_f.source}"),
-        # Stated for f = f̂. Item 1 of Theorem 2 carries it down to f.
+        # The paper states this bound for f = f̂. Item 1 of Theorem 2 extends it to any smaller f.
         _Bound(8 * fhat * (at_fhat.value + 1) / (n - fhat), f"Section 3.3 with {at_fhat.source}"),
     )
 
 
-def _plain(base: str, n: int, f: int, fhat: int) -> _Bound:
+def _upper_unmixed(base: str, n: int, f: int, fhat: int) -> _Bound:
     match base:
         case "mean":
             return _Bound(math.inf if f else 0.0, "Definition 1")
@@ -144,7 +138,8 @@ def _plain(base: str, n: int, f: int, fhat: int) -> _Bound:
             source = "Table 1" if f == fhat else "Table 1 with Theorem 2, item 1"
             return _Bound(6 * fhat * (n - fhat) / (n - 2 * fhat) ** 2, source)
         case "cwmed" if f == 0:
-            return _plain("cwtm", n, f, most_byzantine(n))
+            return _upper_unmixed("cwtm", n, f, most_byzantine(n))
         case "gm" if f == 0:
             return _Bound(1.0, "Table 1, f = 0")
-    return _Bound(4 * (n - f) ** 2 / (n - 2 * f) ** 2, "Table 1")  # either median
+    # This bound holds for both medians.
+    return _Bound(4 * (n - f) ** 2 / (n - 2 * f) ** 2, "Table 1")

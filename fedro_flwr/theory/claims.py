@@ -12,13 +12,14 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.theory import convergence
 from fedro_flwr.theory.bounds import KappaBounds, kappa_bounds
 
-_ALGORITHM_1: dict[str, object] = {
+_ALGORITHM_1 = {
     "sample": None,
     "momentum": 0,
     "weight_decay": 0,
     "proximal_mu": 0,
+    "optimizer": "sgd",
+    "server": "avg",
 }
-_ALGORITHM_1 |= {"optimizer": "sgd", "server": "avg"}
 _THEOREM_3 = {
     "strategy": "cwtm",
     "attack": "runaway",
@@ -26,7 +27,7 @@ _THEOREM_3 = {
     "attack_period": None,
     "attack_stop": None,
 }
-MEASURES = {"w", "grad_sq", "gap"}  # what a task must record for the theorems to speak of it
+MEASURES = {"w", "grad_sq", "gap"}  # The metrics that a task must record for the theorems to apply.
 _DIGITS = 1e-6
 
 
@@ -39,7 +40,7 @@ class Claim(NamedTuple):
 
     @property
     def holds(self) -> bool:
-        """To six digits. A limit, →, holds once the run has reached it."""
+        """Whether the claim holds to six digits. A limit, →, holds once the run has reached it."""
         if math.isclose(self.measured, self.predicted, rel_tol=_DIGITS):
             return True
         above, below = self.measured > self.predicted, self.measured < self.predicted
@@ -48,10 +49,10 @@ class Claim(NamedTuple):
 
 @dataclass(frozen=True)
 class QuadraticRun:
-    """A run of the quadratic task, in the paper's letters. There μ = L."""
+    """A run of the quadratic task, in the paper's letters. In that task, μ = L."""
 
     settings: Mapping[str, Any]
-    rows: Sequence[Mapping[str, Any]]  # of rounds.csv; none unless the run has a result
+    rows: Sequence[Mapping[str, Any]]  # The rows of rounds.csv, or none if the run has no result.
 
     @property
     def counts(self) -> dict[str, int]:
@@ -70,16 +71,14 @@ class QuadraticRun:
         return len(self.rows) - 1
 
     def column(self, name: str) -> np.ndarray:
-        """From round 0 to T, with NaN where it was not measured."""
+        """A metric's values from round 0 to T, with NaN where it was not measured."""
         return np.array([row.get(name) for row in self.rows], float)
 
     @cached_property
     def theorem(self) -> int | None:
         """The theorem whose assumptions this run meets."""
         s = self.settings
-        if self.T < 1:
-            return None
-        if any(s[key] != plain for key, plain in _ALGORITHM_1.items()):
+        if self.T < 1 or any(s[key] != plain for key, plain in _ALGORITHM_1.items()):
             return None
         if s["schedule"].startswith("theorem5"):
             return 5 if s["smoothness"] >= self.L else None
@@ -124,7 +123,7 @@ class QuadraticRun:
     def _theorem5(self) -> list[Claim]:
         s, gap = self.settings, self.column("gap")
         kappa, L, T = self._kappa(s["f"]).upper, s["smoothness"], s["rounds"]
-        assert kappa is not None  # or the run would have had no step size
+        assert kappa is not None  # The run's step size was computed from this bound.
         if s["schedule"] == "theorem5":
             bound = convergence.gradient_ceiling(
                 kappa, L, s["local_steps"], T, G=self.G, gap=gap[0]
@@ -137,5 +136,5 @@ class QuadraticRun:
     def _kappa(self, f: int) -> KappaBounds:
         try:
             return kappa_bounds(self.settings["strategy"], **self.counts | {"f": f})
-        except UsageError:  # a user's own rule, named by its import path
+        except UsageError:  # The rule is a user's own, named by its import path.
             return KappaBounds()

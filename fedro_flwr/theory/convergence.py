@@ -28,23 +28,25 @@ def gradient_floor(*, n: int, f: int, fhat: int, G: float) -> float:
 
 
 def gap_floor(*, n: int, f: int, fhat: int, G: float, mu: float) -> float:
-    """Theorem 4, (12): the same for the gap."""
+    """Theorem 4, (12): the gap that no rule robust to f̂ can promise to beat."""
     return gradient_floor(n=n, f=f, fhat=fhat, G=G) / (2 * positive("mu", mu))
 
 
 def step_size(kappa: float | None, L: float, H: int, T: int, beta: float | None = None) -> float:
-    """Theorem 5's constant step: that of (14), or with `beta` that of (15).
+    """Theorem 5's constant step size for bound (14), or with `beta` for bound (15).
 
     >>> round(step_size(kappa=6.0, L=1.0, H=1, T=1000), 6)
     0.002083
     """
     exponent = 1 / 3 if beta is None else 1 - _beta(beta)
-    return 1 / (_c(kappa) * positive("L", L) * whole("H", H, 1) * whole("T", T, 1) ** exponent)
+    return 1 / (
+        _c_prime(kappa) * positive("L", L) * whole("H", H, 1) * whole("T", T, 1) ** exponent
+    )
 
 
 def gradient_ceiling(kappa: float, L: float, H: int, T: int, *, G: float, gap: float) -> float:
     """Theorem 5, (14): bounds the mean squared gradient of w_0 to w_{T-1}. `gap` is w_0's."""
-    start = 16 * _c(kappa) * positive("L", L) * whole("H", H, 1) * gap
+    start = 16 * _c_prime(kappa) * positive("L", L) * whole("H", H, 1) * gap
     return (start + G**2) / whole("T", T, 1) ** (2 / 3) + 90 * kappa * G**2
 
 
@@ -53,12 +55,12 @@ def gap_ceiling(
 ) -> float:
     """Theorem 5, (15): bounds the gap of w_T. `gap` is w_0's."""
     mu, L, T = positive("mu", mu), positive("L", L), whole("T", T, 1)
-    decay = math.exp(-mu * T ** _beta(beta) / (8 * _c(kappa) * L))
+    decay = math.exp(-mu * T ** _beta(beta) / (8 * _c_prime(kappa) * L))
     return decay * gap + G**2 / (2 * mu * T ** (2 - 2 * beta)) + 45 * kappa * G**2 / mu
 
 
-def _c(kappa: float | None) -> float:
-    """The theorem's c'."""
+def _c_prime(kappa: float | None) -> float:
+    """The constant c' of Theorem 5."""
     if kappa is None or not 0 <= kappa < math.inf:
         raise UsageError(
             f"Theorem 5 needs a finite bound on κ, and here it is {kappa or 'unknown'}: "

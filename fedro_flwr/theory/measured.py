@@ -1,25 +1,25 @@
 """The κ that one input and one output show (Definition 1)."""
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
 
+from fedro_flwr._util.trees import as_array
 from fedro_flwr.aggregators.engine.cpu import ArraySource
 from fedro_flwr.aggregators.engine.geometry import embed
 from fedro_flwr.errors import UsageError
 from fedro_flwr.theory.bounds import minority
 from fedro_flwr.theory.subsets import can_enumerate, suspects
 
-_ULPS = 8  # how far the rounded mean of identical rows may lie from them
+_ULPS = 8  # How many rounding units the mean of identical rows may lie from those rows.
 
 
 class Kappa(float):
     """A measured κ. Unless `exact`, not every subset was tried and the true one may be larger."""
 
     exact: bool
-    subset: tuple[int, ...]  # the rows that show it
+    subset: tuple[int, ...]  # The set of rows with the worst ratio.
 
     def __repr__(self) -> str:
         return float.__repr__(self) + ("" if self.exact else " (a lower estimate)")
@@ -58,7 +58,7 @@ def empirical_kappa(x: Any, output: Any, *, f: int) -> Kappa:
 
     subsets, exact = [finite[: n - f]], True
     if np.isfinite(output).all():
-        # The distances say which subset is worst. Its ratio then comes from the rows themselves.
+        # The distances say which subset is worst. The ratio then comes from the rows themselves.
         points = embed(ArraySource([[x[i]] for i in finite], [output], np.dtype(float))).points
         subsets = [finite[rows] for rows in suspects(points[:-1], points[-1], n - f)]
         exact = can_enumerate(len(finite), n - f)
@@ -76,15 +76,12 @@ def error_ratio(honest: np.ndarray, output: np.ndarray) -> float:
     if (honest == honest[0]).all():
         with np.errstate(over="ignore"):
             error = np.abs(output.astype(float) - honest[0])
-        return (
-            0.0
-            if (error <= _ULPS * np.finfo(output.dtype).eps * np.abs(honest[0])).all()
-            else math.inf
-        )
+        tolerance = _ULPS * np.finfo(output.dtype).eps * np.abs(honest[0])
+        return 0.0 if (error <= tolerance).all() else math.inf
 
     rows = np.vstack([honest, output], dtype=float)
     if _peak(rows) > 1e307:
-        rows /= 2  # so that differences stay finite
+        rows /= 2  # Halving keeps the differences finite.
     rows -= rows[0].copy()
     # A power of two changes no digit, so small whole numbers give a correctly rounded ratio.
     with np.errstate(over="ignore"):
@@ -96,13 +93,8 @@ def error_ratio(honest: np.ndarray, output: np.ndarray) -> float:
 
 def real_array(x: Any, name: str) -> np.ndarray:
     """A floating-point array from an array, a tensor or a list of them."""
-    torch = sys.modules.get("torch")  # a caller who has tensors has imported it
-    if torch and isinstance(x, list | tuple) and x and isinstance(x[0], torch.Tensor):
-        x = torch.stack(list(x))
-    if torch and isinstance(x, torch.Tensor):
-        x = (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
     try:
-        x = np.asarray(x)
+        x = np.array([*map(as_array, x)]) if isinstance(x, list | tuple) else as_array(x)
     except ValueError as error:
         raise UsageError(f"the rows of {name} differ in length") from error
     if x.dtype.kind not in "biuf":

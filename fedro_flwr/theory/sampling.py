@@ -37,7 +37,7 @@ class Sampling:
 
     @property
     def smallest_sample(self) -> int:
-        """The smallest sample whose f̂ is a minority of it. One of 2f + 1 always is."""
+        """The smallest sample whose f̂ is a minority of it. A sample of 2f + 1 always works."""
 
         # An even sample allows no larger f̂ than the odd one below it, and among the odd ones
         # the larger is the safer.
@@ -51,15 +51,15 @@ class Sampling:
         return self.fhat <= most_byzantine(self.sample)
 
     def _fhat(self, sample: int) -> int:
-        allowed = -math.expm1(math.log(self.confidence) / self.rounds)  # in one round
-        if not allowed:  # a risk too small for a float is still one
+        allowed = -math.expm1(math.log(self.confidence) / self.rounds)  # The risk for each round.
+        if not allowed:  # Certainty also rules out the risks that are too small for a float.
             return min(self.f, sample)
-        allowed *= 1 + 1e-12  # so that an exact tie passes
+        allowed *= 1 + 1e-12  # This margin lets an exact tie pass despite rounding.
         candidates = range(min(self.f, sample))
         return bisect_left(candidates, True, key=lambda k: self._risk(k, sample) <= allowed)
 
     def _risk(self, fhat: int, sample: int) -> float:
         """The probability that one round draws more than f̂ Byzantine clients."""
-        from scipy.stats import hypergeom  # which takes a second to load
+        from scipy.stats import hypergeom  # SciPy takes a second to load, so it is imported late.
 
         return float(hypergeom.sf(fhat, self.n, self.f, sample))

@@ -1,14 +1,15 @@
 """`audit`: look for the input on which a rule does worst."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fedro_flwr._util.draws import generator
+from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr.aggregators.arrays import array_source
 from fedro_flwr.aggregators.contract import Chain, Context, Rule
 from fedro_flwr.aggregators.own import asks_for_context
@@ -31,13 +32,7 @@ class Audit:
     kappa: float
     x: np.ndarray
     output: np.ndarray
-    subset: tuple[int, ...]  # the rows of x that play the honest clients
-
-
-class _Trial(NamedTuple):
-    ratio: float  # against the first n - f rows
-    x: np.ndarray
-    output: np.ndarray
+    subset: tuple[int, ...]  # The rows of x that play the honest clients.
 
 
 def audit(
@@ -75,47 +70,45 @@ def audit(
         0.75
     """
     n, f = minority(n, f)
-    d, trials, rng = (
-        whole("d", d, 1),
-        whole("trials", trials),
-        generator(whole("seed", seed), "audit"),
-    )
-    apply = _function(rule, fhat) if _is_function(rule) else _own(rule, n, f, fhat, seed)
+    d, trials = whole("d", d, 1), whole("trials", trials)
+    rng = generator(whole("seed", seed), "audit")
+    apply = _bind_fhat(rule, fhat) if _is_function(rule) else _bind_chain(rule, n, f, fhat, seed)
+    honest = tuple(range(n - f))
 
-    def attempt(x: np.ndarray) -> _Trial:
+    def attempt(x: np.ndarray) -> Audit:
         x = np.round(x.clip(-_BOX, _BOX) / _GRID) * _GRID
         output = real_array(apply(x.copy()), "the rule's output").copy()
         if output.shape != (d,):
             raise UsageError(f"the rule must return an array of shape {(d,)}, not {output.shape}")
-        return _Trial(error_ratio(x[: n - f], output), x, output)
+        return Audit(error_ratio(x[: n - f], output), x, output, honest)
 
-    def worst(pool: list[_Trial], count: int) -> list[_Trial]:
-        return sorted(pool, key=lambda trial: -trial.ratio)[:count]
+    def worst(pool: list[Audit], count: int) -> list[Audit]:
+        return sorted(pool, key=lambda trial: -trial.kappa)[:count]
 
-    def climb(best: _Trial, steps: int) -> _Trial:
+    def climb(best: Audit, steps: int) -> Audit:
         for _ in range(steps):
-            if best.ratio == math.inf:
+            if best.kappa == math.inf:
                 break
             best = worst([attempt(_mutated(best, n - f, rng)), best], 1)[0]
         return best
 
     # The witnesses are often local maxima, so they get one climb and random inputs the others.
     starts = worst([attempt(x * np.eye(1, d)) for x in _witnesses(n, f)], 1)
-    if starts[0].ratio < math.inf:
+    if starts[0].kappa < math.inf:
         starts += worst([attempt(_clusters(n, d, rng)) for _ in range(trials // 5)], _CLIMBS - 1)
     tops = [climb(start, trials * 2 // (5 * _CLIMBS)) for start in starts]
-    _, x, output = climb(worst(tops, 1)[0], trials * 2 // 5)
+    found = climb(worst(tops, 1)[0], trials * 2 // 5)
 
-    kappa, ratio = empirical_kappa(x, output, f=f), error_ratio(x[: n - f], output)
-    if ratio >= kappa:  # which a search over subsets can miss
-        return Audit(ratio, x, output, tuple(range(n - f)))
-    return Audit(float(kappa), x, output, kappa.subset)
+    # Another set of honest rows may be worse. The search over sets can miss the set at hand.
+    kappa = empirical_kappa(found.x, found.output, f=f)
+    return worst([found, Audit(float(kappa), found.x, found.output, kappa.subset)], 1)[0]
 
 
 def _witnesses(n: int, f: int) -> Iterator[np.ndarray]:
     yield witnesses.theorem1(n, f)
     yield witnesses.against_krum(n, f)
-    for fhat in range(1, most_byzantine(n) + 1):  # a function's own f̂ may be hidden from us
+    # Try every f̂, because a function may have its own built in.
+    for fhat in range(1, most_byzantine(n) + 1):
         yield witnesses.theorem2(n, fhat)
 
 
@@ -126,7 +119,7 @@ def _clusters(n: int, d: int, rng: np.random.Generator) -> np.ndarray:
     return centres[np.sort(rng.integers(k, size=n))]
 
 
-def _mutated(trial: _Trial, honest: int, rng: np.random.Generator) -> np.ndarray:
+def _mutated(trial: Audit, honest: int, rng: np.random.Generator) -> np.ndarray:
     """Move one row, its copies, or all the Byzantine rows."""
     x, (i, j) = trial.x.copy(), rng.integers(len(trial.x), size=2)
     rows = np.arange(len(x))
@@ -144,14 +137,14 @@ def _mutated(trial: _Trial, honest: int, rng: np.random.Generator) -> np.ndarray
     return x
 
 
-def _own(rule: Any, n: int, f: int, fhat: object, seed: int) -> Callable[[np.ndarray], Any]:
+def _bind_chain(rule: Any, n: int, f: int, fhat: object, seed: int) -> Callable[[np.ndarray], Any]:
     chain, fhat = resolve(rule, fhat, n)
     if chain.rule.needs_truth or chain.rule.needs_server_update:
         raise UsageError(f"{chain.name} goes by more than the replies, so it has no κ to audit")
 
     def apply(x: np.ndarray) -> np.ndarray:
         def loss(model: np.ndarray) -> float:
-            """The worst validation set there is: it rewards leaving the honest."""
+            """The worst validation set there is: it rewards distance from the honest mean."""
             return -float(np.square(model - x[: n - f].mean(axis=0)).sum())
 
         context = Context[Any](fhat, generator(seed, "rule"), loss=loss)
@@ -161,25 +154,20 @@ def _own(rule: Any, n: int, f: int, fhat: object, seed: int) -> Callable[[np.nda
 
 
 def _is_function(rule: object) -> bool:
-    """Whether to call it with a bare array. A class, or a rule with a context, is built first."""
+    """Whether the rule takes a bare array. A class, or a rule with a context, is built first."""
     if not callable(rule) or isinstance(rule, Chain | Rule | type):
         return False
     return not asks_for_context(rule)
 
 
-def _function(function: Any, fhat: object) -> Callable[[np.ndarray], Any]:
-    """Pass f̂ to a second parameter that is required or named for it, but never to an `axis=0`."""
-    try:
-        parameters = list(inspect.signature(function).parameters.values())[1:]
-    except ValueError:  # a compiled function may have no signature
+def _bind_fhat(function: Any, fhat: object) -> Callable[[np.ndarray], Any]:
+    """Pass f̂ to a later parameter that is required or named for it, but never to an `axis=0`."""
+    parameters = named_parameters(function, skip=1).values()
+    p = next((p for p in parameters if p.default is p.empty or p.name in ("fhat", "f")), None)
+    if p is None or (fhat is None and p.default is not p.empty):
         return function
-    for p in parameters:
-        required = p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        if required and fhat is None:
-            raise UsageError(f"the rule takes {p.name!r} after x, so audit needs fhat")
-        if fhat is not None and (required or p.name in ("fhat", "f")):
-            if p.kind is p.POSITIONAL_ONLY:
-                return lambda x: function(x, fhat)
-            keyword = {p.name: fhat}
-            return lambda x: function(x, **keyword)
-    return function
+    if fhat is None:
+        raise UsageError(f"the rule takes {p.name!r} after x, so audit needs fhat")
+    if p.kind is p.POSITIONAL_ONLY:
+        return lambda x: function(x, fhat)
+    return partial(function, **{p.name: fhat})

@@ -4,7 +4,7 @@ With D the squared distances among the points and e those to the output, a set S
 
     variance = Σ_{i,j in S} D_ij / 2m²    and    squared error + variance = Σ_{i in S} e_i / m.
 
-So the worst S has the largest Σe / ΣD: two sums without cancellation, and without the dimension.
+So the worst S has the largest Σe / ΣD. Neither sum cancels, and neither depends on the dimension.
 """
 
 import math
@@ -15,7 +15,7 @@ import numpy as np
 
 from fedro_flwr.aggregators.engine.kernels.small import lengths, squared_distances
 
-_MOST_WORK = 2 * 10**9  # subsets × n²: a few seconds
+_MOST_WORK = 2 * 10**9  # The limit on subsets × n², which takes a few seconds.
 _STARTS, _MOST_STEPS = 128, 50
 
 
@@ -24,7 +24,7 @@ def can_enumerate(n: int, m: int) -> bool:
 
 
 def suspects(points: np.ndarray, output: np.ndarray, m: int) -> Iterator[np.ndarray]:
-    """A few sets of m points, the worst among them. The origin is a point of the majority.
+    """A few sets of m points that include the worst set. The origin is a point of the majority.
 
     Squares hold only half of a float's range, so far outliers would flatten the rest to zero.
     The search is therefore repeated without them, and there is one suspect per scale.
@@ -48,7 +48,7 @@ def suspects(points: np.ndarray, output: np.ndarray, m: int) -> Iterator[np.ndar
 
 
 def _scores(masks: np.ndarray, e: np.ndarray, D: np.ndarray) -> np.ndarray:
-    """Σe / ΣD. Sets too tight to be measured at this scale score 0: a finer one looks at them."""
+    """Each set's Σe / ΣD. A set too tight for this scale scores 0, and is left to a finer scale."""
     spread = np.einsum("si,si->s", masks @ D, masks)
     return np.divide(masks @ e, spread, out=np.zeros(spread.shape), where=spread > 1e-250)
 

@@ -4,12 +4,12 @@ import numpy as np
 
 
 def theorem1(n: int, f: int) -> np.ndarray:
-    """(16): S is all zeros, so any output but 0 is infinitely wrong."""
+    """Equation 16: S is all zeros, so any output but 0 is infinitely wrong."""
     return np.repeat([[0.0], [1.0]], [n - f, f], axis=0)
 
 
 def theorem2(n: int, fhat: int) -> np.ndarray:
-    """(19): a rule that withstands f̂ must ignore the f̂ ones, although here they are honest."""
+    """Equation 19: a rule that withstands f̂ must ignore the f̂ ones, although they are honest."""
     return theorem1(n, fhat)[::-1].copy()
 
 
