@@ -1,5 +1,6 @@
-"""All that a run needs in order to go on. Random draws are keyed, so none of their state is."""
+"""What a run needs in order to go on. Random draws are keyed, so they have no state to store."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -8,20 +9,21 @@ from fedro_flwr._util import trees
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import Metric
+from fedro_flwr.store.files import reading
 from fedro_flwr.store.layout import CHECKPOINT, FORMAT, Damaged, Row, check_format
-from fedro_flwr.store.migrations import read_checkpoint_1, upgrade_settings_3
+from fedro_flwr.store.migrations import read_checkpoint_1, upgrade_config
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    rows: list[Row]  # rounds 0 to the last that is done
-    seconds: float  # of work so far
+    rows: list[Row]  # The rows from round 0 to the last finished round.
+    seconds: float  # The time spent on the run so far.
     state: Tree
-    # Copies of the folder's other files, from which those are rebuilt if they get damaged.
+    # Copies of the folder's other files, from which a damaged file is rebuilt.
     description: dict[str, Any] | None = None
-    last_row: Row | None = None  # with the test that a run's last round always gets
+    last_row: Row | None = None  # The last row, with the test metrics that it gets at the end.
     result: dict[str, Any] | None = None
-    stack: bool | str | None = None  # the path that was chosen on a GPU
+    stack: bool | str | None = None  # The training path that was chosen on a GPU.
     format: int = FORMAT
 
     @property
@@ -33,32 +35,36 @@ class Checkpoint:
 
     @staticmethod
     def read(folder: Path) -> "Checkpoint | None":
-        file = folder / CHECKPOINT
-        try:
+        """The folder's checkpoint, or None if it has none."""
+        remedy = "; delete it, or add overwrite=true, to start over"
+        with reading(folder / CHECKPOINT, remedy) as file:
+            if not file.exists():
+                return None
             data = file.read_bytes()
             fields = check_format(read_checkpoint_1(data) or trees.load(data), file)
-        except FileNotFoundError:
-            return None
-        except (OSError, trees.DamagedError) as error:
-            raise Damaged(
-                file, error, "; delete it, or add overwrite=true, to start over"
-            ) from error
-        if fields["format"] <= 3 and (description := fields.get("description")):
-            description["settings"] = upgrade_settings_3(description["settings"])
-        return Checkpoint(**fields)
+            if fields.get("description"):
+                fields["description"] = upgrade_config(fields["description"], fields["format"])
+            return Checkpoint(**fields)
+
+    @staticmethod
+    def read_if_sound(folder: Path) -> "Checkpoint | None":
+        with suppress(Damaged):
+            return Checkpoint.read(folder)
+        return None
 
 
 @dataclass(frozen=True)
 class Progress:
-    """What a simulation has to show since it was last asked. It may cross a network."""
+    """What a simulation has produced since it last reported. It may be sent over a network."""
 
     rows: list[Row]
     metrics: tuple[Metric, ...]
     checkpoint: bytes | None = None
-    model: bytes | None = None  # these three come at the end
+    # The model, the result and the preparation are given when the run ends.
+    model: bytes | None = None
     result: dict[str, Any] | None = None
     preparation: dict[str, Any] | None = None
-    notes: tuple[str, ...] = ()  # on the data
+    notes: tuple[str, ...] = ()  # Remarks on the data.
 
 
 def describe(settings: Settings, metrics: tuple[Metric, ...]) -> dict[str, Any]:

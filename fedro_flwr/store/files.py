@@ -1,9 +1,9 @@
-"""Reading each text file of a folder. One that is not as it was written raises `Damaged`."""
+"""Reads and writes a folder's text files. Reading a damaged file raises `Damaged`."""
 
 import csv
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -11,10 +11,11 @@ from typing import Any
 
 import yaml
 
+from fedro_flwr._util.files import write_atomically
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings.metrics import Metric
-from fedro_flwr.store.layout import RESULT, ROUNDS, SWEEP, Damaged, Row, check_format
-from fedro_flwr.store.migrations import upgrade_config_1, upgrade_config_3
+from fedro_flwr.store.layout import FORMAT, RESULT, ROUNDS, SWEEP, Damaged, Row, check_format
+from fedro_flwr.store.migrations import upgrade_config
 
 ENDINGS = ("finished", "diverged", "failed")
 
@@ -22,21 +23,19 @@ ENDINGS = ("finished", "diverged", "failed")
 def read_config(file: Path) -> dict[str, Any]:
     with reading(file):
         config = _versioned(file, _parse_yaml)
-        # Settings that are missing would pass for defaults, so the part after them must be there.
+        # Lost settings would pass for defaults, so require `execution`, which follows them.
         _require("execution" in config and config["settings"].keys(), "it is cut short")
-        config = upgrade_config_1(config) if config["format"] == 1 else config
-        if config["format"] <= 3:
-            config = upgrade_config_3(config)
+        config = upgrade_config(config, config["format"])
         return config | {"metrics": [asdict(Metric(**each)) for each in config["metrics"]]}
 
 
 def begins_as_ours(config: Path) -> bool:
-    """Other programs write a config.yaml too, and some with a `format`."""
+    """Whether a config.yaml is a run's. Other programs use that name too, some with a `format`."""
     return config.is_file() and bool(re.match(rb"format: \d+\s+settings:", config.read_bytes()))
 
 
 def read_result(folder: Path) -> dict[str, Any] | None:
-    """None if the run has not ended."""
+    """The contents of result.json, or None if the run has not ended."""
     if not (folder / RESULT).exists():
         return None
     with reading(folder / RESULT) as file:
@@ -49,13 +48,13 @@ def read_result(folder: Path) -> dict[str, Any] | None:
 
 
 def read_rounds(folder: Path, done: int | None) -> list[Row]:
-    """`done` is the number of rounds, if the run has ended with a result."""
+    """The rows of rounds.csv. `done` is the number of rounds, or None if there is no result."""
     if done is None and not (folder / ROUNDS).exists():
         return []
     with reading(folder / ROUNDS) as file:
         lines = file.read_text("utf-8-sig").splitlines(keepends=True)
         if done is None and lines and not lines[-1].endswith("\n"):
-            lines.pop()  # still being written
+            lines.pop()  # The last line is still being written.
         rows = [{key: _number(text) for key, text in row.items()} for row in csv.DictReader(lines)]
         expected = range(len(rows) if done is None else done + 1)
         _require(
@@ -78,16 +77,24 @@ def read_plan(folder: Path, on_damage: Callable[[str], object]) -> dict[str, Any
         return empty
 
 
+def write_json(file: Path, content: Mapping[str, Any], version: int = FORMAT) -> None:
+    text = json.dumps({"format": version, **content}, indent=2, allow_nan=False)
+    write_atomically(file, text + "\n")
+
+
 @contextmanager
-def reading(file: Path) -> Iterator[Path]:
+def reading(file: Path, remedy: str = "") -> Iterator[Path]:
+    """Turn an error in reading `file` into `Damaged`, with `remedy` at the end of its message."""
     try:
         yield file
+    except Damaged as error:
+        raise Damaged(error.file, error.cause, remedy) from error
     except UsageError:
         raise
     except KeyError as error:
-        raise Damaged(file, f"it has no {error}") from error
+        raise Damaged(file, f"it has no {error}", remedy) from error
     except (OSError, ValueError, TypeError, AttributeError, csv.Error, yaml.YAMLError) as error:
-        raise Damaged(file, str(error)[:200]) from error
+        raise Damaged(file, str(error)[:200], remedy) from error
 
 
 def _versioned(file: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""When two runs are the same experiment. All of it works on `Settings.identity()`."""
+"""When two runs are the same experiment. An identity comes from `Settings.identity()`."""
 
 import json
 import re
@@ -73,7 +73,7 @@ BASELINE: dict[str, Any] = {
 
 
 def cell_name(identity: Identity) -> str:
-    """The settings that are most often swept, then a digest of all that leave the baseline."""
+    """The settings that are most often swept, then a digest of all that differ from BASELINE."""
     changed = {key: identity[key] for key in differences({}, identity)}
     digest = sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:10]
     names = [identity[key].rpartition(".")[2] for key in ("strategy", "attack")]
@@ -94,11 +94,11 @@ def differences(old: Identity, new: Identity, idle: Collection[str] = ()) -> lis
 def _comparable(identity: Identity) -> dict[str, Any]:
     full = {**BASELINE, **identity}
     if full["data"] == "table" and isinstance(full.get("data.test"), str):
-        del full["data.test"]  # `data.contents` says what is in that file, wherever it lies
+        del full["data.test"]  # The path does not matter, since `data.contents` covers that file.
     if full["data"] == "arrays" and full.get("data.layout") == "images":
-        del full["data.layout"]  # That is what its absence means, wherever it may be absent.
+        del full["data.layout"]  # A run without a layout meant `images`.
     if not may_meet_silence(full):
-        full["missing"] = BASELINE["missing"]  # and not the default of the run's day
+        full["missing"] = BASELINE["missing"]  # The key has no effect, so any value is the same.
     return full
 
 
@@ -109,7 +109,7 @@ def may_meet_silence(identity: Identity) -> bool:
 
 
 def extends(old: Identity, settings: Settings, done: int) -> bool:
-    """Whether `settings` differ only in their rounds, and would take the same first `done`."""
+    """Whether `settings` differ only in their rounds, and would repeat the first `done` rounds."""
     new = settings.identity()
     if differences(old, new, settings.idle) != ["rounds"] or new["rounds"] < done:
         return False

@@ -11,9 +11,9 @@ from fedro_flwr._util.files import remove, write_atomically
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import Metric
-from fedro_flwr.store.files import reading
+from fedro_flwr.store.files import reading, write_json
 from fedro_flwr.store.identity import BASELINE, cell_name, differences
-from fedro_flwr.store.layout import Damaged, check_format
+from fedro_flwr.store.layout import check_format
 from fedro_flwr.store.lock import locked
 from fedro_flwr.store.migrations import as_begun, as_spelt_in_3, upgrade_settings_3
 from fedro_flwr.store.writing import config_text
@@ -23,11 +23,12 @@ JOURNAL, VERDICT, WORST = "journal.json", "redteam.json", "worst.yaml"
 
 
 class Outcome(NamedTuple):
-    """Of one run, in the task's first metric."""
+    """How one run ended. Its values are those of the task's first metric."""
 
-    status: str  # finished, diverged, frozen (it never trained), stopped (as hopeless) or failed
+    # The status is finished, diverged, frozen (never trained), stopped (as hopeless) or failed.
+    status: str
     halfway: float | None = None
-    final: float | None = None  # None where it is not finite, too
+    final: float | None = None  # This is also None if the value is not finite.
     error: str | None = None
 
     @property
@@ -38,8 +39,9 @@ class Outcome(NamedTuple):
 class Journal:
     def __init__(self, folder: Path, settings: Settings) -> None:
         self.folder, self.settings = folder, settings
-        self.points: list[dict[str, Any]] = []  # of the trials, in the order of their proposal
-        self.metrics: tuple[Metric, ...] = ()  # these two are known after the first run
+        self.points: list[dict[str, Any]] = []  # The trials' points, in the order proposed.
+        # The metrics and the number of classes are known after the first run.
+        self.metrics: tuple[Metric, ...] = ()
         self.classes = 0
         self._outcomes: dict[str, Outcome] = {}
 
@@ -61,7 +63,7 @@ class Journal:
 
     def record(self, run: Settings, outcome: Outcome) -> None:
         self._outcomes[_name(run)] = outcome
-        remove(self.folder, (VERDICT, WORST))  # they would pass for this search's
+        remove(self.folder, (VERDICT, WORST))  # An earlier verdict would pass for this search's.
         content = {
             "format": FORMAT,
             "settings": self.settings.identity(),
@@ -75,24 +77,19 @@ class Journal:
 
     def conclude(self, verdict: Mapping[str, Any], worst: Settings) -> None:
         write_atomically(self.folder / WORST, config_text(worst, self.metrics))
-        content = json.dumps({"format": FORMAT, **verdict}, indent=2, allow_nan=False)
-        write_atomically(self.folder / VERDICT, content + "\n")
+        write_json(self.folder / VERDICT, verdict, FORMAT)
 
     def _read(self) -> None:
-        file = self.folder / JOURNAL
-        try:
-            with reading(file):
-                content = check_format(json.loads(file.read_bytes()), file, FORMAT)
-                self.points = [*map(_point, content["points"])]
-                self.classes, stored = int(content["classes"]), BASELINE | content["settings"]
-                stored = upgrade_settings_3(stored) if content["format"] == 1 else stored
-                s = self.settings = as_begun(self.settings, stored)
-                self.metrics = tuple(Metric(**each) for each in content["metrics"])
-                self._outcomes = {name: Outcome(**each) for name, each in content["runs"].items()}
-                other = differences(stored, s.identity(), s.idle)
-                edited = [name for name in s.code if content["code"].get(name) != s.code[name]]
-        except Damaged as error:
-            raise Damaged(file, error.cause, "; add overwrite=true to start over") from error
+        with reading(self.folder / JOURNAL, "; add overwrite=true to start over") as file:
+            content = check_format(json.loads(file.read_bytes()), file, FORMAT)
+            self.points = [*map(_point, content["points"])]
+            self.classes, stored = int(content["classes"]), BASELINE | content["settings"]
+            stored = upgrade_settings_3(stored) if content["format"] == 1 else stored
+            s = self.settings = as_begun(self.settings, stored)
+            self.metrics = tuple(Metric(**each) for each in content["metrics"])
+            self._outcomes = {name: Outcome(**each) for name, each in content["runs"].items()}
+            other = differences(stored, s.identity(), s.idle)
+            edited = [name for name in s.code if content["code"].get(name) != s.code[name]]
         if other or edited:
             what = f"another {other[0]}" if other else f"other code for {edited[0]}"
             raise UsageError(
@@ -101,7 +98,7 @@ class Journal:
 
 
 def _name(run: Settings) -> str:
-    """What the journal knows a run by, in every format."""
+    """A run's key in the journal, which is the same in every format."""
     return cell_name(as_spelt_in_3(run.identity()))
 
 

@@ -14,7 +14,7 @@ ROUNDS = "rounds.csv"
 CHECKPOINT = "checkpoint.safetensors"
 MODEL = "model.safetensors"
 PREPARATION = "preparation.json"
-RESULT = "result.json"  # written last: with it, the run has ended
+RESULT = "result.json"  # This file is written last, and shows that the run has ended.
 CURVE = "curve.png"
 SWEEP = "sweep.json"
 LOCK, REPORT_LOCK = ".lock", ".report.lock"
@@ -31,7 +31,7 @@ _FIGURE = re.compile(
 Row = dict[str, float | int | None]
 """One round of rounds.csv. Round 0 is the starting model."""
 
-OWN_NUMBER = "rule_"  # begins the column of each number that a user's rule returns
+OWN_NUMBER = "rule_"  # The prefix of the column for each number that a user's rule returns.
 
 
 class Damaged(UsageError):

@@ -1,10 +1,10 @@
-"""Earlier formats as today's code wants them. Files stay as they are until their run goes on."""
+"""Converts earlier formats on reading. Their files stay as they are until the run goes on."""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -12,26 +12,43 @@ import numpy as np
 from fedro_flwr._util import trees
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.settings import Settings
+from fedro_flwr.settings.metrics import Metric
 
 _IN_TURNS = "dirichlet_in_turns"
 # Format 1 knew two tasks, and did not store what they measure.
-_QUADRATIC = [("gap", "gap"), ("grad_sq", "squared gradient"), ("w", "w")]
-_CLASSIFICATION = [("accuracy", "test accuracy", True, True), ("loss", "test loss")]
+_QUADRATIC = [Metric("gap", "gap"), Metric("grad_sq", "squared gradient"), Metric("w", "w")]
+_CLASSIFICATION = [
+    Metric("accuracy", "test accuracy", percent=True, higher_is_better=True),
+    Metric("loss", "test loss"),
+]
 
 
-def upgrade_config_3(config: Mapping[str, Any]) -> dict[str, Any]:
-    upgraded = {**config, "settings": upgrade_settings_3(config["settings"])}
-    if re.fullmatch(r"trust(_\w+)?", str(config["settings"].get("strategy"))):
-        upgraded["corrections"] = [
-            *config.get("corrections", ()),
-            "its rounds were played by an earlier rule of the name trust; add overwrite=true to "
-            "play them by today's",
-        ]
-    return upgraded
+def upgrade_config(config: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """Today's form of a config. Its `corrections` say why the run would give another result now."""
+    upgraded, s, corrections = dict(config), config["settings"], []
+    if version == 1:
+        metrics = _QUADRATIC if s.get("data") == "quadratic" else _CLASSIFICATION
+        upgraded["metrics"] = [asdict(metric) for metric in metrics]
+        if "." in str(s.get("data")) and (root := (config["execution"] or {}).get("data_root")):
+            s = s | {"data.root": root}  # The root tells a user's data sets apart.
+        sampled = s.get("sample") not in (None, s.get("n"))
+        if sampled and str(s.get("schedule")).startswith("theorem5"):
+            corrections.append(
+                "its step size was set for all n clients, not for those sampled; add "
+                "overwrite=true to run it with the right one"
+            )
+    if version <= 3:
+        s = upgrade_settings_3(s)
+        if re.fullmatch(r"trust(_\w+)?", str(s.get("strategy"))):
+            corrections.append(
+                "its rounds were played by an earlier rule of the name trust; add overwrite=true "
+                "to play them by today's"
+            )
+    return upgraded | {"settings": s, "corrections": corrections}
 
 
 def upgrade_settings_3(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Two names meant something else before format 4. These are today's names for what they did."""
+    """Give today's names to what `dirichlet` and `mimic` did before format 4."""
     upgraded = dict(settings)
     if settings.get("partition", "dirichlet") == "dirichlet" and settings["data"] != "quadratic":
         upgraded["partition"] = _IN_TURNS
@@ -51,7 +68,7 @@ def as_spelt_in_3(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_begun(s: Settings, stored: Mapping[str, Any]) -> Settings:
-    """The settings with which a stored run goes on, where its command means something else now."""
+    """The settings that continue a stored run, whose command may mean something else by now."""
     if (s.partition, stored["partition"]) == ("dirichlet", _IN_TURNS):
         s = replace(s, partition=_IN_TURNS)
     if s.attack.name == stored["attack"] == "mimic" and stored.get("attack.anew"):
@@ -59,23 +76,8 @@ def as_begun(s: Settings, stored: Mapping[str, Any]) -> Settings:
     return s
 
 
-def upgrade_config_1(config: Mapping[str, Any]) -> dict[str, Any]:
-    metrics = _QUADRATIC if config["settings"].get("data") == "quadratic" else _CLASSIFICATION
-    fields = "name", "label", "percent", "higher_is_better"
-    upgraded = {**config, "metrics": [dict(zip(fields, each, strict=False)) for each in metrics]}
-    s = config["settings"]
-    if "." in str(s.get("data")) and (root := (config["execution"] or {}).get("data_root")):
-        upgraded["settings"] = s | {"data.root": root}  # it tells a user's data sets apart
-    if str(s.get("schedule")).startswith("theorem5") and s.get("sample") not in (None, s.get("n")):
-        upgraded["corrections"] = [
-            "its step size was set for all n clients, not for those sampled; add overwrite=true "
-            "to run it with the right one"
-        ]
-    return upgraded
-
-
 def read_checkpoint_1(data: bytes) -> dict[str, Any] | None:
-    """The fields of a checkpoint, with its state as stored. None unless it has format 1."""
+    """The fields of a format 1 checkpoint, with its state as stored. None for another format."""
     header = data[8 : 8 + int.from_bytes(data[:8], "little")]
     if b'"w/0"' in header:
         arrays = trees.read_arrays(data)
@@ -98,7 +100,7 @@ def upgrade_state_1(
     def travelling(name: str) -> list[np.ndarray]:
         return [x for x, travel in zip(group(name).values(), travels, strict=False) if travel]
 
-    if (rule := arrays.get("rule/0")) is not None:  # one value for each float of the model
+    if (rule := arrays.get("rule/0")) is not None:  # The rule had a value for each model float.
         sizes = [x.size * (x.dtype.kind == "f") for x in group("w").values()]
         rule = rule[np.repeat(travels, sizes)]
     model = {str(i): x for i, x in enumerate(travelling("w"))}

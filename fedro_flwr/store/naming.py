@@ -1,15 +1,13 @@
-"""Where an experiment's folder is, among others."""
+"""Finds an experiment's folder among the folders of other runs."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
 from fedro_flwr.store.identity import cell_name
 from fedro_flwr.store.layout import CONFIG
-from fedro_flwr.store.reading import Run
+from fedro_flwr.store.reading import find_runs
 
 
 class Folders:
@@ -20,8 +18,8 @@ class Folders:
     """
 
     def __init__(self, parent: Path, taken: Collection[str] = ()) -> None:
-        """`taken` are names that are known to be today's, so that they need not be opened."""
-        self._parent, self._open = parent, cache(_open)
+        """`taken` holds folder names of today's format. Those folders need not be opened."""
+        self._parent, self._runs_in = parent, cache(find_runs)
         self._others = dict[str, list[Path]]()
         for config in sorted(parent.glob(f"*/{CONFIG}")):
             if config.parent.name not in taken:
@@ -31,17 +29,12 @@ class Folders:
         path = self._parent / cell_name(settings.identity())
         if (path / CONFIG).exists():
             return path
-        runs = filter(None, map(self._open, self._others.get(_family(path.name), ())))
+        family = self._others.get(_family(path.name), ())
+        runs = (run for folder in family for run in self._runs_in(folder))
         same = [run for run in runs if not run.differences(settings)]
         return max(same, key=lambda run: run.has_result).path if same else path
 
 
 def _family(name: str) -> str:
-    """The rule, the attack, f and f̂, which no format has spelt differently."""
+    """The part of a folder's name that is the same in every format: rule, attack, f and f̂."""
     return name.rpartition("-alpha")[0]
-
-
-def _open(path: Path) -> Run | None:
-    with suppress(UsageError):
-        return Run.open(path)
-    return None

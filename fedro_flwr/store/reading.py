@@ -1,7 +1,6 @@
 """Run folders as readers see them. Reading takes no lock, and works while a run goes on."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -24,12 +23,12 @@ class Run:
     """One run. What a damaged file held is taken from the checkpoint, and `damage` says so."""
 
     path: Path
-    settings: dict[str, Any]  # by command-line key
-    result: dict[str, Any] | None  # as in result.json. None until the run has ended
-    metrics: tuple[Metric, ...] = ()  # the most telling first. None, if it failed before round 0
+    settings: dict[str, Any]  # The settings by command-line key.
+    result: dict[str, Any] | None  # The contents of result.json, or None until the run has ended.
+    metrics: tuple[Metric, ...] = ()  # The main metric is first. Empty if round 0 failed.
     code: Mapping[str, str] = field(default_factory=dict)
     damage: list[str] = field(default_factory=list)
-    corrections: tuple[str, ...] = ()  # why its command would give another result today
+    corrections: tuple[str, ...] = ()  # Why the run's command would give another result today.
 
     @staticmethod
     def open(path: Path | str) -> "Run":
@@ -37,7 +36,7 @@ class Run:
         try:
             config = read_config(path / CONFIG)
         except Damaged as error:
-            if not (backup := _backup(path)) or not backup.description:
+            if not (backup := Checkpoint.read_if_sound(path)) or not backup.description:
                 ours = begins_as_ours(path / CONFIG) or backup
                 remedy = _START_OVER if ours else "; restore it, or change out="
                 raise Damaged(error.file, error.cause, remedy) from error
@@ -46,14 +45,14 @@ class Run:
         try:
             result = read_result(path)
         except Damaged as error:
-            backup = _backup(path)
+            backup = Checkpoint.read_if_sound(path)
             current = backup and (backup.description or {}).get("settings") == config["settings"]
             result = backup.result if backup and current else None
             remedy = "the checkpoint's copy is used" if result else "its command makes it again"
             damage.append(f"{error}; {remedy}")
         metrics = tuple(Metric(**each) for each in config["metrics"])
         settings, code = BASELINE | config["settings"], config.get("code") or {}
-        corrections = tuple(f"{path}: {each}" for each in config.get("corrections", ()))
+        corrections = tuple(f"{path}: {each}" for each in config["corrections"])
         return Run(path, settings, result, metrics, code, damage, corrections)
 
     @property
@@ -81,7 +80,7 @@ class Run:
         try:
             return read_rounds(self.path, self.measured("rounds"))
         except Damaged as error:
-            if not (backup := _backup(self.path)):
+            if not (backup := Checkpoint.read_if_sound(self.path)):
                 self.damage.append(f"{error}{_START_OVER}")
                 return []
             self.damage.append(f"{error}; the checkpoint's copy is used")
@@ -94,13 +93,13 @@ class Run:
 
     @property
     def met_silence(self) -> bool:
-        """If not, the run would have been the same with any value of `missing`."""
+        """Whether a reply may have been missing. Otherwise the key `missing` made no difference."""
         return may_meet_silence(self.settings) and (
             not self.rounds or any(row.get("missing") for row in self.rounds)
         )
 
     def settings_beside(self, other: Settings) -> dict[str, Any]:
-        """Its settings, with the other's `missing` if that has made no difference so far."""
+        """The run's settings, with `missing` taken from `other` if it has made no difference."""
         return self.settings if self.met_silence else self.settings | {"missing": other.missing}
 
     def differences(self, other: Settings) -> list[str]:
@@ -110,7 +109,7 @@ class Run:
 
     @property
     def caveats(self) -> list[str]:
-        """Why its result does not mean what it seems to."""
+        """Why the run's result does not mean what it seems to."""
         found, played = [], self.rounds[1:] if self.has_result else []
         if played and all(row.get("kept") for row in played):
             found.append("it never trained: every round was skipped")
@@ -122,13 +121,13 @@ class Run:
         return found
 
     def all_damage(self) -> list[str]:
-        """`damage`, once rounds.csv has been read too."""
+        """The list `damage`, after rounds.csv has been checked too."""
         _ = self.rounds
         return self.damage
 
 
 def open_run(folder: Path) -> Run:
-    """The one run that a user means."""
+    """The run in `folder`. A folder of several runs is refused."""
     if (folder / CONFIG).exists():
         return Run.open(folder)
     if runs := sorted(folder.glob(f"*/{CONFIG}")):
@@ -137,8 +136,8 @@ def open_run(folder: Path) -> Run:
 
 
 def find_runs(folder: Path | str, unreadable: list[str] | None = None) -> list[Run]:
-    """The run in `folder`, or the cells of the sweep in it. One bad cell hides no other: why it
-    cannot be opened goes into `unreadable`.
+    """The run in `folder`, or the cells of the sweep in it. A cell that cannot be opened is left
+    out, and the reason is added to `unreadable`.
     """
     folder, runs = Path(folder), []
     single = (folder / CONFIG).exists()
@@ -149,9 +148,3 @@ def find_runs(folder: Path | str, unreadable: list[str] | None = None) -> list[R
             if unreadable is not None:
                 unreadable.append(str(error))
     return runs
-
-
-def _backup(folder: Path) -> Checkpoint | None:
-    with suppress(Damaged):
-        return Checkpoint.read(folder)
-    return None

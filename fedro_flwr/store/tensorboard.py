@@ -11,7 +11,7 @@ FOLDER = "tensorboard"
 
 
 class Events:
-    """It replaces those of an earlier attempt, since a resumed run reports all its rows again."""
+    """Writes a run's events. Earlier events are deleted, as a resumed run repeats all its rows."""
 
     def __init__(self, run: Path) -> None:
         discard(run)

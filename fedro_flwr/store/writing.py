@@ -8,7 +8,6 @@ from dataclasses import asdict
 from functools import cached_property
 from io import StringIO
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -19,7 +18,7 @@ from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store import tensorboard
 from fedro_flwr.store.checkpoint import Checkpoint, Progress, describe
-from fedro_flwr.store.files import begins_as_ours
+from fedro_flwr.store.files import begins_as_ours, write_json
 from fedro_flwr.store.identity import cell_name, differences, extends
 from fedro_flwr.store.layout import (
     CHECKPOINT,
@@ -39,7 +38,7 @@ from fedro_flwr.store.lock import locked
 from fedro_flwr.store.migrations import as_begun, upgrade_settings_3
 from fedro_flwr.store.reading import Run
 
-# In the order that is safe to delete.
+# A run's files are deleted in this order, so that an interrupted deletion leaves no stray result.
 _FILES = (RESULT, PREPARATION, MODEL, CHECKPOINT, ROUNDS, CURVE, CONFIG)
 
 
@@ -57,7 +56,7 @@ class RunFolder:
         self.path, self._asked = path, settings
         self._columns: list[str] = []
         self._metrics: tuple[Metric, ...] = ()
-        self._replacing = False  # a run that is still on disk
+        self._replacing = False  # Whether a run that is to be overwritten is still on disk.
         self._events: tensorboard.Events | None = None
 
     @classmethod
@@ -67,12 +66,11 @@ class RunFolder:
     ) -> Iterator["RunFolder"]:
         """Lock `path` for this experiment. Refuses a folder that holds any other.
 
-        With `overwrite`, that run stays until this one has a round to record in its place.
+        With `overwrite`, the other run stays until this one has a round to record in its place.
         """
         with locked(path):
             folder = cls(path, settings)
-            if overwrite:
-                folder._replacing = folder._holds_a_run()
+            folder._replacing = overwrite and folder._holds_a_run()
             if not folder._replacing:
                 folder._check()
             try:
@@ -84,13 +82,13 @@ class RunFolder:
     @cached_property
     def stored(self) -> Run | None:
         """What the folder held when it was first looked at, if that can be told."""
-        with suppress(UsageError):  # which claiming the folder reports
+        with suppress(UsageError):  # `claim` reports this error.
             return None if self._replacing else self._open()
         return None
 
     @cached_property
     def settings(self) -> Settings:
-        """Those to run it with. A stored run keeps what its keys meant when it began."""
+        """The settings to run with. A stored run keeps what its keys meant when it began."""
         return as_begun(self._asked, self.stored.settings) if self.stored else self._asked
 
     @property
@@ -115,9 +113,7 @@ class RunFolder:
         """
         if not (run := self.stored) or not run.has_result or run.differences(self._asked):
             return False
-        with suppress(Damaged):
-            return not (self.damage and Checkpoint.read(self.path))
-        return True
+        return not (self.damage and Checkpoint.read_if_sound(self.path))
 
     def checkpoint(self, relatives: Iterable[Run] = ()) -> Checkpoint | None:
         """Where to go on from: the folder's own checkpoint, or the furthest among `relatives`
@@ -130,7 +126,7 @@ class RunFolder:
         usable = []
         for run in relatives:
             if extends(run.settings, self.settings, done=0) and not self._changed_code(run):
-                with suppress(UsageError):  # that run's trouble is not this one's
+                with suppress(UsageError):  # A relative's unreadable checkpoint is passed over.
                     found = Checkpoint.read(run.path)
                     if found and extends(run.settings, self.settings, found.round):
                         usable.append(found)
@@ -166,9 +162,9 @@ class RunFolder:
             if content is not None:
                 write_atomically(self.path / name, content)
         if progress.preparation is not None:
-            self._write_json(PREPARATION, progress.preparation)
+            write_json(self.path / PREPARATION, progress.preparation)
         if progress.result is not None:
-            self._write_json(RESULT, progress.result)
+            write_json(self.path / RESULT, progress.result)
 
     def fail(self, error: str, traceback: str = "") -> None:
         """Record that the experiment could not be carried out. Its checkpoint stays."""
@@ -177,7 +173,7 @@ class RunFolder:
         self._metrics = self._metrics or (self.stored.metrics if self.stored else ())
         self._begin()
         result = {"status": "failed", "accuracy": None, "error": error, "traceback": traceback}
-        self._write_json(RESULT, result)
+        write_json(self.path / RESULT, result)
 
     def discard(self) -> None:
         """Delete the run that `overwrite` is to replace, and its report."""
@@ -195,25 +191,26 @@ class RunFolder:
             if self.path.name != cell_name(identity := self._asked.identity()):
                 raise
             damage = Damaged(error.file, error.cause, "; the folder's name says what it held")
-            if Checkpoint.read(self.path):  # Only format 1 has one without the settings.
+            if Checkpoint.read(self.path):  # Only format 1's checkpoints lack the settings.
                 identity = upgrade_settings_3(identity)
             return Run(self.path, identity, None, damage=[str(damage)])
 
     def _changed_code(self, run: Run) -> list[str]:
-        """Format 1 has no digests, and gets the benefit of the doubt."""
+        """The import paths whose code was edited. Format 1 has no digests, so none counts there."""
         return [name for name, now in self.settings.code.items() if run.code.get(name, now) != now]
 
     def _check(self) -> None:
+        """Refuse a folder whose files this experiment may not reuse or continue."""
         if (run := self._open()) is None:
             for name in (SWEEP, ROUNDS, MODEL, PREPARATION, RESULT):
                 if (self.path / name).exists():
                     raise UsageError(f"{self.path} holds {name} of something else; change out=")
-            return
-        if keys := run.differences(self._asked):
+        elif keys := run.differences(self._asked):
             self._check_extension(run, keys)
         self.check_code()
 
     def _check_extension(self, run: Run, keys: list[str]) -> None:
+        """Refuse a run that differs in `keys`, unless it only needs another number of rounds."""
         old, new = run.settings_beside(self.settings), self.settings.identity()
         checkpoint = Checkpoint.read(self.path)
         done = checkpoint.round if checkpoint else run.measured("rounds") or 0
@@ -227,7 +224,7 @@ class RunFolder:
         )
 
     def _holds_a_run(self) -> bool:
-        """Refuses files that only have a run's names, which are common ones."""
+        """Whether there is a run to overwrite. Other programs' files of its names are refused."""
         ours = begins_as_ours(self.path / CONFIG)
         with suppress(UsageError):
             ours = ours or bool(Checkpoint.read(self.path) or self._open())
@@ -237,12 +234,9 @@ class RunFolder:
 
     def _begin(self) -> None:
         self.discard()
-        (self.path / RESULT).unlink(missing_ok=True)  # first, or it would seem to be the new one's
+        # Delete the old result first, or a crash could leave it beside the new settings.
+        remove(self.path, [RESULT])
         write_atomically(self.path / CONFIG, config_text(self.settings, self._metrics))
-
-    def _write_json(self, name: str, content: dict[str, Any]) -> None:
-        text = json.dumps({"format": FORMAT, **content}, indent=2, allow_nan=False)
-        write_atomically(self.path / name, text + "\n")
 
     def _lines(self, rows: list[Row], header: bool = False) -> str:
         text = StringIO()
