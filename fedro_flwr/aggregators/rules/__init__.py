@@ -1,1 +1,1 @@
-"""One rule a file. The file's name is the rule's, and a dataclass's fields are its options."""
+"""Each rule has a file of its name, with a dataclass whose fields are the rule's options."""

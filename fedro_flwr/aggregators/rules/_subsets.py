@@ -9,7 +9,7 @@ import numpy as np
 from fedro_flwr.aggregators.contract import Context, NoResult, Rule
 from fedro_flwr.aggregators.rows import Outcome, Rows, denoise
 
-MOST_SUBSETS = 200_000  # which allows any f̂ up to n = 20
+MOST_SUBSETS = 200_000  # This limit allows any f̂ up to n = 20.
 _CHUNK_VALUES = 2**20
 
 
@@ -18,7 +18,7 @@ class BestSubset(Rule):
 
     @abstractmethod
     def cost(self, squared_distances: np.ndarray) -> np.ndarray:
-        """One number for each of a stack of matrices."""
+        """The cost of each set, from a stack that has one distance matrix for each set."""
 
     def __call__(self, rows: Rows, context: Context) -> Outcome:
         self.check_size(rows.n, context.fhat)

@@ -22,7 +22,9 @@ class Bulyan(Rule):
 
 @np.errstate(over="ignore")
 def _picks(distances: np.ndarray, fhat: int) -> list[int]:
-    """With each pick, every score loses one term: that of the pick, or else its largest."""
+    """The rows that Krum picks in turn. After a pick, each row's score loses its distance to the
+    picked row, or its largest term if that distance was not in the score.
+    """
     n, terms = len(distances), distances.copy()
     np.put_along_axis(terms, distances.argsort()[:, n - fhat :], 0, axis=1)
     left, picks = list(range(n)), []

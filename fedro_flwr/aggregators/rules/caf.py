@@ -11,7 +11,7 @@ from fedro_flwr.aggregators.rows import Outcome, Rows
 class CovarianceFilter(Rule):
     """Weigh rows down by how far they lie along the main axis of the weighted covariance, until
     2f̂ of the weight is gone. Return the weighted mean that had the least variance along its own
-    main axis (Allouah et al., 2025). With weights, it is twice that of the f̂ heaviest.
+    main axis (Allouah et al., 2025). With weights, 2f̂ becomes twice the f̂ largest weights.
     """
 
     needs_capped_weights = True
@@ -29,20 +29,22 @@ class CovarianceFilter(Rule):
                 break
             weights = weights.copy()
             weights[live] *= 1 - (along / np.abs(along).max()) ** 2
-            weights[weights < 1e-12] = 0  # a rounding error's worth of 3e38 is still enormous
+            # A weight left by rounding must become 0, since even 1e-12 times 3e38 is enormous.
+            weights[weights < 1e-12] = 0
         return rows.mean(best)
 
 
 def _main_axis(rows: Rows, live: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
     """The largest standard deviation in any direction, and where the live rows lie along it.
 
-    It follows from their distances alone, as in classical multidimensional scaling.
+    Both follow from the rows' distances alone, as in classical multidimensional scaling.
     """
     products, unit = rows.squared_distances_among(live)
     if unit == 0:
         return 0.0, products[0]
+    # Centred both ways, squared distances are -2 times the inner products around the mean.
     products -= weights @ products
-    products -= (products @ weights)[:, None]  # now -2 times the inner products about the mean
+    products -= (products @ weights)[:, None]
     roots = np.sqrt(weights)
     products *= -roots / 2
     variance, axis = top_direction(roots[:, None] * products)

@@ -30,7 +30,8 @@ class CenteredClipping(Rule[Vector]):
 
     def __call__(self, rows: Rows, context: Context[Vector]) -> tuple[Outcome, Vector]:
         w, v = rows.w, context.state
-        outcome = self._from(w if v is None else w + v, rows, context.fhat)  # which frees w + v
+        # The start w + v is passed without a name, so its memory is freed when the call returns.
+        outcome = self._iterate(w if v is None else w + v, rows, context.fhat)
         return outcome, outcome.model - w
 
     def check_state(self, state: Vector, d: int | None) -> None:
@@ -41,9 +42,9 @@ class CenteredClipping(Rule[Vector]):
         if not np.isfinite(state).all():
             raise ValueError("it holds NaN or infinity")
 
-    def _from(self, start: Vector, rows: Rows, fhat: int) -> Outcome:
+    def _iterate(self, start: Vector, rows: Rows, fhat: int) -> Outcome:
         n, masses, rows = rows.n, rows.masses, rows.including(start)
-        v = np.eye(1, n + 1, n)  # as weights on the rows
+        v = np.eye(1, n + 1, n)  # The iterate is kept as weights on the rows.
         for _ in range(self.iterations):
             away = lengths(rows.points[:n] - matmul(v, rows.points))
             tau = np.sort(away)[n - fhat - 1] if self.tau is None else float(self.tau) / rows.unit

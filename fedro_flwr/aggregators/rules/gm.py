@@ -7,8 +7,9 @@ from fedro_flwr.aggregators.engine.kernels.small import lengths, matmul
 from fedro_flwr.aggregators.engine.kernels.weiszfeld import look, weiszfeld
 from fedro_flwr.aggregators.rows import Outcome, Rows
 
-_TOLERANCE = 1e-9  # on the mean of the unit vectors towards the points, which is 0 at the median
-_STRAIGHT = 1e-7  # angles below this are lost in the inner products
+# The tolerance on the mean of the unit vectors towards the points. That mean is 0 at the median.
+_TOLERANCE = 1e-9
+_STRAIGHT = 1e-7  # Angles below this are lost in the inner products.
 _PLAIN_STEPS, _MOST_STEPS = 30, 100
 
 

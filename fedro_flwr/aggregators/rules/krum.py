@@ -15,7 +15,7 @@ class Krum(Rule):
 
 
 def _winner(rows: Rows, fhat: int) -> int:
-    """The exact distances are computed only for a close call."""
+    """The row with the least score. Exact distances are computed only for a close call."""
     if bounds := rows.distance_bounds():
         low, high = (scores(bound, fhat) for bound in bounds)
         if np.count_nonzero(low <= high.min()) == 1:

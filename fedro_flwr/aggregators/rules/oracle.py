@@ -9,7 +9,8 @@ from fedro_flwr.aggregators.rows import Outcome, Rows
 class Oracle(Rule):
     """The mean of the honest replies: what a server could do if it knew who attacks."""
 
-    attackers: Callable[[int], Collection[str]] | None = None  # their ids, in each round
+    # A function from a round to the attackers' ids in that round.
+    attackers: Callable[[int], Collection[str]] | None = None
 
     needs_fhat = False
     needs_truth = True

@@ -1,1 +1,1 @@
-"""One step a file. The file's name is the step's, and a dataclass's fields are its options."""
+"""Each step has a file of its name, with a dataclass whose fields are the step's options."""

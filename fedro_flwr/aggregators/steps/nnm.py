@@ -18,10 +18,11 @@ class NearestNeighbourMixing(Step):
 def neighbourhoods(rows: Rows, fhat: int) -> np.ndarray:
     """Row k holds the weights of k's n - f̂ nearest, scaled to sum to 1."""
     keys = [rows.squared_distances]
-    if np.isinf(keys[0].max()):  # squares that overflowed are ranked in a larger unit
+    if np.isinf(keys[0].max()):  # Squares that overflowed are ranked in a larger unit.
         keys.insert(0, denoise(squared_distances(rows.points * 2.0**-500)))
     nearest = np.lexsort(keys)[:, : rows.n - fhat]
     matrix = np.zeros((rows.n, rows.n))
     matrix[np.arange(rows.n)[:, None], nearest] = rows.masses[nearest]
-    matrix /= matrix.sum(axis=1, keepdims=True)  # in one order, so that equal rows stay equal
+    # Every row is summed in the same order, so that equal rows stay equal.
+    matrix /= matrix.sum(axis=1, keepdims=True)
     return matrix

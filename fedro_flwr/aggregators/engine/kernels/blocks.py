@@ -18,8 +18,9 @@ from fedro_flwr.aggregators.engine.kernels.lanes import (
     lanes_at,
 )
 
-SIDE = 4  # of a block of inner products
-_AT_ONCE = LANES // 4  # of the block's rows, so that their running sums fill half the registers
+SIDE = 4  # The side of a square block of inner products.
+# How many of a block's rows are handled at once. Their running sums fill half the registers.
+_AT_ONCE = LANES // 4
 
 
 def network(pairs: Sequence[tuple[int, int]], block: int) -> Callable[..., None]:
@@ -47,7 +48,7 @@ def network(pairs: Sequence[tuple[int, int]], block: int) -> Callable[..., None]
 
 
 def fetching_network(pairs: Sequence[tuple[int, int]], ahead: int) -> Callable[..., Any]:
-    """The same for values that come straight from the rows.
+    """Unroll a comparator network that reads its values straight from the rows.
 
     The result, `f(rows, i, j, memory)`, sorts the lanes at j of the rows from i on, into the slots
     from i on. It returns lanes that are 0 unless a value is NaN or infinite.
@@ -90,15 +91,15 @@ def _sorted(builder: Any, pairs: Sequence[tuple[int, int]], v: list[Any]) -> lis
 def products(stride: int) -> Callable[..., None]:
     """Unroll the inner products of rows that lie `stride` apart.
 
-    The result, `f(tile, i, j, size, out)`, adds those of SIDE rows from row i with SIDE rows from
-    row j to their places in the matrix `out`. It reads `size` values, rounded up to whole vectors.
+    The result, `f(tile, i, j, size, out)`, adds the products of SIDE rows from row i with SIDE
+    rows from row j to the matrix `out`. It reads `size` values, rounded up to whole vectors.
     """
 
     @intrinsic
     def run(_: Any, tile: Any, i: Any, j: Any, size: Any, out: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
             _, i, j, size, _ = args
-            index, width = size.type, LANES * 32 // tile.dtype.bitwidth  # one register
+            index, width = size.type, LANES * 32 // tile.dtype.bitwidth  # One register's width.
             vector = ir.VectorType(context.get_value_type(tile.dtype), width)
             values = context.make_array(tile)(context, builder, args[0]).data
             matrix = context.make_array(out)(context, builder, args[4])
@@ -132,7 +133,7 @@ def products(stride: int) -> Callable[..., None]:
 
 
 def _totals(builder: Any, vectors: list[Any]) -> Any:
-    """The totals of SIDE vectors as one of doubles, by repeatedly adding neighbouring lanes."""
+    """The totals of SIDE vectors as one vector of doubles, by adding neighbouring lanes in turn."""
 
     def fold(a: Any, b: Any, count: int) -> Any:
         kind = ir.VectorType(ir.IntType(32), count)

@@ -1,4 +1,4 @@
-"""Inner products of the rows, all seen from one of them."""
+"""Inner products of the rows, with one of the rows as the origin."""
 
 import numpy as np
 from numba.extending import register_jitable
@@ -16,9 +16,9 @@ from fedro_flwr.aggregators.engine.kernels.lanes import (
     wide,
 )
 
-TILE, PANEL = 256, 16  # a panel of a tile's rows fits in the first-level cache
-STRIDE = TILE + 8  # keeps the rows of a tile in different cache sets
-AHEAD = 2 * TILE  # with one tile, the rows still arrive too late
+TILE, PANEL = 256, 16  # A panel of a tile's rows fits in the first-level cache.
+STRIDE = TILE + 8  # The padding keeps the rows of a tile in different cache sets.
+AHEAD = 2 * TILE  # If only one tile is fetched ahead, the rows arrive too late.
 
 # A rough product is off by at most this times the two lengths: each term is rounded in its two
 # subtractions, in TILE / LANES additions along the tile, and in up to four across the lanes.
@@ -58,7 +58,7 @@ def gram(
 
 @kernel
 def rough_gram(rows: np.ndarray, size: int, like: np.ndarray, out: np.ndarray) -> None:
-    """The same for unscaled rows of float32, in that precision within each tile."""
+    """A faster `gram` for unscaled rows of float32, which sums in float32 within each tile."""
     n, padded = len(rows) - 1, len(out)
     tile, centre = scratch(padded * STRIDE, np.float32), pointer(rows[n], like)
     tile[n * STRIDE :] = 0

@@ -20,27 +20,27 @@ if hasattr(os, "register_at_fork"):
 
 
 class _ForgivingCache(FunctionCache):
-    """Numba's cache on disk, which costs a compilation at worst, and never the round."""
+    """Numba's cache on disk. A fault in the cache costs a compilation, and never the round."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Unlike Numba's own, it does not first import the whole compiler."""
+        """Load a kernel without first importing the whole compiler, as Numba's own method does."""
         rtsys.initialize(context)
         try:
             return self._load_overload(signature, context)
-        except Exception:  # a crash left the file empty or cut short, and pickle raises anything
+        except Exception:  # Pickle can raise anything on a file that a crash has cut short.
             with suppress(OSError):
                 self.flush()
             return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(Exception):  # a full disk, or an index that could not be mended
+        with suppress(Exception):  # The disk may be full, or the cache's index damaged.
             super().save_overload(signature, compiled)
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile on first use, release the GIL, and cache on disk wherever that is allowed."""
     compiled = njit(function, nogil=True, error_model="numpy", **options)
-    with suppress(RuntimeError):  # neither the install nor the user's cache folder is writable
+    with suppress(RuntimeError):  # Numba raises this if it finds no cache folder to write to.
         compiled._cache = _ForgivingCache(function)
     return compiled
 

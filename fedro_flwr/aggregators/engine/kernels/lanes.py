@@ -3,8 +3,8 @@
 Spelling the vectors out keeps the kernels' speed independent of the auto-vectoriser. There are as
 many lanes as a register holds floats, since wider values would spill to memory.
 
-Numba's cache does not notice edits to this file, `blocks` or `sums`: delete `__pycache__`
-beside them after one.
+Numba's cache does not notice edits to this file, `blocks` or `sums`: after such an edit, delete
+the `__pycache__` beside them.
 """
 
 import operator
@@ -142,14 +142,14 @@ def splat(_: Any, value: Any) -> Any:
 
 @intrinsic
 def wide(_: Any, value: Any) -> Any:
-    """The same lanes in float64."""
+    """Convert lanes to float64."""
     vector = ir.VectorType(ir.DoubleType(), LANES)
     return Lanes(types.float64)(value), lambda _c, builder, _s, a: _convert(builder, a[0], vector)
 
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c."""
+    """The fused multiply-add a * b + c."""
     name = f"llvm.fmuladd.v{LANES}f{a.dtype.bitwidth}"
     return a(a, a, a), lambda _c, builder, _s, args: call_llvm(builder, name, args[0].type, *args)
 

@@ -39,10 +39,10 @@ def mix(rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> bool:
 
 @kernel
 def mix_many(rows: np.ndarray, weights: np.ndarray, heaviest: np.ndarray, out: np.ndarray) -> bool:
-    """The same for a matrix of weights, four means at a time so that they share their loads."""
+    """`mix` for a matrix of weights. Four means are taken at once, so that they share loads."""
     last, size = len(weights) - 1, out.shape[1]
     poison = zero = splat(0.0)
-    used = np.empty(len(rows), np.uintp)  # unsigned, to spare the tests for a negative index
+    used = np.empty(len(rows), np.uintp)  # An unsigned index needs no test for being negative.
     for a in range(0, len(weights), 4):
         b, c, d, count = min(a + 1, last), min(a + 2, last), min(a + 3, last), 0
         for k in range(len(rows)):

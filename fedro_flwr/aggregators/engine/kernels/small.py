@@ -1,14 +1,14 @@
 """Linear algebra on n × n matrices.
 
 BLAS would do, but its threads keep spinning after a call and slow the next pass over the model.
-These also treat every row alike, so equal rows stay equal to the bit.
+These kernels also treat every row alike, so equal rows stay equal to the bit.
 """
 
 import numpy as np
 
 from fedro_flwr.aggregators.engine.kernels.jit import kernel, reduction
 
-_NOISE = 2.0**-46  # a squared sine below this is rounding error
+_NOISE = 2.0**-46  # A squared sine below this is rounding error.
 
 
 @kernel
@@ -41,7 +41,8 @@ def distances_from(products: np.ndarray, scales: np.ndarray) -> np.ndarray:
     out = np.zeros(products.shape)
     for i in range(len(out)):
         for j in range(len(out)):
-            larger = max(scales[i], scales[j])  # left out until last, where it may overflow
+            # The larger scale is applied last, so that only the final result can overflow.
+            larger = max(scales[i], scales[j])
             if larger > 0:
                 a, b = scales[i] / larger, scales[j] / larger
                 apart = a * a * products[i, i] + b * b * products[j, j]
@@ -88,7 +89,7 @@ def directions(cosines: np.ndarray) -> np.ndarray:
                 out[i, rank] = (cosines[pivot, i] - known) / size
         same = unexplained == unexplained[pivot]
         for i in range(n):
-            done = same[i] and out[i, rank] == out[pivot, rank]  # the pivot and its copies
+            done = same[i] and out[i, rank] == out[pivot, rank]  # Row i is the pivot or its copy.
             unexplained[i] = 0 if done else unexplained[i] - out[i, rank] ** 2
         rank += 1
     return out[:, : max(rank, 1)].copy()
@@ -96,5 +97,5 @@ def directions(cosines: np.ndarray) -> np.ndarray:
 
 @kernel
 def address(values: np.ndarray) -> int:
-    """Four times as fast as asking NumPy, which tells with many clients and small arrays."""
+    """An array's address. NumPy is four times as slow, which matters with many small arrays."""
     return values.ctypes.data

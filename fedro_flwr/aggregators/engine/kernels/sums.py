@@ -1,7 +1,8 @@
-"""A weighted mean in float64 is `mean(Σ weight * term(x, anchor), anchor)`, for any of the x.
+"""A weighted mean in float64 is `mean(Σ weight * term(x, anchor), anchor)`.
 
-Equal values must give their exact mean, and the largest must not overflow. For float32, summing in
-float64 sees to both. Doubles are summed as halves of their differences from the anchor.
+The anchor is any one of the values x. Equal values must give their exact mean, and the largest
+values must not overflow. For float32, summing in float64 ensures both. Doubles are summed as halves
+of their differences from the anchor.
 """
 
 from typing import Any

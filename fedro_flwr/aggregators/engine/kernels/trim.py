@@ -25,8 +25,8 @@ from fedro_flwr.aggregators.engine.kernels.lanes import (
 )
 from fedro_flwr.aggregators.engine.kernels.sums import mean, term
 
-BLOCK = 8  # two blocks fit in the registers
-AHEAD = 128  # the hardware's prefetcher cannot follow dozens of rows
+BLOCK = 8  # Two blocks fit in the registers.
+AHEAD = 128  # Rows are fetched this far ahead, as the hardware cannot follow dozens of rows.
 
 
 def batcher(n: int, run: int = 1) -> Iterator[tuple[int, int]]:
@@ -87,7 +87,7 @@ def trim(
             row = pointer(rows[i], out)
             prefetch(row, j + AHEAD)
             x = load(row, j, left)
-            poison = fma(x, zero, poison)  # 0 unless x is NaN or infinite
+            poison = fma(x, zero, poison)  # The sum stays 0 unless x is NaN or infinite.
             store(column, i * LANES, x, LANES)
         for i in range(n, padded):
             store(column, i * LANES, splat(real(np.inf)), LANES)

@@ -5,7 +5,7 @@ import numpy as np
 from fedro_flwr.aggregators.engine.kernels.jit import kernel
 from fedro_flwr.aggregators.engine.kernels.small import lengths, matmul
 
-_SAME = 1e-12  # of the typical distance: points this close count as one
+_SAME = 1e-12  # Points closer than this share of the median distance count as one.
 
 
 @kernel
