@@ -123,3 +123,25 @@ def test_a_shorter_twin_lends_its_checkpoint_only_if_its_code_is_the_same(tmp_pa
 
 def test_every_key_has_a_value_for_the_runs_that_were_stored_without_it():
     assert BASELINE.keys() == settings().identity().keys()
+
+
+@pytest.mark.parametrize("name", ["checkpoint.safetensors", "model.safetensors"])
+def test_a_run_has_no_result_until_its_other_files_are_stored(tmp_path, name):
+    (tmp_path / f".{name}.partial").mkdir()  # A folder in its place makes the write fail.
+    with pytest.raises(UsageError, match=f"cannot write .*{name}"):
+        run_in(tmp_path, settings(rounds=1))
+    assert Run.open(tmp_path).status == "unfinished"
+
+
+def test_missing_tells_runs_apart_only_if_a_client_was_absent(tmp_path):
+    for availability, keys in {0.5: ["missing"], 1.0: []}.items():
+        chosen = {"rounds": 1, "availability": availability}
+        run = run_in(tmp_path / str(availability), settings(**chosen, missing="byzantine"))
+        assert run.differences(settings(**chosen, missing="honest")) == keys
+
+
+@pytest.mark.parametrize(("schedule", "rounds"), [("constant", 3), ("paper", 40)])
+def test_a_twin_lends_no_checkpoint_from_too_late_or_from_other_steps(tmp_path, schedule, rounds):
+    twin = run_in(tmp_path / "twin", settings(rounds=4, schedule=schedule))
+    folder = RunFolder(tmp_path / "other", settings(rounds=rounds, schedule=schedule))
+    assert folder.checkpoint([twin]) is None
