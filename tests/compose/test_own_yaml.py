@@ -7,6 +7,7 @@ import pytest
 
 from fedro_flwr.commands import run, sweep
 from fedro_flwr.compose.app import compose
+from fedro_flwr.lab import sweeping
 from fedro_flwr.settings import Part
 
 PLAIN = "data: mnist\nstrategy: Krum-NNM\nFhat: 5\nlr: 1e-3\nattack:\n  name: alie\n  z: 1\n"
@@ -79,7 +80,7 @@ def test_a_file_may_build_on_one_of_our_experiments(ask, line):
 
 def test_a_file_may_sweep(command, monkeypatch):
     plans = []
-    monkeypatch.setattr(sweep, "_run", lambda plan, *rest: plans.append(plan))
+    monkeypatch.setattr(sweeping, "_run", lambda plan, *rest: plans.append(plan))
     swept = "{strategy: 'gm_arc,krum', fhat: '4,5', attack.variance: '1,2'}"
     write("mine.yaml", f"hydra:\n  mode: MULTIRUN\n  sweeper:\n    params: {swept}\n")
     command("experiment=mine fhat=6 attack.variance=3")

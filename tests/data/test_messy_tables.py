@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from fedro_flwr.commands.predict import table_keys
 from fedro_flwr.compose.app import compose
 from fedro_flwr.data import limits, outliers, own
 from fedro_flwr.data.arrays import read_arrays
 from fedro_flwr.data.options import ArrayOptions, TableOptions
 from fedro_flwr.errors import Ambiguous, UsageError
+from fedro_flwr.simulation.predictor import table_keys
 from tests.data.tables import inputs, patients, read
 
 FRAME = patients()

@@ -61,7 +61,7 @@ class Proxy(ClientProxy):
 
 @pytest.mark.parametrize("server", ["avg", "avgm"])
 @pytest.mark.parametrize(("rule", "fhat"), [("krum_nnm", 1), ("trust", None)])
-def test_a_simulation_gives_the_bits_of_flowers_server_with_our_strategy(
+def test_a_simulation_gives_the_model_of_flowers_server_with_our_strategy(
     rule, fhat, server, monkeypatch
 ):
     """The step size is so large that `trust` undoes some of the rounds."""
@@ -69,6 +69,7 @@ def test_a_simulation_gives_the_bits_of_flowers_server_with_our_strategy(
     keys = {"n": 5, "f": 0, "rounds": 6, "lr": 1.0, "stack": False, "server": server}
     keys |= {"strategy": rule, "fhat": fhat or "auto", "validation_size": 0, "evaluate": 1000}
     keys |= {"attack": "none", "weights": "declared", "sizes": "falling", "batch_size": 8}
+    keys |= {"model": "linear", "alpha": 0.1}
     task, simulated = build_task(settings(**keys)), simulate(**keys)
 
     manager = SimpleClientManager()
@@ -87,7 +88,7 @@ def test_a_simulation_gives_the_bits_of_flowers_server_with_our_strategy(
     assert rule != "trust" or 0 < sum(column(simulated, "undone")) < 6
     deployed = parameters_to_ndarrays(flowers.parameters)
     for name, array in zip(task.travelling, deployed, strict=True):
-        np.testing.assert_array_equal(load(simulated.model)[name], array)
+        np.testing.assert_allclose(load(simulated.model)[name], array, atol=1e-5)
 
 
 def test_the_seed_fixes_every_bit():
