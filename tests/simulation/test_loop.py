@@ -1,6 +1,7 @@
 import gc
 import tracemalloc
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -61,11 +62,13 @@ class Proxy(ClientProxy):
 
 @pytest.mark.parametrize("server", ["avg", "avgm"])
 @pytest.mark.parametrize(("rule", "fhat"), [("krum_nnm", 1), ("trust", None)])
-def test_a_simulation_gives_the_model_of_flowers_server_with_our_strategy(
-    rule, fhat, server, monkeypatch
+def test_a_simulation_gives_the_bits_of_flowers_server_with_our_strategy(
+    rule, fhat, server, monkeypatch, request
 ):
     """The step size is so large that `trust` undoes some of the rounds."""
     monkeypatch.setattr("fedro_flwr.strategies.roster.SETTLING", 0)
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # Rounding follows the number of threads.
     keys = {"n": 5, "f": 0, "rounds": 6, "lr": 1.0, "stack": False, "server": server}
     keys |= {"strategy": rule, "fhat": fhat or "auto", "validation_size": 0, "evaluate": 1000}
     keys |= {"attack": "none", "weights": "declared", "sizes": "falling", "batch_size": 8}
@@ -88,7 +91,7 @@ def test_a_simulation_gives_the_model_of_flowers_server_with_our_strategy(
     assert rule != "trust" or 0 < sum(column(simulated, "undone")) < 6
     deployed = parameters_to_ndarrays(flowers.parameters)
     for name, array in zip(task.travelling, deployed, strict=True):
-        np.testing.assert_allclose(load(simulated.model)[name], array, atol=1e-5)
+        np.testing.assert_array_equal(load(simulated.model)[name], array)
 
 
 def test_the_seed_fixes_every_bit():
