@@ -26,9 +26,9 @@ class Ambiguous(UsageError):
 
 
 class NeverTrained(UsageError):
-    """A simulated rule made nothing of enough replies."""
+    """A simulated rule had enough replies, but never changed the model."""
 
-    metrics: Mapping[str, float | None] = {}  # of the model, which is still the first
+    metrics: Mapping[str, float | None] = {}  # The metrics of the untrained model.
 
 
 class TrainingStopped(RuntimeError):
@@ -36,7 +36,7 @@ class TrainingStopped(RuntimeError):
 
 
 def normalise(name: str) -> str:
-    """`Krum-NNM` and `krum_nnm` are one name."""
+    """A name's standard spelling, so that `Krum-NNM` and `krum_nnm` are one name."""
     return name.strip().lower().replace("-", "_")
 
 

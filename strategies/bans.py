@@ -15,8 +15,8 @@ class Bans:
 
     def __init__(self, sites: Sites, folder: DeploymentFolder | None) -> None:
         self._sites, self._folder, self._warnings = sites, folder, Warnings()
-        self.banned: Set[str] = frozenset()  # by name, or by id where a node has none
-        self.listed: Set[str] = frozenset()  # in the file, when it was last read or written
+        self.banned: Set[str] = frozenset()  # The banned sites, by name or else by node id.
+        self.listed: Set[str] = frozenset()  # The bans in the file, as last read or written.
 
     def __contains__(self, node: str) -> bool:
         if self._sites.is_shut_out(node):
@@ -34,7 +34,7 @@ class Bans:
         self.refresh()
 
     def refresh(self, strict: bool = False) -> None:
-        """Take over the edits to the file. One that is gone, empty or unreadable lifts no ban."""
+        """Take over the edits to the file. A missing, empty or unreadable file lifts no ban."""
         if not self._folder:
             return
         try:

@@ -44,11 +44,11 @@ class RobustStrategy:
     only_named: bool = False
     loss_key: str | None = None
 
-    _id_type: ClassVar[type]  # of a node's id under this API
-    _pack: ClassVar[Callable[[Tensors], Any]]  # a model, as this API holds it
+    _id_type: ClassVar[type]  # The type of a node's id under this API.
+    _pack: ClassVar[Callable[[Tensors], Any]]  # Puts a model into this API's container.
     _unpack: ClassVar[Callable[[Any], Tensors]]
     _overwrite: ClassVar[Callable[[Any, Tensors], None]]
-    _other_api: ClassVar[tuple[type, str]]  # its FedAvg, and our package for it
+    _other_api: ClassVar[tuple[type, str]]  # The other API's FedAvg, and our package for that API.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         other, package = cls._other_api

@@ -1,6 +1,6 @@
 """Holds a server's state between Flower's calls, under either of Flower's APIs.
 
-It plays each round with the pure `step`, and leaves what that may not do to its parts.
+It plays each round with the pure `step`. Its parts log, store, and call the operator's code.
 """
 
 from collections.abc import Callable
@@ -71,7 +71,7 @@ class Run:
 
     last_round: int | None = None  # None unless a loop has said where it ends.
     trained: int = 0  # The rounds that have changed the model.
-    skipped: int = 0  # The latest rounds in a row that have not.
+    skipped: int = 0  # The latest rounds in a row that were skipped.
     rewound: int = 0  # By how many rounds `on_round` has just rolled back.
 
 
@@ -95,7 +95,7 @@ class Coordinator:
     # The folder.
 
     def open(self) -> None:
-        """Take the folder, unless we hold it, and go on from what it has."""
+        """Take the folder, unless it is held already, and go on from its latest round."""
         if self.storage and not self.storage.folder.is_open and (saved := self.storage.open()):
             self._adopt(saved)
 
@@ -220,7 +220,8 @@ class Coordinator:
             return
         is_first = not self.model.tensors
         self.state = replace(self.state, model=self.model.hold(tensors))
-        special.chosen(ServerModel(self.state.model), self.config.apart)  # It refuses a slip.
+        # This refuses a wrong name.
+        special.chosen(ServerModel(self.state.model), self.config.apart)
         if is_first:
             check_rule_state(self.config, self.state)
         elif self.run.trained:  # A subclass has changed the round's result.

@@ -26,7 +26,7 @@ _SECURE = (
     "needs each reply. SecAgg cannot be combined with one: where the sites rely on its privacy, "
     "keep Flower's own strategy"
 )
-# By a part of the name of a module that calls us, or of a class that we are to wrap.
+# Each key is part of the name of a module that calls us, or of a class that we are to wrap.
 _REFUSED_CALLERS = {
     "secure_aggregation": _SECURE,
     "default_workflows": "under DefaultWorkflow one malformed reply ends the run, and a silent "
@@ -55,7 +55,7 @@ _MINIMUMS = (
 
 
 def check_callers(strategy: object, shadow: bool) -> None:
-    """In shadow mode the model is FedAvg's, so a privacy wrapper does what it always did."""
+    """Refuse unsafe callers. In shadow mode the model is FedAvg's, so privacy wrappers work."""
     refused = _REFUSED_CALLERS | ({} if shadow else _PRIVACY_OUTSIDE)
     reasons = [why for module, _ in _callers() for part, why in refused.items() if part in module]
     if reasons:

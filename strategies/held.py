@@ -14,8 +14,8 @@ PutBack: TypeAlias = Callable[[Tensors], None]
 @dataclass
 class HeldModel:
     tensors: Tensors = field(default_factory=dict)
-    is_out: bool = False  # Whether it has gone out for training, and the replies are awaited.
-    may_get_differences: bool = False  # Whether code of the user's may add the result to it.
+    is_out: bool = False  # Whether the model is out for training, and replies are awaited.
+    may_get_differences: bool = False  # Whether the user's code may add the result to the model.
     _refused: Tensors | None = None  # The model of the latest round, if that was undone.
     _put_back: PutBack | None = None
 

@@ -7,8 +7,8 @@ from functools import lru_cache
 from fedro_flwr._util.words import escape, listed, shorten
 from fedro_flwr.server.record import RoundRecord, ShadowRecord
 
-_NAMED = 3  # nodes in a round's line, of the rejected and of the missing
-_ALERTS = 5  # that start in one round, and get a line each
+_NAMED = 3  # The most rejected nodes, and the most missing ones, that a round's line names.
+_ALERTS = 5  # The most new alerts in one round that get a line each.
 
 
 def _one_short_line(entry: logging.LogRecord) -> bool:
@@ -30,14 +30,14 @@ class Warnings:
 
 def log_round(rule: str, record: RoundRecord) -> None:
     level = logging.WARNING if record.rejected or record.missing or record.kept else logging.INFO
-    if record.kept and len(record.rejected) > len(record.nodes) / 2:  # the setup is wrong
+    if record.kept and len(record.rejected) > len(record.nodes) / 2:  # The setup is wrong.
         level = logging.ERROR
     if log.isEnabledFor(level):
         log.log(level, "%s, round %d: %s", rule, record.round, describe(record))
 
 
 def log_alerts(t: int, alerts: Mapping[str, str], earlier: Collection[str]) -> None:
-    """Each alert once as it starts, and once as it ends."""
+    """Log each alert once as it starts, and once as it ends."""
     started = [site for site in alerts if site not in earlier]
     ended = [site for site in earlier if site not in alerts]
     for site in started[:_ALERTS]:
@@ -49,7 +49,7 @@ def log_alerts(t: int, alerts: Mapping[str, str], earlier: Collection[str]) -> N
 
 
 def describe(record: RoundRecord) -> str:
-    """In one short line, however many nodes misbehaved."""
+    """The round in one short line, however many nodes misbehaved."""
     text = f"skipped: {record.kept}" if record.kept else f"{len(record.used)} replies used"
     if record.fhat is not None:
         text += f" with fhat={record.fhat}" + (" (degraded)" if record.degraded else "")

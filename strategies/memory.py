@@ -21,8 +21,8 @@ _ROUND = "server-round"  # Flower sets this entry of a ConfigRecord anew in each
 
 
 class Memory:
-    """It is what `state_dict` returns, or else the attributes that have changed since the first
-    round began. Those that have not are settings, which the next program may choose anew.
+    """The result of `state_dict`, or else the attributes that have changed since the first round
+    began. Unchanged attributes are settings, which the next program may choose anew.
     """
 
     def __init__(self, strategy: Any, pack: Callable[[Tensors], Any]) -> None:
@@ -77,7 +77,8 @@ class Memory:
                 f"the folder was written with {' and '.join(was) or 'no server optimiser'}, not "
                 f"{' and '.join(now) or 'none'}; give the strategy another folder"
             )
-        for kind, (layer, _) in self._layers.items():  # for what only later rounds have changed
+        # Reset the attributes that only later rounds have changed.
+        for kind, (layer, _) in self._layers.items():
             if not hasattr(layer, "state_dict"):
                 vars(layer).update({k: _own_copy(x) for k, x in self._at_first[kind].items()})
         for kind, each in was.items():
@@ -132,7 +133,7 @@ def _holds_arrays(value: Any) -> bool:
 
 
 def _own_copy(value: Any) -> Any:
-    """Lists and dicts are what a strategy changes in place."""
+    """Copy lists and dicts, since a strategy changes them in place."""
     return value.copy() if type(value) in (list, dict) else value
 
 
@@ -141,9 +142,9 @@ def _tagged(value: Any, name: str) -> Tree:
         return np.asarray(value) if isinstance(value, np.generic | np.ndarray) else value
     if isinstance(value, bytes):
         return {"bytes": np.frombuffer(value, np.uint8)}
-    if hasattr(value, "tensors"):  # the legacy API's Parameters
+    if hasattr(value, "tensors"):  # The value is the legacy API's Parameters.
         return {"parameters": [*map(decode, value.tensors)]}
-    if hasattr(value, "to_numpy_ndarrays"):  # an ArrayRecord
+    if hasattr(value, "to_numpy_ndarrays"):  # The value is an ArrayRecord.
         return {"record": {key: decode(array.data) for key, array in value.items()}}
     if type(value) is dict and all(isinstance(key, int | str) for key in value):
         return {"dict": [[key, _tagged(each, name)] for key, each in value.items()]}
@@ -153,7 +154,7 @@ def _tagged(value: Any, name: str) -> Tree:
 
 
 def _fingerprints(layer: Any) -> dict[str, int | None]:
-    """Of all but callbacks, other layers, and what our own strategies were given or keep."""
+    """A checksum of each attribute, except callbacks, other layers, and our own attributes."""
     given = [field.name for field in fields(layer)] if hasattr(layer, "coordinator") else []
     own = vars(layer).keys() - {"strategy", "coordinator", "_sent", "_offset", "_configs", *given}
     return {k: _fingerprint(x) for k, x in vars(layer).items() if k in own and not callable(x)}
@@ -161,6 +162,6 @@ def _fingerprints(layer: Any) -> dict[str, int | None]:
 
 def _fingerprint(value: Any) -> int | None:
     try:
-        return crc32(pickle.dumps(value))  # which is never loaded
-    except Exception:  # such as an open file, which is no part of a restart
+        return crc32(pickle.dumps(value))  # The pickle is never loaded.
+    except Exception:  # A value such as an open file is no part of a restart.
         return None

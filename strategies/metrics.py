@@ -23,7 +23,7 @@ Pool: TypeAlias = Callable[[Sites], Any]
 def summarise(reports: Reports, pool: Pool | None) -> Metrics:
     """What the callback makes of the sites' metrics, or else their means; and the medians.
 
-    Where a site that lacks a value makes it fail, it is asked again without such sites.
+    If the callback fails because a site lacks a value, it is called again without such sites.
     """
     if pool is None:
         return reports.with_medians(reports.means)
@@ -45,7 +45,7 @@ def _call(pool: Pool, sites: Sites) -> Metrics | None:
         return None
 
 
-@np.errstate(invalid="ignore")  # a mask may hold infinities
+@np.errstate(invalid="ignore")  # A mask may hold infinities.
 def through_inner(
     strategy: Any,
     name: str,
@@ -56,8 +56,8 @@ def through_inner(
 ) -> tuple[Output, Metrics]:
     """Let a wrapped strategy `aggregate` one reply, whose metrics are the medians in `sent`.
 
-    It calls its callback `name` in the middle of its own update, where that would miss the other
-    sites. So a twin with a stand-in does the work, and what the twin learns goes to the original.
+    The strategy calls its callback `name` in the middle of its update, and would miss the other
+    sites. So a copy with a stand-in callback does the work, and the original gets what it learns.
     """
     originals, ours = [*layers(strategy)], {*sent}
     callback = next(filter(None, (getattr(each, name, None) for each in originals)), None)
@@ -92,4 +92,4 @@ class _StandIn:
         return self.result()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return getitem, ([self.callback], 0)  # a strategy that pickles itself stores its own
+        return getitem, ([self.callback], 0)  # A pickled strategy gets its real callback.

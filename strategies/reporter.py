@@ -22,7 +22,7 @@ class Reporter:
             raise UsageError(f"on_round must be a function, not {on_round!r}")
         self._storage, self._on_round, self.warnings = storage, on_round, Warnings()
         self.record: RoundRecord | None = None  # The record of the latest round of training.
-        self.evaluations: dict[str, Metrics] = {}  # What each site has reported since then.
+        self.evaluations: dict[str, Metrics] = {}  # Each site's metrics since the latest training.
         self.is_calling = False  # Whether `on_round` is running.
 
     def trained(self, config: Config, record: RoundRecord, alerted: Collection[str]) -> RoundRecord:

@@ -18,25 +18,26 @@ from fedro_flwr.strategies.log import Warnings, log
 from fedro_flwr.strategies.sites import Sites
 
 Activity: TypeAlias = Literal["train", "evaluate"]
-Connected: TypeAlias = Callable[[], Iterable[object]]  # gives the nodes' ids
+Connected: TypeAlias = Callable[[], Iterable[object]]  # It returns the connected nodes' ids.
 
-TIMEOUT = 3600.0  # seconds, where the program gives none. It is the Message API's own default
-GATHERING, SETTLING = 300.0, 5.0  # seconds before the first round: at most, and with no newcomer
-LONGEST_REST = 64  # rounds
+TIMEOUT = 3600.0  # The default timeout in seconds, as in the Message API.
+# The first round waits this many seconds at most, and this many after the last node has come.
+GATHERING, SETTLING = 300.0, 5.0
+LONGEST_REST = 64  # The most rounds for which a silent node is not asked.
 
 
 class Roster:
     def __init__(self, sites: Sites, bans: Bans) -> None:
         self.sites, self.bans, self._warnings = sites, bans, Warnings()
         self.timeout = TIMEOUT
-        self.asked: list[str] = []  # in the present round, with those that are resting
+        self.asked: list[str] = []  # The nodes sampled in this round, resting ones included.
         self.resting: list[str] = []
-        self._missing = deque([0], maxlen=50)  # in the latest rounds of training
+        self._missing = deque([0], maxlen=50)  # The missing replies of each recent round.
         # For each silent node, its present rest and the round in which that ends.
         self._rests: dict[Activity, dict[str, tuple[int, int]]] = {"train": {}, "evaluate": {}}
 
     def available(self, connected: Connected) -> list[str]:
-        self.bans.refresh()  # a server that waits must see a readmission
+        self.bans.refresh()  # A server that waits must see a readmission.
         nodes = [*map(str, connected())]
         if strangers := self.bans.banned - self.sites.listed - {*nodes}:
             for site in strangers - {*map(self.sites.name, nodes)}:
@@ -87,14 +88,14 @@ class Roster:
         return random.sample(others, max(0, min(len(others), wanted - len(sampled))))
 
     def ask(self, config: Config, activity: Activity, t: int, sampled: Iterable[str]) -> list[str]:
-        """Those of the sampled that are to be sent anything. The resting count as silent."""
+        """The sampled nodes that get a message. A resting node gets none, and counts as silent."""
         self.asked = [node for node in sampled if node not in self.bans]
         resting = {node for node, (_, end) in self._rests[activity].items() if t < end}
         resting &= {*self.asked}
         if activity == "evaluate":
             resting |= self._rests["train"].keys() & self.asked
         elif not is_enough(config, len(self.asked) - len(resting), len(resting)):
-            resting = set()  # the round depends on them
+            resting = set()  # The round needs the resting nodes too.
         self.resting = [*resting]
         return [node for node in self.asked if node not in resting]
 
@@ -131,7 +132,7 @@ class Roster:
         self.asked, self.resting = [], []
 
     def end_rests(self) -> None:
-        """They go by the rounds' numbers, which a rollback changes."""
+        """End all rests, since they go by the rounds' numbers, which a rollback changes."""
         self._rests = {"train": {}, "evaluate": {}}
 
     def _absent(self, nodes: list[str]) -> set[str]:

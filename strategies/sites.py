@@ -10,7 +10,7 @@ from fedro_flwr.strategies.log import Warnings, log, log_error
 Names: TypeAlias = Mapping[Any, str] | Callable[[Any], str | None] | None
 Weights: TypeAlias = Mapping[Any, float] | Callable[[str], float] | Literal["equal", "declared"]
 
-_MOST_DECLARED = 1e18  # so that sums stay finite
+_MOST_DECLARED = 1e18  # The cap on a declared size, so that sums stay finite.
 
 
 class Sites:
@@ -25,7 +25,7 @@ class Sites:
         self._only_named = only_named
         self._names, self._id_type, self._warnings = names, id_type, Warnings()
         self.remembered: dict[str, str] = {}  # By node, the names that any program has given.
-        self.vouched: set[str] = set()  # By name, or by id where a node has none.
+        self.vouched: set[str] = set()  # The vouched sites, by name or else by node id.
         for name in self.listed:
             checked_name(name)
         if isinstance(weights, Mapping) and weights:
@@ -58,7 +58,7 @@ class Sites:
         return is_known or bool(self._names) or has_ids_of_text
 
     def known(self, site: object) -> str:
-        """Refuses what can be no site's name or id, since a slip there would have no effect."""
+        """Refuse a value that is no site's name or id, since a typo would have no effect."""
         site, names = checked_name(str(site)), self._names
         if site.isdecimal() or site in self.listed or callable(names) or site in (names or ()):
             return site
@@ -72,7 +72,7 @@ class Sites:
         return frozenset(self._names.values() if isinstance(self._names, Mapping) else ())
 
     def resolve(self, site: str) -> str:
-        """From a name or a node's id to the site's name."""
+        """The site's name, given that name or a node's id."""
         return self.name(site) if site.isdecimal() and site not in self.listed else site
 
     @property
@@ -105,7 +105,7 @@ class Sites:
         return name
 
     def weights(self, sites: Mapping[str, tuple[str, object]]) -> dict[str, float]:
-        """For nodes with their names and declared sizes. One without a weight gets the least."""
+        """Each node's weight, from its name and declared size. A node with none gets the least."""
         found = {node: self._weight(node, *about) for node, about in sites.items()}
         known = self._weights.values() if isinstance(self._weights, Mapping) else found.values()
         least = min(filter(None, known), default=1.0)

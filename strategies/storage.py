@@ -31,12 +31,12 @@ class Storage:
         self.folder, self._sites, self._bans, self._warnings = folder, sites, bans, Warnings()
         self._rule, self._fhat_given = config.rule.name, config.fhat
         self._other_rules: dict[str, Tree] = {}  # The memories of rules that ran here before.
-        self._about = About(None, {}, [])  # As it was last read or written.
+        self._about = About(None, {}, [])  # The content of ABOUT, as last read or written.
         self._memory: Memory | None = None  # The memory of the strategies around the rule.
-        self._inner: Tree = None  # That memory as the folder had it, until it is restored.
-        self._saved_memory: int | None = None  # Its checksum when it was last saved.
+        self._inner: Tree = None  # The strategies' memory from the folder, until it is restored.
+        self._saved_memory: int | None = None  # The checksum of the memory that was last saved.
         self.problem: str | None = None  # Why the latest round is not in the folder, if it is not.
-        self._spare: DeploymentFolder | None = None  # Where that round is instead.
+        self._spare: DeploymentFolder | None = None  # Where an unsaved round was rescued to.
 
     # Going on from the folder.
 

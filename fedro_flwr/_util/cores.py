@@ -5,7 +5,7 @@ import os
 
 def available_cores() -> int:
     """The tightest of the CPU affinity, the container's quota and Slurm's allocation."""
-    import joblib  # here, because a server has only `thread_limit`'s needs
+    import joblib  # The import is late, since a server needs only `thread_limit`.
 
     slurm = _variable("SLURM_CPUS_PER_TASK") or _variable("SLURM_CPUS_ON_NODE")
     return min(filter(None, [joblib.cpu_count(), slurm]))

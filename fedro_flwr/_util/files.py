@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedro_flwr.errors import UsageError
 
-SHARED, PRIVATE = 0o666, 0o600  # a new file's permissions, less the umask
+SHARED, PRIVATE = 0o666, 0o600  # A new file's permissions, before the umask.
 
 
 class StorageError(UsageError):
@@ -21,7 +21,7 @@ class StorageError(UsageError):
         self._arguments = path, cause
 
     def __reduce__(self) -> tuple[type, tuple[Path, OSError]]:
-        return type(self), self._arguments  # so that it can cross from a Ray actor
+        return type(self), self._arguments  # Pickling lets the error leave a Ray actor.
 
 
 def cache_folder() -> Path:
@@ -30,7 +30,7 @@ def cache_folder() -> Path:
 
 
 def opener(mode: int) -> Callable[[str, int], int]:
-    """For `open`, so that a new file never has wider permissions than these."""
+    """An opener for `open`, so that a new file never has wider permissions than `mode`."""
     return lambda name, flags: os.open(name, flags, mode)
 
 
@@ -40,7 +40,7 @@ def write_atomically(
     """Replace `path` in one step. A temporary file left by a killed writer is replaced."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        if partial.is_file():  # its permissions may be wider
+        if partial.is_file():  # A leftover file may have wider permissions.
             partial.unlink()
         with open(partial, "wb", opener=opener(mode)) as file:
             content = content.encode() if isinstance(content, str) else content

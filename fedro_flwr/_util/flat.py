@@ -9,13 +9,13 @@ Value = TypeVar("Value")
 
 
 def flatten(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """In float32, or in float64 if any array is."""
+    """The float arrays as one vector, in float32, or in float64 if any array is."""
     floats = [array.ravel() for array in arrays if array.dtype.kind == "f"]
     return np.concatenate(floats, dtype=np.result_type(np.float32, *floats))
 
 
 def unflatten(vector: np.ndarray, like: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Integer and boolean arrays are taken from `like`."""
+    """Cut the vector into arrays. Integer and boolean arrays are taken from `like`."""
     arrays, at = list(like), 0
     for i, array in enumerate(like):
         if array.dtype.kind == "f":

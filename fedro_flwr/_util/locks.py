@@ -10,14 +10,14 @@ from warnings import catch_warnings
 
 from filelock import FileLock, SoftFileLock
 
-LEASE = 120.0  # seconds. It allows for clocks that differ, and for a file system's cache
+LEASE = 120.0  # A lease's seconds, which allow for clocks that differ and for cached files.
 
 _NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
 
 
 @contextmanager
 def held(file: Path, patience: float = -1) -> Iterator[None]:
-    """Raises TimeoutError after `patience` seconds. The system frees it however a process ends."""
+    """Hold the lock, or raise TimeoutError after `patience` seconds. It ends with the process."""
     lock = FileLock(file, timeout=patience, thread_local=False, fallback_to_soft=False)
     try:
         lock.acquire()
@@ -33,7 +33,7 @@ def held(file: Path, patience: float = -1) -> Iterator[None]:
 
 @contextmanager
 def _leased(file: Path, patience: float) -> Iterator[None]:
-    """Where the system has no locks: a file that its holder keeps fresh, and that else expires."""
+    """A lock for systems that have none: a file that expires unless its holder renews it."""
     done = Event()
 
     def renew() -> None:
@@ -41,8 +41,8 @@ def _leased(file: Path, patience: float) -> Iterator[None]:
             with suppress(OSError):
                 os.utime(file)
 
-    # It warns that a lock may expire under its holder, which renewing it prevents. filelock's own
-    # lease would make each newcomer wait to see that.
+    # filelock warns that a lock may expire under its holder, but renewing prevents that. Its own
+    # lease would make each newcomer wait to see a renewal.
     with catch_warnings(action="ignore"):
         lock = SoftFileLock(file, timeout=patience, thread_local=False, lifetime=LEASE)
     with lock:

@@ -9,9 +9,9 @@ from fedro_flwr._util.flat import numbered
 
 
 class Resident(Sequence[np.ndarray]):
-    """Its floats lie in one tensor. It reads as any other model, by fetching what is asked for.
+    """A model whose floats lie in one tensor. Reading an array fetches it from the GPU.
 
-    `like` gives their shapes, and is itself the answer for an array that has no floats.
+    `like` gives the arrays' shapes, and supplies the arrays that have no floats.
     """
 
     def __init__(self, floats: Any, like: Sequence[np.ndarray], spans: Mapping[int, slice]) -> None:
@@ -32,11 +32,11 @@ class Resident(Sequence[np.ndarray]):
             yield floats[self.spans[k]].reshape(like.shape) if k in self.spans else like
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return list, ([*self],)  # the process that it is sent to may have no GPU
+        return list, ([*self],)  # The process that receives the model may have no GPU.
 
 
 class ResidentReply(Mapping[str, np.ndarray]):
-    """The same by the names that a server gives to numbered arrays."""
+    """A `Resident` as a mapping, under the names that a server gives to numbered arrays."""
 
     def __init__(self, model: Resident) -> None:
         self.floats, self._model = model.floats, model

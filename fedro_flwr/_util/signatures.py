@@ -8,12 +8,12 @@ from typing import Any
 def parameters(function: Callable[..., Any]) -> list[Parameter]:
     try:
         return list(signature(function).parameters.values())
-    except ValueError:  # a compiled function may have no signature
+    except ValueError:  # A compiled function may have no signature.
         return []
 
 
 def named_parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, Parameter]:
-    """All but the first `skip`, and but *args and **kwargs."""
+    """The function's parameters, without the first `skip`, *args and **kwargs."""
     rest = parameters(function)[skip:]
     return {p.name: p for p in rest if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 

@@ -12,7 +12,7 @@ Tree: TypeAlias = Any
 """An array, a number, text or None; or a list of trees; or a dict of trees under text keys."""
 
 RECORD, CHECKSUM = "record", "checksum"
-_ARRAY, _TEXTS = "\0array", "\0texts"  # stand for arrays in the record; no tree has such keys
+_ARRAY, _TEXTS = "\0array", "\0texts"  # These keys stand for arrays in the JSON. No tree has them.
 
 
 class DamagedError(ValueError):
@@ -61,7 +61,7 @@ def pieces(tree: Tree) -> list[bytes | memoryview]:
 
 
 def checksum(tree: Tree) -> int:
-    """Changes with any part of the tree."""
+    """A number that changes with any part of the tree."""
     return reduce(lambda value, piece: crc32(piece, value), pieces(tree), 0)
 
 
@@ -81,7 +81,7 @@ def load(data: bytes) -> Tree:
 
 def read_arrays(data: bytes) -> dict[str, np.ndarray]:
     """The arrays of any safetensors file."""
-    import safetensors.numpy  # a server that stores nothing does not need it
+    import safetensors.numpy  # A server that stores nothing does not need safetensors.
 
     try:
         return safetensors.numpy.load(data)

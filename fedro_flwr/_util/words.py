@@ -24,7 +24,7 @@ def show(value: Any) -> str:
 
 
 def duration(seconds: float) -> str:
-    """To about two digits, which is all that an estimate has."""
+    """A duration to about two digits, which is all that an estimate has."""
     for unit, size, limit in (("s", 1, 100), ("min", 60, 100), ("h", 3600, 48)):
         if (amount := seconds / size) < limit:
             digits = int(unit == "h" and amount < 10)
@@ -46,5 +46,5 @@ def escape(text: str) -> str:
 
 
 def shorten(text: str, most: int) -> str:
-    """Both ends are kept, since a traceback has its cause at the bottom."""
+    """Cut out the middle of a long text, since a traceback has its cause at the bottom."""
     return text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}"

@@ -28,7 +28,7 @@ class Aggregation:
     sites: Sequence[str]
     weights: Sequence[float]
     models: Sequence[Received]
-    servers_own: Received | None  # its model after training, for a rule that needs that
+    servers_own: Received | None  # The server's own trained model, for a rule that needs one.
     validation: Validation | None
     checked: bool  # Whether the round will be undone if it does harm.
 
@@ -85,7 +85,7 @@ class Aggregation:
     def loss(
         self, part: ServerModel, rest: Arrays, settled: Arrays
     ) -> Callable[[np.ndarray], float]:
-        """The validation loss of a rule's vector. It always sees a whole model."""
+        """A function from a rule's vector to the validation loss of the whole model."""
         if (of_arrays := self.validation) is None:
             return no_loss
         return lambda flat: of_arrays(list((rest | part.unflatten(flat, settled)).values()))

@@ -55,7 +55,7 @@ def watch(
     sizes: Mapping[str, float],
     measures: Measures,
 ) -> tuple[History, dict[str, str]]:
-    """The history and the alerts after a round, given the `earlier` alerts. Both go by name."""
+    """The history and the alerts after a round. Alerts, the `earlier` too, go by site name."""
     asked = [node for node in record.nodes.values() if node.status != "banned"]
     sites = history.of([node.name for node in asked])
 
@@ -102,7 +102,7 @@ def _lost_replies(sites: Sites, asked: Sequence[NodeRecord]) -> Iterator[Finding
 
 
 def _odd_lengths(sites: Sites, sizes: Mapping[str, float], judged: Measures) -> Iterator[Finding]:
-    """Compare each length with the others and with its site's usual one, which it then changes."""
+    """Compare each length with the others and with its site's usual one, and update the usual."""
     norms = np.array([each.norm for each in judged.values()])
     middle, usual_size = np.sort(norms)[len(norms) // 2], np.median([sizes[k] for k in judged])
     for k, site in enumerate(sites.ids):

@@ -3,7 +3,7 @@
 from fedro_flwr.aggregators.contract import applicable_fhat
 from fedro_flwr.server.config import Config
 
-MOST_SKIPPED = 5  # rounds in a row, before a server gives up
+MOST_SKIPPED = 5  # A server gives up after this many skipped rounds in a row.
 
 
 class NoSafeResult(Exception):
@@ -16,7 +16,7 @@ def remaining_fhat(config: Config, usable: int, rejected: int, missing: int) -> 
     faulty, silent, min_clients = rejected, missing, config.rule.min_clients
     if config.missing == "byzantine":
         faulty, silent = rejected + missing, 0
-    if config.fhat is None:  # any minority may be Byzantine, so a minority must not decide
+    if config.fhat is None:  # Any minority may be Byzantine, so a minority must not decide.
         needed = max(config.min_clients, silent + 1)
         if usable >= needed:
             return None

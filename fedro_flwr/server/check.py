@@ -15,9 +15,9 @@ from fedro_flwr.server.metrics import is_number
 from fedro_flwr.server.replies import Replies, Reply
 
 TOLERANCE = 0.2  # The rise of a loss that is still no harm. It doubles with each round undone.
-CREEP = 0.02  # The same in the long run, for each round, so that small harms cannot add up.
-FLOOR = 0.1  # Of the typical first loss. It is added to a loss, so that one near 0 may vary.
-MOST_UNDONE = 10  # Rounds in a row, before a server gives up.
+CREEP = 0.02  # The rise allowed for each round in the long run, so small harms cannot add up.
+FLOOR = 0.1  # This part of the typical first loss is added to a loss, so one near 0 may vary.
+MOST_UNDONE = 10  # A server gives up after this many undone rounds in a row.
 SERVER = ""  # The name under which a validation loss is kept. No site has it.
 
 
@@ -27,10 +27,10 @@ class _Bars(NamedTuple):
 
 
 class Losses(NamedTuple):
-    """Of one model."""
+    """The losses that the sites report for one model."""
 
-    by_site: Mapping[str, float]  # Any of them may be NaN or infinite.
-    asked: int  # How many sites were asked for one.
+    by_site: Mapping[str, float]  # A loss may be NaN or infinite.
+    asked: int  # How many sites were asked for a loss.
 
 
 class Objection(NamedTuple):
@@ -43,8 +43,8 @@ class Check(NamedTuple):
     bars: np.ndarray = np.zeros(0)  # For each site, about the best loss that it has had of late.
     floor: float = 0.0
     works: bool = False  # Whether the latest evaluation could have undone its round.
-    undone: int = 0  # How many rounds in a row.
-    reason: str | None = None  # Why the latest round was, until a record has said so.
+    undone: int = 0  # How many rounds in a row were undone.
+    reason: str | None = None  # Why the latest round was undone, until a record has said so.
 
     def objection(self, losses: Losses) -> Objection | None:
         """Why the model that has these losses must not stand."""
@@ -62,7 +62,7 @@ class Check(NamedTuple):
         return Objection(reason, rise)
 
     def standing(self, losses: Losses) -> "Check":
-        """Once the model that has these losses stands."""
+        """The check after the model with these losses has been accepted."""
         now, bars = self._compared(losses)
         finite = np.isfinite(now)
         if not finite.any():
@@ -86,13 +86,13 @@ class Check(NamedTuple):
         return _Bars([*self.sites], self.bars)
 
     def _compared(self, losses: Losses) -> tuple[np.ndarray, np.ndarray]:
-        """The losses, and the sites' bars. One that is new has NaN."""
+        """The losses, and the sites' bars. A new site's bar is NaN."""
         unknown = _Bars([*losses.by_site], np.full(len(losses.by_site), np.nan))
         return np.array([*losses.by_site.values()], float), recalled(unknown, self._table).bars
 
 
 def losses_in(replies: Replies, key: str | None) -> Losses:
-    """Under `key`. Without one, a reply's own loss, or the one metric that is named for a loss."""
+    """The losses under `key`, or else each reply's own loss or its one metric named as a loss."""
     by_site = dict(sorted({replies.name(x.node): x for x in replies.received}.items()))
     asked = len(by_site) + replies.missing
     sent: dict[str, Any] = {site: reply.loss for site, reply in by_site.items()}

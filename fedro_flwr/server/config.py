@@ -21,17 +21,17 @@ ServerUpdate: TypeAlias = Callable[[int, list[np.ndarray]], Sequence[np.ndarray]
 @dataclass(frozen=True)
 class Config:
     rule: Chain
-    fhat: int | None  # None if the rule goes by no number
-    missing: Missing = "honest"  # what a node that does not reply is taken for
+    fhat: int | None  # The f̂, or None if the rule needs none.
+    missing: Missing = "honest"  # What a node that does not reply is taken for.
     validation_loss: ValidationLoss | None = None
     seed: int = 0
-    server_update: ServerUpdate | None = None  # from the round and w, to w after its own training
-    accept_failures: bool = True  # if not, one missing reply leaves the model as it is
-    explain: bool = True  # whether to count the shares, which an attacker's trial can do without
-    measure: bool = False  # whether to keep the ledger's norms and agreements, and raise alerts
-    weights: Literal["equal", "given", "declared"] = "equal"  # where the replies' weights are from
-    apart: tuple[str | int, ...] = ()  # arrays that are each aggregated on their own
-    shadow: bool = False  # if so, FedAvg trains, and the rule only says what it would have done
+    server_update: ServerUpdate | None = None  # Trains w on the server's data in a given round.
+    accept_failures: bool = True  # If False, one missing reply leaves the model as it is.
+    explain: bool = True  # Whether to count the shares, which an attacker's trial can do without.
+    measure: bool = False  # Whether to keep the ledger's norms and agreements, and raise alerts.
+    weights: Literal["equal", "given", "declared"] = "equal"  # The source of the replies' weights.
+    apart: tuple[str | int, ...] = ()  # The arrays that are each aggregated on their own.
+    shadow: bool = False  # Whether FedAvg trains, and the rule only says what it would have done.
     vouched: frozenset[str] = frozenset()  # The sites that get at least FedAvg's share.
     loss_key: str | None = None  # The metric that is a site's loss, where that is not plain.
 
@@ -44,7 +44,7 @@ class Config:
         seed: int | None = 0,
         server_update: ServerUpdate | None = None,
     ) -> "Config":
-        """From a user's arguments, which are checked here."""
+        """Check a user's arguments, and make a config of them."""
         if missing not in get_args(Missing):
             raise unknown("value of missing", str(missing), get_args(Missing))
         for name, given in {
@@ -84,7 +84,7 @@ class Config:
         return self.rule.rule.learns_trust and self.validation_loss is None
 
     def weights_for(self, given: Sequence[float], fhat: int | None) -> list[float]:
-        """Capped if they are the clients' own word, or are for a rule that they could buy."""
+        """The weights, capped if clients declare them or if a large one could outvote the rule."""
         rule = self.rule.rule
         at_risk = self.weights == "given" and rule.needs_capped_weights
         unchecked = self.weights == "declared" and not rule.learns_trust

@@ -32,7 +32,8 @@ def shared_part(config: Config, w: Arrays, replies: Replies) -> Arrays:
 
 def _nearest_subsequence(whole: list[np.ndarray], sent: list[np.ndarray]) -> list[np.ndarray]:
     """Arrays without names are known by their order, shapes and values. Empty if none fit."""
-    best: dict[int, tuple[float, list[np.ndarray]]] = {0: (0.0, [])}  # By the number matched.
+    # The best match of each length.
+    best: dict[int, tuple[float, list[np.ndarray]]] = {0: (0.0, [])}
     for w in whole:
         for count, (distance, part) in [*best.items()]:
             if count < len(sent) and sent[count].shape == w.shape:
@@ -70,6 +71,6 @@ def as_models(w: Arrays, replies: Replies) -> Replies:
 
 @np.errstate(all="ignore")
 def shifted(arrays: Received, w: Arrays, sign: int) -> Arrays:
-    """Each array of floats plus or minus that of w."""
+    """The arrays, with w's float arrays added or subtracted according to `sign`."""
     floats = ServerModel(w).floats
     return {k: np.asarray(x + sign * w[k]) if k in floats else x for k, x in arrays.items()}

@@ -10,12 +10,13 @@ import numpy as np
 from fedro_flwr._util.resident import values_at
 from fedro_flwr.server.model import Received
 
-NEARLY_ALL, FEW = 0.95, 0.05  # of the squared distance, and of the values
-_SAMPLE = 2**11  # values of an array, from which its spread is estimated
+# Dominant arrays hold nearly all of the squared distance in few of the values.
+NEARLY_ALL, FEW = 0.95, 0.05
+_SAMPLE = 2**11  # The number of an array's values from which its spread is estimated.
 
 
 def dominant_arrays(replies: Sequence[Received], sizes: Mapping[str, int]) -> list[str]:
-    """It goes by medians, so a minority of the replies can neither hide one nor make one up."""
+    """The arrays that dominate the distances. A minority can neither hide one nor make one up."""
     few = FEW * sum(sizes.values())
     if len(replies) < 3 or not any(size <= few for size in sizes.values()):
         return []
@@ -34,7 +35,7 @@ def dominant_arrays(replies: Sequence[Received], sizes: Mapping[str, int]) -> li
 
 
 def _sample(size: int) -> np.ndarray:
-    """Steps of the golden ratio fall into step with no row length."""
+    """Places in an array, in steps of the golden ratio, which line up with no row length."""
     if size <= _SAMPLE:
         return np.arange(size)
     return (np.arange(_SAMPLE) * 0.618034 % 1 * size).astype(int)

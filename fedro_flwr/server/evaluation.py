@@ -11,7 +11,7 @@ from fedro_flwr.server.replies import Replies
 
 
 class Evaluation(NamedTuple):
-    losses: Reports  # under the key "loss"
+    losses: Reports  # The sites' losses, under the key "loss".
     reports: Reports
 
 

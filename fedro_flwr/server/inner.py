@@ -20,7 +20,7 @@ def as_the_models(before: Arrays, sent: Sent) -> Tensors:
 def clippable(before: Arrays, aggregate: Tensors) -> Tensors:
     """The aggregate in a form that Flower's clipping for privacy survives.
 
-    That divides by the update's norm, and scales its arrays in place, which only floats allow.
+    Clipping divides by the update's norm, and scales its arrays in place, which needs floats.
     """
     model, arrays = ServerModel(before), decode_model(aggregate)
     if (name := model.broken(apart_from=())) is not None:
@@ -36,7 +36,7 @@ def clippable(before: Arrays, aggregate: Tensors) -> Tensors:
 
 
 def restored(before: Arrays, aggregate: Tensors, output: Tensors, private: bool) -> Tensors:
-    """The strategy's output in the model's dtypes, less its changes to what is no weight.
+    """The strategy's output in the model's dtypes, with its changes to non-weights taken back.
 
     Counters, running statistics and masks go back to the aggregate. Where that would take away
     noise that is there for privacy, only counters do. Raises NoSafeResult if it is not finite.
@@ -52,11 +52,11 @@ def restored(before: Arrays, aggregate: Tensors, output: Tensors, private: bool)
     merged = {name: aggregate[name] if name in fixed else data for name, data in output.items()}
     arrays = decode_model(merged)
     if {k: x.shape for k, x in arrays.items()} != {k: w.shape for k, w in before.items()}:
-        return output  # that strategy has made a different model, which is its business
+        return output  # The strategy has made a different model, which it is free to do.
     if (broken := model.not_finite(arrays)) is not None:
         raise NoSafeResult(f"the inner strategy made array {broken!r} NaN or infinite")
     for name in statistics if private else ():
-        if before[name].min() > 0:  # a variance, which the noise must not make negative
+        if before[name].min() > 0:  # The array is a variance, which noise must not make negative.
             arrays[name] = np.abs(arrays[name])
             merged[name] = encode(arrays[name])
     return {

@@ -17,23 +17,23 @@ from fedro_flwr.server.record import NodeRecord
 from fedro_flwr.server.replies import Replies
 
 _RESTING = "not asked in this round, since it has stopped answering"
-_LONGEST_ERROR = 500  # characters
+_LONGEST_ERROR = 500  # The most characters that are kept of a client's error.
 
 
 class Measured(NamedTuple):
-    """Of a site whose reply was used. The first five are as in `NodeRecord`."""
+    """The measures of a site whose reply was used. The first five are as in `NodeRecord`."""
 
     share: float | None = None
     fedavg_share: float | None = None
     norm: float | None = None
     agreement: float | None = None
     trust: float | None = None
-    doubts: Mapping[str, float] = {}  # By the kind of evidence, in multiples of what is tolerated.
-    cause: str | None = None  # What has cost it the most weight, under a rule that says.
-    magnitude: float = 1.0  # Of its running statistics, beside the median site's.
+    doubts: Mapping[str, float] = {}  # Each kind of evidence, in multiples of what is tolerated.
+    cause: str | None = None  # What has cost the site the most weight, if the rule says.
+    magnitude: float = 1.0  # The size of its running statistics, relative to the median site's.
 
 
-Measures = dict[str, Measured]  # by site
+Measures = dict[str, Measured]  # The measures by site name.
 
 
 def measure(

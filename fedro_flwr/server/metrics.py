@@ -19,19 +19,20 @@ from fedro_flwr.server.replies import Reply
 Metrics: TypeAlias = dict[str, Any]
 Configs: TypeAlias = dict[str, Metrics]
 
-MOST_KEYS, MOST_VALUES = 10_000, 500_000  # in one reply; a value is a number or a character
-RECORDED_KEYS, RECORDED_VALUES = 50, 1_000  # of those, in a site's record
+# The limits for one reply's metrics. A value is a number or a character.
+MOST_KEYS, MOST_VALUES = 10_000, 500_000
+RECORDED_KEYS, RECORDED_VALUES = 50, 1_000  # The limits for the metrics in a site's record.
 
 
 @dataclass(frozen=True)
 class Reports:
     """A key is pooled if a majority of the sites report it with one kind of value."""
 
-    metrics: list[Metrics]  # each site's own, with control characters escaped
-    examples: list[float]  # each site's own count
-    complete: list[bool]  # whether the site has a usable value for every key that is pooled
-    means: Metrics  # weighted by the examples
-    medians: Metrics  # these two also hold the texts on which a majority agrees
+    metrics: list[Metrics]  # Each site's metrics, with control characters escaped.
+    examples: list[float]  # Each site's number of examples.
+    complete: list[bool]  # Whether each site has a usable value for every key that is pooled.
+    means: Metrics  # The means, weighted by the examples.
+    medians: Metrics  # The medians. They and the means also hold texts on which a majority agrees.
     configs: Sequence[Configs] = ()  # Each site's ConfigRecords, escaped as its metrics are.
 
     @staticmethod
@@ -42,7 +43,7 @@ class Reports:
 
     @staticmethod
     def of(sent: Sequence[Mapping[str, object]], declared: Sequence[Any]) -> "Reports":
-        """A count that cannot be one is 0. If no site has any, each has 1."""
+        """Pool the metrics. An invalid count of examples is 0, and if all are 0, each is 1."""
         examples = [k if is_number(k) and k > 0 else 0 for k in declared]
         examples = examples if any(examples) else [1] * len(sent)
         metrics = [*map(_escaped, sent)]
@@ -64,7 +65,8 @@ class Reports:
             else:
                 values = np.array([*column.values()], float)
                 means[key] = _mean(values, [examples[site] for site in column])
-                medians[key] = (2 * np.median(values / 2, axis=0)).tolist()  # or a sum may overflow
+                # Halving avoids overflow.
+                medians[key] = (2 * np.median(values / 2, axis=0)).tolist()
         return Reports(metrics, examples, [k in complete for k in range(len(sent))], means, medians)
 
     def filled(self) -> list[Metrics]:
@@ -124,7 +126,7 @@ def is_number(value: Any) -> bool:
 
 
 def _kind(value: object) -> object:
-    """Values of one kind can be compared. None for a value that is of no use."""
+    """The value's kind, or None if it is of no use. Values of one kind can be compared."""
     if is_number(value):
         return float
     if isinstance(value, list):

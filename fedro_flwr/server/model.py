@@ -23,13 +23,13 @@ Received: TypeAlias = Mapping[str, np.ndarray]
 Sent: TypeAlias = Mapping[str, bytes | np.ndarray]
 """A reply's model: as it travels, or as arrays from an attacker who tries a reply."""
 
-_WINDOW = 2**18  # values stacked at a time for a median
-_GLANCE = 64  # The first values of an array, among which ordinary weights have a negative one.
+_WINDOW = 2**18  # The number of values that are stacked at a time for a median.
+_GLANCE = 64  # Ordinary weights have a negative value among this many first values.
 _TREES = "boosted trees, as of XGBoost, cannot be averaged, so keep Flower's strategy for them"
 
 
 class ServerModel:
-    """The rule sees the float arrays as one vector. The others take a per-coordinate median."""
+    """The rule sees the float arrays as one vector. Other arrays take a per-coordinate median."""
 
     def __init__(self, arrays: Arrays) -> None:
         self.arrays = arrays
@@ -93,7 +93,7 @@ class ServerModel:
         if not any(isinstance(reply, ResidentReply) for reply in replies):
             return on_host(replies)
         from fedro_flwr.aggregators.engine.resident import (
-            ResidentSource,  # a real server has no torch
+            ResidentSource,  # A real server has no torch.
         )
 
         return ResidentSource(replies, w, hidden, aside, on_host([w]))
@@ -131,7 +131,7 @@ class ServerModel:
 
 
 def decode_model(tensors: Sent) -> Arrays:
-    """The server's own model, so a fault in it is the operator's to mend."""
+    """Decode the server's own model. A fault in it is a UsageError, for the operator to mend."""
     if not tensors:
         raise UsageError(f"the server's model has no arrays: give it a starting model ({_TREES})")
     if all(map(_holds_trees, tensors.values())):
@@ -154,7 +154,7 @@ def encode_model(arrays: Arrays) -> Tensors:
 
 
 def _holds_trees(sent: bytes | np.ndarray) -> bool:
-    """They travel as JSON or its binary form, bare or in an array of bytes, and start empty."""
+    """Whether the data are boosted trees: empty, JSON or binary JSON, bare or in a byte array."""
     with suppress(MalformedError):
         x = view(sent)
         return x.dtype == np.uint8 and x.ndim == 1 and x[:2].tobytes() in (b"", b'{"', b"{L")

@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 
 _PREFIXES = {b"\x93NUMPY\x01\x00": 10, b"\x93NUMPY\x02\x00": 12, b"\x93NUMPY\x03\x00": 12}
-_LONGEST_HEADER = 10_000  # as in np.load
+_LONGEST_HEADER = 10_000  # The same limit as in `np.load`.
 _MOST_DIMENSIONS = 32
 
 
@@ -54,18 +54,19 @@ def _header(descr: str, fortran: bool, shape: tuple[int, ...]) -> bytes:
     return out.getvalue()
 
 
-@lru_cache(maxsize=1024)  # honest replies repeat the model's own headers
+@lru_cache(maxsize=1024)  # Honest replies repeat the model's own headers.
 def _parse(header: bytes) -> tuple[np.dtype, tuple[int, ...], Literal["C", "F"], int]:
     stream = io.BytesIO(len(header).to_bytes(4, "little") + header)
     try:
-        with warnings.catch_warnings(action="ignore"):  # of a header that Python 2 wrote
+        with warnings.catch_warnings(action="ignore"):  # NumPy warns of headers from Python 2.
             shape, fortran, dtype = np.lib.format.read_array_header_2_0(stream)
-    except Exception:  # it evaluates a literal, which can fail in many ways
+    except Exception:  # The parser evaluates a literal, which can fail in many ways.
         raise MalformedError("has an unreadable header") from None
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise MalformedError("is not of a bool, integer, float16, float32 or float64 dtype")
     shape = tuple(map(int, shape))
-    volume = math.prod(max(length, 1) for length in shape)  # NumPy refuses huge ones even if empty
+    # NumPy refuses a huge shape even if the array is empty.
+    volume = math.prod(max(length, 1) for length in shape)
     if volume > 2**56 or len(shape) > _MOST_DIMENSIONS or min(shape, default=0) < 0:
         raise MalformedError("has an impossible shape")
     order: Literal["C", "F"] = "F" if fortran else "C"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
-PREFIX = "fedro_"  # of the metrics that the server reports; no client can use it
+PREFIX = "fedro_"  # The prefix of the metrics that the server reports. No client can use it.
 
 Status: TypeAlias = Literal["used", "rejected", "failed", "silent", "banned"]
 
@@ -30,7 +30,7 @@ class NodeRecord:
     reason: str | None = None
     """Why it was rejected, or the error that it failed with, which is the client's own text."""
     share: float | None = None
-    """As in `RoundRecord.shares`."""
+    """Its weight in the result, as in `RoundRecord.shares`."""
     norm: float | None = None
     """The length of its update, without running statistics and the arrays in `apart`."""
     agreement: float | None = None
@@ -40,7 +40,7 @@ class NodeRecord:
     metrics: dict[str, Any] = field(default_factory=dict)
     """What it reported with this reply, unchanged: up to 50 keys, and 1,000 values or letters."""
     evaluation: dict[str, Any] = field(default_factory=dict)
-    """The same for its evaluation in the round before, which was of the model that it was sent."""
+    """What it reported when it evaluated the model that it was sent, with the same limits."""
     fedavg_share: float | None = None
     """The share that FedAvg would give it, by the sites' declared sizes or by your `weights=`."""
 
@@ -58,7 +58,7 @@ class ShadowRecord:
     turned_down: tuple[str, ...] = ()
     """The sites that would have had under a quarter of the share that their weight gives them."""
     distance: float | None = None
-    """Between the rule's model and FedAvg's, in lengths of FedAvg's step."""
+    """The distance between the rule's model and FedAvg's, in lengths of FedAvg's step."""
     kept: str | None = None
     """Why the rule would have skipped the round."""
 
@@ -78,7 +78,7 @@ class RoundRecord:
     """
 
     round: int
-    """Its number, counted from 1."""
+    """The round's number, counted from 1."""
     used: tuple[str, ...]
     """The nodes whose replies went to the rule. Empty if the round was skipped."""
     rejected: dict[str, str]
@@ -99,11 +99,11 @@ class RoundRecord:
     time: float | None = field(default=None, compare=False)
     """When the round ended, in seconds since 1970."""
     numbers: dict[str, float] = field(default_factory=dict)
-    """Those that a rule of your own has returned in its `RuleResult`."""
+    """The numbers that a rule of your own has returned in its `RuleResult`."""
     alerts: dict[str, str] = field(default_factory=dict)
     """For each site that seems broken now, by its name, what is wrong with it."""
     shadow: ShadowRecord | None = None
-    """With `shadow=True`. The shares, votes and `fhat` are then the rule's, and had no effect."""
+    """The rule's verdict, with `shadow=True`. Its shares, votes and `fhat` then had no effect."""
     overruled: tuple[str, ...] = ()
     """The arrays that only a minority of the sites trained, and that the rule left as they were."""
     undone: str | None = None

@@ -18,16 +18,17 @@ class Reply:
     node: str
     arrays: Sent = field(default_factory=dict)
     metrics: Mapping[str, object] = field(default_factory=dict)
-    loss: float | None = None  # of an evaluation, on the legacy API
+    loss: float | None = None  # The loss of an evaluation, on the legacy API.
     examples: object = None
     weight: float = 1.0
-    note: str | None = None  # for the record
-    configs: Mapping[str, Mapping[str, object]] = field(default_factory=dict)  # Its ConfigRecords.
-    fault: str | None = None  # Why it cannot be used, if its envelope shows that.
+    note: str | None = None  # A remark for the site's record.
+    # The reply's ConfigRecords.
+    configs: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    fault: str | None = None  # Why the reply cannot be used, if its envelope shows that.
 
 
 class Failure(NamedTuple):
-    node: str | None  # None where Flower does not say whose it is
+    node: str | None  # The node that failed, or None if Flower does not say.
     error: str
 
 
@@ -37,10 +38,11 @@ class Replies:
 
     received: Sequence[Reply]
     failures: Sequence[Failure] = ()
-    asked: Collection[str] = ()  # a node that times out may leave no other trace
-    names: Mapping[str, str] = field(default_factory=dict)  # of the sites, by node
-    banned: Collection[str] = ()  # sites, which have no part in the rest
-    resting: Collection[str] = ()  # those of `asked` that were sent nothing, having gone silent
+    asked: Collection[str] = ()  # The sampled nodes. One that times out may leave no other trace.
+    names: Mapping[str, str] = field(default_factory=dict)  # The sites' names, by node.
+    banned: Collection[str] = ()  # The banned sites, which appear in no other field.
+    # The nodes in `asked` that had gone silent, and were sent nothing.
+    resting: Collection[str] = ()
 
     def name(self, node: str) -> str:
         return self.names.get(node, node)
@@ -68,7 +70,7 @@ class Replies:
 
     @property
     def missing(self) -> int:
-        """A failure without a sender is one of the absent sites', if we know who was asked."""
+        """The number of missing replies. A failure without a sender counts as an absent site's."""
         anonymous = 0 if self.asked else sum(each.node is None for each in self.failures)
         return len(self.absent) + anonymous
 

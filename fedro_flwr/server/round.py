@@ -75,7 +75,7 @@ def _play(config: Config, state: State, replies: Replies) -> _Played:
 
 
 def _fedavg_shares(config: Config, replies: Replies, usable: Sequence[Usable]) -> dict[str, float]:
-    """Under a fixed rule, equal weights are only the default, and no choice of the operator's."""
+    """Each site's share under FedAvg. A fixed rule's default of equal weights is ignored."""
     by_weight, sizes = config.weights != "equal" or config.rule.rule.learns_trust, replies.sizes
     masses = {each.name: each.weight if by_weight else sizes[each.name] for each in usable}
     total = sum(masses.values()) or 1

@@ -13,12 +13,12 @@ from fedro_flwr.server.record import RoundRecord, ShadowRecord
 from fedro_flwr.server.replies import Replies
 from fedro_flwr.server.state import State
 
-TURNED_DOWN = 0.25  # of the share that a site's weight gives it
+TURNED_DOWN = 0.25  # A site is turned down below this part of the share that its weight gives it.
 _MEAN = make_rule("mean")
 
 
 def fedavg(config: Config) -> Config:
-    """Like FedAvg, it is content with one reply."""
+    """The config that plays FedAvg, for which one reply is enough."""
     return Config(_MEAN, 0, accept_failures=config.accept_failures)
 
 
@@ -36,7 +36,7 @@ def beside(
     after: State,
     ruled: State,
 ) -> RoundRecord:
-    """FedAvg's `record`, with the rule's `verdict`. They led from `before` to the other two."""
+    """FedAvg's `record`, with the rule's `verdict`. FedAvg gave `after`, and the rule `ruled`."""
     if record.kept:
         return record
     found = ShadowRecord(kept=verdict.kept)
@@ -48,7 +48,7 @@ def beside(
 
 @np.errstate(all="ignore")
 def _distance(before: State, after: State, ruled: State) -> float | None:
-    """Like the ledger, it leaves out running statistics, and masks that hold infinities."""
+    """The distance between the two results, without running statistics and infinite masks."""
     model = ServerModel(after.model)
     masks = (
         name for name in model.floats if not fits(model.arrays[name], model.arrays[name].dtype)
@@ -59,7 +59,7 @@ def _distance(before: State, after: State, ruled: State) -> float | None:
 
 
 def _turned_down(verdict: RoundRecord, replies: Replies) -> tuple[str, ...]:
-    """A weight above the median's is not counted, since most rules cap it."""
+    """The sites with too small a share. Weights count up to the median, as most rules cap them."""
     if not (nodes := [*verdict.shares]):
         return ()
     by_node = replies.by_node

@@ -14,7 +14,7 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.server.model import Arrays, Received, ServerModel
 
 _STATISTIC = re.compile(r"(running|moving)_(mean|var|variance)\b")
-_WINDOW = 2**16  # values compared at a time
+_WINDOW = 2**16  # The number of values that are compared at a time.
 
 
 def statistics(model: ServerModel) -> list[str]:
@@ -77,7 +77,7 @@ def unchanged(model: ServerModel, replies: Sequence[Received]) -> dict[str, int]
 
     They are frozen layers, masks and tables, or parts of the model that only a few sites train.
     """
-    # Not the first value: an image's corner never trains.
+    # The probe avoids the first value, since the weight of an image's corner never trains.
     probes = {name: int(0.618 * model.arrays[name].size) for name in model.floats}
     probed = zip(*(values_at(each, probes) for each in (model.arrays, *replies)), strict=True)
     found = {}

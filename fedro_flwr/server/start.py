@@ -55,13 +55,13 @@ def consensus(config: Config, replies: Replies) -> Arrays:
         return {}
     alike = [sent for sent, own in zip(models, layouts, strict=True) if own == layout]
     for sent in alike:
-        if alike.count(sent) >= quorum:  # clients that share a seed; one of them is honest
+        if alike.count(sent) >= quorum:  # The clients share a seed, and one of them is honest.
             return decode_model(sent)
-    fhat = 0 if config.min_clients < 2 else config.fhat  # a rule that can do without a majority
+    fhat = 0 if config.min_clients < 2 else config.fhat  # Some rules need no majority.
     median = Config(make_rule("cwmed"), fhat, config.missing)
     for arrays in map(decode_model, alike):
         state, record = step(median, State(arrays), replies)
-        if not record.kept:  # as it is if this client's model is not finite
+        if not record.kept:  # The round is skipped if this client's model is not finite.
             return state.model
     return {}
 

@@ -7,13 +7,13 @@ import numpy as np
 from fedro_flwr._util.resident import values_at
 from fedro_flwr.server.model import Arrays, Received, ServerModel
 
-_DEVIATIONS = 3  # Median absolute ones, by which a value may differ from the median.
+_DEVIATIONS = 3  # How many median absolute deviations a value may lie from the median.
 
 
 def averaged(part: ServerModel, replies: Sequence[Received], shares: np.ndarray) -> Arrays:
     """The mean by the sites' shares, in which no minority's values lie far from the median.
 
-    They may lie as far as the model's own, since a large site is as much nearer to its goal.
+    Values may lie as far out as the model's own, since a large site gets nearer to its goal.
     """
     values, own = _stacked(part, replies), _stacked(part, [part.arrays])[0]
     middle = np.median(values, axis=0)
@@ -25,7 +25,7 @@ def averaged(part: ServerModel, replies: Sequence[Received], shares: np.ndarray)
 def magnitudes(part: ServerModel, replies: Sequence[Received]) -> np.ndarray:
     """For each reply, how large its first mean and variance are, beside those of the median site.
 
-    They are of the layer nearest to the inputs, so they show inputs on another scale.
+    They belong to the layer nearest to the inputs, so they show inputs on another scale.
     """
     sums = abs(_stacked(part.only(part.floats[:2]), replies)).sum(axis=1)
     return sums / np.median(sums)

@@ -26,8 +26,8 @@ _TRIMMED_MEAN, _MEDIAN = make_rule("cwtm"), make_rule("cwmed")
 class Updated(NamedTuple):
     state: State
     measures: Measures
-    numbers: dict[str, float]  # the rule's own
-    overruled: tuple[str, ...]  # As in `RoundRecord`.
+    numbers: dict[str, float]  # The numbers that the rule itself has returned.
+    overruled: tuple[str, ...]  # The arrays that the rule left as they were; see `RoundRecord`.
 
 
 @np.errstate(all="ignore")
@@ -88,7 +88,7 @@ def update(
 
 
 def _with_verdicts(measures: Measures, outcome: Outcome) -> Measures:
-    """Votes go by the ids of the rule's rows, and so a bucket's is no site's."""
+    """Add the rule's shares, votes and reasons. A bucket's vote belongs to no site."""
     shares = [None] * len(measures) if outcome.shares is None else outcome.shares.tolist()
     return {
         site: each._replace(
@@ -114,7 +114,7 @@ def _settle(
             raise NoSafeResult(f"a reply is not finite in array {name!r}")
     running = model.only([name for name in special.statistics(model) if name not in settled])
     if rule.rule.robust and not rule.per_coordinate:
-        # Each by itself, since one feature's variance may be a billion times another's.
+        # Statistics go value by value, since one variance may be a billion times another.
         taken = special.chosen(model, aggregation.config.apart)
         part = model.only([name for name in running.floats if name not in taken])
         trim = _MEDIAN if by_majority or not rule.needs_fhat else _TRIMMED_MEAN

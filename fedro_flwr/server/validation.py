@@ -32,6 +32,6 @@ class Validation:
         return Losses({SERVER: self([*model.values()])}, 1)
 
     def check(self, w: Arrays) -> None:
-        """No client can be blamed if it fails even on the server's own model."""
+        """Skip the round if the loss fails even on the server's model, as no client is to blame."""
         if self.fault and not self._worked and not math.isfinite(self([*w.values()])):
             raise NoSafeResult(f"validation_loss {self.fault}")

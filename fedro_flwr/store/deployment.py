@@ -19,7 +19,7 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.store import history
 from fedro_flwr.store.layout import CONFIG, LOCK, PAGE, REPORT_LOCK, SWEEP, Damaged, check_format
 
-FORMAT = 4  # a deployment's folder has a version of its own
+FORMAT = 4  # A deployment's folder has a version of its own.
 
 STATE = "state.safetensors"
 LEDGER = "ledger.jsonl"
@@ -35,18 +35,19 @@ _BANNED_HEADER = "# One site a line, by name or id. The server reads this file b
 class Saved(NamedTuple):
     """All that a restart needs."""
 
-    server: dict[str, Tree]  # the fields of its `State`
+    server: dict[str, Tree]  # The fields of the server's `State`.
     rule: str
     fhat: int | None
-    fhat_given: int | None  # by the program, before any was assigned
-    other_rules: dict[str, Tree]  # the memories of those that ran here before, by name
+    fhat_given: int | None  # The f̂ that the program gave, before any was assigned.
+    other_rules: dict[str, Tree]  # The memories of rules that ran here before, by name.
     banned: list[str]
-    listed: list[str]  # in the file of bans, when the server last read or wrote it
+    listed: list[str]  # The sites in the file of bans, when the server last read or wrote it.
     inner: Tree
-    rollback: dict[str, float] | None = None  # its line of the ledger, until training goes on
+    # A rollback's line of the ledger, until training goes on.
+    rollback: dict[str, float] | None = None
 
     def under(self, rule: str, fhat: int | None) -> "Saved":
-        """For a program with this rule and f̂. An f̂ that was assigned holds while they stay."""
+        """The state for this rule and f̂. An assigned f̂ holds while both stay the same."""
         if (rule, fhat) == (self.rule, self.fhat_given):
             return self
         memories = self.other_rules | {self.rule: {k: self.server[k] for k in ("rule", "apart")}}
@@ -59,13 +60,13 @@ class Saved(NamedTuple):
 class About(NamedTuple):
     """Whose folder it is. No rollback changes this."""
 
-    app: str | None  # Its publisher and name, if it ran under a SuperLink.
-    names: dict[str, str]  # The sites', by their nodes' ids.
+    app: str | None  # The app's publisher and name, if it ran under a SuperLink.
+    names: dict[str, str]  # The sites' names, by their nodes' ids.
     vouched: list[str]
 
 
 class DeploymentFolder:
-    """Its files are for their owner alone, since a client's error may quote that client's data.
+    """A server's folder. Its files are private, since a client's error may quote its data.
 
     Every method that writes raises StorageError if it cannot.
     """
@@ -77,7 +78,7 @@ class DeploymentFolder:
         if (path / CONFIG).exists() or (path / SWEEP).exists():
             raise UsageError(f"{path} holds a run or a sweep; give the strategy another folder")
         self.path, self._keep, self._comments = path, keep, [_BANNED_HEADER]
-        self._round = 0  # of the state on disk
+        self._round = 0  # The round of the state on disk.
         self._lock: ExitStack | None = None
 
     @property
@@ -94,7 +95,7 @@ class DeploymentFolder:
             try:
                 lock.enter_context(held(self.path / LOCK, patience=0))
             except TimeoutError:
-                gc.collect()  # the holder may be a strategy that the program has dropped
+                gc.collect()  # The holder may be a strategy that the program has dropped.
                 lock.enter_context(held(self.path / LOCK, patience=0))
             self._lock = lock
         except TimeoutError:
@@ -104,12 +105,12 @@ class DeploymentFolder:
             ) from None
         except OSError as error:
             raise UsageError(f"cannot use folder={self.path}: {error.strerror}") from error
-        with suppress(PermissionError):  # it is somebody else's, who has chosen to share it
+        with suppress(PermissionError):  # Another user may own the folder, and share it.
             names = {file.name for file in self.path.iterdir()}
             for name in names & _OURS:
                 (self.path / name).chmod(PRIVATE)
             locks = LOCK, f"{LOCK}.lease", REPORT_LOCK
-            if names <= {*_OURS, history.ROUNDS, *locks}:  # Or else it has other uses too.
+            if names <= {*_OURS, history.ROUNDS, *locks}:  # The folder has no other use.
                 self.path.chmod(0o700)
 
     def close(self) -> None:
@@ -118,9 +119,9 @@ class DeploymentFolder:
         self._lock = None
 
     def recover(self) -> Saved | None:
-        """Without a state: the newest good round, unless a rollback has undone it.
+        """The newest good round that no rollback has undone, for when the state is gone.
 
-        A damaged one is set aside under another name.
+        A damaged round is set aside under another name.
         """
         rounds, newest = history.saved_rounds(self.path), math.inf
         for _, entry in read_ledger(self.path) if rounds else ():
@@ -171,7 +172,7 @@ class DeploymentFolder:
         write_atomically(self.path / ABOUT, content + "\n", PRIVATE)
 
     def load(self, t: int | None = None) -> Saved | None:
-        """What `save` was last given, or in round t. A damaged state must never pass for none."""
+        """The latest state, or that of round t. A damaged state must never pass for none."""
         file = self.path / STATE if t is None else history.file_of(self.path, t)
         try:
             saved = check_format(trees.load(file.read_bytes()), file, FORMAT)
@@ -186,7 +187,7 @@ class DeploymentFolder:
             saved |= {"listed": saved["banned"], "fhat_given": saved["fhat"], "other_rules": {}}
         if t is None:
             self._round = saved["server"]["round"]
-        elif t != saved["server"]["round"]:  # as after a copy onto the state, which is a link
+        elif t != saved["server"]["round"]:  # Copying onto the state also changes its link.
             raise Damaged(
                 file, f"it holds round {saved['server']['round']}", "; take another round"
             )
@@ -194,14 +195,14 @@ class DeploymentFolder:
 
     def save(self, saved: Saved) -> None:
         """Replacing the state is the one step that counts. `complete` must follow."""
-        if not saved.rollback:  # until then, a rollback can itself be undone
+        if not saved.rollback:  # Later rounds stay after a rollback, so that it can be undone.
             history.drop_from(self.path, min(saved.server["round"], self._round + 1))
         content = trees.pieces({"format": FORMAT, **saved._asdict()})
         write_atomically(self.path / STATE, content, PRIVATE)
         self._round = saved.server["round"]
 
     def complete(self, saved: Saved, thin: bool) -> None:
-        """All that follows from the state. It may be repeated, as it is after a restart."""
+        """Do the writing that follows `save`. It is safe to repeat, as after a restart."""
         if saved.rollback:
             self._append({"kind": "rollback", **saved.rollback})
             return
@@ -223,7 +224,7 @@ class DeploymentFolder:
         self._append({"kind": kind, **about, "shadow": shadow, "nodes": nodes})
 
     def _append(self, entry: Mapping[str, Any]) -> None:
-        """A line that a crash cut short is ended first."""
+        """Add a line to the ledger, after ending any line that a crash cut short."""
         line = json.dumps({"format": FORMAT, **entry}).encode() + b"\n"
         try:
             with open(self.path / LEDGER, "a+b", opener=opener(PRIVATE)) as ledger:
@@ -235,7 +236,7 @@ class DeploymentFolder:
             raise StorageError(self.path / LEDGER, error) from error
 
     def read_bans(self) -> set[str] | None:
-        """None if the file is gone, or was cut to nothing, as by an editor on a full disk."""
+        """The listed sites, or None if the file is gone or empty, as after a full disk."""
         file = self.path / BANNED
         try:
             if file.stat().st_size > _MOST_BANNED_BYTES:
@@ -297,7 +298,7 @@ def read_ledger(folder: Path) -> Iterator[tuple[int, dict[str, Any] | None]]:
                     if line.strip():
                         yield number, check_format(json.loads(line), file, FORMAT)
                 except (Damaged, json.JSONDecodeError, UnicodeError, RecursionError):
-                    if line.endswith(b"\n"):  # or else it is still being written
+                    if line.endswith(b"\n"):  # A line without an end is still being written.
                         yield number, None
     except OSError as error:
         raise UsageError(f"cannot read {file}: {error.strerror}") from error

@@ -11,8 +11,9 @@ from pathlib import Path
 from fedro_flwr._util.files import PRIVATE, StorageError, remove, write_atomically
 
 ROUNDS = "rounds"
-MODELS, LEAST_BYTES = 10, 2**26  # of disk that the rounds may take by default: the more of the two
-FEWEST, MOST = 3, 10  # rounds that are kept by default
+# By default the rounds may take the disk space of this many models, or this many bytes if more.
+MODELS, LEAST_BYTES = 10, 2**26
+FEWEST, MOST = 3, 10  # The limits on the number of rounds that are kept by default.
 
 
 def file_of(folder: Path, t: int) -> Path:
@@ -25,7 +26,7 @@ def saved_rounds(folder: Path) -> list[int]:
 
 
 def drop_from(folder: Path, t: int) -> None:
-    """These are of a training that has been undone, or begun anew."""
+    """Remove the rounds from t on, whose training has been undone or begun anew."""
     _remove(folder, [each for each in saved_rounds(folder) if each >= t])
 
 
@@ -44,7 +45,7 @@ def add(state: Path, t: int) -> None:
         file.parent.mkdir(0o700, exist_ok=True)
         try:
             os.link(state, file)
-        except OSError:  # as on a network share without hard links
+        except OSError:  # A network share may have no hard links.
             write_atomically(file, state.read_bytes(), PRIVATE)
     except OSError as error:
         raise StorageError(file, error) from error

@@ -26,7 +26,7 @@ class Adapter(RobustStrategy, Strategy):
     _other_api = MessageFedAvg, "fedro_flwr.strategies.message"
     fit_metrics_aggregation_fn: Any
     evaluate_metrics_aggregation_fn: Any
-    _offset = 0  # the rounds that were done before Flower's loop began to count from 1
+    _offset = 0  # The rounds that were done before Flower's loop began to count from 1.
 
     @property
     def start(self) -> NoReturn:
@@ -47,9 +47,8 @@ class Adapter(RobustStrategy, Strategy):
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
         t, ours = server_round + self._offset, self.coordinator
-        if (
-            ours.run.last_round is None and server_round == 1
-        ):  # initialize_parameters was overridden
+        # No run has begun yet if a subclass overrides `initialize_parameters`.
+        if ours.run.last_round is None and server_round == 1:
             self._begin_run(client_manager, needs_clients=False)
         if ours.run.last_round and server_round == 1:
             self._evaluate_start(t - 1, lambda: self._first_losses(parameters, client_manager))
@@ -71,7 +70,7 @@ class Adapter(RobustStrategy, Strategy):
         model, metrics = ours.conclude(
             aggregated, lambda: self._finish_fit(aggregated, results), self
         )
-        self._offset -= ours.run.rewound  # Flower's loop counts on, and so ends earlier
+        self._offset -= ours.run.rewound  # Flower's loop counts on, and so ends earlier.
         ours.run.last_round = ours.run.last_round and ours.run.last_round - ours.run.rewound
         return wire.to_parameters(model) if model else None, metrics
 
@@ -114,7 +113,7 @@ class Adapter(RobustStrategy, Strategy):
         return wire.replies(*evaluate_clients(orders, None, timeout, group_id=0))
 
     def _finish_fit(self, aggregated: Aggregated, results: Any) -> tuple[Tensors | None, Metrics]:
-        """From the robust aggregate to the round's model and metrics."""
+        """The round's model and metrics, made from the robust aggregate."""
         pool = wire.pool(self.fit_metrics_aggregation_fn)
         return aggregated.after, summarise(aggregated.reports, pool)
 

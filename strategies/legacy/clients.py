@@ -18,8 +18,8 @@ from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.strategies.coordinator import Coordinator
 from fedro_flwr.strategies.legacy.wire import ClientFailed, to_tensors
 
-START_CLIENTS = 25  # asked for a starting model, unless the rule needs more
-START_GRACE = 10.0  # seconds for stragglers, once enough have answered
+START_CLIENTS = 25  # The clients asked for a starting model, unless the rule needs more.
+START_GRACE = 10.0  # The seconds left to slow clients, once enough have answered.
 
 
 class Available:
@@ -59,7 +59,7 @@ class Watched:
         return self._call(self.client.evaluate, ins, timeout or self._timeout, group_id)
 
     def _call(self, method: Any, ins: Any, timeout: float, group_id: int | None) -> Any:
-        deadline = time.monotonic() + 0.99 * timeout  # the SuperLink has a clock of its own
+        deadline = time.monotonic() + 0.99 * timeout  # The SuperLink has a clock of its own.
         try:
             return method(ins, timeout=timeout, group_id=group_id)
         except Exception as error:
@@ -89,12 +89,12 @@ def _ask(clients: Sequence[ClientProxy], enough: int, timeout: float) -> list[Re
     replies: list[Reply] = []
 
     def ask(client: ClientProxy) -> None:
-        with suppress(Exception):  # a client that fails is a missing reply, as in any round
+        with suppress(Exception):  # A client that fails is a missing reply, as in any round.
             res = client.get_parameters(GetParametersIns({}), timeout, 0)
             if res.status.code == Code.OK:
                 replies.append(Reply(str(client.cid), to_tensors(res.parameters)))
 
-    # Daemons, because a client that never answers must not keep the process alive either.
+    # The threads are daemons, so that a client that never answers cannot keep the process alive.
     threads = [Thread(target=ask, args=[client], daemon=True) for client in clients]
     for thread in threads:
         thread.start()

@@ -1,4 +1,4 @@
-"""Between Flower's `Parameters`, results and proxies, and the round's own types."""
+"""Converts between Flower's `Parameters`, results and proxies, and the round's own types."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias

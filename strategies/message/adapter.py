@@ -22,7 +22,7 @@ from fedro_flwr.strategies.message.wire import Inbox
 from fedro_flwr.strategies.metrics import summarise
 from fedro_flwr.strategies.roster import Activity
 
-_flowers_log = log.parent or log  # which takes text of several lines
+_flowers_log = log.parent or log  # Flower's own logger, which allows several lines.
 
 
 class Adapter(RobustStrategy, Strategy):
@@ -30,7 +30,7 @@ class Adapter(RobustStrategy, Strategy):
     _other_api = LegacyFedAvg, "fedro_flwr.strategies"
     train_metrics_aggr_fn: Any
     evaluate_metrics_aggr_fn: Any
-    _sent: Sequence[Message] = ()  # which an error names only by its id
+    _sent: Sequence[Message] = ()  # The messages sent. An error names its message only by id.
 
     def start(
         self,
@@ -42,7 +42,7 @@ class Adapter(RobustStrategy, Strategy):
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> Result:
-        """As Flower's loop. With `folder=`, it goes from the last round saved to `num_rounds`."""
+        """Run Flower's loop. With `folder=`, go from the last round saved to `num_rounds`."""
         training, evaluating = train_config or ConfigRecord(), evaluate_config or ConfigRecord()
         with closing(self.coordinator) as ours:
             ours.check_app(flower.app_of(grid))
@@ -137,7 +137,7 @@ class Adapter(RobustStrategy, Strategy):
         return MetricRecord(self._finish_evaluate(server_round, evaluation.reports, inbox))
 
     def _finish_train(self, aggregated: Aggregated, inbox: Inbox) -> tuple[Tensors | None, Metrics]:
-        """From the robust aggregate to the round's model and metrics."""
+        """The round's model and metrics, made from the robust aggregate."""
         pool = inbox.pool(self.train_metrics_aggr_fn)
         return aggregated.after, summarise(aggregated.reports, pool)
 
@@ -145,7 +145,7 @@ class Adapter(RobustStrategy, Strategy):
         return summarise(reports, inbox.pool(self.evaluate_metrics_aggr_fn))
 
     def _gather(self, grid: Grid, t: int, arrays: ArrayRecord, config: ConfigRecord) -> None:
-        """Before a run's first round, which follows round t."""
+        """Wait for the sites and get their first losses, before a run begins after round t."""
 
         def first_losses() -> Replies:
             orders = self.configure_evaluate(t, arrays, config, grid)
@@ -157,7 +157,7 @@ class Adapter(RobustStrategy, Strategy):
     def _exchange(
         self, grid: Grid, activity: Activity, t: int, messages: Iterable[Message]
     ) -> list[Message]:
-        """A subclass may have had the last word on the messages."""
+        """Send the messages, which a subclass may have changed, and return the replies."""
         roster, orders = self.coordinator.roster, {wire.addressee(x): x for x in messages}
         sent = self._ask(activity, t, dict.fromkeys(roster.resting) | orders)
         return wire.exchange(grid, sent, roster.timeout)

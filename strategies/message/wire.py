@@ -1,4 +1,4 @@
-"""Between Flower's messages and records, and the round's own types."""
+"""Converts between Flower's messages and records, and the round's own types."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ class Inbox:
     """One round's messages, and the keys under which the strategy expects arrays and weights."""
 
     messages: list[Message]
-    sent: Sequence[Message]  # what they answer
+    sent: Sequence[Message]  # The messages that the replies answer.
     arrays_key: str
     weight_key: str
 
@@ -61,7 +61,7 @@ class Inbox:
         return Replies([*map(self._reply, self._answers)], failures)
 
     def pool(self, callback: Any) -> Pool | None:
-        """A user's callback in the form that `summarise` takes. FedAvg's default is none."""
+        """A user's callback in the form that `summarise` takes, or None for FedAvg's default."""
         if callback is None or callback is aggregate_metricrecords:
             return None
         return lambda sites: MetricRecord(dict(callback(self._contents(sites), self.weight_key)))
@@ -84,7 +84,7 @@ class Inbox:
         records = [*content.array_records.values()]
         tensors = to_tensors(records[0]) if len(records) == 1 else {}
         items = (item for record in content.metric_records.values() for item in record.items())
-        metrics = dict(islice(items, MOST_KEYS + 2))  # more show that there are too many
+        metrics = dict(islice(items, MOST_KEYS + 2))  # The extra keys show that there are too many.
         examples = metrics.pop(self.weight_key, None)
         configs = dict(islice(content.config_records.items(), MOST_KEYS))
         fault = _SECOND_RECORD if len(records) > 1 else None
