@@ -17,7 +17,7 @@ from fedro_flwr.server.config import Config
 from fedro_flwr.server.evaluation import Evaluation, evaluate
 from fedro_flwr.server.inner import as_the_models, clippable
 from fedro_flwr.server.metrics import Configs, Metrics, Reports
-from fedro_flwr.server.model import Arrays, ServerModel, Tensors, encode_model
+from fedro_flwr.server.model import Arrays, ServerModel, Tensors, decode_model, encode_model
 from fedro_flwr.server.record import RoundRecord, counts, skipped
 from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
@@ -111,8 +111,8 @@ class Coordinator:
         if self.model.is_out or is_running:
             raise UsageError("call rollback while the server is stopped, or from on_round")
         self.open()
-        last = self.state
-        self._adopt(self.storage.rollback(whole("the round", t), last.round, self.config.fhat))
+        last, t = self.state, whole("the round", t)
+        self._adopt(self.storage.rollback(t, last.round, self.config.fhat))
         self.run.rewound += last.round - t
         log_alerts(t, self.state.alerts, last.alerts)
         self.roster.end_rests()
@@ -135,7 +135,7 @@ class Coordinator:
         self.state = State.from_tree(saved.server)
         self.config = replace(self.config, fhat=saved.fhat)
         self.referee.forget()
-        self.model.tensors = {}
+        self.model.forget()
 
     def save_memory(self) -> None:
         """Save the round again if a strategy has changed since, as it may while it evaluates."""
@@ -157,8 +157,12 @@ class Coordinator:
 
     def check_app(self, app: str | None) -> None:
         self.open()
-        if self.storage:
-            self.storage.check_app(app)
+        try:
+            if self.storage:
+                self.storage.check_app(app)
+        except UsageError:
+            self.close()
+            raise
 
     def saved_model(self, given: Tensors | None) -> Tensors | None:
         """The model that a run begins with in place of the `given` one, if the folder has any."""
@@ -201,15 +205,15 @@ class Coordinator:
         self.close()
         raise TrainingStopped(cause) from None
 
-    def _stop_if_stuck(self) -> None:
-        run, check, record = self.run, self.state.check, self.reporter.record
-        if not (run.last_round and record):
-            return
+    def _stop_if_skipped_too_often(self, record: RoundRecord) -> None:
+        run = self.run
         never_trained = record.round == run.last_round and not run.trained
-        if run.skipped >= MOST_SKIPPED or (run.skipped and never_trained):
+        if run.last_round and (run.skipped >= MOST_SKIPPED or never_trained):
             rounds = count(run.skipped, "round")
             self.stop(f"no training in {rounds}; round {record.round} was {describe(record)}")
-        if check.undone >= MOST_UNDONE:
+
+    def _stop_if_undone_too_often(self) -> None:
+        if self.run.last_round and (check := self.state.check).undone >= MOST_UNDONE:
             self.stop(f"{check.undone} rounds in a row were undone, the last since {check.reason}")
 
     # A round.
@@ -219,9 +223,9 @@ class Coordinator:
         if not self.model.is_new(tensors, put_back):
             return
         is_first = not self.model.tensors
+        # A wrong name in `apart` is refused before the model is taken.
+        special.chosen(ServerModel(decode_model(tensors)), self.config.apart)
         self.state = replace(self.state, model=self.model.hold(tensors))
-        # This refuses a wrong name.
-        special.chosen(ServerModel(self.state.model), self.config.apart)
         if is_first:
             check_rule_state(self.config, self.state)
         elif self.run.trained:  # A subclass has changed the round's result.
@@ -317,7 +321,8 @@ class Coordinator:
         self.reporter.call_back(record)
         if self.run.rewound:
             model = self.model.tensors = encode_model(self.state.model)
-        self._stop_if_stuck()
+        self._stop_if_skipped_too_often(record)
+        self._stop_if_undone_too_often()
         return model, metrics | counts(record)
 
     def evaluate(self, t: int, replies: Replies) -> Evaluation | None:
@@ -326,7 +331,7 @@ class Coordinator:
         if self.config.asks_for_losses:
             record = replace(record, undone=self._judge(losses_in(replies, self.config.loss_key)))
         self.reporter.evaluated(record)
-        self._stop_if_stuck()
+        self._stop_if_undone_too_often()
         return evaluation
 
     # Whether a round stands.

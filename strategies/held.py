@@ -40,6 +40,9 @@ class HeldModel:
         self.tensors, self._refused = tensors, None
         return arrays
 
+    def forget(self) -> None:
+        self.tensors, self._refused = {}, None
+
     def go_back(self, earlier: Arrays) -> Arrays:
         """Refuse the present model for an earlier one, in Flower's container too."""
         refused, arrays = self.tensors, self.hold(encode_model(earlier))

@@ -32,6 +32,7 @@ class Storage:
         self._rule, self._fhat_given = config.rule.name, config.fhat
         self._other_rules: dict[str, Tree] = {}  # The memories of rules that ran here before.
         self._about = About(None, {}, [])  # The content of ABOUT, as last read or written.
+        self._app: str | None = None  # The app that owns the folder, even if not yet written.
         self._memory: Memory | None = None  # The memory of the strategies around the rule.
         self._inner: Tree = None  # The strategies' memory from the folder, until it is restored.
         self._saved_memory: int | None = None  # The checksum of the memory that was last saved.
@@ -51,6 +52,7 @@ class Storage:
                 )
                 folder.save(saved._replace(rollback=None))
             self._about = folder.read_about()
+            self._app = self._about.app
             self._sites.remember(self._about.names)
             self._sites.vouched = {*self._about.vouched}
             if saved:
@@ -100,14 +102,13 @@ class Storage:
     # Refusing a folder that is another training's.
 
     def check_app(self, app: str | None) -> None:
-        with self._closing_on_error():
-            if app and self._about.app not in (None, app):
-                raise UsageError(
-                    f"{self.folder.path} belongs to the app {self._about.app}, not {app}; give the "
-                    f"strategy another folder, or if the app was renamed, change its name in "
-                    f"{ABOUT} there"
-                )
-        self.write_about(app)
+        if app and self._app not in (None, app):
+            raise UsageError(
+                f"{self.folder.path} belongs to the app {self._app}, not {app}; give the strategy "
+                f"another folder, or if the app was renamed, change its name in {ABOUT} there"
+            )
+        self._app = app or self._app
+        self.write_about()
 
     def check_model(self, saved: Arrays, given: Tensors) -> None:
         """The saved model must have the given one's arrays, or those that the clients share."""
@@ -162,9 +163,9 @@ class Storage:
         except StorageError as error:
             log.error("round %d is missing from the ledger: %s", record.round, error.problem)
 
-    def write_about(self, app: str | None = None) -> None:
+    def write_about(self) -> None:
         sites = self._sites
-        about = About(app or self._about.app, dict(sites.remembered), sorted(sites.vouched))
+        about = About(self._app, dict(sites.remembered), sorted(sites.vouched))
         try:
             if about != self._about or not (self.folder.path / ABOUT).exists():
                 self.folder.write_about(about)

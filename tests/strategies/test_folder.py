@@ -487,3 +487,26 @@ def test_trusts_folder_of_format_3_keeps_its_model_bans_ledger_and_rounds(api, t
     assert ledger(folder)[: len(ledger(stored))] == ledger(stored)
     strategy.rollback(2)
     assert strategy.rounds_done == 2
+
+
+def test_the_app_is_stored_once_a_full_disk_has_room_again(api, tmp_path, monkeypatch):
+    def full(self, about):
+        raise StorageError(tmp_path, OSError(errno.ENOSPC, "No space left on device"))
+
+    strategy = api.ours.CWTM(2, folder=tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(DeploymentFolder, "write_about", full)
+        strategy.coordinator.check_app("me/heart")
+    api.run(strategy, model(), federation(), 1)
+    assert DeploymentFolder(tmp_path).read_about().app == "me/heart"
+
+
+def test_a_run_that_is_refused_for_its_app_counts_as_stopped(api, tmp_path):
+    strategy = api.ours.CWTM(2, folder=tmp_path)
+    strategy.coordinator.check_app("me/heart")
+    api.run(strategy, model(), federation(), 2)
+    strategy.coordinator.begin_run(2, 1, None)
+    with pytest.raises(UsageError, match="belongs to the app"):
+        strategy.coordinator.check_app("me/lung")
+    strategy.rollback(1)
+    assert strategy.rounds_done == 1

@@ -427,3 +427,42 @@ def test_shadow_mode_works_with_the_servers_present_privacy_wrapper(api, inside)
     else:
         ours = private(api.ours.Trust(shadow=True))
     assert trained(ours) == pytest.approx(expected, abs=1e-5)
+
+
+def test_on_round_can_roll_back_to_a_numpy_integer(api, tmp_path):
+    def react(record):
+        sites.records.append(record)
+        if len(sites.records) == 3:
+            sites.strategy.rollback(np.int64(1))
+
+    (sites := Sites()).run(api, 5, folder=tmp_path, on_round=react)
+    assert [record.round for record in sites.records[:5]] == [1, 2, 3, 2, 3]
+
+
+def test_a_rollback_from_a_runs_first_round_does_not_stop_it_if_that_was_skipped(api, tmp_path):
+    def react(record):
+        seen.append(record.round)
+        if record.kept:
+            strategy.rollback(4)
+
+    (sites := Sites()).run(api, 5, folder=tmp_path)
+    seen, strategy = [], api.ours.Trust(folder=tmp_path, on_round=react)
+    api.run(strategy, start(), [lambda w, k=k: k(w) if seen else FAILS for k in sites], 8)
+    assert seen[:3] == [6, 5, 6]
+
+
+def test_a_rollback_forgets_the_model_that_was_refused(api, tmp_path):
+    (sites := Sites()).run(api, 2, folder=tmp_path)
+    ours = sites.strategy.coordinator
+    refused, put_back = ours.model.tensors, []
+    ours.model.go_back({"0": start()[0]})
+    ours.rollback(2)
+    ours.set_model(refused, put_back.append)
+    assert (ours.model.tensors, put_back) == (refused, [])
+
+
+def test_a_wrong_name_in_apart_is_refused_before_training_on_a_second_try_too(api):
+    strategy = api.ours.CWTM(1, apart="nowhere")
+    for _ in range(2):
+        with pytest.raises(UsageError, match="nowhere"):
+            api.run(strategy, start(), [lambda w: pytest.fail("a site was asked")] * 5, 1)
