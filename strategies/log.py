@@ -7,8 +7,8 @@ from functools import lru_cache
 from fedro_flwr._util.words import escape, listed, shorten
 from fedro_flwr.server.record import RoundRecord, ShadowRecord
 
-_NAMED = 3  # The most rejected nodes, and the most missing ones, that a round's line names.
-_ALERTS = 5  # The most new alerts in one round that get a line each.
+_MOST_NAMED = 3  # The most rejected nodes, and the most missing ones, that a round's line names.
+_MOST_ALERTS = 5  # The most new alerts in one round that get a line each.
 
 
 def _one_short_line(entry: logging.LogRecord) -> bool:
@@ -40,9 +40,9 @@ def log_alerts(t: int, alerts: Mapping[str, str], earlier: Collection[str]) -> N
     """Log each alert once as it starts, and once as it ends."""
     started = [site for site in alerts if site not in earlier]
     ended = [site for site in earlier if site not in alerts]
-    for site in started[:_ALERTS]:
+    for site in started[:_MOST_ALERTS]:
         log.warning("ALERT, round %d: %.100s: %s", t, site, alerts[site])
-    if rest := started[_ALERTS:]:
+    if rest := started[_MOST_ALERTS:]:
         log.warning("ALERT, round %d: also %s", t, listed(rest))
     if ended:
         log.warning("round %d: the alert has ended for %s", t, listed(ended))
@@ -54,9 +54,9 @@ def describe(record: RoundRecord) -> str:
     if record.fhat is not None:
         text += f" with fhat={record.fhat}" + (" (degraded)" if record.degraded else "")
     if record.missing:
-        text += f"; {record.missing} missing{_some(record, 'failed', 'silent')}"
+        text += f"; {record.missing} missing{_name_a_few(record, 'failed', 'silent')}"
     if record.rejected:
-        text += f"; {len(record.rejected)} rejected{_some(record, 'rejected')}"
+        text += f"; {len(record.rejected)} rejected{_name_a_few(record, 'rejected')}"
     if record.shadow:
         text += f"; in shadow, the rule {_would_have(record.shadow)}"
     return escape(text)
@@ -65,19 +65,19 @@ def describe(record: RoundRecord) -> str:
 def _would_have(shadow: ShadowRecord) -> str:
     if shadow.kept:
         return f"would have skipped the round: {shadow.kept}"
-    text = f"would have turned down {listed(shadow.turned_down, _NAMED) or 'nobody'}"
+    text = f"would have turned down {listed(shadow.turned_down, _MOST_NAMED) or 'nobody'}"
     if shadow.distance is not None:
         text += f", and ended {shadow.distance:.2g} steps from this model"
     return text
 
 
-def _some(record: RoundRecord, *statuses: str) -> str:
+def _name_a_few(record: RoundRecord, *statuses: str) -> str:
     nodes = [node for status in statuses for node in record.nodes.values() if node.status == status]
     named = []
-    for node in nodes[:_NAMED]:
+    for node in nodes[:_MOST_NAMED]:
         name = f"node {node.id}" if node.name == node.id else node.name
         named.append(f"{name}: {shorten(node.reason or 'no reply', 160)}")
-    if len(nodes) > _NAMED:
+    if len(nodes) > _MOST_NAMED:
         named.append("...")
     return f" ({'; '.join(named)})" if nodes else ""
 

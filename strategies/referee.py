@@ -46,7 +46,7 @@ class Referee:
 
     def judged(self, config: Config, state: State, losses: Losses) -> State:
         back, self.is_waiting = self._back if self.is_waiting else None, False
-        return self._noted(verdict.judged(config, state, losses, back))
+        return self._act_on(verdict.judged(config, state, losses, back))
 
     def after_nan(self, config: Config, state: State, record: RoundRecord) -> State | None:
         """Undo the round before this record's after all, if most sites have trained to NaN."""
@@ -55,9 +55,9 @@ class Referee:
         if not self._back or 2 * broken <= asked:
             return None
         objection = Objection(f"its model trains to NaN at {broken} of {asked} sites", math.inf)
-        return self._noted(verdict.undone(config, state, self._back, objection))
+        return self._act_on(verdict.undone(config, state, self._back, objection))
 
-    def _noted(self, state: State) -> State:
+    def _act_on(self, state: State) -> State:
         if state.check.undone:
             log.warning("round %d is undone: %s", state.round, state.check.reason)
             self._restore()

@@ -52,7 +52,7 @@ class Roster:
             if (count := len({*map(self.sites.name, nodes)})) >= needed:
                 return nodes
             need = f"{config} needs {needed} sites, and has {count}"
-            need += self._without(nodes)
+            need += self._left_out(nodes)
             if (left := deadline - time.monotonic()) <= 0:
                 raise TrainingStopped(f"{need}, after waiting {self.timeout:g} s")
             if need != said:
@@ -73,10 +73,10 @@ class Roster:
                 return
             if len(nodes) > most:
                 most, grown = len(nodes), time.monotonic()
-                log.info("waiting for more sites; %d are connected%s", most, self._without(nodes))
+                log.info("waiting for more sites; %d are connected%s", most, self._left_out(nodes))
             end = deadline if size_is_known else min(deadline, grown + SETTLING)
             if (left := end - time.monotonic()) <= 0:
-                log.info("starting with %d sites%s", len(nodes), self._without(nodes))
+                log.info("starting with %d sites%s", len(nodes), self._left_out(nodes))
                 return
             time.sleep(min(1, left))
             nodes = self.available(connected)
@@ -138,6 +138,6 @@ class Roster:
     def _absent(self, nodes: list[str]) -> set[str]:
         return {*self.sites.listed} - {*map(self.sites.name, nodes)} - {*self.bans.banned}
 
-    def _without(self, nodes: list[str]) -> str:
+    def _left_out(self, nodes: list[str]) -> str:
         kinds = {"not connected": self._absent(nodes), "banned": self.bans.banned}
         return "".join(f" ({why}: {listed(sorted(x))})" for why, x in kinds.items() if x)

@@ -34,8 +34,8 @@ class Storage:
         self._about = About(None, {}, [])  # The content of ABOUT, as last read or written.
         self._app: str | None = None  # The app that owns the folder, even if not yet written.
         self._memory: Memory | None = None  # The memory of the strategies around the rule.
-        self._inner: Tree = None  # The strategies' memory from the folder, until it is restored.
-        self._saved_memory: int | None = None  # The checksum of the memory that was last saved.
+        self._stored_memory: Tree = None  # The folder's copy of the memory, until it is restored.
+        self._memory_checksum: int | None = None  # The checksum of the memory that was last saved.
         self.problem: str | None = None  # Why the latest round is not in the folder, if it is not.
         self._spare: DeploymentFolder | None = None  # Where an unsaved round was rescued to.
 
@@ -84,7 +84,7 @@ class Storage:
         return saved
 
     def _go_on_from(self, saved: Saved) -> Saved:
-        self._inner, self._other_rules = saved.inner, saved.other_rules
+        self._stored_memory, self._other_rules = saved.inner, saved.other_rules
         self._bans.banned, self._bans.listed = {*saved.banned}, {*saved.listed}
         self._complete(saved, thin=False)
         return saved
@@ -95,9 +95,9 @@ class Storage:
         self._restore_memory()
 
     def _restore_memory(self) -> None:
-        if self._memory and self._inner is not None:
-            self._memory.restore(self._inner)
-            self._inner = None
+        if self._memory and self._stored_memory is not None:
+            self._memory.restore(self._stored_memory)
+            self._stored_memory = None
 
     # Refusing a folder that is another training's.
 
@@ -133,18 +133,19 @@ class Storage:
     def memory_has_changed(self) -> bool:
         """Whether a strategy around the rule has changed since the latest round was saved."""
         return (
-            self._memory is not None and trees.checksum(self._memory.save()) != self._saved_memory
+            self._memory is not None
+            and trees.checksum(self._memory.save()) != self._memory_checksum
         )
 
     def expect_save(self) -> None:
         """The latest round is to be saved later, even if no memory changes until then."""
-        self._saved_memory = None
+        self._memory_checksum = None
 
     def save(self, state: State, fhat: Fhat) -> None:
         rule = self._rule, fhat, self._fhat_given, self._other_rules
         bans = sorted(self._bans.banned), sorted(self._bans.listed)
         saved = Saved(state.to_tree(), *rule, *bans, self._memory and self._memory.save())
-        self._saved_memory = trees.checksum(saved.inner)
+        self._memory_checksum = trees.checksum(saved.inner)
         try:
             self.folder.save(saved)
         except StorageError as error:

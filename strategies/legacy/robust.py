@@ -51,7 +51,7 @@ class Robust(Adapter):
     def _finish_fit(self, aggregated: Aggregated, results: Any) -> tuple[Tensors | None, Metrics]:
         (record, _, before, after, reports, *_), private = aggregated, is_private(self.strategy)
         prime_momentum(self.strategy, record.round, before)
-        clients = {str(each.cid): _own(each) for each, _ in results}
+        clients = {str(each.cid): _unwrapped(each) for each, _ in results}
         replies = [
             (clients[node], FitRes(_OK, wire.to_parameters(model), examples, metrics))
             for node, model, examples, metrics, _ in aggregated.for_inner(private)
@@ -74,12 +74,12 @@ class Robust(Adapter):
             "evaluate_metrics_aggregation_fn",
             reports,
             reply.metrics,
-            lambda inner: inner.aggregate_evaluate(t, [(_own(results[0][0]), reply)], []),
+            lambda inner: inner.aggregate_evaluate(t, [(_unwrapped(results[0][0]), reply)], []),
             wire.pool,
         )
         return losses.means["loss"] if loss == losses.medians["loss"] else loss, metrics
 
 
-def _own(client: Any) -> Any:
+def _unwrapped(client: Any) -> Any:
     """The proxy as the inner strategy sampled it."""
     return client.client if isinstance(client, Watched) else client

@@ -98,7 +98,9 @@ class Adapter(RobustStrategy, Strategy):
             self._gather(grid, server_round - 1, arrays, ConfigRecord())
         self._begin_round(server_round, arrays)
         nodes = self._wait(grid.get_node_ids)
-        sampled = self._sampler.configure_train(server_round, arrays, config, self._of(grid, nodes))
+        sampled = self._sampler.configure_train(
+            server_round, arrays, config, self._only(grid, nodes)
+        )
         orders = {wire.addressee(message): message for message in sampled}
         if len(alike := {id(each.content): each for each in orders.values()}) == 1:
             (order,) = alike.values()
@@ -125,7 +127,9 @@ class Adapter(RobustStrategy, Strategy):
         self._set_model(arrays)
         if not (nodes := self.coordinator.roster.available(grid.get_node_ids)):
             return []
-        sent = self._sampler.configure_evaluate(server_round, arrays, config, self._of(grid, nodes))
+        sent = self._sampler.configure_evaluate(
+            server_round, arrays, config, self._only(grid, nodes)
+        )
         return self._ask("evaluate", server_round, {wire.addressee(each): each for each in sent})
 
     def aggregate_evaluate(
@@ -175,7 +179,7 @@ class Adapter(RobustStrategy, Strategy):
             [*messages], sent, arrays_key, getattr(core, "weighted_by_key", "num-examples")
         )
 
-    def _of(self, grid: Grid, nodes: list[str]) -> Any:
+    def _only(self, grid: Grid, nodes: list[str]) -> Any:
         """The grid, with only these nodes. Flower would wait for ever for a minimum count, so the
         list repeats until it has that many. A node that is sampled twice is asked once.
         """
