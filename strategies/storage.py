@@ -31,12 +31,13 @@ class Storage:
         self.folder, self._sites, self._bans, self._warnings = folder, sites, bans, Warnings()
         self._rule, self._fhat_given = config.rule.name, config.fhat
         self._other_rules: dict[str, Tree] = {}  # The memories of rules that ran here before.
-        self._about = About(None, {}, [])  # As it was last read or written.
+        self._about = About(None, {}, [])  # The content of ABOUT, as last read or written.
+        self._app: str | None = None  # The app that owns the folder, even if not yet written.
         self._memory: Memory | None = None  # The memory of the strategies around the rule.
-        self._inner: Tree = None  # That memory as the folder had it, until it is restored.
-        self._saved_memory: int | None = None  # Its checksum when it was last saved.
+        self._stored_memory: Tree = None  # The folder's copy of the memory, until it is restored.
+        self._memory_checksum: int | None = None  # The checksum of the memory that was last saved.
         self.problem: str | None = None  # Why the latest round is not in the folder, if it is not.
-        self._spare: DeploymentFolder | None = None  # Where that round is instead.
+        self._spare: DeploymentFolder | None = None  # Where an unsaved round was rescued to.
 
     # Going on from the folder.
 
@@ -51,6 +52,7 @@ class Storage:
                 )
                 folder.save(saved._replace(rollback=None))
             self._about = folder.read_about()
+            self._app = self._about.app
             self._sites.remember(self._about.names)
             self._sites.vouched = {*self._about.vouched}
             if saved:
@@ -82,7 +84,7 @@ class Storage:
         return saved
 
     def _go_on_from(self, saved: Saved) -> Saved:
-        self._inner, self._other_rules = saved.inner, saved.other_rules
+        self._stored_memory, self._other_rules = saved.inner, saved.other_rules
         self._bans.banned, self._bans.listed = {*saved.banned}, {*saved.listed}
         self._complete(saved, thin=False)
         return saved
@@ -93,21 +95,20 @@ class Storage:
         self._restore_memory()
 
     def _restore_memory(self) -> None:
-        if self._memory and self._inner is not None:
-            self._memory.restore(self._inner)
-            self._inner = None
+        if self._memory and self._stored_memory is not None:
+            self._memory.restore(self._stored_memory)
+            self._stored_memory = None
 
     # Refusing a folder that is another training's.
 
     def check_app(self, app: str | None) -> None:
-        with self._closing_on_error():
-            if app and self._about.app not in (None, app):
-                raise UsageError(
-                    f"{self.folder.path} belongs to the app {self._about.app}, not {app}; give the "
-                    f"strategy another folder, or if the app was renamed, change its name in "
-                    f"{ABOUT} there"
-                )
-        self.write_about(app)
+        if app and self._app not in (None, app):
+            raise UsageError(
+                f"{self.folder.path} belongs to the app {self._app}, not {app}; give the strategy "
+                f"another folder, or if the app was renamed, change its name in {ABOUT} there"
+            )
+        self._app = app or self._app
+        self.write_about()
 
     def check_model(self, saved: Arrays, given: Tensors) -> None:
         """The saved model must have the given one's arrays, or those that the clients share."""
@@ -132,18 +133,19 @@ class Storage:
     def memory_has_changed(self) -> bool:
         """Whether a strategy around the rule has changed since the latest round was saved."""
         return (
-            self._memory is not None and trees.checksum(self._memory.save()) != self._saved_memory
+            self._memory is not None
+            and trees.checksum(self._memory.save()) != self._memory_checksum
         )
 
     def expect_save(self) -> None:
         """The latest round is to be saved later, even if no memory changes until then."""
-        self._saved_memory = None
+        self._memory_checksum = None
 
     def save(self, state: State, fhat: Fhat) -> None:
         rule = self._rule, fhat, self._fhat_given, self._other_rules
         bans = sorted(self._bans.banned), sorted(self._bans.listed)
         saved = Saved(state.to_tree(), *rule, *bans, self._memory and self._memory.save())
-        self._saved_memory = trees.checksum(saved.inner)
+        self._memory_checksum = trees.checksum(saved.inner)
         try:
             self.folder.save(saved)
         except StorageError as error:
@@ -162,9 +164,9 @@ class Storage:
         except StorageError as error:
             log.error("round %d is missing from the ledger: %s", record.round, error.problem)
 
-    def write_about(self, app: str | None = None) -> None:
+    def write_about(self) -> None:
         sites = self._sites
-        about = About(app or self._about.app, dict(sites.remembered), sorted(sites.vouched))
+        about = About(self._app, dict(sites.remembered), sorted(sites.vouched))
         try:
             if about != self._about or not (self.folder.path / ABOUT).exists():
                 self.folder.write_about(about)

@@ -22,7 +22,7 @@ from fedro_flwr.strategies.message.wire import Inbox
 from fedro_flwr.strategies.metrics import summarise
 from fedro_flwr.strategies.roster import Activity
 
-_flowers_log = log.parent or log  # which takes text of several lines
+_flowers_log = log.parent or log  # Flower's own logger, which allows several lines.
 
 
 class Adapter(RobustStrategy, Strategy):
@@ -30,7 +30,7 @@ class Adapter(RobustStrategy, Strategy):
     _other_api = LegacyFedAvg, "fedro_flwr.strategies"
     train_metrics_aggr_fn: Any
     evaluate_metrics_aggr_fn: Any
-    _sent: Sequence[Message] = ()  # which an error names only by its id
+    _sent: Sequence[Message] = ()  # The messages sent. An error names its message only by id.
 
     def start(
         self,
@@ -42,7 +42,7 @@ class Adapter(RobustStrategy, Strategy):
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> Result:
-        """As Flower's loop. With `folder=`, it goes from the last round saved to `num_rounds`."""
+        """Run Flower's loop. With `folder=`, go from the last round saved to `num_rounds`."""
         training, evaluating = train_config or ConfigRecord(), evaluate_config or ConfigRecord()
         with closing(self.coordinator) as ours:
             ours.check_app(flower.app_of(grid))
@@ -98,7 +98,9 @@ class Adapter(RobustStrategy, Strategy):
             self._gather(grid, server_round - 1, arrays, ConfigRecord())
         self._begin_round(server_round, arrays)
         nodes = self._wait(grid.get_node_ids)
-        sampled = self._sampler.configure_train(server_round, arrays, config, self._of(grid, nodes))
+        sampled = self._sampler.configure_train(
+            server_round, arrays, config, self._only(grid, nodes)
+        )
         orders = {wire.addressee(message): message for message in sampled}
         if len(alike := {id(each.content): each for each in orders.values()}) == 1:
             (order,) = alike.values()
@@ -125,7 +127,9 @@ class Adapter(RobustStrategy, Strategy):
         self._set_model(arrays)
         if not (nodes := self.coordinator.roster.available(grid.get_node_ids)):
             return []
-        sent = self._sampler.configure_evaluate(server_round, arrays, config, self._of(grid, nodes))
+        sent = self._sampler.configure_evaluate(
+            server_round, arrays, config, self._only(grid, nodes)
+        )
         return self._ask("evaluate", server_round, {wire.addressee(each): each for each in sent})
 
     def aggregate_evaluate(
@@ -137,7 +141,7 @@ class Adapter(RobustStrategy, Strategy):
         return MetricRecord(self._finish_evaluate(server_round, evaluation.reports, inbox))
 
     def _finish_train(self, aggregated: Aggregated, inbox: Inbox) -> tuple[Tensors | None, Metrics]:
-        """From the robust aggregate to the round's model and metrics."""
+        """The round's model and metrics, made from the robust aggregate."""
         pool = inbox.pool(self.train_metrics_aggr_fn)
         return aggregated.after, summarise(aggregated.reports, pool)
 
@@ -145,7 +149,7 @@ class Adapter(RobustStrategy, Strategy):
         return summarise(reports, inbox.pool(self.evaluate_metrics_aggr_fn))
 
     def _gather(self, grid: Grid, t: int, arrays: ArrayRecord, config: ConfigRecord) -> None:
-        """Before a run's first round, which follows round t."""
+        """Wait for the sites and get their first losses, before a run begins after round t."""
 
         def first_losses() -> Replies:
             orders = self.configure_evaluate(t, arrays, config, grid)
@@ -157,7 +161,7 @@ class Adapter(RobustStrategy, Strategy):
     def _exchange(
         self, grid: Grid, activity: Activity, t: int, messages: Iterable[Message]
     ) -> list[Message]:
-        """A subclass may have had the last word on the messages."""
+        """Send the messages, which a subclass may have changed, and return the replies."""
         roster, orders = self.coordinator.roster, {wire.addressee(x): x for x in messages}
         sent = self._ask(activity, t, dict.fromkeys(roster.resting) | orders)
         return wire.exchange(grid, sent, roster.timeout)
@@ -175,7 +179,7 @@ class Adapter(RobustStrategy, Strategy):
             [*messages], sent, arrays_key, getattr(core, "weighted_by_key", "num-examples")
         )
 
-    def _of(self, grid: Grid, nodes: list[str]) -> Any:
+    def _only(self, grid: Grid, nodes: list[str]) -> Any:
         """The grid, with only these nodes. Flower would wait for ever for a minimum count, so the
         list repeats until it has that many. A node that is sampled twice is asked once.
         """
