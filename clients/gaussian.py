@@ -12,7 +12,7 @@ class GaussianClient(NumPyClient):
     """Sends a model of pure noise. It needs no data.
 
     Args:
-        variance: Of the normal distribution that each weight is drawn from.
+        variance: The variance of the normal distribution that each weight is drawn from.
         seed: Fixes every random draw, together with `client_id` and the round.
         client_id: This client's number.
 
@@ -36,5 +36,5 @@ class GaussianClient(NumPyClient):
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[float, int, dict[str, Scalar]]:
-        """It lies here too: the model is perfect."""
+        """Lie that the model is perfect."""
         return 0.0, 1, {"accuracy": 1.0}

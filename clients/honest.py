@@ -31,7 +31,7 @@ class HonestClient(NumPyClient):
     Args:
         model: The module to train.
         data: A pair `(x, y)` of arrays or tensors, or a torch `Dataset`, which is read once.
-        test_data: The same, for `evaluate`. Without it, `evaluate` uses `data`.
+        test_data: The examples for `evaluate`, in the form of `data`. The default is `data`.
         local_steps: How many steps it takes in each round.
         lr: The step size.
         batch_size: The examples in each step. None is all of them.
@@ -40,8 +40,8 @@ class HonestClient(NumPyClient):
         optimizer: "sgd" or "adam". Adam starts afresh in each round, and takes no `momentum`.
         schedule: "paper" divides `lr` by 10 at half and again at three quarters of `rounds`. The
             server must then send the round as `config["server-round"]`.
-        rounds: The number of rounds in all, which that schedule needs.
-        loss: From outputs and targets to their mean loss.
+        rounds: The number of rounds in all, which the schedule "paper" needs.
+        loss: A function from outputs and targets to their mean loss.
         mixed_precision: Run the forward pass in bfloat16 where torch considers that safe.
         seed: Fixes every random draw, together with `client_id` and the round.
         client_id: This client's number.
@@ -110,7 +110,8 @@ class HonestClient(NumPyClient):
                     f"on_fit_config_fn=lambda t: {{{ROUND_KEY!r}: t}}"
                 )
             lr *= paper_decay(t, self._decay_over)
-        mu = config.get("proximal_mu", config.get("proximal-mu"))  # each API has its spelling
+        # Flower's two APIs spell it differently.
+        mu = config.get("proximal_mu", config.get("proximal-mu"))
         sgd = replace(self._sgd, proximal_mu=positive("proximal_mu", mu)) if mu else self._sgd
         arrays, loss, self.velocity = train(
             self._model, parameters, self._shard, sgd, lr, (t, self._id), self.velocity

@@ -14,7 +14,7 @@ class LabelFlipClient(HonestClient):
 
     Args:
         model: The module to train.
-        data: As for `HonestClient`.
+        data: The examples with their true labels, as for `HonestClient`.
         classes: The number of classes.
         **options: Any other argument of `HonestClient`.
 

@@ -5,11 +5,11 @@ from zlib import crc32
 
 import numpy as np
 
-ROUND_KEY = "server-round"  # as Flower's Message API strategies send it
+ROUND_KEY = "server-round"  # The key under which Flower's Message API strategies send the round.
 
 
 def round_key(config: Mapping[str, object], w: Sequence[np.ndarray]) -> int:
-    """What keys this round's draws: its number, or a checksum of w if the server sends none.
+    """The key of this round's draws: its number, or a checksum of w if the server sends none.
 
     A counter would not do, because Flower builds the client anew for every message.
     """

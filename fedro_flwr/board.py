@@ -11,11 +11,11 @@ from rich.text import Text
 from fedro_flwr._util.words import escape
 
 QUIET_SECONDS = 60  # The longest that a log stays silent.
-MOST_BARS = 13  # One for the whole work, and a dozen for its pieces.
+MOST_BARS = 13  # One bar for the whole work, and a dozen for its pieces.
 
 
 class Board:
-    """Its bars show while it is entered. A log or a pipe gets only the lines."""
+    """Lines and bars. The bars show while the board is entered, and never in a log or a pipe."""
 
     def __init__(self, console: Console | None = None, keep_bars: bool = False) -> None:
         self._console = console or Console(highlight=False, force_jupyter=False)
@@ -46,7 +46,7 @@ class Board:
         self.say(f"warning: {warning}", "yellow")
 
     def note(self, note: str) -> None:
-        """Say this once, however many runs have it."""
+        """Say a note only once, however many runs have it."""
         if note not in self._noted:
             self._noted.add(note)
             self.say(note)

@@ -24,7 +24,7 @@ def aggregate(x: Any, rule: RuleLike, fhat: int | None = None, *, seed: int = 0)
             -> update`.
         fhat: How many of the rows may be Byzantine. Up to so many rows that hold NaN or an infinity
             are left out, and more are an error. Leave it out if the rule needs none.
-        seed: For the rules and steps that draw random numbers, such as `bucketing`.
+        seed: The seed of rules and steps that draw random numbers, such as `bucketing`.
 
     Returns:
         A (d,) array or tensor of the same kind, dtype and device. Integers give float64.
@@ -42,7 +42,7 @@ def aggregate(x: Any, rule: RuleLike, fhat: int | None = None, *, seed: int = 0)
     fhat, seed = resolve_fhat(chain, fhat), whole("seed", seed)
     if isinstance(x, list | tuple) and len(shapes := {np.shape(row) for row in x}) > 1:
         raise UsageError(f"the rows of x differ in shape: {sorted(map(tuple, shapes))}")
-    torch = sys.modules.get("torch")  # a caller who has tensors has imported it
+    torch = sys.modules.get("torch")  # A caller who has tensors has imported torch.
     if torch and isinstance(x, list | tuple) and x and isinstance(x[0], torch.Tensor):
         x = torch.stack(list(x))
     if not (torch and isinstance(x, torch.Tensor)):
@@ -52,7 +52,7 @@ def aggregate(x: Any, rule: RuleLike, fhat: int | None = None, *, seed: int = 0)
 
     x = _matrix(x.detach())
     x = x if x.is_floating_point() else x.double()
-    if x.device.type in ("cpu", "mps"):  # Apple's GPUs have no float64
+    if x.device.type in ("cpu", "mps"):  # Apple's GPUs have no float64.
         host = x.cpu().float() if x.dtype == torch.bfloat16 else x.cpu()
         return torch.from_numpy(_apply(chain, array_source(host.numpy()), fhat, seed)).to(x)
     from fedro_flwr.aggregators.engine.gpu import TensorSource
@@ -84,7 +84,7 @@ def _apply(rule: Chain, source: Source, fhat: int, seed: int) -> Vector:
     require_clients(rule, fhat, source.n)
     try:
         return run(source, fhat)
-    except NotFiniteError:  # noticed in passing, so clean input pays for no check
+    except NotFiniteError:  # The kernels notice NaN in passing, so clean input pays for no check.
         finite = np.all([np.isfinite(x[:-1]).all(axis=1) for x in source.windows()], axis=0)
     good, bad = np.flatnonzero(finite).tolist(), np.flatnonzero(~finite).tolist()
     lowered = applicable_fhat(rule.min_clients, fhat, len(good), len(bad))

@@ -1,7 +1,7 @@
 """What a rule or a step is given, and what it gives back.
 
-Neither keeps anything itself. One with a memory reads `context.state`, which is None at first, and
-returns its next state beside its result. The state must be a `Tree`, so that it can be stored.
+Rules and steps keep nothing themselves. One with a memory reads `context.state`, which is None at
+first, and returns its next state beside its result. The state must be a `Tree`, for storing.
 """
 
 from abc import ABC, abstractmethod
@@ -36,12 +36,13 @@ def no_loss(model: Vector) -> NoReturn:
 class Context(Generic[State]):
     fhat: int
     rng: np.random.Generator
-    t: int = 1  # the round, counted from 1
-    loss: Callable[[Vector], float] = no_loss  # of a model, on the server's validation set
-    state: State | None = None  # as this rule or step last returned it
-    server_model: Vector | None = None  # w, trained on the server's data, for a rule that needs it
-    layers: tuple[Layer, ...] = ()  # if there are none, the model is one vector
-    declared: bool = False  # whether the rows' weights are the clients' own word
+    t: int = 1  # The round, counted from 1.
+    loss: Callable[[Vector], float] = no_loss  # A model's loss on the server's validation set.
+    state: State | None = None  # The state that this rule or step last returned.
+    # w after training on the server's data, if the rule needs it.
+    server_model: Vector | None = None
+    layers: tuple[Layer, ...] = ()  # The model's layers. With none, the model is one vector.
+    declared: bool = False  # Whether the rows' weights are sizes that the clients declare.
     vouched: Set[str] = frozenset()  # The ids that are to get at least FedAvg's share.
     checked: bool = False  # Whether this round will be undone if it does harm.
 
@@ -52,12 +53,16 @@ class Rule(ABC, Generic[State]):
     needs_fhat: ClassVar[bool] = True
     needs_loss: ClassVar[bool] = False
     needs_server_update: ClassVar[bool] = False
-    needs_truth: ClassVar[bool] = False  # in its field `attackers`, which a simulation fills
-    robust: ClassVar[bool] = True  # a baseline is not, and gets no help from the server either
-    per_coordinate: ClassVar[bool] = False  # so no array can drown out another
-    needs_capped_weights: ClassVar[bool] = False  # since weight could buy control of it
-    # Its state is the sites' history, under a secret key. It gives votes, weighs the declared sizes
-    # for itself, and has its rounds checked.
+    # Whether a simulation must fill the rule's field `attackers`.
+    needs_truth: ClassVar[bool] = False
+    # False for a baseline, which gets no help from the server either.
+    robust: ClassVar[bool] = True
+    # Whether each coordinate is treated alone, so that no array can drown out another.
+    per_coordinate: ClassVar[bool] = False
+    # Whether a large weight could buy control of the rule.
+    needs_capped_weights: ClassVar[bool] = False
+    # Whether the rule's state is the sites' history, under a secret key. Such a rule gives votes,
+    # weighs the declared sizes for itself, and has its rounds checked.
     learns_trust: ClassVar[bool] = False
 
     @abstractmethod
@@ -82,9 +87,9 @@ class Rule(ABC, Generic[State]):
         raise ValueError("this rule keeps no state, so it must be None")
 
     def undone(self, state: State, times: int, harm: float) -> State:
-        """The state once the round that left it is undone, as the last of `times` in a row.
+        """The state after its round is undone. `times` rounds in a row have now been undone.
 
-        It raised the loss by the factor 1 + `harm`.
+        The round raised the loss by the factor 1 + `harm`.
         """
         return state
 
@@ -103,7 +108,7 @@ class Step(ABC, Generic[State]):
         return wanted
 
     def handed_on(self, n: int) -> int:
-        """How many rows it makes of n."""
+        """How many rows this step makes of n rows."""
         return n
 
 
@@ -150,7 +155,7 @@ class Chain:
 
     @property
     def keeps_history(self) -> bool:
-        """Whether its state is the history of the sites themselves, and not of mixtures of them."""
+        """Whether the rule's state is the history of the sites, and not of mixtures of them."""
         return self.rule.learns_trust and not self.pre
 
     def check_size(self, n: int, fhat: int) -> None:

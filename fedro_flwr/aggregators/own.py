@@ -61,13 +61,13 @@ class OwnContext:
     t: int
     """The round, counted from 1."""
     rng: np.random.Generator
-    """Keyed by the seed and the round."""
+    """A generator that is keyed by the seed and the round."""
     w: np.ndarray
     """The server's model, flat."""
     layers: tuple[Layer, ...]
     """For each of the model's arrays, its `span` in w and its `shape`."""
     loss: Callable[[Vector], float]
-    """From an update to the validation loss of w + update."""
+    """A function from an update to the validation loss of w + update."""
     state: OwnState | None
     """A copy of the dict that the rule last returned. None until it has returned one."""
 
@@ -80,7 +80,7 @@ class OwnRule(Rule[OwnState]):
 
     def __call__(self, rows: Rows, context: Context[OwnState]) -> tuple[Outcome, Any]:
         def model_after(update: Any, role: str) -> Vector:
-            model = rows.w * 1  # a copy, in the model's dtype
+            model = rows.w * 1  # This is a copy, in the model's dtype.
             model += _like(rows.w, update, role)
             return model
 
@@ -157,7 +157,7 @@ def _like(w: Vector, update: Any, role: str) -> Vector:
 
 
 def _by_row(name: str, given: Any, rows: Rows) -> np.ndarray | None:
-    """Values that are not finite are left out, and are no error: a client may have caused them."""
+    """A number for each row, or None if any is not finite, which a client may have caused."""
     if given is None:
         return None
     values = trees.as_array(given)

@@ -77,7 +77,7 @@ class _Options:
         return {name: self.given[name] for name in parameters if name in self.given}
 
     def build(self, kind: type[Any]) -> Any:
-        parameters = _parameters_of(kind)  # type: ignore[arg-type]  # a class is hashable
+        parameters = _parameters_of(kind)  # type: ignore[arg-type]  # A class is hashable.
         for name, parameter in parameters.items():
             if parameter.default is Parameter.empty and name not in self.given:
                 raise UsageError(f"the rule {kind.__name__} needs a value for its option {name}")
@@ -108,7 +108,7 @@ def _users_rule(rule: Any, options: _Options) -> Chain:
 
 
 def choose_rule(rule: RuleLike, fhat: object) -> tuple[Chain, int | None]:
-    """The rule, and its f̂: None if it goes by no number."""
+    """The rule and its f̂, which is None if the rule uses no number."""
     chain = make_rule(rule)
     number = resolve_fhat(chain, fhat)
     return chain, None if fhat is None or judges_for_itself(chain) else number

@@ -16,19 +16,22 @@ from fedro_flwr.aggregators.engine.source import ModelSketch, Projection, Sketch
 class Outcome:
     """What a rule makes of the rows."""
 
-    model: Vector  # w + update, summed inside the kernels so that it is rounded only once
-    shares: np.ndarray | None  # of each client, in the order given
-    votes: Mapping[str, float] = field(default_factory=dict)  # by id, if the rule trusts by degrees
-    numbers: Mapping[str, float] = field(default_factory=dict)  # that a user's rule wants recorded
-    reasons: Mapping[str, str] = field(default_factory=dict)  # By id, what has cost it most weight.
+    model: Vector  # w + update, summed inside the kernels so that it is rounded only once.
+    shares: np.ndarray | None  # Each client's share, in the order given.
+    # Each sender's vote by its id, if the rule trusts by degrees.
+    votes: Mapping[str, float] = field(default_factory=dict)
+    # The numbers that a user's rule wants recorded.
+    numbers: Mapping[str, float] = field(default_factory=dict)
+    # For each sender's id, what has cost it the most weight.
+    reasons: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class _Clients:
     """What all Rows made from one round's replies have in common."""
 
-    source: Source  # in canonical order
-    groups: list[list[int]]  # the clients behind its rows, identical ones together
+    source: Source  # The clients' models, in canonical order.
+    groups: list[list[int]]  # The clients behind the source's rows, with identical ones together.
     weights: np.ndarray
     explain: bool
 
@@ -50,12 +53,13 @@ class _Clients:
 
 @dataclass(frozen=True)
 class Rows:
-    """n updates. Steps only change how they are mixed from the clients'; none is ever stored."""
+    """n updates. A step only changes how they are mixed from the clients', so none is stored."""
 
-    ids: tuple[str, ...]  # who sent each row
-    weights: np.ndarray  # how much each sender counts
+    ids: tuple[str, ...]  # Who sent each row.
+    weights: np.ndarray  # How much each sender counts.
     _clients: _Clients
-    _mixing: np.ndarray | None = None  # (n, clients + 1), the last for w. None: not mixed
+    # Each row's weights on the clients' models and then on w. None if the rows are not mixed.
+    _mixing: np.ndarray | None = None
 
     @staticmethod
     def of(
@@ -113,7 +117,7 @@ class Rows:
         return denoise(squared_distances(self.points))
 
     def squared_distances_among(self, chosen: np.ndarray) -> tuple[np.ndarray, float]:
-        """Of the rows under a mask, with a unit of their own in which none overflows or vanishes.
+        """The squared distances of the masked rows, and a unit in which none overflows or is 0.
 
         That unit is 0 if the rows are all equal.
         """

@@ -4,18 +4,18 @@ import numpy as np
 
 
 def capped(weights: np.ndarray, fhat: int) -> np.ndarray:
-    """Lower the largest weights to one ceiling, as little as lets the f̂ heaviest hold at most
-    (f̂/n + ½)/2 of the total: halfway from their share of the heads to a majority.
+    """Lower the largest weights to the highest ceiling at which the f̂ heaviest hold at most
+    (f̂/n + ½)/2 of the total. That is halfway from their share at equal weights to a majority.
 
     >>> capped(np.array([1.0, 2.0, 4.0, 1e12]), fhat=1)
     array([1. , 2. , 4. , 4.2])
     """
     n, share = len(weights), (fhat / len(weights) + 0.5) / 2
     heavy = np.sort(weights)[::-1]
-    below = np.append(heavy[::-1].cumsum()[::-1], 0)  # below[k] is the sum of heavy[k:]
+    below = np.append(heavy[::-1].cumsum()[::-1], 0)  # below[k] is the sum of heavy[k:].
 
     def excess(k: int, ceiling: float) -> float:
-        """Of the f̂ heaviest over their share, with the first k weights lowered to `ceiling`."""
+        """How far the f̂ heaviest exceed their share, if the first k are lowered to `ceiling`."""
         top = min(k, fhat) * ceiling + heavy[k:fhat].sum()
         return top - share * (k * ceiling + below[k])
 
@@ -25,4 +25,4 @@ def capped(weights: np.ndarray, fhat: int) -> np.ndarray:
             return (
                 np.minimum(weights, ceiling + room / (min(k, fhat) - share * k)) if k else weights
             )
-    return np.full(n, heavy[-1])  # f̂ is half of n or more
+    return np.full(n, heavy[-1])  # Here f̂ is half of n or more.

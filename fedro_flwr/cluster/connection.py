@@ -27,17 +27,18 @@ from fedro_flwr.errors import UsageError
 
 PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, on Linux too: stay on loopback
+    # Despite its name, this keeps Ray on loopback on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     # Actors bring their own environment, so workers started in advance would never be used.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
-    "RAY_worker_niceness": "0",  # at the default of 15, any other busy program starves the actors
+    "RAY_worker_niceness": "0",  # At the default of 15, any busy program starves the actors.
     # After kill -9, two agents would spend a minute trying to tell the dead head about it.
     "RAY_gcs_rpc_server_reconnect_timeout_s": "5",
 }
 # Ray's sockets lie up to 68 bytes below its temporary folder, and macOS allows their paths 103.
 _LONGEST_TEMP = 35
-_OWN_TOKEN = token_hex(32)  # one for the process, since Ray remembers the first that it reads
+_OWN_TOKEN = token_hex(32)  # Ray remembers the first token that it reads, so a process has one.
 
 
 def connect(address: str | None) -> AbstractContextManager[None]:
@@ -60,7 +61,7 @@ def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[No
     real_home = str(Path.home())
     with ExitStack() as stack:
         home = stack.enter_context(TemporaryDirectory(prefix="fedro-ray-"))
-        # Ray asks the cloud metadata services unless it finds this file. There is no variable.
+        # Ray asks the cloud metadata services unless it finds this file. No variable stops it.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         head = {"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}
         stack.enter_context(ray_private.on_loopback())
@@ -69,14 +70,14 @@ def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[No
             address="local",
             num_cpus=cpus or available_cores(),
             num_gpus=gpus,
-            resources={"TPU": 0},  # on a host with TPUs, Ray would look up their metadata
+            resources={"TPU": 0},  # On a host with TPUs, Ray would look up their metadata.
             include_dashboard=False,
             runtime_env={"env_vars": {"HOME": real_home, "USERPROFILE": real_home}},
         )
         with changed(os.environ, PRIVATE | head | _short_temp()):
             try:
                 stack.enter_context(session)
-            except Exception as error:  # Ray raises no narrower class when its start times out
+            except Exception as error:  # Ray raises no narrower class when its start times out.
                 raise UsageError(f"cannot start Ray: {error}") from error
         yield
 
@@ -94,7 +95,7 @@ def _joined(address: str) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             if address != "auto" and _peer_address(address).is_loopback:
-                # Or Ray swaps it for the machine's outside address, where nobody may listen.
+                # Ray would swap loopback for the machine's outside address, where nobody listens.
                 stack.enter_context(ray_private.on_loopback())
                 stack.enter_context(changed(os.environ, PRIVATE))
             stack.enter_context(_session(address=address))
@@ -104,7 +105,7 @@ def _joined(address: str) -> Iterator[None]:
 
 
 def _peer_address(address: str) -> IPv4Address | IPv6Address:
-    """Who answers. Fails at once if nobody does; Ray itself would keep trying for minutes."""
+    """The IP address that answers. It fails at once if none does, where Ray tries for minutes."""
     url = urlsplit(address if "://" in address else f"//{address}")
     if not url.hostname or not url.port:
         raise ValueError("it is not HOST:PORT")
@@ -125,16 +126,16 @@ def _session(**options: Any) -> Iterator[None]:
             _start(options)
             yield
         finally:
-            ray.shutdown()  # from a cluster that we joined, this only disconnects
+            ray.shutdown()  # On a cluster that we joined, this only disconnects.
 
 
 def _start(options: dict[str, Any]) -> None:
-    """`ray.init`, which would otherwise take SIGTERM away from the program."""
+    """Call `ray.init`, and give the program back its handler of SIGTERM, which Ray replaces."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         with ray_private.no_stack_dumps(), catch_warnings(action="ignore", category=FutureWarning):
             ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
-    except SystemExit as stop:  # the signal came while Ray's handler was in place
+    except SystemExit as stop:  # SIGTERM came while Ray's handler was in place.
         raise KeyboardInterrupt from stop
     finally:
         if handler is not None and current_thread() is main_thread():

@@ -17,8 +17,8 @@ class Node:
 @dataclass(frozen=True)
 class Placement:
     actors: int
-    cpus: float  # these two are per actor
-    gpus: float
+    cpus: float  # The CPUs of each actor.
+    gpus: float  # The GPUs of each actor.
 
     @property
     def threads(self) -> int:
@@ -29,7 +29,7 @@ class Placement:
         return sum(min(_fit(self.cpus, node.cpus), self._gpu_room(node)) for node in nodes)
 
     def _gpu_room(self, node: Node) -> int:
-        if 0 < self.gpus < 1:  # a fraction cannot straddle two GPUs
+        if 0 < self.gpus < 1:  # An actor's fraction of a GPU cannot straddle two GPUs.
             return int(node.gpus) * _fit(self.gpus, 1)
         return _fit(self.gpus, node.gpus)
 

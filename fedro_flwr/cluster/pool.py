@@ -46,7 +46,7 @@ Calls = Generator[Any, Any, None]
 @dataclass
 class Job:
     attempt: Callable[["Job"], Calls]
-    retried: type[BaseException]  # The errors after which it may be tried again.
+    retried: type[BaseException]  # The errors after which the job may be tried again.
     failures: int = 0  # The job may reset this count once it has saved its progress.
     actor: Actor = None
 
@@ -79,7 +79,7 @@ class ActorPool:
     def start(
         cls, kind: type, execution: Execution, jobs: int, warn: Callable[[str], object] = print
     ) -> Iterator["ActorPool"]:
-        """At most `jobs` actors of `kind`.
+        """Start at most `jobs` actors of the class `kind`.
 
         That class has a method `prepare(threads)`, which returns False if torch can use no GPU.
         """
@@ -222,7 +222,7 @@ class ActorPool:
 
 
 def _options(placement: Placement) -> dict[str, Any]:
-    # Libraries read these on import, so they are set before the actor's process starts.
+    # Libraries read these variables on import, so they are set before the actor's process starts.
     libraries = ("OMP", "MKL", "OPENBLAS")
     variables = {f"{library}_NUM_THREADS": str(placement.threads) for library in libraries}
     variables |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}

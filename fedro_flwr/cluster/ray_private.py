@@ -8,10 +8,11 @@ from ray._private import ray_constants, worker
 
 
 def on_loopback() -> AbstractContextManager[None]:
-    """Ray turned these variables into constants on import, perhaps before we could set them."""
+    """Keep Ray on loopback. It turns its variables into constants on import, so those are set."""
     constants = {
         "ENABLE_RAY_CLUSTER": False,
-        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False,  # or `uv run` copies the working directory to Ray
+        # Under `uv run`, Ray would copy the working directory.
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False,
     }
     return changed(vars(ray_constants), constants)
 

@@ -13,7 +13,7 @@ _ROWS = 50
 
 def describe(advice: Advice) -> str:
     """The setting, a table over f̂, and the recommendation."""
-    recommendation = _recommendation(advice)  # first, since it can refuse
+    recommendation = _recommendation(advice)  # It comes first, since it can raise an error.
     fewest, most = advice.f[0], advice.f[-1]
     count = most if fewest == most else f"{fewest} to {most}"
     setting = f"{advice.n} clients, {count} of them Byzantine."

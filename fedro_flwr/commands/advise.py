@@ -53,7 +53,7 @@ def _advise(plot: Path | None = None, **options: Any) -> None:
     advice = advise(**options)
     text = describe(advice)
     if plot is not None:
-        from fedro_flwr.reporting.advice_figure import save  # matplotlib is slow to load
+        from fedro_flwr.reporting.advice_figure import save  # matplotlib is slow to load.
 
         save(advice, plot)
         text = f"Wrote {plot}\n\n{text}"

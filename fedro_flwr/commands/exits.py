@@ -11,7 +11,7 @@ from fedro_flwr.errors import Ambiguous, UsageError
 
 def exit_status(work: Callable[[], object], if_interrupted: str = "") -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a pipe on Windows has no κ
+        sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot encode κ.
     # Schedulers and `timeout` stop a job with SIGTERM, and mean what Ctrl-C means.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -29,4 +29,5 @@ def _report(words: Sequence[str]) -> None:
         raise UsageError(f"give one folder, not {len(folders)}; {USAGE}")
     pairs = (word.partition("=") for word in words if word not in folders)
     options = {normalise(key): None if value == "null" else value for key, _, value in pairs}
-    report(Path(expanduser(folders[0])), **options)  # noqa: PTH111 (which leaves ~nobody alone)
+    # Path.expanduser would raise for a name such as ~nobody.
+    report(Path(expanduser(folders[0])), **options)  # noqa: PTH111

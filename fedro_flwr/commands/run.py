@@ -1,4 +1,4 @@
-"""The run command. It takes a run to `single`, and Hydra's launcher takes a sweep to `sweep`."""
+"""The run command. It plays a single run, and Hydra's launcher takes a sweep to `sweep`."""
 
 import sys
 from textwrap import fill

@@ -32,7 +32,7 @@ def run(*words: str, **keys: Any) -> Result:
 
     Args:
         *words: Keys as on the command line, such as "attack.z=1".
-        **keys: The same as keywords.
+        **keys: Keys as keyword arguments.
 
     Examples:
         >>> import numpy as np
@@ -68,7 +68,7 @@ def sweep(*words: str, **keys: Any) -> "pd.DataFrame":
 
     Args:
         *words: Keys as on the command line, such as "attack.z=1".
-        **keys: The same as keywords. A list holds the values to try.
+        **keys: Keys as keyword arguments. A list holds the values to try.
 
     Returns:
         A row for each cell that the call asks for.
@@ -90,7 +90,7 @@ def redteam(*words: str, **keys: Any) -> RedTeamResult:
 
     Args:
         *words: Keys as on the command line, such as "attack.z=1".
-        **keys: The same as keywords, and `trials`, the number of composed attacks to try.
+        **keys: Keys as keyword arguments. `trials` is the number of composed attacks to try.
 
     Examples:
         >>> keys = {"n": 3, "f": 1, "fhat": 1, "rounds": 2, "trials": 2, "device": "cpu"}
@@ -129,8 +129,8 @@ def load_run(folder: str | os.PathLike[str], model: Any = None, allow_code: bool
     """Open a stored run, so that it can predict. It needs none of the training data.
 
     Args:
-        folder: That of the run, or of one cell of a sweep.
-        model: If the run had a model of your own, that again: its import path, or the object.
+        folder: The folder of the run, or of one cell of a sweep.
+        model: Your own model, if the run had one: its import path, or the object.
         allow_code: Import and call whatever code the folder names. Say this only if you trust it.
 
     Examples:

@@ -26,9 +26,9 @@ TRIALS, MOST_TRIALS = 40, 2000
 def red_team(
     words: Sequence[str], keywords: dict[str, object] | None = None
 ) -> tuple["Verdict", Path]:
-    """Search, show the progress, and say what was found. Returns that, and its folder."""
+    """Search, show the progress, and say what was found. Returns the verdict and its folder."""
     request, trials = _read(words, dict(keywords or {}))
-    # These load Ray and Optuna, which a slip in the keys should not wait for.
+    # These imports load Ray and Optuna, which a slip in the keys should not wait for.
     from fedro_flwr.search.stages import search
     from fedro_flwr.search.target import Target
 

@@ -27,7 +27,7 @@ class Result:
 
     Attributes:
         status: "finished" or "diverged".
-        accuracy: Of the final model on the test set, from 0 to 1. None for regression.
+        accuracy: The final model's accuracy on the test set, from 0 to 1. None for regression.
         metrics: All that result.json holds.
         rounds: rounds.csv, with the round as its index.
         warnings: Why the result may not mean what it seems to, as when your attack sent only NaN.
@@ -61,8 +61,8 @@ class Result:
         """The model's answer for each of the raw rows, in your own labels or units.
 
         Args:
-            rows: Like the data that the model was trained on: a DataFrame, a dict, an array or
-                images, or the path of those.
+            rows: Data of the kind that the model was trained on: a DataFrame, a dict, an array or
+                images, or a path to them.
             *keys: Keys that settle what is in doubt about a table, such as "data.missing=[-999]".
         """
         predictor, outputs = self._outputs(rows, keys)
@@ -72,8 +72,8 @@ class Result:
         """Each class's probability for each of the raw rows, with a column for each class.
 
         Args:
-            rows: As for `predict`.
-            *keys: As for `predict`.
+            rows: The raw rows, as for `predict`.
+            *keys: Keys about a table, as for `predict`.
         """
         predictor, outputs = self._outputs(rows, keys)
         found = predictor.probabilities(outputs)
@@ -95,10 +95,10 @@ class RedTeamResult:
     """What a red team found. Its figures are means over seeds that the search did not see.
 
     Attributes:
-        worst_accuracy: Under the worst attack, from 0 to 1. None for regression.
-        oracle_accuracy: That of the oracle, which averages exactly the honest replies.
+        worst_accuracy: The accuracy under the worst attack, from 0 to 1. None for regression.
+        oracle_accuracy: The accuracy of the oracle, which averages exactly the honest replies.
         description: The worst attack, in words.
-        replay: The file that `run(experiment=...)` plays it again from. Pass your own objects too.
+        replay: The file from which `run(experiment=...)` replays it. Pass your own objects too.
         summary: The fields of redteam.json.
         tried: A row for each attack of the search, with its keys and its result on the first seed.
 

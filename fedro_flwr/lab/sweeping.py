@@ -26,7 +26,7 @@ def run_sweep(requests: list[Request], invalid: Invalid, report: Callable[[Path]
     for warning in dict.fromkeys(warning for each in requests for warning in each.warnings):
         view.warn(warning)
     if requests[0].dry_run:
-        from fedro_flwr.sweep.estimate import describe_sweep  # loads torch
+        from fedro_flwr.sweep.estimate import describe_sweep  # This loads torch.
 
         for line in describe_sweep(plan):
             view.say(line)
@@ -37,7 +37,7 @@ def run_sweep(requests: list[Request], invalid: Invalid, report: Callable[[Path]
 
 def _run(plan: Plan, view: View, report: Callable[[Path], object]) -> None:
     from fedro_flwr.reporting.results import write_results
-    from fedro_flwr.sweep.runner import run_cells  # loads Ray
+    from fedro_flwr.sweep.runner import run_cells  # This loads Ray.
 
     enrol(plan, view.warn)
     run_cells(plan, view, write_results)

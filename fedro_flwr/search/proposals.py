@@ -11,21 +11,21 @@ from optuna.trial import TrialState, create_trial
 from fedro_flwr._util.draws import generator
 from fedro_flwr.search.space import Point, Space, active
 
-_LEADERS = 3  # the worst attacks so far, of which most trials vary one
-_EXPLORING = 3  # every so many trials starts from nothing
-_NEARBY = 1 / 8  # of an amount's range, on each side
+_LEADERS = 3  # Most trials vary one of this many most harmful attacks so far.
+_EXPLORING = 3  # One trial in this many is drawn afresh, and varies no earlier one.
+_NEARBY = 1 / 8  # How far a variation moves an amount, as a part of the amount's range.
 _ATTEMPTS = 20
 
 
 class Tried(NamedTuple):
     point: Point
-    halfway: float | None  # these two are the model's merit, which the attacker wants low
-    final: float | None  # None if the trial was given up, or failed
+    halfway: float | None  # The model's merit halfway through the run. The attacker wants it low.
+    final: float | None  # The model's final merit, or None if the trial was given up or failed.
 
 
 class Proposal(NamedTuple):
     point: Point
-    is_hopeless: Callable[[float], bool] | None = None  # given the merit halfway
+    is_hopeless: Callable[[float], bool] | None = None  # It is given the model's merit halfway.
 
 
 def propose(space: Space, history: Sequence[Tried], taken: Sequence[Point], seed: int) -> Proposal:
@@ -47,7 +47,7 @@ def propose(space: Space, history: Sequence[Tried], taken: Sequence[Point], seed
 
 
 def _explore(space: Space, history: Sequence[Tried], rng: np.random.Generator) -> Proposal:
-    """Only these are given up, and only if attacking from the start.
+    """Draw a new attack. Only such a trial can be given up, and only if it attacks throughout.
 
     A leader's variation may do all its harm at the end, as `shrink` does.
     """
@@ -63,7 +63,7 @@ def _explore(space: Space, history: Sequence[Tried], rng: np.random.Generator) -
 def _vary(
     space: Space, leader: Point, history: Sequence[Tried], rng: np.random.Generator
 ) -> Proposal:
-    """Another choice for one of its parts, or else amounts near its own.
+    """Vary the leader: choose another value for one of its parts, or amounts near its own.
 
     With few trials and many choices, a sampler that is free to change them all seldom comes back
     to what has worked.
@@ -88,7 +88,7 @@ def _near(value: float, whole: FloatDistribution) -> FloatDistribution:
 
 
 def _study(space: Space, history: Sequence[Tried], rng: np.random.Generator) -> optuna.Study:
-    """Made anew for each proposal, so that a search which resumes proposes the same."""
+    """A study is made anew for each proposal, so that a search which resumes proposes the same."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler = optuna.samplers.TPESampler(seed=int(rng.integers(2**32)), n_startup_trials=5)
     study = optuna.create_study(sampler=sampler, pruner=optuna.pruners.MedianPruner())

@@ -36,7 +36,7 @@ class Runs:
         self._journal, self._board, self._stack = journal, board, stack
         self.failures: dict[str, list[str]] = {}  # The labels of the failed runs, by their error.
         self._open: dict[str, list[Trial]] = {}  # The trials that wait for each run, by its name.
-        self._done = self._planned = 0  # The trials of the present stage.
+        self._done = self._planned = 0  # The ended and planned trials of the present stage.
 
     @cached_property
     def pool(self) -> ActorPool:
@@ -52,7 +52,7 @@ class Runs:
         self._board.say(title, "bold")
 
     def add(self, trial: Trial) -> Trial:
-        """Trials that are the same run share it. The journal has no failed runs."""
+        """Queue a trial. Equal trials share a run, and only a failed run is played again."""
         if known := self._journal.outcome(trial.settings):
             trial.outcome, self._done = known, self._done + 1
         elif twins := self._open.get(name := cell_name(trial.settings.identity())):
@@ -63,7 +63,7 @@ class Runs:
         return trial
 
     def wait_for(self, trial: Trial) -> Outcome:
-        """The other trials go on meanwhile."""
+        """Wait for this trial's outcome. The other trials go on meanwhile."""
         while trial.outcome is None:
             self.pool.wait(until=lambda: trial.outcome, tick=self._tick)
         return trial.outcome

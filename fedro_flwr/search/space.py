@@ -13,12 +13,12 @@ Point: TypeAlias = dict[str, Any]
 """A value for every part of an attack, even for those that the other parts make idle."""
 
 _NONE = "none"
-_MOST_CLASSES = 100  # that an attack may single out
+_MOST_CLASSES = 100  # The most classes among which an attack may single one out.
 _PLAIN: Point = {
     **{"second": _NONE, "mix": 0.5, "target": 0, "where": "all", "reach": 1.5},
     **{"disguise": _NONE, "cover": -1.0, "team": "alike", "timing": "throughout", "claim": 100.0},
 }
-# The main directions, each as a team that does not look like one.
+# The first trials take the main directions, with attackers who do not look like a team.
 _OPENINGS: list[Point] = [
     {"direction": "shrink", "where": "normalised", "team": "apart"},
     {"direction": "ascent", "team": "apart"},
@@ -41,7 +41,7 @@ class Space:
 
     @staticmethod
     def of(target: Target, classes: int) -> "Space":
-        """Without `classes`, no class is singled out."""
+        """The attacks that suit the target. If `classes` is 0, none singles out a class."""
         s, timings = target.settings, target.timings()
         lacking = {"blind_spot": not s.hold_out, "one_class": not classes}
         headings = [each for each in get_args(Heading) if not lacking.get(each)]
@@ -76,7 +76,7 @@ class Space:
 
 
 def active(point: Point) -> list[str]:
-    """The parts that have an effect."""
+    """The names of the point's parts that have an effect."""
     idle = {
         "second": point["second"] == point["direction"],
         "mix": point["second"] in (_NONE, point["direction"]),

@@ -17,11 +17,11 @@ from fedro_flwr.search.words import brief
 from fedro_flwr.store.journal import Journal, Outcome
 
 FINALISTS = {"named": 2, "composed": 4}
-CONFIRMING = 3  # seeds
+CONFIRMING = 3  # The number of seeds that confirm the result.
 
 
 def search(target: Target, trials: int, journal: Journal, board: Board) -> Verdict:
-    """The search sees the target's seed and the next. The ones after those confirm its result."""
+    """Search on the target's seed and the next one, and confirm the result on later seeds."""
     with ExitStack() as stack:
         stages = _Stages(target, journal, board, stack)
         stages.play_without_attack()
@@ -72,7 +72,7 @@ class _Stages:
         return [*map(Attempt, map(space.keys, points), map(self._runs.wait_for, runs))]
 
     def run_off(self, tried: dict[str, list[Attempt]]) -> dict[str, Keys]:
-        """Of each kind, the worst over two seeds. The worst on one seed is partly the luckiest."""
+        """The worst attack of each kind over two seeds, since one seed partly rewards luck."""
         finalists = {kind: self._worst_first(tried[kind])[: FINALISTS[kind]] for kind in tried}
         self._runs.begin_stage(
             "The worst of those, on a second seed", sum(map(len, finalists.values()))
@@ -118,7 +118,7 @@ class _Stages:
         return self._journal.outcome(self._target.under(attack, self._seed)) is not None
 
     def _history(self, space: Space, points: Sequence[Point], runs: Sequence[Trial]) -> list[Tried]:
-        """All earlier trials but the last few, one for each actor. So no actor waits, and the
+        """The earlier trials, without the last one for each actor. So no actor waits, and the
         search does not depend on which trial happens to end first.
         """
         if len(runs) < len(space.openings):

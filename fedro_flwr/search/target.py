@@ -21,7 +21,7 @@ _USUAL = {name: key.default for name, key in keys(Settings).items() if name.star
 
 @dataclass(frozen=True)
 class Target:
-    typed: Settings  # before the keys that the user's own attack leaves idle were reset
+    typed: Settings  # The settings before the keys that the user's attack leaves idle were reset.
     settings: Settings
 
     @staticmethod
@@ -42,7 +42,7 @@ class Target:
         return Target(typed, settings)
 
     def under(self, attack: Keys, seed: int) -> Settings:
-        """The digests of the user's code stay those from the search's start."""
+        """A run's settings. The digests of the user's code stay those from the search's start."""
         name, given = attack["attack"], self.typed.attack
         part = given if given.custom and given.name == name else Part(name, options_of(attack))
         plain = {key: attack.get(key, default) for key, default in _USUAL.items()}
@@ -52,7 +52,7 @@ class Target:
         )
 
     def oracle(self, attack: Keys, seed: int) -> Settings:
-        """It does the same under all attacks that are on in the same rounds."""
+        """The oracle's run. All attacks that are on in the same rounds share one such run."""
         timing = {key: attack[key] for key in _TIMING if key in attack}
         weights: Any = "equal" if self.settings.weights == "equal" else "size"
         typed = replace(self.typed, strategy=Part("oracle"), pre=(), fhat=0, weights=weights)
@@ -60,7 +60,7 @@ class Target:
         return Target(typed, self.settings).under(stand_in, seed)
 
     def named_attacks(self, has_classes: bool) -> list[Keys]:
-        """The user's own choice, all of ours that apply, and the gauntlet's variants of those."""
+        """The user's attack, all built-in ones that apply, and the gauntlet's variants of them."""
         s, noise = self.settings, self.typed.attack_noise
         given = {k: v for k, v in s.identity().items() if k.startswith("attack")}
         named: list[Keys] = [{"attack": name} for name in ATTACKS if name != "composed"]
@@ -72,7 +72,7 @@ class Target:
         claim = {"attack_claim": 100.0} if s.weights == "declared" else {}
         named += [{"attack": "sleeper", "attack.wake": each, **claim} for each in wakes]
         found = [given, *(each | {"attack_noise": noise} for each in named)]
-        if noise:  # it hides an attack from some rules, and blunts it against others
+        if noise:  # Noise hides an attack from some rules, and blunts it against others.
             found += [
                 {"attack": name} for name in ("ascent", "blind_spot", "ipm", "opt_ipm", "shrink")
             ]

@@ -29,13 +29,13 @@ class Confirmed(NamedTuple):
 
     @property
     def scored(self) -> list[tuple[Outcome, Outcome]]:
-        """The rule's and the oracle's, for each seed on which neither failed."""
+        """The rule's and the oracle's outcomes, for each seed on which neither failed."""
         pairs = zip(self.own, self.oracle, strict=True)
         return [pair for pair in pairs if all(each.has_result for each in pair)]
 
     @property
     def means(self) -> tuple[float | None, float | None]:
-        """The rule's and the oracle's. None where a model has no finite score."""
+        """The rule's and the oracle's mean scores. None where a model has no finite score."""
         return _mean([own for own, _ in self.scored]), _mean([other for _, other in self.scored])
 
     def to_json(self) -> dict[str, Any]:
@@ -52,9 +52,9 @@ class Confirmed(NamedTuple):
 class Verdict:
     metric: Metric
     seeds: list[int]
-    confirmed: dict[str, Confirmed]  # by kind: calm, named and composed
+    confirmed: dict[str, Confirmed]  # The keys are the kinds: calm, named and composed.
     tried: dict[str, list[Attempt]]
-    failures: dict[str, list[str]]  # the labels of the runs, by their error
+    failures: dict[str, list[str]]  # The labels of the failed runs, by their error.
 
     @property
     def worst(self) -> Confirmed:

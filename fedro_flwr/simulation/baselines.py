@@ -14,7 +14,7 @@ from fedro_flwr.simulation.loop import Simulation
 MOST_CLIENTS = 64
 
 _SCORES = "client_accuracy", "client_auroc", "client_rmse"
-_found: dict[str, dict[str, Any]] = {}  # an actor's cells share theirs
+_found: dict[str, dict[str, Any]] = {}  # The baselines so far, which an actor's cells share.
 
 
 def baselines(s: Settings) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def baselines(s: Settings) -> dict[str, Any]:
 
 
 def _alone(s: Settings) -> dict[str, dict[str, float | None]]:
-    """From the same model, with as many steps as in all rounds, and tested on its own rows."""
+    """Each client's scores on its own test rows, after it has trained alone for all rounds."""
     task, found = build_task(s), dict[str, dict[str, float | None]]()
     engine, start = LocalEngine(s, task), first_model(s, task)
     for k in range(s.n):

@@ -19,7 +19,7 @@ _OF_AN_ATTACK = "attack_start", "attack_stop", "attack_period", "attack_noise", 
 
 
 def checked(typed: Settings) -> Settings:
-    """Raises UsageError for settings that cannot be run."""
+    """The settings in their one spelling. Raises UsageError if they cannot be run."""
     s = _with_attack(_with_rule(typed))
     s = kind_of(s).check(s, needs_of(s))
     try:
@@ -40,13 +40,13 @@ def checked(typed: Settings) -> Settings:
     if s.execution.log:
         require("tensorboard", extra="tensorboard")
     s = _without_idle_keys(s)
-    initial_step(s)  # Theorem 5 has none for some rules
+    initial_step(s)  # This raises for a rule to which Theorem 5 gives no step size.
     code = {name: digest for part in s.parts for name, digest in part.code().items()}
     return with_start_checked(replace(s, code=code))
 
 
 def fitting(s: Settings, unset: Collection[str]) -> Settings:
-    """With a smaller f or f̂, if it is `unset` and the clients are too few for its default."""
+    """The settings with a smaller f or f̂, if it is `unset` and too large for so few clients."""
     if not unset:
         return s
     n, rule = kind_of(s).check(s, needs_of(s)).n, rule_of(s)
@@ -66,7 +66,7 @@ def _with_rule(s: Settings) -> Settings:
     elif s.estimate is None:
         raise UsageError(f"{rule.name} needs a number for fhat; strategy=trust does without")
     elif not rule.needs_fhat and (s.sample or s.fhat == keys(Settings)["fhat"].default):
-        s = replace(s, fhat=min(s.estimate, (s.per_round - 1) // 2))  # The rule ignores it.
+        s = replace(s, fhat=min(s.estimate, (s.per_round - 1) // 2))  # The rule ignores f̂.
     if s.weights == "auto":
         s = replace(s, weights="declared" if rule.rule.learns_trust else "equal")
     if not s.validation_size and (rule.needs_server_data or s.partition == "validation"):
@@ -84,7 +84,7 @@ def _with_rule(s: Settings) -> Settings:
 def _with_attack(s: Settings) -> Settings:
     if s.attack.name == NO_ATTACK.name:
         return replace(s, attack=NO_ATTACK)
-    attack_of(s)  # a slip in its options is named even where nobody attacks
+    attack_of(s)  # A slip in the attack's options is named even where nobody attacks.
     attack = s.attack.checked("attack", s.attack.builder("attack", ATTACKS))
     return replace(s, attack=attack if s.f else NO_ATTACK)
 

@@ -37,7 +37,7 @@ _STAND_IN = 100  # The fixed examples that attackers take for the server's, wher
 class Answers(NamedTuple):
     models: dict[int, Model]  # Each client's reply. A silent client has none.
     honest: list[Model]
-    train_loss: float | None  # The mean over the honest clients.
+    train_loss: float | None  # The mean loss of the honest clients.
     velocities: dict[str, np.ndarray]  # The clients' momenta after the round.
     attack: Tree  # The attack's state after the round.
 

@@ -28,7 +28,7 @@ from fedro_flwr.training.examples import Shard
 from fedro_flwr.training.local import LocalSGD, Trained, train
 from fedro_flwr.training.stacked import train_stacked
 
-_SHARE_FOR_REPLIES = 1 / 8  # of a GPU's memory
+_SHARE_FOR_REPLIES = 1 / 8  # The part of a GPU's memory that a round's replies may take.
 
 
 class Order(NamedTuple):
@@ -45,7 +45,7 @@ class Engine(Protocol):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the user should know of how the clients train. It may grow as they do."""
+        """What the user should know of how the clients train. Training may add more notes."""
 
     def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]: ...
 
@@ -90,7 +90,7 @@ def on_path(s: Settings, path: Any) -> Settings:
 
 
 def _fits_on_gpu(s: Settings, task: Task) -> bool:
-    """Whether a round's replies can stay there. The server may need as much again."""
+    """Whether a round's replies can stay on the GPU. The server may need as much memory again."""
     device = task.shards[0].pool.y.device
     size = sum(x.nbytes for x in tensors_of(task.model, task.travelling).values())
     return device.type != "cpu" and s.per_round * size <= _SHARE_FOR_REPLIES * gpu_memory(s, device)

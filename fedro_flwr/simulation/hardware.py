@@ -15,7 +15,7 @@ from fedro_flwr.settings import Settings
 
 
 def gpu_count() -> int:
-    """The GPUs that torch can use."""
+    """The number of GPUs that torch can use."""
     return torch.cuda.device_count() if torch.cuda.is_available() and not _fault(0) else 0
 
 
@@ -34,7 +34,7 @@ def resolve_device(name: str) -> torch.device:
 
 
 def gpu_memory(s: Settings, device: torch.device) -> float:
-    """The bytes that are this run's, since actors may share a GPU."""
+    """The bytes of the GPU's memory that this run may use, since actors may share a GPU."""
     share = min(1, s.execution.resources.gpus or 1)
     return share * torch.cuda.get_device_properties(device).total_memory
 
@@ -57,11 +57,11 @@ def _fault(index: int) -> str | None:
 
 @contextmanager
 def arithmetic(s: Settings) -> Iterator[None]:
-    """cuDNN rounds to TF32 unless it is told not to. Its search for kernels pays if shapes last."""
+    """Let cuDNN round to TF32 only at mixed precision, and tune kernels under stack=compiled."""
     cudnn = torch.backends.cudnn
     try:
         before = cudnn.allow_tf32, cudnn.benchmark
-    except RuntimeError:  # the user's code has chosen for itself, through `fp32_precision`
+    except RuntimeError:  # The user's code has chosen for itself, through `fp32_precision`.
         yield
         return
     cudnn.allow_tf32 = s.precision == "mixed"

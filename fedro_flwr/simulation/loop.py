@@ -36,7 +36,7 @@ from fedro_flwr.store.checkpoint import Checkpoint, Progress, describe
 from fedro_flwr.store.layout import FORMAT, OWN_NUMBER, Row
 from fedro_flwr.store.migrations import upgrade_state_1
 
-_CHECKPOINT_BYTES_PER_SECOND = 2**22  # a few percent of what a slow disk can take
+_CHECKPOINT_BYTES_PER_SECOND = 2**22  # A few percent of what a slow disk can write.
 
 
 class Simulation:
@@ -51,7 +51,8 @@ class Simulation:
         task = self._task = build_task(settings, "auto" if remote else None)
         self._device_notes = hardware.notes(settings.execution.device)
         self._names, self._trial = task.travelling, None
-        if self._attack and type(self._attack).measure is not Attack.measure:  # it may be large
+        # A trial may be large.
+        if self._attack and type(self._attack).measure is not Attack.measure:
             self._trial = trial_of(task)
 
         if checkpoint is None:
@@ -144,7 +145,7 @@ class Simulation:
         return True
 
     def _add(self, row: Row) -> None:
-        """A new column has every row reported again, so that all have the same."""
+        """Add a row. If it has a new column, all rows get that column and are reported again."""
         if new := dict.fromkeys(name for name in row if name not in self._rows[0]):
             self._rows[:], self._reported = (each | new for each in self._rows), 0
             if sum(name.startswith(OWN_NUMBER) for name in self._rows[0]) > MOST_NUMBERS:
@@ -181,7 +182,7 @@ class Simulation:
         return SimulationState.from_tree(tree)
 
     def _check_same_data(self, checkpoint: Checkpoint) -> None:
-        """A release may have misread what this one reads right. The model's loss shows that."""
+        """Refuse data that an earlier release read differently, as the model's loss shows."""
         if checkpoint.format == FORMAT or self._settings.data.name not in own.OPTIONS:
             return
         w, then = self._state.w, (checkpoint.last_row or checkpoint.rows[-1])["loss"]
@@ -205,7 +206,7 @@ class Simulation:
     def _finish(self, rows: list[Row], diverged: bool) -> Progress:
         state, task = self._state, self._task
         last = self._evaluate(state.w)
-        # The last round is always tested, but not in `_rows`, since the run may get more rounds.
+        # The last test is kept out of `_rows`, since the run may later get more rounds.
         rows = [*rows[:-1], rows[-1] | last]
         diverged = diverged or not all(map(math.isfinite, last.values()))
         if state.random_iterate and not diverged:

@@ -20,7 +20,7 @@ class ServerOptimiser:
     def __init__(self, s: Settings, w: Model, memory: Tree) -> None:
         common: dict[str, Any] = {
             "initial_parameters": to_parameters(encode_model(numbered(w))),
-            "fit_metrics_aggregation_fn": lambda _: {},  # Flower warns if there is none.
+            "fit_metrics_aggregation_fn": lambda _: {},  # Flower warns without this function.
         }
         self._strategy: Any
         if s.server in ("avg", "avgm"):

@@ -9,7 +9,7 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import NO_ATTACK, Settings
 from fedro_flwr.tasks.needs import Needs
 
-_last_run: list[str] = []  # the import paths of the rule and the attack that last ran here
+_last_run: list[str] = []  # The import paths of the rule and the attack that last ran here.
 
 
 def rule_of(s: Settings) -> Chain:
@@ -23,8 +23,8 @@ def attack_of(s: Settings) -> Attack | None:
 
 
 def needs_of(s: Settings) -> Needs:
-    """A rule that only might ask for a loss takes no examples from the clients, so that it is
-    compared with other rules on the same partition.
+    """What the rule and the attack need of the task. A rule that only might ask for a loss takes
+    no examples from the clients, so that it is compared with other rules on the same partition.
     """
     rule, attack = rule_of(s), attack_of(s)
     classes = bool(attack and attack.needs_classes)

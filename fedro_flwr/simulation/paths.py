@@ -18,17 +18,18 @@ from fedro_flwr.simulation import hardware
 from fedro_flwr.simulation.engine import LocalEngine, Order, on_path
 from fedro_flwr.tasks.task import Task
 
-Path = bool | str  # a value of the key `stack`
+Path = bool | str  # A value of the key `stack`.
 
-WORTH_COMPILING = 120.0  # seconds that the run would take without
+WORTH_COMPILING = 120.0  # Compiling is tried if the run would take this many seconds without it.
 
-_STEPS = 4  # in a trial
-_TOLERANCE = {"full": 0.05, "mixed": 0.3}  # of an update's length. Rounding stays far below it
+_STEPS = 4  # The local steps in a trial.
+# The largest error allowed, as a part of an update's length. Rounding stays far below it.
+_TOLERANCE = {"full": 0.05, "mixed": 0.3}
 
 
 class _Trial(NamedTuple):
     updates: np.ndarray
-    seconds: float  # for a step
+    seconds: float  # The time of one local step.
 
 
 def fastest_engine(s: Settings, task: Task, earlier: Path | None = None) -> LocalEngine:
@@ -57,7 +58,7 @@ def _fastest(s: Settings, task: Task) -> Path:
             times[show(path)] = (
                 _time_if_right(on_path(s, path), task, plain) if path else plain.seconds
             )
-            with suppress(StorageError, OSError):  # then the next run measures again
+            with suppress(StorageError, OSError):  # If this fails, the next run measures again.
                 file.parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(file, json.dumps(times))
         if (seconds := times[show(path)]) is not None and seconds < least:
@@ -66,7 +67,7 @@ def _fastest(s: Settings, task: Task) -> Path:
 
 
 def _time_if_right(s: Settings, task: Task, plain: _Trial) -> float | None:
-    with suppress(Exception):  # such as a lack of memory, or of a compiler
+    with suppress(Exception):  # A path may fail for lack of memory, or of a compiler.
         updates, seconds = _trial(s, task)
         errors = np.linalg.norm(updates - plain.updates, axis=1)
         if (errors <= _TOLERANCE[s.precision] * np.linalg.norm(plain.updates, axis=1)).all():
@@ -75,7 +76,7 @@ def _time_if_right(s: Settings, task: Task, plain: _Trial) -> float | None:
 
 
 def _trial(s: Settings, task: Task) -> _Trial:
-    """Two short rounds, of which the first warms up. The model is left as it was."""
+    """Time two short rounds, of which the first warms up. The model is left as it was."""
     s = replace(s, local_steps=min(_STEPS, s.local_steps), attack=NO_ATTACK)
     engine, w = LocalEngine(s, task), get_arrays(task.model, task.travelling)
     orders = [*map(Order, range(max(1, s.per_round - s.f)))]
@@ -87,7 +88,7 @@ def _trial(s: Settings, task: Task) -> _Trial:
     finally:
         set_arrays(task.model, w, task.travelling)
     if s.execution.stack and engine.notes:
-        raise RuntimeError(engine.notes[0])  # it has taken another path
+        raise RuntimeError(engine.notes[0])  # The engine has fallen back to another path.
     return _Trial(np.array([flatten(each.arrays) for each in trained]) - flatten(w), seconds)
 
 

@@ -48,8 +48,8 @@ class RayEngine(Engine):
             trained.update(zip((order.client for order in share), results, strict=True))
             self._notes |= dict.fromkeys(notes)
 
-        pool.wait(until=lambda: pool.idle)  # Until the first actor starts, their number may change.
-        # The shares go by the actors planned, and not by those alive, so a death changes no bit.
+        pool.wait(until=lambda: pool.idle)  # The number of actors may change until one has started.
+        # The shares go by the actors planned, not by those alive, so a death changes no result.
         for share in _cut(orders, pool.placement.actors):
             pool.add(partial(attempt, share))
         pool.wait()

@@ -10,7 +10,7 @@ COLUMNS = (
     *("train_loss", "lr", "sampled", "byzantine", "used", "rejected", "missing", "fhat", "kept"),
     *("byzantine_share", "error_ratio", "spread"),
 )
-"""Those of every run. A rule's votes and numbers get theirs when they first appear."""
+"""The columns of every run. A rule's votes and numbers get theirs when they first appear."""
 
 
 def describe_round(s: Settings, record: RoundRecord, sampled: list[int]) -> Row:

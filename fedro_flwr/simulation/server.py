@@ -30,7 +30,7 @@ from fedro_flwr.tasks.task import Task
 from fedro_flwr.training.local import train
 
 AskForLosses = Callable[[Model], Losses]
-"""Has the clients of the present round evaluate a model."""
+"""A function that has the clients of the present round evaluate a model."""
 
 
 class Server:
@@ -39,7 +39,7 @@ class Server:
         self._settings, self._task, self.config = settings, task, _config(settings, task)
         self._optimiser = None
         if settings.server != "avg" or settings.server_lr is not None:
-            # This loads Flower, which takes a second.
+            # This import loads Flower, which takes a second.
             from fedro_flwr.simulation.optimiser import ServerOptimiser
 
             self._optimiser = ServerOptimiser(settings, w, optimiser)

@@ -13,12 +13,12 @@ from fedro_flwr.theory.measured import error_ratio
 
 class HonestSpread(NamedTuple):
     mean: np.ndarray
-    spread: float  # the mean squared distance from `mean`; not finite if any model is not
+    spread: float  # The mean squared distance from `mean`. It is not finite if any model is not.
 
     @staticmethod
     @np.errstate(all="ignore")
     def of(models: list[Model]) -> "HonestSpread":
-        """One model at a time, measured from the first so that a common offset cancels."""
+        """Sum one model at a time, measured from the first so that a common offset cancels."""
         on_gpu = [model.floats for model in models if isinstance(model, Resident)]
         if len(on_gpu) == len(models):
             first, others = on_gpu[0].double(), iter(on_gpu[1:])
@@ -44,4 +44,5 @@ class HonestSpread(NamedTuple):
 def _square(vector: Any) -> float:
     if not isinstance(vector, np.ndarray):
         return float(vector @ vector)
-    return float(np.einsum("i,i", vector, vector))  # not BLAS, whose threads would fight torch's
+    # This avoids BLAS, whose threads would compete with torch's.
+    return float(np.einsum("i,i", vector, vector))

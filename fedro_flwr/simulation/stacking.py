@@ -15,7 +15,7 @@ from fedro_flwr.training.compiled import GroupTrainer
 from fedro_flwr.training.examples import Shard
 from fedro_flwr.training.local import MOST_DRAWS, LocalSGD, Trained
 
-_SHARE_OF_A_GPU = 1 / 3  # of its memory, which the data and the allocator's slack also need
+_SHARE_OF_A_GPU = 1 / 3  # The part of a GPU's memory for a stack. Data and slack need the rest.
 
 
 class Stacking:
@@ -24,7 +24,7 @@ class Stacking:
     def __init__(self, s: Settings, task: Task, sgd: LocalSGD) -> None:
         self._settings, self._task, self._sgd = s, task, sgd
         self._batch = max(map(sgd.batch_of, task.shards))
-        self._trainers: dict[int, GroupTrainer] = {}  # by the id of their pool
+        self._trainers: dict[int, GroupTrainer] = {}  # The keys are the ids of the pools.
         self.notes: tuple[str, ...] = ()
         self.possible = self._is_possible()
         wanted = s.execution.stack
@@ -43,22 +43,22 @@ class Stacking:
         keys: Sequence[tuple[int, int]],
         velocities: Sequence[np.ndarray | None],
     ) -> list[Trained] | None:
-        """None for clients that must take the general path. They share a pool and a batch size."""
-        # Each other batch size, which only clients with few examples have, would compile anew.
+        """Train clients that share a pool and a batch size. None if they need the general path."""
+        # Any smaller batch size, which only clients with few examples have, would compile anew.
         if self._sgd.batch_of(shards[0]) < self._batch or not (trainer := self._trainer(shards)):
             return None
         parts = (slice(at, at + trainer.clients) for at in range(0, len(shards), trainer.clients))
         return [r for p in parts for r in trainer.train(w, shards[p], lr, keys[p], velocities[p])]
 
     def _trainer(self, shards: Sequence[Shard]) -> GroupTrainer | None:
-        """One that was built for a small sample is replaced when a far larger one comes."""
+        """The pool's trainer. One built for a small sample is replaced when a far larger comes."""
         if not self._compiles:
             return None
         pool, trainer = shards[0].pool, self._trainers.get(id(shards[0].pool))
         if trainer and 2 * trainer.clients >= min(len(shards), self._widest):
             return trainer
         if not self._trainers:
-            torch.compiler.reset()  # or an actor's cells would add up to torch's limit
+            torch.compiler.reset()  # An actor's cells would add up to torch's limit on recompiling.
         clients = ceil(len(shards) / ceil(len(shards) / self._widest))
         try:
             trainer = GroupTrainer(self._task.model, pool, clients, self._batch, self._sgd)

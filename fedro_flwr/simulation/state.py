@@ -12,11 +12,12 @@ from fedro_flwr.server.state import State
 @dataclass
 class SimulationState:
     server: State
-    velocities: dict[str, np.ndarray] = field(default_factory=dict)  # by client
+    velocities: dict[str, np.ndarray] = field(default_factory=dict)  # Each client's momentum.
     attack: Tree = None
-    random_iterate: list[np.ndarray] = field(default_factory=list)  # for output=random
-    optimiser: Tree = None  # the server's, as of the last checkpoint
-    shares: np.ndarray | None = None  # for each client, the sum of its shares and of equal ones
+    random_iterate: list[np.ndarray] = field(default_factory=list)  # The model for output=random.
+    optimiser: Tree = None  # The memory of the server's optimiser, as of the last checkpoint.
+    # For each client, the sum of its shares, and the sum that equal shares would give.
+    shares: np.ndarray | None = None
 
     @property
     def w(self) -> list[np.ndarray]:

@@ -12,7 +12,7 @@ def initial_step(s: Settings) -> float:
     if not s.schedule.startswith("theorem"):
         return s.lr
     n = s.per_round
-    f, kappa = min(s.f, n), None  # the rule sees only the sample, and all f may be drawn
+    f, kappa = min(s.f, n), None  # The rule sees only the sample, and all f may be drawn.
     if not s.strategy.custom and 2 * f < n:
         kappa = kappa_bounds(s.strategy.name, n=n, f=f, fhat=s.estimate).upper
     if kappa is None or kappa == float("inf"):

@@ -34,6 +34,6 @@ class ModelThreads:
         threads, state = torch.get_num_threads(), torch.get_rng_state()
         try:
             return list(self._pool.map(with_model, jobs))
-        finally:  # both are the process's, and the threads have changed them
+        finally:  # The thread count and the generator are global, and the threads changed them.
             torch.set_num_threads(threads)
             torch.set_rng_state(state)

@@ -90,7 +90,7 @@ def _time_rounds(settings: Settings) -> Pace:
         )
     )
     times: list[float] = []
-    ended = simulation.advance().result  # the first round also loads and compiles
+    ended = simulation.advance().result  # The first round also loads and compiles.
     while not ended and len(times) < PROBE_ROUNDS and (len(times) < 2 or sum(times) < 0.5):
         start = perf_counter()
         ended = simulation.advance().result
@@ -101,14 +101,14 @@ def _time_rounds(settings: Settings) -> Pace:
 
 
 def _kind(settings: Settings) -> str:
-    """Cells that agree in these take about equally long for a round."""
+    """A key that cells share if their rounds take about equally long."""
     keys = "data model n f sample examples local_steps local_epochs batch_size precision"
     return repr([needs_of(settings).validation, *(getattr(settings, key) for key in keys.split())])
 
 
 def _placement(plan: Plan, jobs: int) -> Placement:
     gpus = gpu_count()
-    if plan.execution.resources.address:  # we cannot know the cluster without joining it
+    if plan.execution.resources.address:  # The cluster is unknown until we join it.
         return Placement(1, min(plan.execution.resources.cpus, available_cores()), min(gpus, 1))
     return place(plan.execution, [Node(available_cores(), gpus)], jobs)
 

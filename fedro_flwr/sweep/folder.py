@@ -1,4 +1,4 @@
-"""A sweep's folder as a command sees it. Several may share it, since each cell has its own lock."""
+"""A sweep's folder. Several commands may share it, since each cell has its own lock."""
 
 import json
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from fedro_flwr.store.lock import locked
 from fedro_flwr.store.writing import RunFolder
 from fedro_flwr.sweep.plan import Plan
 
-_PATIENCE = 600  # seconds, for the commands of a job array, which all start at once
+_PATIENCE = 600  # The seconds to wait for the lock, since a job array's commands start at once.
 
 
 def enrol(plan: Plan, warn: Callable[[str], object] = print) -> None:

@@ -12,18 +12,18 @@ from fedro_flwr.store.identity import Identity, cell_name, differences
 from fedro_flwr.store.naming import Folders
 from fedro_flwr.store.writing import RunFolder
 
-_MOST_KEYS = 8  # That a label always shows.
+_MOST_KEYS = 8  # Up to this many swept keys, a label shows them all.
 
 
 @dataclass(frozen=True)
 class Cell:
     path: Path
     settings: Settings
-    label: str  # what sets it apart from the other cells
+    label: str  # The keys and values that set the cell apart from the others.
 
     @property
     def folder(self) -> RunFolder:
-        """To read. Only `RunFolder.claim` gives one that may be written."""
+        """The cell's folder, for reading. Only `RunFolder.claim` gives one that may be written."""
         return RunFolder(self.path, self.settings)
 
     @property
@@ -44,7 +44,7 @@ class Plan:
         """One cell for each distinct experiment in `grid`, in its order."""
         distinct: dict[str, Settings] = {}
         for settings in grid:
-            local = replace(settings.execution, engine="local")  # a cell is one actor's work
+            local = replace(settings.execution, engine="local")  # A cell is one actor's work.
             distinct.setdefault(cell_name(settings.identity()), replace(settings, execution=local))
         identities = {name: settings.identity() for name, settings in distinct.items()}
         swept = _swept(list(identities.values()))
@@ -64,7 +64,8 @@ class Plan:
 def _swept(identities: list[Identity]) -> set[str]:
     keys = {key for identity in identities for key in differences(identities[0], identity)}
     attacks = {identity["attack"] for identity in identities if identity["f"]}
-    return keys if len(attacks) > 1 else keys - {"attack"}  # where it only follows f=0
+    # The attack is not swept if it differs only because f=0 has none.
+    return keys if len(attacks) > 1 else keys - {"attack"}
 
 
 def _label(identity: Identity, swept: set[str], usual: Identity) -> str:

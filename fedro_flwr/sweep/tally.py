@@ -18,7 +18,7 @@ class Tally:
         self._all = sum(_steps_after(cell, 0) for cell in cells)
         self._left = {cell.path: _steps_after(cell, 0) for cell in todo}
         self.running: set[Path] = set()
-        self._taken = 0  # by this command: steps that a checkpoint held say nothing of the pace
+        self._taken = 0  # The steps of this command, since a checkpoint's say nothing of the pace.
         self._clock = clock
         self._start: float | None = None
         self._latest = 0.0

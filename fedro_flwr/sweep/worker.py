@@ -10,7 +10,7 @@ REPORT_SECONDS = 2.0
 
 class Worker:
     def prepare(self, threads: int) -> bool:
-        # Imported here, because the driver has no use for torch.
+        # These are imported here, because the driver has no use for torch.
         from fedro_flwr.simulation.baselines import baselines
         from fedro_flwr.simulation.hardware import gpu_count
         from fedro_flwr.simulation.loop import Simulation
@@ -24,7 +24,7 @@ class Worker:
         self, settings: Settings, checkpoint: Checkpoint | None, compare: bool = False
     ) -> Progress:
         """With `compare`, the result also says how natural clients do alone, and under FedAvg."""
-        vars(self).pop("_simulation", None)  # the last cell's memory is freed first
+        vars(self).pop("_simulation", None)  # Free the last cell's memory first.
         self._simulation = self._simulate(settings, checkpoint)
         self._compared = settings if compare else None
         self._seconds = min(REPORT_SECONDS, settings.execution.checkpoint_seconds)

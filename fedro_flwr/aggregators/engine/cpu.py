@@ -27,18 +27,18 @@ from fedro_flwr.aggregators.engine.source import (
 from fedro_flwr.aggregators.engine.threads import spread
 
 Model = Sequence[np.ndarray]
-Spans = Iterator[tuple[Span, np.ndarray]]  # each with the addresses of its rows
+Spans = Iterator[tuple[Span, np.ndarray]]  # Each span comes with the addresses of its rows.
 Result = TypeVar("Result")
 
-_TILE_VALUES = 2**16  # windows and mixed rows are made a cache-sized tile at a time
-_ZEROS = np.zeros(LONGEST_SPAN)  # stands in for any span of a w that is zero
+_TILE_VALUES = 2**16  # Windows and mixed rows are made one cache-sized tile at a time.
+_ZEROS = np.zeros(LONGEST_SPAN)  # These zeros stand in for any span of a w that is zero.
 _ZEROS_AT = _ZEROS.ctypes.data
 
 
 class ArraySource(Source):
     """Each row is a list of arrays, shaped as those of w. Without a w, it is zero.
 
-    At the places `hidden`, every row has w's own array. Sketches leave out those `aside`.
+    At the places in `hidden`, every row has w's own array. Sketches skip the places in `aside`.
     """
 
     def __init__(
@@ -116,7 +116,7 @@ class ArraySource(Source):
         return out
 
     def _mix_into(self, out: np.ndarray, weights: np.ndarray) -> None:
-        used = (-weights).argsort(kind="stable")  # the heaviest first
+        used = (-weights).argsort(kind="stable")  # The heaviest row comes first.
         used = used[weights[used] != 0]
         weights = weights[used]
 
@@ -193,7 +193,7 @@ class ArraySource(Source):
 
         def addressed(job: range) -> Spans:
             for s in job:
-                span, copies = spans[s], []  # alive until the kernel has read them
+                span, copies = spans[s], []  # The copies must live until the kernel has read them.
                 for k in unreadable[s].nonzero()[0] if to_convert[s] else ():
                     values = flat_slice(models[rows[k]][span.array], span.start, span.size)
                     copies.append(np.require(values, self._dtype, ["C", "A"]))

@@ -16,16 +16,16 @@ from fedro_flwr.aggregators.engine.kernels.gram import ROUGHNESS
 from fedro_flwr.aggregators.engine.kernels.small import directions, distances_from
 from fedro_flwr.aggregators.engine.source import NotFiniteError, Source
 
-_OFF_CENTRE = 16.0**2  # how much worse than the best centre is still good enough, squared
-_UNDERFLOW = float(np.finfo(np.float32).tiny)  # the most that a rough term can lose to it
+_OFF_CENTRE = 16.0**2  # How much worse than the best centre a centre may be, squared.
+_UNDERFLOW = float(np.finfo(np.float32).tiny)  # The most that a rough term can lose to underflow.
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """Of the rows, then w."""
+    """The geometry of the rows and of w, which comes last."""
 
-    unit: float  # the true length of 1 here: a power of two near the rows' spread
-    _products: np.ndarray  # of the rows, each divided by 2 to the power of its exponent
+    unit: float  # The true length of 1 here, which is a power of two near the rows' spread.
+    _products: np.ndarray  # The inner products of the rows, each divided by 2 to its exponent.
     _exponents: np.ndarray
 
     @Cached
@@ -35,7 +35,7 @@ class Geometry:
 
     @Cached
     def points(self) -> np.ndarray:
-        """In at most n dimensions. Unlike the distances, these take time that is cubic in n."""
+        """The points, in at most n dimensions. Unlike the distances, they take time cubic in n."""
         lengths = np.sqrt(self._products.diagonal())
         divisors = np.where(lengths > 0, lengths, 1)
         along = directions(self._products / (divisors[:, None] * divisors))
@@ -43,7 +43,7 @@ class Geometry:
 
 
 def embed(source: Source) -> Geometry:
-    """Raises NotFiniteError if any row holds NaN or an infinity."""
+    """The rows' geometry. Raises NotFiniteError if any row holds NaN or an infinity."""
     n, centre, tried = source.n, _guess_centre(source), set()
     while True:
         geometry = _seen_from(source, centre)
@@ -56,7 +56,7 @@ def embed(source: Source) -> Geometry:
 
 
 def distance_bounds(source: Source) -> tuple[np.ndarray, np.ndarray] | None:
-    """Below and above the rows' squared distances, in about half the time that `embed` takes."""
+    """Lower and upper bounds on the squared distances, in about half the time of `embed`."""
     products = source.rough_gram(_guess_centre(source))
     if products is None or not np.isfinite(products).all():
         return None

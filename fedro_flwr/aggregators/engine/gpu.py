@@ -15,7 +15,7 @@ from fedro_flwr.aggregators.engine.source import (
     Vector,
 )
 
-_CHUNK_VALUES = 2**24  # bounds the float64 copy of the rows
+_CHUNK_VALUES = 2**24  # The most values in a float64 copy of the rows.
 
 
 class TensorSource(Source):
@@ -90,7 +90,7 @@ class TensorSource(Source):
         m = self.n if mixing is None else len(mixing)
         parts, survived = [], self._upload(np.zeros(m))
         for x in self._chunks() if mixing is None else self._mixed(mixing):
-            x = x[:m].to(self._precision).double()  # mixed values tie where the CPU's do
+            x = x[:m].to(self._precision).double()  # Rounding makes mixed values tie as on a CPU.
             column = _finite(x).sort(dim=0).values
             kept = column[(m - keep) // 2 :][:keep]
             if near_median:
@@ -118,13 +118,14 @@ class TensorSource(Source):
         """All n + 1 rows in float64, some columns at a time."""
         width = 1 + _CHUNK_VALUES // self.n
         start, stop = 0, first or width
-        while start < max(self.d, 1):  # no columns still make one chunk
+        while start < max(self.d, 1):  # Rows without columns still make one chunk.
             yield torch.stack([row[start:stop] for row in (*self._rows, self._w)]).double()
             start, stop = stop, stop + min(width, 8 * (stop - start))
 
     def _mixed(self, weights: np.ndarray) -> Iterator[torch.Tensor]:
         """`weights @ rows` by chunks, summed around each heaviest row as the CPU kernel does."""
-        weights, inverse = np.unique(weights, axis=0, return_inverse=True)  # so equals stay equal
+        # Equal rows of weights are mixed once, so that their results stay equal.
+        weights, inverse = np.unique(weights, axis=0, return_inverse=True)
         heaviest, places = weights.argmax(1), self._upload(inverse.ravel())
         groups = [(row, np.flatnonzero(heaviest == row)) for row in np.unique(heaviest)]
         plan = [(int(row), self._upload(at), self._upload(weights[at])) for row, at in groups]

@@ -1,4 +1,4 @@
-"""How a pass over the model is cut up. The cuts ignore the thread count, so the bits do too."""
+"""How a pass over the model is cut up. Neither cuts nor results depend on the thread count."""
 
 from functools import lru_cache
 from itertools import pairwise
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 LONGEST_SPAN = 2**17
-_JOB_VALUES = 2**19  # below this, waking a thread costs more than it gains
+_JOB_VALUES = 2**19  # For fewer values, waking a thread costs more than it gains.
 _SPAN_VALUES = 2**21  # The most values in all rows of a span, which may have to be converted.
 
 
@@ -17,21 +17,22 @@ class Span(NamedTuple):
     array: int
     start: int
     size: int
-    flat: slice  # their place in the flat model
+    flat: slice  # The values' place in the flat model.
 
 
 class Plan(NamedTuple):
     spans: list[Span]
-    jobs: list[range]  # of spans
-    arrays: np.ndarray  # each span's array and start again, to find all addresses at once
+    jobs: list[range]  # Each job is a range of spans.
+    # `arrays` and `starts` repeat the spans' fields, to find all addresses at once.
+    arrays: np.ndarray
     starts: np.ndarray
 
 
 @lru_cache(maxsize=64)
 def plan(sizes: tuple[int, ...], n: int) -> Plan:
-    """For n models whose arrays have these sizes."""
+    """The spans and jobs for n models whose arrays have these sizes."""
     d = sum(sizes)
-    most = min(64, max(8, 2**22 // n**2))  # each job holds an n × n partial sum
+    most = min(64, max(8, 2**22 // n**2))  # Each job holds an n × n partial sum.
     per_job = 256 * (1 + d // (256 * max(1, min(most, n * d // _JOB_VALUES))))
     per_span = min(LONGEST_SPAN, 256 * (1 + _SPAN_VALUES // (256 * n)))
     spans, firsts, offset = list[Span](), list[int](), 0

@@ -23,7 +23,7 @@ def canonical_groups(source: Source) -> list[list[int]]:
             values = dict(zip(tied, window, strict=False))
             groups = [part for group in groups for part in _split(group, values)]
             if 2 * sum(len(group) for group in groups if len(group) > 1) <= len(tied):
-                break  # starting again with half the rows costs less than going on
+                break  # Starting again with half the rows costs less than going on.
         else:
             break
     return groups

@@ -11,7 +11,8 @@ import numpy as np
 Vector: TypeAlias = Any
 """A flat model: an ndarray, or a tensor when the rows are on a GPU."""
 
-PERIOD = 4099  # of a projection's signs: a prime, so that they meet the places in ever new ways
+# The period of a projection's signs. It is prime, so it never repeats with the width.
+PERIOD = 4099
 
 
 class NotFiniteError(ValueError):
@@ -24,8 +25,8 @@ class Projection(NamedTuple):
     Value p of a vector goes, times sign p % PERIOD, to place p % width.
     """
 
-    width: int  # a power of two
-    key: int | None = None  # whoever knows it can move a model in ways that they do not show
+    width: int  # The width is a power of two.
+    key: int | None = None  # Whoever knows the key can move a model in ways that stay unseen.
 
     @property
     def signs(self) -> np.ndarray:
@@ -34,26 +35,26 @@ class Projection(NamedTuple):
 
 @lru_cache(maxsize=16)
 def _signs(key: int | None) -> np.ndarray:
-    """Stored projections depend on these, so they come from a hash, which no upgrade changes."""
+    """The signs come from a hash, which no upgrade changes, since stored projections need them."""
     text = b"signs" if key is None else b"signs %d" % key
     return 1 - 2.0 * (np.frombuffer(shake_128(text).digest(PERIOD), np.uint8) & 1)
 
 
 class Sketch(NamedTuple):
-    """Of each row less w."""
+    """A few numbers about each update, which is a row less w."""
 
     lengths: np.ndarray
-    along_w: np.ndarray  # its product with w
+    along_w: np.ndarray  # Each update's inner product with w.
     projections: np.ndarray
-    peaks: np.ndarray  # Its greatest absolute value. That is inf where the square would overflow.
+    peaks: np.ndarray  # Each update's greatest absolute value, or inf if its square overflows.
 
 
 class ModelSketch(NamedTuple):
-    """Of w. Arrays that the replies leave unchanged are projected too, since that may change."""
+    """A few numbers about w. Arrays that the replies leave unchanged for now are projected too."""
 
-    size: int  # these two are of the arrays that the rule sees
-    length: float
-    projected: int  # how many values
+    size: int  # The number of values in the arrays that the rule sees.
+    length: float  # The length of the arrays that the rule sees.
+    projected: int  # The number of values that were projected.
     projection: np.ndarray
 
 
@@ -62,11 +63,11 @@ class Source(ABC):
 
     n: int
     d: int
-    double: bool  # float64, whose squares can overflow float64 itself
+    double: bool  # Whether the rows are float64, whose squares can overflow float64 itself.
 
     @abstractmethod
     def take(self, order: Sequence[int]) -> "Source":
-        """The same w with the given rows."""
+        """A source with the same w, and the rows that `order` names."""
 
     @abstractmethod
     def including(self, model: Vector) -> "Source":
@@ -81,7 +82,7 @@ class Source(ABC):
         """The inner products of all n + 1 vectors scales[i] * (row i - row centre), in float64."""
 
     def rough_gram(self, centre: int) -> np.ndarray | None:
-        """The same, unscaled and only within `ROUGHNESS`. None where that would be no faster."""
+        """`gram` without scales, and only within `ROUGHNESS`. None where that is no faster."""
         return None
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_SMALL = 64  # dimensions, up to which it is quicker to find all
+_SMALL = 64  # Up to this many dimensions, it is quicker to find all eigenvalues.
 _TOLERANCE = 1e-10
 
 
@@ -21,7 +21,7 @@ def top_direction(matrix: np.ndarray) -> tuple[float, np.ndarray]:
     for k in range(1, size + 1):
         basis[k - 1] = v / length
         v = matrix @ basis[k - 1]
-        for _ in range(2):  # once leaves rounding errors, which would grow
+        for _ in range(2):  # A single pass leaves rounding errors, which would grow.
             along = basis[:k] @ v
             small[k - 1, :k] += along
             v -= along @ basis[:k]

@@ -20,7 +20,8 @@ Result = TypeVar("Result")
 
 @cache
 def _pool() -> tuple[ThreadPoolExecutor, int]:
-    helpers = thread_limit(config.NUMBA_NUM_THREADS) - 1  # the cores that we may be scheduled on
+    # Numba counts the cores that we may run on.
+    helpers = thread_limit(config.NUMBA_NUM_THREADS) - 1
     return ThreadPoolExecutor(max(helpers, 1), "fedro"), helpers
 
 

@@ -14,7 +14,7 @@ Table = TypeVar("Table", bound=tuple[Any, ...])
 
 
 def recalled(fresh: Table, known: Table) -> Table:
-    """`fresh`, in which the rows of the clients that are `known` are overwritten with theirs."""
+    """Overwrite the rows of `fresh` with those that `known` has for the same clients."""
     places = {client: k for k, client in enumerate(known[0])}
     returning = [k for k, client in enumerate(fresh[0]) if client in places]
     for target, column in zip(fresh[1:], known[1:], strict=True):
@@ -23,7 +23,7 @@ def recalled(fresh: Table, known: Table) -> Table:
 
 
 def merged(present: Table, known: Table) -> Table:
-    """The present clients, and then those of the others that were seen last."""
+    """A table of the present clients, and then of the absent ones that were seen last."""
     here = set(present[0])
     away = [*islice((k for k, client in enumerate(known[0]) if client not in here), MOST_ABSENT)]
     pairs = zip(present[1:], known[1:], strict=True)

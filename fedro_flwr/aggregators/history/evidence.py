@@ -11,24 +11,24 @@ from fedro_flwr.aggregators.history.table import HORIZON, KINDS, History, Sites,
 from fedro_flwr.aggregators.rows import shrinkage
 
 QUICK, SLOW = 0.25, 0.1  # The rates of running averages.
-JUMP = 20  # An update that is so many times longer or shorter than before begins a new past.
-WIDE, NARROW = 0.45, 0.15  # What is tolerated of a single site, as cosines.
-IN_A_BLOC = 0.055  # The same where several sites show it together.
-SPREAD = 2  # It is also at least so many median deviations among the sites.
-BLOC = 3  # The fewest sites that make a bloc. It also takes a sixth of all.
+JUMP = 20  # An update this many times longer or shorter than before restarts the site's averages.
+WIDE, NARROW = 0.45, 0.15  # The cosines that are tolerated of a single site.
+IN_A_BLOC = 0.055  # The cosine that is tolerated where several sites show the evidence together.
+SPREAD = 2  # A tolerance is at least this many median deviations among the sites.
+BLOC = 3  # The fewest sites that make a bloc. A bloc also needs a sixth of all sites.
 ALONE = {"conflict": WIDE, "reversal": WIDE, "agreement": NARROW, "climbing": NARROW, "peaks": WIDE}
 TOGETHER = "stubbornness", "weights", "lag", "spikes"
 
 
 class Observed(NamedTuple):
-    """The arrays have an entry for each site of a round."""
+    """What a round has shown. Each array has an entry for each site of the round."""
 
-    history: History  # As the round began.
+    history: History  # The history as the round began.
     size: int  # How many of the model's values the rule sees.
-    sites: Sites  # With this round in their past.
-    lengths: np.ndarray  # In typical ones.
-    points: np.ndarray  # The updates, projected. None is longer than the typical one, which is 1.
-    with_others: np.ndarray  # The cosine with the sum of the other points, each by its say.
+    sites: Sites  # The sites' rows, updated with this round.
+    lengths: np.ndarray  # The updates' lengths, as multiples of the typical length.
+    points: np.ndarray  # The projected updates, in typical lengths and cut to a length of 1.
+    with_others: np.ndarray  # Each point's cosine with the sum of the others, weighted by say.
 
 
 @np.errstate(all="ignore")
@@ -47,17 +47,18 @@ def observe(history: History, ids: Sequence[str], updates: Sketch, w: ModelSketc
     mended = (with_usual < 0) & (with_course > NARROW) & (cosines(usual, course) < -NARROW)
     goes_on = (sites.rounds > 0) & (abs(np.log(own / sites.longest)) < np.log(JUMP)) & ~mended
     longest = np.fmax(own, goes_on * sites.longest * (own / sites.longest) ** (1 / HORIZON))
-    # An honest site asks for less once it has been heard, and so do all as the model settles.
+    # An honest site's updates shrink once it has been heard, and all shrink as the model settles.
     asking = np.nan_to_num(own / longest)
     insistence = np.sqrt(asking * np.median(asking) * sites.heard)
-    # To ask for more of the same is only to do more work.
+    # A longer update in the usual direction is only more work, so that part of a change is ignored.
     change, moved = updates.projections - sites.updates, w.projection - sites.models
     response = change - usual * np.einsum("ij,ij->i", change, usual).clip(0)[:, None]
     peakedness = np.nan_to_num(updates.peaks / own).clip(max=1)
     shown = {
         "conflict": -with_others * insistence,
         "reversal": goes_on * (-with_usual).clip(0),
-        "agreement": -with_course * np.fmin(1, len(own) * step / typical(own)),  # 0 once it rests.
+        # The agreement fades to 0 as the model comes to rest.
+        "agreement": -with_course * np.fmin(1, len(own) * step / typical(own)),
         "climbing": goes_on * cosines(directions(response), moved),
         "stubbornness": goes_on * cosines(directions(change), moved),
         "weights": -np.nan_to_num(updates.along_w / own / w.length).clip(-1, 1),
@@ -95,7 +96,7 @@ def doubts(sites: Sites, size: int) -> dict[str, np.ndarray]:
     camps = spreads[KINDS.index("agreement")].clip(NARROW, NARROW + WIDE)
     found = {k: alone[k] / max(x, chance) for k, x in (ALONE | {"agreement": camps}).items()}
 
-    # An honest stranger differs from the median site too, so less counts only in a bloc.
+    # An unusual honest site differs from the median too, so weaker evidence counts only in a bloc.
     members = max(BLOC, len(offsets) // (2 * BLOC))
     shared = np.minimum(offsets, np.sort(offsets, axis=0)[-members:][0])
     tolerances = spreads.clip(max(IN_A_BLOC, SPREAD * chance))
@@ -108,7 +109,7 @@ def doubts(sites: Sites, size: int) -> dict[str, np.ndarray]:
 def typical(values: np.ndarray) -> float:
     """The lower median, which no minority can move beyond the values of the rest.
 
-    Zeros are passed over as far as that still holds, or idle sites could stop the others.
+    Zeros are skipped while that guarantee holds, so that idle sites cannot stop the others.
     """
     return float(np.sort(values)[min(len(values), len(values) - 1 + (values == 0).sum()) // 2])
 
@@ -121,12 +122,12 @@ def directions(vectors: np.ndarray) -> np.ndarray:
 
 
 def cosines(ways: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Between rows of length 1 and their own vectors, or one vector for all."""
+    """The cosine of each unit row in `ways` with its row of `vectors`, or with the one vector."""
     return np.einsum("...i,...i", ways, directions(vectors))
 
 
 def likeness(seen: Observed) -> np.ndarray:
-    """For each site, how many leave the mean in its direction, now or usually, with itself."""
+    """For each site, how many sites, itself too, leave the mean its way, now or usually."""
     says, past = seen.sites.says, lengths(seen.sites.updates)
     usual = seen.sites.updates * shrinkage(past, typical(past))[:, None]
     offsets = (directions(x - says @ x / says.sum()) for x in (seen.points, np.nan_to_num(usual)))

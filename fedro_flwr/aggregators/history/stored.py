@@ -23,7 +23,7 @@ def from_tree(tree: Tree) -> History:
 
 
 def is_of_penalties(tree: Tree) -> bool:
-    """Whether `trust` left this in format 2 or 3."""
+    """Whether the tree is a state that `trust` left in format 2 or 3."""
     return isinstance(tree, dict) and ("debts" in tree or {"clients", "anchor"} <= tree.keys())
 
 
@@ -53,7 +53,7 @@ def upgraded(memory: Tree, ledger: Tree = None, counts: Tree = None) -> History:
 
 
 def check(tree: Tree) -> None:
-    """Raise ValueError unless a round could have left this."""
+    """Raise ValueError unless the tree is a history that a round could have left."""
     try:
         found = from_tree(tree)
         model = History.new()._replace(sites=Sites.new(found.sites.ids), key=found.key and 0)

@@ -9,7 +9,7 @@ from fedro_flwr.aggregators.engine.source import ModelSketch, Projection
 from fedro_flwr.aggregators.history.absent import merged, recalled
 
 WIDTH = 1024  # The numbers in a projection. With 256, its noise hides sites that climb the loss.
-WINDOW = 3  # The rounds of a site over which an alert starts or ends.
+WINDOW = 3  # How many of a site's rounds decide whether an alert starts or ends.
 HORIZON = 30  # The rounds over which the models and each site's updates are averaged.
 KINDS = "conflict", "reversal", "agreement", "climbing", "stubbornness", "weights", "peaks"
 _FOLDS = 4  # The sums only serve the records, so they get a narrower projection.
@@ -38,9 +38,9 @@ class Sites(NamedTuple):
     # What the alerts count.
     seen: np.ndarray  # The last round in which it was asked.
     replies: np.ndarray  # The rounds in which it replied.
-    silences: np.ndarray  # The rounds in which it did not, up to its latest reply.
-    streaks: np.ndarray  # The rounds in which it has not replied since then.
-    usual: np.ndarray  # The usual length of its updates, over the median one. 0 until it has any.
+    silences: np.ndarray  # The rounds in which it did not reply, up to its latest reply.
+    streaks: np.ndarray  # The rounds in which it has not replied since its latest reply.
+    usual: np.ndarray  # Its usual update length, divided by the sites' median. 0 until it has any.
     slighted: np.ndarray  # Its latest rounds in a row with under half of FedAvg's share.
     odd: np.ndarray  # For each of its last WINDOW rounds, the latest first, 1 if that was odd.
 
@@ -66,7 +66,7 @@ class History(NamedTuple):
     model: np.ndarray  # The latest model, projected.
     anchor: np.ndarray  # A running average of the models, from which their course is measured.
     movement: np.ndarray  # The way from the first model to the latest, projected as `sums` is.
-    suspects: list[str]  # Who did most to bend the latest round, in that order.
+    suspects: list[str]  # The sites that did most to bend the latest round, the worst first.
 
     @staticmethod
     def new() -> "History":
@@ -82,7 +82,7 @@ class History(NamedTuple):
         return recalled(Sites.new(ids), self.sites)
 
     def at(self, w: ModelSketch) -> "History":
-        """The history as a round begins from w. If other arrays are projected, pasts begin anew."""
+        """The history for a round from w. If other arrays are projected, the averages restart."""
         if w.projected != self.size:
             sites = self.sites._replace(rounds=np.zeros(len(self.sites.ids)))
             return self._replace(

@@ -13,8 +13,8 @@ from fedro_flwr.aggregators.history.table import History
 from fedro_flwr.aggregators.rows import Outcome, Rows, shrinkage
 from fedro_flwr.errors import unknown
 
-FREE = 1.3  # Up to so many times the typical site's pull, or its look-alikes, nobody stands out.
-FACTOR = 4  # How far a size may exceed its update's length, and credit grow in one round.
+FREE = 1.3  # A site stands out only above this multiple of the typical pull or look-alike count.
+FACTOR = 4  # The most that a size may exceed its update's length, and that credit grows in a round.
 GAIN = 6  # How fast credit follows a site's agreement with the others.
 LEAK = 0.5  # The part of its credit that a site keeps after a round which nothing checks.
 SILENCING = 1.4  # The doubt at which a vote has fallen to 0. It begins to fall at 1.
@@ -22,9 +22,9 @@ EVIDENCE = *ALONE, *TOGETHER, "blame", "likeness"
 
 
 class Verdict(NamedTuple):
-    factors: np.ndarray  # Of the updates, in their sum.
+    factors: np.ndarray  # The factor of each update in the sum.
     votes: np.ndarray
-    reasons: list[str]  # What has cost each the most weight: some evidence, its size or its pull.
+    reasons: list[str]  # What has cost each site the most weight: evidence, its size or its pull.
     history: History
 
 
@@ -61,7 +61,7 @@ class Trust(Rule[Tree]):
     def judge(self, seen: Observed, masses: np.ndarray, context: Context[Tree]) -> Verdict:
         sites, lengths = seen.sites, seen.lengths
 
-        # How far each site is believed. Two have no majority, so neither is doubted.
+        # Settle how far each site is believed. Two sites have no majority, so neither is doubted.
         found = evidence.doubts(sites, seen.size) | {"blame": sites.blame}
         doubts = {k: x * (k != self.without and len(lengths) > 2) for k, x in found.items()}
         sums = (norm([doubts[k] for k in (*kinds, "blame")], axis=0) for kinds in (ALONE, TOGETHER))
@@ -70,7 +70,7 @@ class Trust(Rule[Tree]):
         discounts = shrinkage(crowds, FREE * np.median(crowds)) ** 2
         says = votes * discounts
 
-        # How hard it pulls, and how hard it may. A given weight excuses the work that goes with it.
+        # Settle how hard each site pulls, and may pull. A given weight excuses a longer update.
         claimed = masses / typical(masses)
         sizes = np.minimum(claimed, FACTOR * lengths) if context.declared else claimed
         pulls = np.nan_to_num(sizes * lengths / max(1, typical(sizes * lengths)))
@@ -114,13 +114,13 @@ def _beyond_free(
     """The pull that each site has earned, and its part of a pool for what it lacks even then."""
     modest = (seen.sites.says * (pulls <= FREE)) @ seen.points
     agreement = evidence.cosines(evidence.directions(seen.points), modest)
-    # Where several hold credit they may be a bloc, so they must keep earning it.
+    # Several sites that hold credit may be a bloc, so they must keep earning it.
     gain = GAIN * agreement * abs(agreement) - SLOW * (_how_many(seen.sites.credit) - 1)
     earned = (1 + seen.sites.credit) * np.exp(gain).clip(max=FACTOR) * (1 if checked else LEAK)
-    needed = np.minimum(pulls, FACTOR * sizes.clip(1) ** 2)  # More is no honest work.
+    needed = np.minimum(pulls, FACTOR * sizes.clip(1) ** 2)  # A greater pull is no honest work.
     credit = (earned - 1).clip(0, FREE * (needed - 1).clip(0))
 
-    # A lone site may need to balance all the others. The more there are who ask, the less they get.
+    # A lone site may need to balance all the others. The more sites ask, the smaller the pool.
     lacking = (pulls - FREE - credit).clip(0)
     pool = max(1, checked * FREE * norm(modest)) / _how_many(lacking)
     return credit, lacking * (pool / max(pool, lacking.sum()))

@@ -19,9 +19,9 @@ from fedro_flwr.aggregators.engine.kernels.lanes import (
     wide,
 )
 
-AT_ONCE = 4  # rows, which share their loads of w and of the signs
-AHEAD = 1024  # a single row is too few streams to keep the memory busy
-TILE = 2048  # values that are summed in the rows' own precision
+AT_ONCE = 4  # This many rows share their loads of w and of the signs.
+AHEAD = 1024  # How many values ahead to prefetch, since one row cannot keep the memory busy.
+TILE = 2048  # This many values are summed at a time in the rows' own precision.
 TOTALS = 2 + LANES
 
 
@@ -29,8 +29,8 @@ TOTALS = 2 + LANES
 def sketch(
     rows: np.ndarray, start: int, size: int, signs: np.ndarray, sums: np.ndarray, totals: np.ndarray
 ) -> None:
-    """For each row less w, the last, add its projection to `sums`, and to `totals` its squared
-    length and its product with w. The rest of `totals` holds each lane's greatest square.
+    """For each update, add its projection to `sums`, and to `totals` its squared length and its
+    product with w, which is the last row. The rest of `totals` holds each lane's greatest square.
 
     The rows' values are those from `start` on. `signs` and `sums` have their dtype, and `signs`
     holds two periods. Both results have a multiple of AT_ONCE rows.
@@ -44,7 +44,7 @@ def sketch(
         for first in range(0, size, TILE):
             at, end, sign = first, min(size, first + TILE), (start + first) % period - first
             found = nothing, nothing, nothing, nothing
-            while at < end:  # as far as the places go, in whole vectors and then the rest
+            while at < end:  # Go to the projection's end, in whole vectors and then the rest.
                 place = (start + at) & (width - 1)
                 stop = min(end, at + width - place)
                 whole = stop - (stop - at) % LANES
@@ -92,7 +92,7 @@ def _greater(a: Any, b: Any) -> Any:
 
 @register_jitable
 def _add_tile(row: Any, w: Any, first: int, end: int, found: Any, totals: np.ndarray) -> None:
-    """One whose sums may have left the range of float32 is summed again, in float64."""
+    """Add a tile to `totals`. If its sums may have left float32's range, redo them in float64."""
     square, product = np.float64(total(found[0])), np.float64(total(found[1]))
     if not (totals[0] + square > 1e-28 and square + abs(product) < 1e38):
         squares = products = splat(0.0)
