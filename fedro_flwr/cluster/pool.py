@@ -120,7 +120,12 @@ class ActorPool:
             elif ready[0] in self._starting:
                 self._admit(ready[0])
             else:
-                self._deliver(ready[0], *self._calls.pop(ready[0]))
+                job, calls = self._calls.pop(ready[0])
+                try:
+                    self._deliver(ready[0], job, calls)
+                except BaseException:
+                    calls.close()  # After Ctrl-C, a notebook's traceback would keep the job's lock.
+                    raise
 
     def _resume(self, job: Job, calls: Calls, step: Callable[[], Any]) -> None:
         """Let a job go on to its next call, or to its end."""
