@@ -15,6 +15,7 @@ from fedro_flwr.attacks.contract import Model
 from fedro_flwr.server.budget import NoSafeResult
 from fedro_flwr.server.check import Losses
 from fedro_flwr.server.config import Config, ServerUpdate
+from fedro_flwr.server.npy import encode
 from fedro_flwr.server.record import RoundRecord, skipped
 from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
@@ -108,13 +109,19 @@ class Server:
     def _reply(self, t: int, client: int | None, model: Model, place: int = 0) -> Reply:
         """What a client sends, with the size that it declares. A stranger goes by its `place`."""
         s, size = self._settings, 1
-        sent = ResidentReply(model) if isinstance(model, Resident) else numbered(model)
+        sent = ResidentReply(model) if isinstance(model, Resident) else numbered(map(_sent, model))
         if client is None:
             return Reply(f"extra-{place}", sent)
         if self.config.weights != "equal":
             claim = s.attack_claim if s.attacks_in(t) and client >= s.n - s.f else 1
             size = max(1, round(len(self._task.shards[client].indices) * claim))
         return Reply(str(s.node_id(client, t)), sent, examples=size, weight=float(size))
+
+
+def _sent(values: Any) -> np.ndarray | bytes:
+    """An attack may give a scalar. Unusual dtypes travel as bytes, so the server rejects them."""
+    array = np.asarray(values)
+    return array if array.dtype.kind in "biuf" and array.itemsize <= 8 else encode(array)
 
 
 def _config(s: Settings, task: Task) -> Config:

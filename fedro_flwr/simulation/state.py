@@ -21,7 +21,8 @@ class SimulationState:
 
     @property
     def w(self) -> list[np.ndarray]:
-        return list(self.server.model.values())
+        """Read-only views of the server's model, so that no attack can change it in place."""
+        return [np.broadcast_to(array, array.shape) for array in self.server.model.values()]
 
     def count_shares(self, shares: Mapping[str, float], n: int) -> None:
         if total := sum(shares.values()):

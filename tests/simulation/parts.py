@@ -52,6 +52,23 @@ class Stamp(Attack):
         return {"stamped": (trial.outputs(x).argmax(1) == self.target).mean()}
 
 
+@dataclass(frozen=True)
+class Negating(Attack):
+    """Sends -w. For an array without dimensions, that is a NumPy scalar."""
+
+    how: str = "copy"
+
+    def craft(self, view, state):
+        if self.how == "in place":
+            view.w[0] *= -1
+        model = [-x * 1j if self.how == "complex" else -x for x in view.w]
+        return [model] * len(view.members), state
+
+
+def counting_batches(classes):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, classes), nn.BatchNorm1d(classes))
+
+
 def partly_frozen(classes):
     first = nn.Linear(64, 16).requires_grad_(False)
     return nn.Sequential(nn.Flatten(), first, nn.ReLU(), nn.Linear(16, classes))

@@ -28,6 +28,17 @@ def own(name, **options):
     return Part(f"tests.simulation.parts.{name}", options)
 
 
+@pytest.mark.parametrize(("how", "rejected"), [("copy", 0), ("complex", 4)])
+def test_an_attack_s_reply_is_screened_as_if_it_had_travelled(how, rejected):
+    progress = simulate(attack=own("Negating", how=how), model=own("counting_batches"), rounds=1)
+    assert progress.rows[1]["rejected"] == rejected
+
+
+def test_an_attack_cannot_change_the_server_s_model_in_place():
+    with pytest.raises(ValueError, match="read-only"):
+        simulate(attack=own("Negating", how="in place"), rounds=1)
+
+
 def test_a_rule_s_state_follows_the_sample_and_no_search_advances_it():
     progress = simulate(strategy=own("counting"), attack="opt_ipm", sample=9, rounds=5)
     (state,) = trees.load(progress.checkpoint)["state"]["server"]["rule"]
