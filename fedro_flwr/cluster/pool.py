@@ -46,7 +46,7 @@ Calls = Generator[Any, Any, None]
 @dataclass
 class Job:
     attempt: Callable[["Job"], Calls]
-    retried: type[BaseException]  # The errors after which it may be tried again.
+    retried: type[BaseException]  # The errors after which the job may be tried again.
     failures: int = 0  # The job may reset this count once it has saved its progress.
     actor: Actor = None
 
@@ -79,7 +79,7 @@ class ActorPool:
     def start(
         cls, kind: type, execution: Execution, jobs: int, warn: Callable[[str], object] = print
     ) -> Iterator["ActorPool"]:
-        """At most `jobs` actors of `kind`.
+        """Start at most `jobs` actors of the class `kind`.
 
         That class has a method `prepare(threads)`, which returns False if torch can use no GPU.
         """
@@ -120,7 +120,12 @@ class ActorPool:
             elif ready[0] in self._starting:
                 self._admit(ready[0])
             else:
-                self._deliver(ready[0], *self._calls.pop(ready[0]))
+                job, calls = self._calls.pop(ready[0])
+                try:
+                    self._deliver(ready[0], job, calls)
+                except BaseException:
+                    calls.close()  # After Ctrl-C, a notebook's traceback would keep the job's lock.
+                    raise
 
     def _resume(self, job: Job, calls: Calls, step: Callable[[], Any]) -> None:
         """Let a job go on to its next call, or to its end."""
@@ -222,7 +227,7 @@ class ActorPool:
 
 
 def _options(placement: Placement) -> dict[str, Any]:
-    # Libraries read these on import, so they are set before the actor's process starts.
+    # Libraries read these variables on import, so they are set before the actor's process starts.
     libraries = ("OMP", "MKL", "OPENBLAS")
     variables = {f"{library}_NUM_THREADS": str(placement.threads) for library in libraries}
     variables |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
