@@ -11,6 +11,7 @@ from fedro_flwr.settings.metrics import ACCURACY, LOSS, Metric
 from fedro_flwr.training.local import Loss
 
 PADDING = -100  # The label that torch's losses skip.
+_LANES = 16  # The floats in a CPU's widest register.
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,10 @@ class Classification:
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         if y.ndim == 1:  # Under vmap, cross_entropy is slow and first imports SymPy.
-            return -_widened(outputs).log_softmax(1).gather(1, y[:, None]).mean()
+            scores, y, axis = _widened(outputs), y[:, None], 1
+            if scores.size(1) < _LANES:  # A CPU then vectorises better along the examples.
+                scores, y, axis = scores.T, y.T, 0
+            return -scores.log_softmax(axis).gather(axis, y).mean()
         scores = outputs if self.axis == 1 else outputs.movedim(self.axis, 1)
         return cross_entropy(_widened(scores), y)
 

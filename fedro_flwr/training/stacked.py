@@ -65,17 +65,25 @@ def descend_stacked(
 ) -> Tensor:
     """Run the part of `train_stacked` that stays on the device."""
     model.train()
+    parameters, batches, count = [*stacks.values()], draw_batches(shards, sgd, keys), len(shards)
     each = vmap(lambda parameters, x, y: sgd.loss(functional_call(model, parameters, x), y))
-    direct = type(model) is Perceptron and not sgd.mixed_precision
+    outputs, targets = list[Tensor](), list[Tensor]()
 
     def losses(x: Tensor, y: Tensor) -> Tensor:
-        x, y = (part.unflatten(0, (len(shards), -1)) for part in (x, y))
-        if direct:
-            return vmap(sgd.loss)(_perceptrons(model, stacks, x), y)
         with _Lowering() if sgd.mixed_precision else nullcontext():
-            return each(stacks, x, y)
+            return each(stacks, x.unflatten(0, (count, -1)), y.unflatten(0, (count, -1)))
 
-    return descend(list(stacks.values()), momenta, losses, draw_batches(shards, sgd, keys), sgd, lr)
+    def total_loss(x: Tensor, y: Tensor) -> Tensor:
+        output = _perceptrons(model, stacks, x.unflatten(0, (count, -1)))
+        outputs.append(output.detach())
+        targets.append(y.unflatten(0, (count, -1)))
+        return count * sgd.loss(output.flatten(0, 1), y)
+
+    if type(model) is not Perceptron or sgd.mixed_precision:
+        return descend(parameters, momenta, losses, batches, sgd, lr)
+    # The batches have one size, so one mean serves all clients. Their own losses come at the end.
+    descend(parameters, momenta, total_loss, batches, sgd, lr)
+    return vmap(sgd.loss)(torch.cat(outputs, dim=1), torch.cat(targets, dim=1))
 
 
 def _perceptrons(model: nn.Module, stacks: dict[str, Tensor], x: Tensor) -> Tensor:
@@ -83,12 +91,12 @@ def _perceptrons(model: nn.Module, stacks: dict[str, Tensor], x: Tensor) -> Tens
     x = x.flatten(2)
     for name, layer in model.named_children():
         if isinstance(layer, nn.Linear):
-            x = x.bmm(stacks[f"{name}.weight"].mT) + stacks[f"{name}.bias"][:, None]
+            x = x.bmm(stacks[f"{name}.weight"].mT).add_(stacks[f"{name}.bias"][:, None])
         elif isinstance(layer, nn.LayerNorm):
             x = functional.layer_norm(x, layer.normalized_shape, eps=layer.eps)
-            x = x * stacks[f"{name}.weight"][:, None] + stacks[f"{name}.bias"][:, None]
+            x = (x * stacks[f"{name}.weight"][:, None]).add_(stacks[f"{name}.bias"][:, None])
         elif isinstance(layer, nn.ReLU):
-            x = x.relu()
+            x = x.relu_()
     return x
 
 
