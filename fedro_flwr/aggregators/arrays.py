@@ -7,7 +7,7 @@ import numpy as np
 
 from fedro_flwr._util.draws import generator
 from fedro_flwr.aggregators.contract import Chain, Context, applicable_fhat
-from fedro_flwr.aggregators.engine.cpu import ArraySource
+from fedro_flwr.aggregators.engine.cpu import array_source
 from fedro_flwr.aggregators.engine.source import NotFiniteError, Source, Vector
 from fedro_flwr.aggregators.registry import RuleLike, make_rule, require_clients, resolve_fhat
 from fedro_flwr.aggregators.rows import Rows
@@ -58,13 +58,6 @@ def aggregate(x: Any, rule: RuleLike, fhat: int | None = None, *, seed: int = 0)
     from fedro_flwr.aggregators.engine.gpu import TensorSource
 
     return _apply(chain, TensorSource(x), fhat, seed)
-
-
-def array_source(x: np.ndarray) -> ArraySource:
-    """The rows of a matrix, with w = 0."""
-    dtype = np.dtype(np.float32 if x.itemsize <= 4 else np.float64)
-    rows = x if x.strides[1] == x.itemsize else np.ascontiguousarray(x)
-    return ArraySource([[row] for row in rows], None, dtype)
 
 
 def _matrix(x: Any) -> Any:

@@ -3,6 +3,7 @@
 An alert starts with a site's second odd round in three, and ends after three ordinary ones.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from typing import NamedTuple
@@ -145,6 +146,6 @@ def _low_shares(sites: Sites, measures: Measures) -> Iterator[Finding]:
 def _evidence(judged: Measures) -> Iterator[Finding]:
     """Evidence is a running average, so one round beyond what `trust` tolerates is enough."""
     for site, each in judged.items():
-        if (doubt := np.linalg.norm([each.doubts[kind] for kind in ALONE])) > DOUBT:
+        if (doubt := math.hypot(*(each.doubts[kind] for kind in ALONE))) > DOUBT:
             words = _CAUSES[max(ALONE, key=each.doubts.__getitem__)]
             yield Finding(site, f"{words.capitalize()}.", grave=bool(doubt > 1))

@@ -1,7 +1,6 @@
 """An account of every site: what became of it in this round, and where it has pulled so far."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +47,7 @@ def measure(
     sites = history.of(names)
     movement, ways = history.movement + folded(step.projections[0]), evidence.directions(sites.sums)
     agreements = evidence.cosines(ways, movement).tolist()
+    has_way = (ways.any(axis=1) & movement.any()).tolist()
     # Where most of a model is integers, its floats are no measure of the training.
     is_seen = 2 * model.d > sum(x.size for x in model.arrays.values()) and history.size
     doubts = evidence.doubts(sites, history.size) if is_seen else {}
@@ -55,7 +55,7 @@ def measure(
     return {
         name: Measured(
             norm=float(sites.lengths[k]),
-            agreement=agreements[k] if ways[k].any() and movement.any() else None,
+            agreement=agreements[k] if has_way[k] else None,
             doubts={kind: each[k] for kind, each in doubts.items()},
             magnitude=magnitudes[k],
         )
@@ -68,12 +68,16 @@ def account(
 ) -> dict[str, NodeRecord]:
     """A record for each site that was sampled or is banned, in the order of their names."""
     sent, name = replies.by_node, replies.name
-    nodes = [NodeRecord(name(k), k, "rejected", reason) for k, reason in rejected.items()]
+    nodes = [
+        NodeRecord(name(k), k, "rejected", reason, metrics=for_the_record(sent[k]))
+        for k, reason in rejected.items()
+    ]
     for k in used:
         share, fedavg_share, norm, agreement, trust, *_ = measures.get(name(k), Measured())
-        node = NodeRecord(name(k), k, "used", sent[k].note, share, norm, agreement, trust)
-        nodes.append(replace(node, fedavg_share=fedavg_share))
-    nodes = [replace(node, metrics=for_the_record(sent[str(node.id)])) for node in nodes]
+        numbers, metrics = (share, norm, agreement, trust), for_the_record(sent[k])
+        nodes.append(
+            NodeRecord(name(k), k, "used", sent[k].note, *numbers, metrics, {}, fedavg_share)
+        )
     nodes += [*_absent(replies), *(NodeRecord(site, None, "banned") for site in replies.banned)]
     return {node.name: node for node in sorted(nodes, key=lambda node: node.name)}
 

@@ -32,7 +32,8 @@ class NodeRecord:
     share: float | None = None
     """Its weight in the result, as in `RoundRecord.shares`."""
     norm: float | None = None
-    """The length of its update, without running statistics and the arrays in `apart`."""
+    """The length of its update, without running statistics and the arrays in `apart`. Under a
+    fixed rule, it is estimated from a sample if the model has over two million values."""
     agreement: float | None = None
     """The cosine between the sum of its updates and the model's whole movement, to about 0.06."""
     trust: float | None = None

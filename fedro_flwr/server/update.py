@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedro_flwr.aggregators import make_rule
+from fedro_flwr.aggregators.engine.source import Projection, Source
 from fedro_flwr.aggregators.history import evidence, stored
+from fedro_flwr.aggregators.history.table import History
 from fedro_flwr.aggregators.rows import Outcome
 from fedro_flwr.server import special, statistics
 from fedro_flwr.server.aggregation import Aggregation
@@ -20,6 +22,7 @@ from fedro_flwr.server.model import Arrays, ServerModel
 from fedro_flwr.server.replies import Usable
 from fedro_flwr.server.state import State
 
+_MOST_READ_WHOLE = 2**21  # For the alerts alone, a larger model's replies are only sampled.
 _TRIMMED_MEAN, _MEDIAN = make_rule("cwtm"), make_rule("cwmed")
 
 
@@ -75,16 +78,27 @@ def update(
     measures = dict.fromkeys(sites, Measured())
     if source and config.measure:
         history = stored.from_tree(after.history)
+        projection = history.projection
         if not config.rule.keeps_history:
-            sketches = source.sketch(history.projection), source.sketch_of_w(history.projection)
-            seen = evidence.observe(history, sites, *sketches)
-            history = seen.history.having(seen.sites)
+            projection = projection._replace(is_sampled=model.d > _MOST_READ_WHOLE)
+            history = _observed(history, sites, source, projection)
             after = replace(after, history=stored.to_tree(history))
-        step = model.source([arrays], settled, aside).sketch(history.projection)
+        step = model.source([arrays], settled, aside).sketch(projection)
         measures = measure(history, sites, step, model, running, models)
     disputed = (name for name, same in unchanged.items() if same < len(models))
     overruled = tuple(k for k in disputed if special.equal(arrays[k], model.arrays[k]))
     return Updated(after, _with_verdicts(measures, outcome), {**outcome.numbers}, overruled)
+
+
+def _observed(
+    history: History, sites: Sequence[str], source: Source, projection: Projection
+) -> History:
+    """The history with this round in it, under a rule that does not keep it itself."""
+    updates = source.sketch(projection)
+    if projection.is_sampled and not updates.lengths.all():  # A sample can miss a sparse update.
+        updates = updates._replace(lengths=source.sketch(history.projection).lengths)
+    seen = evidence.observe(history, sites, updates, source.sketch_of_w(projection))
+    return seen.history.having(seen.sites)
 
 
 def _with_verdicts(measures: Measures, outcome: Outcome) -> Measures:

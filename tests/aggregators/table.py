@@ -5,8 +5,8 @@ import torch
 
 from fedro_flwr import aggregate
 from fedro_flwr._util.draws import generator
-from fedro_flwr.aggregators.arrays import array_source
 from fedro_flwr.aggregators.contract import Context
+from fedro_flwr.aggregators.engine.cpu import array_source
 from fedro_flwr.aggregators.engine.gpu import TensorSource
 from fedro_flwr.aggregators.registry import RULES, STEPS, make_rule
 from fedro_flwr.aggregators.rows import Rows

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fedro_flwr import aggregate
 from fedro_flwr.aggregators import make_rule
-from fedro_flwr.aggregators.arrays import array_source
 from fedro_flwr.aggregators.contract import Context, applicable_fhat
+from fedro_flwr.aggregators.engine.cpu import array_source
 from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.errors import UsageError
 from tests.aggregators import definitions

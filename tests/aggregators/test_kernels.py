@@ -17,8 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fedro_flwr
 from fedro_flwr import aggregate
-from fedro_flwr.aggregators.arrays import array_source
-from fedro_flwr.aggregators.engine.cpu import ArraySource
+from fedro_flwr.aggregators.engine.cpu import ArraySource, array_source
 from fedro_flwr.aggregators.engine.geometry import distance_bounds, embed
 from fedro_flwr.aggregators.engine.kernels.gram import gram, rough_gram
 from fedro_flwr.aggregators.engine.kernels.mix import mix, mix_many

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 from fedro_flwr._util.draws import generator
 from fedro_flwr.aggregators import make_rule
-from fedro_flwr.aggregators.arrays import array_source
 from fedro_flwr.aggregators.contract import Context
+from fedro_flwr.aggregators.engine.cpu import array_source
 from fedro_flwr.aggregators.engine.gpu import TensorSource
 from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.aggregators.weights import capped

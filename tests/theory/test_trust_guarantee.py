@@ -8,8 +8,8 @@ from numpy.linalg import norm
 
 from fedro_flwr._util import trees
 from fedro_flwr.aggregators import make_rule
-from fedro_flwr.aggregators.arrays import array_source
 from fedro_flwr.aggregators.contract import Context
+from fedro_flwr.aggregators.engine.cpu import array_source
 from fedro_flwr.aggregators.history import stored
 from fedro_flwr.aggregators.history.evidence import typical
 from fedro_flwr.aggregators.rows import Rows

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from fedro_flwr.aggregators.engine.jobs import LONGEST_SPAN, Span, plan
+from fedro_flwr.aggregators.engine.jobs import LONGEST_SPAN, Span, plan, sample
 from fedro_flwr.aggregators.engine.kernels.blocks import SIDE
 from fedro_flwr.aggregators.engine.kernels.gram import gram, mirrored, rough_gram
 from fedro_flwr.aggregators.engine.kernels.lanes import scratch
@@ -90,9 +90,8 @@ class ArraySource(Source):
         like, scales = np.empty(0, self._dtype), np.delete(scales, centre)
         return self._products(centre, lambda rows, size, out: gram(rows, scales, size, like, out))
 
-    def rough_gram(self, centre: int) -> np.ndarray | None:
-        if self.double:
-            return None
+    def rough_gram(self, centre: int) -> np.ndarray:
+        """For rows of float32, what `gram` gives without scales, but only within `ROUGHNESS`."""
         like = np.empty(0, self._dtype)
         return self._products(centre, lambda rows, size, out: rough_gram(rows, size, like, out))
 
@@ -158,8 +157,14 @@ class ArraySource(Source):
             sums = scratch(size, self._dtype)[:size].reshape(padded, -1)
             sums[:] = 0
             for span, rows in spans:
-                if span.array not in skipped:
-                    sketch(rows, span.flat.start, span.size, signs, sums, totals)
+                if span.array in skipped:
+                    continue
+                pieces, weight = [(0, span.size)], 1.0
+                if projection.is_sampled:
+                    pieces, weight = sample(span, self._sizes[span.array])
+                for start, size in pieces:
+                    there, at = rows + start * signs.itemsize, span.flat.start + start
+                    sketch(there, at, size, signs * weight**0.5, weight, sums, totals)
             return sums[: self.n], totals[: self.n]
 
         parts = self._run(work, np.arange(self.n + 1))
@@ -201,6 +206,13 @@ class ArraySource(Source):
                 yield span, table[s]
 
         return spread(lambda job: work(addressed(job)), jobs)
+
+
+def array_source(x: np.ndarray) -> ArraySource:
+    """The rows of a matrix, with w = 0."""
+    dtype = np.dtype(np.float32 if x.itemsize <= 4 else np.float64)
+    rows = x if x.strides[1] == x.itemsize else np.ascontiguousarray(x)
+    return ArraySource([[row] for row in rows], None, dtype)
 
 
 def flat_slice(array: np.ndarray, start: int, size: int) -> np.ndarray:

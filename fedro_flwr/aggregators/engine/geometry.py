@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedro_flwr.aggregators.engine.cached import Cached
+from fedro_flwr.aggregators.engine.cpu import ArraySource
 from fedro_flwr.aggregators.engine.kernels.gram import ROUGHNESS
 from fedro_flwr.aggregators.engine.kernels.small import directions, distances_from
 from fedro_flwr.aggregators.engine.source import NotFiniteError, Source
@@ -57,8 +58,10 @@ def embed(source: Source) -> Geometry:
 
 def distance_bounds(source: Source) -> tuple[np.ndarray, np.ndarray] | None:
     """Lower and upper bounds on the squared distances, in about half the time of `embed`."""
+    if source.double or not isinstance(source, ArraySource):
+        return None
     products = source.rough_gram(_guess_centre(source))
-    if products is None or not np.isfinite(products).all():
+    if not np.isfinite(products).all():
         return None
     squares = products.diagonal()[:-1]
     both = squares[:, None] + squares

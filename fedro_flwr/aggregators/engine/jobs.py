@@ -9,6 +9,7 @@ import numpy as np
 LONGEST_SPAN = 2**17
 _JOB_VALUES = 2**19  # For fewer values, waking a thread costs more than it gains.
 _SPAN_VALUES = 2**21  # The most values in all rows of a span, which may have to be converted.
+_PIECE, _PERIOD = 2**13, 2**16  # A sample takes the first piece of each period of an array.
 
 
 class Span(NamedTuple):
@@ -47,3 +48,16 @@ def plan(sizes: tuple[int, ...], n: int) -> Plan:
     jobs = [range(*ends) for ends in pairwise([*firsts, len(spans)])]
     arrays, starts = np.array([span[:2] for span in spans], np.intp).reshape(-1, 2).T
     return Plan(spans, jobs, arrays, starts)
+
+
+def sample(span: Span, size: int) -> tuple[list[tuple[int, int]], float]:
+    """The starts and sizes of a span's sampled pieces, and how many values each value stands for.
+
+    `size` is that of the span's array. An array of one period or less is taken whole.
+    """
+    if size <= _PERIOD:
+        return [(0, span.size)], 1.0
+    starts = range(-(span.start % _PERIOD), span.size, _PERIOD)
+    ends = ((max(0, start), min(span.size, start + _PIECE)) for start in starts)
+    taken = size // _PERIOD * _PIECE + min(_PIECE, size % _PERIOD)
+    return [(start, end - start) for start, end in ends if start < end], size / taken

@@ -27,6 +27,7 @@ class Projection(NamedTuple):
 
     width: int  # The width is a power of two.
     key: int | None = None  # Whoever knows the key can move a model in ways that stay unseen.
+    is_sampled: bool = False  # Whether a sample of each large array may stand for all of it.
 
     @property
     def signs(self) -> np.ndarray:
@@ -80,10 +81,6 @@ class Source(ABC):
     @abstractmethod
     def gram(self, centre: int, scales: np.ndarray) -> np.ndarray:
         """The inner products of all n + 1 vectors scales[i] * (row i - row centre), in float64."""
-
-    def rough_gram(self, centre: int) -> np.ndarray | None:
-        """`gram` without scales, and only within `ROUGHNESS`. None where that is no faster."""
-        return None
 
     @abstractmethod
     def mix(self, weights: np.ndarray) -> Vector:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedro_flwr.aggregators.engine.cpu import array_source
 from fedro_flwr.aggregators.engine.kernels.small import lengths
 from fedro_flwr.aggregators.engine.source import ModelSketch, Sketch
 from fedro_flwr.aggregators.history.table import HORIZON, KINDS, History, Sites, folded
@@ -117,8 +118,10 @@ def typical(values: np.ndarray) -> float:
 def directions(vectors: np.ndarray) -> np.ndarray:
     """Rows of length 1, or of zeros where a row has no direction."""
     vectors = np.atleast_2d(vectors).astype(float, copy=False)
-    found = lengths(vectors)[:, None]
-    return np.where((found > 0) & (found < np.inf), vectors / found, 0)
+    found = lengths(vectors)
+    ways = vectors / found[:, None]
+    ways[~((found > 0) & (found < np.inf))] = 0
+    return ways
 
 
 def cosines(ways: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -130,5 +133,12 @@ def likeness(seen: Observed) -> np.ndarray:
     """For each site, how many sites, itself too, leave the mean its way, now or usually."""
     says, past = seen.sites.says, lengths(seen.sites.updates)
     usual = seen.sites.updates * shrinkage(past, typical(past))[:, None]
-    offsets = (directions(x - says @ x / says.sum()) for x in (seen.points, np.nan_to_num(usual)))
-    return np.square(np.maximum(*(x @ x.T for x in offsets)).clip(0)).sum(axis=1).clip(1)
+    points = seen.points, np.nan_to_num(usual)
+    offsets = (directions(x - np.einsum("i,ij", says / says.sum(), x)) for x in points)
+    alike = np.maximum(*map(_products, offsets)).clip(0)
+    return np.einsum("ij,ij->i", alike, alike).clip(1)
+
+
+def _products(rows: np.ndarray) -> np.ndarray:
+    """`rows @ rows.T` without BLAS, whose threads stall for milliseconds on a busy machine."""
+    return array_source(rows.astype(np.float32)).rough_gram(centre=len(rows))[:-1, :-1]

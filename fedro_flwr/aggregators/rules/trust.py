@@ -112,7 +112,7 @@ def _beyond_free(
     seen: Observed, pulls: np.ndarray, sizes: np.ndarray, checked: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pull that each site has earned, and its part of a pool for what it lacks even then."""
-    modest = (seen.sites.says * (pulls <= FREE)) @ seen.points
+    modest = np.einsum("i,ij", seen.sites.says * (pulls <= FREE), seen.points)
     agreement = evidence.cosines(evidence.directions(seen.points), modest)
     # Several sites that hold credit may be a bloc, so they must keep earning it.
     gain = GAIN * agreement * abs(agreement) - SLOW * (_how_many(seen.sites.credit) - 1)

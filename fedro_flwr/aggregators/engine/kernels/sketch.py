@@ -27,13 +27,20 @@ TOTALS = 2 + LANES
 
 @kernel
 def sketch(
-    rows: np.ndarray, start: int, size: int, signs: np.ndarray, sums: np.ndarray, totals: np.ndarray
+    rows: np.ndarray,
+    start: int,
+    size: int,
+    signs: np.ndarray,
+    weight: float,
+    sums: np.ndarray,
+    totals: np.ndarray,
 ) -> None:
     """For each update, add its projection to `sums`, and to `totals` its squared length and its
     product with w, which is the last row. The rest of `totals` holds each lane's greatest square.
 
     The rows' values are those from `start` on. `signs` and `sums` have their dtype, and `signs`
-    holds two periods. Both results have a multiple of AT_ONCE rows.
+    holds two periods. Both results have a multiple of AT_ONCE rows. Each value counts `weight`
+    times in the squared length and the product.
     """
     last, width, period = len(rows) - 2, sums.shape[1], len(signs) // 2
     w, zero = pointer(rows[-1], signs), splat(signs.dtype.type(0))
@@ -58,7 +65,7 @@ def sketch(
                 at = stop
             for k, row in enumerate((a, b, c, d)):
                 if i + k <= last:
-                    _add_tile(row, w, first, end, found[k], totals[i + k])
+                    _add_tile(row, w, first, end, found[k], weight, totals[i + k])
 
 
 @register_jitable(forceinline=True)
@@ -91,7 +98,9 @@ def _greater(a: Any, b: Any) -> Any:
 
 
 @register_jitable
-def _add_tile(row: Any, w: Any, first: int, end: int, found: Any, totals: np.ndarray) -> None:
+def _add_tile(
+    row: Any, w: Any, first: int, end: int, found: Any, weight: float, totals: np.ndarray
+) -> None:
     """Add a tile to `totals`. If its sums may have left float32's range, redo them in float64."""
     square, product = np.float64(total(found[0])), np.float64(total(found[1]))
     if not (totals[0] + square > 1e-28 and square + abs(product) < 1e38):
@@ -101,6 +110,6 @@ def _add_tile(row: Any, w: Any, first: int, end: int, found: Any, totals: np.nda
             update = wide(load(row, j, end - j) - origin)
             squares, products = fma(update, update, squares), fma(update, wide(origin), products)
         square, product = total(squares), total(products)
-    totals[0] += square
-    totals[1] += product
+    totals[0] += weight * square
+    totals[1] += weight * product
     store(totals, 2, _greater(wide(found[2]), load(totals, 2, LANES)), LANES)
