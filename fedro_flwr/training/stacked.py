@@ -1,7 +1,7 @@
 """Many clients' local training as one computation: the same steps, with a leading client axis."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
@@ -26,6 +26,8 @@ from fedro_flwr.training.local import (
     each_trained,
     unpack_velocities,
 )
+
+_STEPS_KEPT = 16  # Each client's own loss is computed for so many steps at once.
 
 
 def train_stacked(
@@ -65,39 +67,58 @@ def descend_stacked(
 ) -> Tensor:
     """Run the part of `train_stacked` that stays on the device."""
     model.train()
-    parameters, batches, count = [*stacks.values()], draw_batches(shards, sgd, keys), len(shards)
+    batches, count = draw_batches(shards, sgd, keys), len(shards)
+    if type(model) is Perceptron and not sgd.mixed_precision:
+        return _descend_perceptrons(model, stacks, momenta, batches, sgd, lr)
     each = vmap(lambda parameters, x, y: sgd.loss(functional_call(model, parameters, x), y))
-    outputs, targets = list[Tensor](), list[Tensor]()
 
     def losses(x: Tensor, y: Tensor) -> Tensor:
         with _Lowering() if sgd.mixed_precision else nullcontext():
             return each(stacks, x.unflatten(0, (count, -1)), y.unflatten(0, (count, -1)))
 
+    return descend([*stacks.values()], momenta, losses, batches, sgd, lr)
+
+
+def _descend_perceptrons(
+    model: nn.Module,
+    stacks: dict[str, Tensor],
+    momenta: list[Tensor],
+    batches: Iterator[tuple[Tensor, Tensor]],
+    sgd: LocalSGD,
+    lr: float,
+) -> Tensor:
+    """Train a stack of our MLPs without vmap, whose overhead would equal the arithmetic."""
+
+    def as_operand(stack: Tensor) -> Tensor:
+        return (stack.mT if stack.ndim == 3 else stack[:, None]).detach()
+
+    operands = [as_operand(stack).requires_grad_() for stack in stacks.values()]
+    count, steps, summed = len(operands[0]), list[tuple[Tensor, Tensor]](), list[Tensor]()
+
+    def sum_own_losses() -> None:
+        outputs, targets = (torch.cat(each, dim=1) for each in zip(*steps, strict=True))
+        summed.append(len(steps) * vmap(sgd.loss)(outputs, targets))
+        steps.clear()
+
     def total_loss(x: Tensor, y: Tensor) -> Tensor:
-        output = _perceptrons(model, stacks, x.unflatten(0, (count, -1)))
-        outputs.append(output.detach())
-        targets.append(y.unflatten(0, (count, -1)))
-        return count * sgd.loss(output.flatten(0, 1), y)
+        x, rest = x.reshape(count, len(y) // count, -1), iter(operands)
+        for layer in model.children():
+            if isinstance(layer, nn.Linear):
+                x = x.bmm(next(rest)).add_(next(rest))
+            elif isinstance(layer, nn.LayerNorm):
+                x = functional.layer_norm(x, layer.normalized_shape, eps=layer.eps)
+                x = (x * next(rest)).add_(next(rest))
+            elif isinstance(layer, nn.ReLU):
+                x = x.relu_()
+        if len(steps) == _STEPS_KEPT:
+            sum_own_losses()
+        steps.append((x.detach(), y.unflatten(0, (count, -1))))
+        return count * sgd.loss(x.flatten(0, 1), y)  # The batches have one size.
 
-    if type(model) is not Perceptron or sgd.mixed_precision:
-        return descend(parameters, momenta, losses, batches, sgd, lr)
-    # The batches have one size, so one mean serves all clients. Their own losses come at the end.
-    descend(parameters, momenta, total_loss, batches, sgd, lr)
-    return vmap(sgd.loss)(torch.cat(outputs, dim=1), torch.cat(targets, dim=1))
-
-
-def _perceptrons(model: nn.Module, stacks: dict[str, Tensor], x: Tensor) -> Tensor:
-    """Run a stack of our MLPs without vmap, whose overhead would equal the arithmetic."""
-    x = x.flatten(2)
-    for name, layer in model.named_children():
-        if isinstance(layer, nn.Linear):
-            x = x.bmm(stacks[f"{name}.weight"].mT).add_(stacks[f"{name}.bias"][:, None])
-        elif isinstance(layer, nn.LayerNorm):
-            x = functional.layer_norm(x, layer.normalized_shape, eps=layer.eps)
-            x = (x * stacks[f"{name}.weight"][:, None]).add_(stacks[f"{name}.bias"][:, None])
-        elif isinstance(layer, nn.ReLU):
-            x = x.relu_()
-    return x
+    descend(operands, [*map(as_operand, momenta)], total_loss, batches, sgd, lr)
+    taken = _STEPS_KEPT * len(summed) + len(steps)
+    sum_own_losses()
+    return torch.stack(summed).sum(0) / taken
 
 
 class _Lowering(TorchFunctionMode):

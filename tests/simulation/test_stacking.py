@@ -84,3 +84,13 @@ def test_the_precision_holds_in_every_layer_of_a_stack(model, precision, monkeyp
     assert seen == {(torch.bfloat16, True) if precision == "mixed" else (torch.float32, False)}
     assert torch.backends.cudnn.allow_tf32
     assert (engine.notes, engine._stacking.size > 1) == ((), True)
+
+
+@pytest.mark.parametrize("steps", [1, 16, 35])
+def test_a_stack_reports_each_clients_own_mean_loss(steps):
+    def losses(stack):
+        s = settings(n=3, f=0, fhat=0, local_steps=steps, stack=stack, alpha=0.1)
+        w = get_arrays((task := build_task(s)).model)
+        return [each.loss for each in LocalEngine(s, task).train(1, w, [*map(Order, range(3))])]
+
+    assert losses(True) == pytest.approx(losses(False), rel=1e-4)
