@@ -10,10 +10,12 @@ from fedro_flwr.compose.app import launch
 from fedro_flwr.compose.groups import GROUPS, built_in
 from fedro_flwr.compose.request import Request
 from fedro_flwr.data.options import TableOptions
+from fedro_flwr.errors import UsageError
 from fedro_flwr.lab import display
 from fedro_flwr.lab.single import run_single
 from fedro_flwr.settings import Command, Execution, ReportOptions, Resources, Settings
 from fedro_flwr.simulation.process import set_switches, tune_process
+from fedro_flwr.sweep.estimate import describe_run
 
 _USAGE = """\
 Train against Byzantine clients:  python -m fedro_flwr.run strategy=krum_nnm fhat=5
@@ -49,12 +51,14 @@ def _help() -> str:
 
 def _job(request: Request) -> None:
     settings = request.settings
+    if request.tune:
+        raise UsageError("tune needs our own launcher; leave out hydra/launcher=")
     for warning in request.warnings:
         display.warn(warning)
     if request.dry_run:
-        from fedro_flwr.sweep.estimate import describe_run
-
-        print(display.heading(settings), describe_run(settings), sep="\n")
+        print(display.heading(settings), flush=True)
+        for line in describe_run(settings):
+            print(line, flush=True)
         return
 
     run, _ = run_single(request, prepare=lambda: tune_process(default_threads()))

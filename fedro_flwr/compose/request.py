@@ -36,6 +36,7 @@ class Request:
     experiment: str | None
     report: dict[str, Any]
     warnings: list[str]
+    tune: tuple[float, ...] = ()  # Hydra turns `tune=a,b` into two requests, with a value each.
 
 
 def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = None) -> Request:
@@ -68,6 +69,12 @@ def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = N
         for name, digest in saved_code.items()
         if settings.code.get(name, digest) != digest
     ]
+    if (tune := command.tune or ()) and not in_sweep:
+        raise UsageError("tune needs a sweep; add -m, or call lab.sweep")
+    if tune and "lr" in settings.idle:
+        raise UsageError(f"schedule={settings.schedule} ignores lr, so there is nothing to tune")
+    if tune and "lr" in map(key_of, words):
+        warnings.append("lr has no effect beside tune")
     chosen = hydra.runtime.choices.get("experiment")
     folders = [Path(each.path) for each in hydra.runtime.config_sources if each.schema == "file"]
     if chosen in built_in("experiment") and (file := OwnFiles(folders).find(chosen)):
@@ -85,7 +92,7 @@ def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = N
         raise UsageError(f"out={out} lies in data.root, where its figures would become a class")
     is_parent, report = in_sweep or command.out is None, _report(tree["report"], settings)
     flags = command.dry_run, command.overwrite
-    return Request(settings, typed, out, is_parent, *flags, experiment, report, warnings)
+    return Request(settings, typed, out, is_parent, *flags, experiment, report, warnings, tune)
 
 
 def without_hydra(config: DictConfig) -> DictConfig:

@@ -1,14 +1,18 @@
 """A sweep, from its grid's requests to its report."""
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from fedro_flwr._util.words import count
 from fedro_flwr.compose.grid import Invalid
 from fedro_flwr.compose.request import Request
 from fedro_flwr.errors import UsageError
+from fedro_flwr.sweep.estimate import describe_sweep
 from fedro_flwr.sweep.folder import enrol
 from fedro_flwr.sweep.plan import Plan
+from fedro_flwr.sweep.tuning import Tuning
 from fedro_flwr.sweep.view import View
 
 
@@ -19,28 +23,30 @@ class CellsFailed(RuntimeError):
 def run_sweep(requests: list[Request], invalid: Invalid, report: Callable[[Path], object]) -> Plan:
     if not requests:
         raise UsageError(f"no cell is valid: {next(iter(invalid), 'the grid is empty')}")
-    view, plan = View(), _plan(requests)
+    steps = sorted({lr for request in requests for lr in request.tune})
+    view, plan = View(), _plan(requests, steps)
+    tuning = Tuning(plan, steps) if steps else None
     if invalid:
+        invalid = {why: _without_tune(labels) for why, labels in invalid.items()}
         skipped = count(sum(map(len, invalid.values())), "invalid combination")
         _list(view, f"Skipping {skipped}:", invalid, "yellow")
     for warning in dict.fromkeys(warning for each in requests for warning in each.warnings):
         view.warn(warning)
     if requests[0].dry_run:
-        from fedro_flwr.sweep.estimate import describe_sweep  # This loads torch.
-
-        for line in describe_sweep(plan):
+        for line in describe_sweep(plan, tuning):
             view.say(line)
-    else:
-        _run(plan, view, report)
-    return plan
+        return tuning.chosen() if tuning else plan
+    return _run(plan, tuning, view, report)
 
 
-def _run(plan: Plan, view: View, report: Callable[[Path], object]) -> None:
+def _run(plan: Plan, tuning: Tuning | None, view: View, report: Callable[[Path], object]) -> Plan:
     from fedro_flwr.reporting.results import write_results
     from fedro_flwr.sweep.runner import run_cells  # This loads Ray.
 
-    enrol(plan, view.warn)
-    run_cells(plan, view, write_results)
+    for stage in tuning.stages(view.say) if tuning else [plan]:
+        enrol(stage, view.warn)
+        run_cells(stage, view, write_results)
+    plan = tuning.chosen() if tuning else plan
     failed = sum(map(len, view.failures.values()))
     if any(cell.done for cell in plan.cells):
         report(plan.out)
@@ -48,9 +54,15 @@ def _run(plan: Plan, view: View, report: Callable[[Path], object]) -> None:
         _list(view, f"{count(failed, 'cell')} failed:", view.failures, "red")
         view.say("A cell's result.json has its traceback. The same command tries them again.")
         raise CellsFailed(f"{count(failed, 'cell')} failed: {next(iter(view.failures))}")
+    return plan
 
 
-def _plan(requests: list[Request]) -> Plan:
+def _without_tune(labels: list[str]) -> list[str]:
+    """Hydra repeats a cell for each value of `tune=a,b`."""
+    return [*dict.fromkeys(re.sub(r"(^| )tune=\S+", "", label).strip() for label in labels)]
+
+
+def _plan(requests: list[Request], steps: list[float]) -> Plan:
     def common(request: Request) -> dict[str, object]:
         execution = request.settings.execution
         return {
@@ -67,7 +79,10 @@ def _plan(requests: list[Request]) -> Plan:
     for key, value in common(first).items():
         if any(common(request).get(key) != value for request in requests):
             raise UsageError(f"{key} cannot be swept: it is the same for all cells of a sweep")
-    grid = (request.settings for request in requests)
+    if steps and (len(steps) < 2 or not all(request.tune for request in requests)):
+        raise UsageError("tune needs two or more step sizes for all cells, as in tune=0.1,0.01")
+    # Cells that differ only in lr become one, since tuning replaces lr.
+    grid = (replace(each.settings, lr=steps[0]) if steps else each.settings for each in requests)
     about = {"experiment": first.experiment, "report": first.report, "overwrite": first.overwrite}
     return Plan.of(first.out, grid, **about)
 

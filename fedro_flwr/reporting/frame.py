@@ -13,6 +13,7 @@ from fedro_flwr.reporting.labels import PARTS, rank
 from fedro_flwr.reporting.options import values_of
 from fedro_flwr.settings import ReportOptions
 from fedro_flwr.settings.metrics import Metric
+from fedro_flwr.store.choices import choices_of
 from fedro_flwr.store.reading import Run
 
 Keys = tuple[str, ...]
@@ -23,10 +24,10 @@ _NO_OPTIONS = ReportOptions()
 
 
 def runs_frame(runs: Sequence[Run], options: ReportOptions = _NO_OPTIONS) -> pd.DataFrame:
-    """A row for each run: its settings, and the `run` itself.
+    """A row for each run: its settings, the `run` itself, and the `choice` that tuned it, if any.
 
     The options rename and order the rules and attacks. Their axes get a column even if no run has
-    set them.
+    set them. Beside the paper, a swept lr is chosen `per_cell`, as the paper does.
     """
 
     def column(key: str) -> pd.Categorical:
@@ -40,7 +41,8 @@ def runs_frame(runs: Sequence[Run], options: ReportOptions = _NO_OPTIONS) -> pd.
         return pd.Categorical([*map(spelt, values)], [*order], ordered=True)
 
     keys = dict.fromkeys([*(key for run in runs for key in run.settings), *options.axes])
-    return pd.DataFrame({key: column(key) for key in keys} | {"run": runs})
+    about = {"run": runs, "choice": choices_of(runs), "per_cell": options.paper}
+    return pd.DataFrame({key: column(key) for key in keys} | about)
 
 
 def cells_frame(runs: pd.DataFrame, metric: Metric, axes: Keys = ()) -> pd.DataFrame:
@@ -48,13 +50,18 @@ def cells_frame(runs: pd.DataFrame, metric: Metric, axes: Keys = ()) -> pd.DataF
 
     Where lr was swept and is on no axis, the cell stands at its rule's `best_lr`. `runs` are the
     runs at that step size, `run` is the first of them, and `tried` are the runs at all step sizes.
+    A tuned cell stands at the step size of its `choice`, and its other runs are left out.
     """
     keys = [key for key in settings_of(runs) if key not in ("seed", "lr") or key in axes]
-    if "lr" not in keys and follows(runs, "lr", keys):
+    if "lr" not in keys and runs.choice.isna().all() and follows(runs, "lr", keys):
         keys.append("lr")
+    runs = runs.assign(cell=runs.groupby(keys, observed=True).ngroup(), tuned=runs.choice.notna())
+    is_chosen = runs.groupby(["cell", "lr"], observed=True).tuned.transform("any")
+    runs = runs.assign(tuned=runs.groupby("cell").tuned.transform("any"))
+    runs = runs[is_chosen | ~runs.tuned]
+    defence = [key for key in keys if runs.per_cell.any() or not _is_of_the_attack(key)]
     runs = runs.assign(
-        cell=runs.groupby(keys, observed=True).ngroup(),
-        defence=runs.groupby([k for k in keys if not _is_of_the_attack(k)], observed=True).ngroup(),
+        defence=runs.groupby([*defence, "tuned"], observed=True).ngroup(),
         calm=runs.run.map(lambda run: run.is_calm),
         value=pd.to_numeric(runs.run.map(lambda run: run.measured(metric.name))) * metric.scale,
         diverged=runs.run.map(lambda run: run.status == "diverged"),
@@ -69,6 +76,8 @@ def cells_frame(runs: pd.DataFrame, metric: Metric, axes: Keys = ()) -> pd.DataF
         runs=("run", list),
         defence=("defence", "first"),
         calm=("calm", "first"),
+        choice=("choice", "first"),
+        per_cell=("per_cell", "first"),
     )
     best = _at_the_best_lr(by_lr, metric).drop(columns="defence")
     whole = runs.groupby("cell").agg(tried=("run", list), results=("value", "count"))

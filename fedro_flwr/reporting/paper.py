@@ -1,12 +1,13 @@
 """Table 3 of "Trade-off in Estimating the Number of Byzantine Clients in Federated Learning"."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+import pandas as pd
 
 from fedro_flwr._util.words import show
 from fedro_flwr.reporting.labels import UNSET, rank
 from fedro_flwr.store.identity import BASELINE
-from fedro_flwr.store.reading import Run
 
 KEYS = ("f", "alpha", "fhat")
 
@@ -39,9 +40,11 @@ def change(settings: Mapping[str, str]) -> float | None:
     return value - exact if value and exact and int(settings["fhat"]) > int(settings["f"]) else None
 
 
-def comparison(runs: Sequence[Run]) -> str:
-    """A note on the settings in which these runs differ from the paper's runs."""
-    if not (shared := [run.settings for run in runs if accuracy(run.settings)]):
+def comparison(cells: pd.DataFrame) -> str:
+    """A note on the settings in which these cells' runs differ from the paper's runs."""
+    cells = cells[[bool(accuracy(run.settings)) for run in cells.run]]
+    runs = [*cells.tried.explode()]
+    if not (shared := [run.settings for run in runs]):
         return "The paper's Table 3 has none of these cells."
     pairs = [(ours, _settings(ours["f"], ours["alpha"])) for ours in shared]
     parts = []
@@ -52,9 +55,14 @@ def comparison(runs: Sequence[Run]) -> str:
         if differing := [(a, b) for a, b in both if a != b]:
             here, there = zip(*differing, strict=True)
             parts.append(f"{key} = {_either(here)} (paper: {_either(there)})")
-    if (tried := {each["lr"] for each in shared}) != STEP_SIZES:
+    ways = [*dict.fromkeys(map(str, cells.choice.dropna()))]
+    swept = [{run.settings["lr"] for run in each} for each in cells.tried[cells.choice.isna()]]
+    if others := [tried for tried in swept if tried != STEP_SIZES]:
+        some = f" in {len(others)} of {len(cells)} cells" if len(others) < len(cells) else ""
+        ways.append(_either(set().union(*others)) + some)
+    if ways:
         tuned = f"tuned for each cell over {_either(STEP_SIZES).replace(' or ', ' and ')}"
-        parts.append(f"lr = {_either(tried)} (paper: {tuned})")
+        parts.append(f"lr = {', or '.join(ways)} (paper: {tuned})")
     if any(run.measured("jpeg") for run in runs):
         parts.append("the images were read from JPEG files (paper: the originals)")
     verdict = f"These runs differ: {'; '.join(parts)}" if parts else "These runs have its settings"

@@ -33,6 +33,7 @@ class Scores:
         change = _change(cells, exact, ("f", *grid.rows, *grid.columns, *grid.splits))
         partial = cells.results < cells.tried.map(len).max()
         cells = cells.assign(change=change, partial=partial, bold=exact & change.notna().any())
+        self._is_tuned = cells.choice.notna().any()
         self._cells = cells.assign(entry=[*map(self._entry, cells.to_dict("records"))])
         self.tables = [*map(self._table, replace(grid, cells=self._cells).tables)]
 
@@ -76,10 +77,11 @@ class Scores:
             return Entry(status, fields={"status": status})
         seeds = by_seed(cell["runs"], self._metric)
         interval = margin(seeds)
+        untuned = ", no trials" if self._is_tuned and pd.isna(cell["choice"]) else ""
         details = [
             "" if pd.isna(interval) else f"± {interval:{self._number}}",
             _signed(cell["change"], self._number),
-            "" if cell["best_lr"] is None else f"[{cell['best_lr']}]",
+            f"[{cell['best_lr']}{untuned}]" if cell["best_lr"] else "",
         ]
         numbers = {"": cell["mean"], "std": cell["std"], "ci": interval, "drop": cell["change"]}
         status = " ".join(state for state in ("diverged", "partial") if cell[state])
@@ -116,14 +118,7 @@ class Scores:
             unit = ", in points" if self._metric.percent else ""
             yield f"In parentheses: the change from {FHAT} = f{unit}."
         if cells.best_lr.notna().any():
-            tried = sorted({run.settings["lr"] for run in cells.tried.explode()})
-            how = "without attack" if cells.calm.any() else "over all its attacks"
-            if cells.calm.nunique() > 1:
-                how += ", or over all its attacks if it has no such run"
-            yield (
-                f"In square brackets: each rule's best lr of {', '.join(map(show, tried))}, by its "
-                f"{self._metric.label} {how}. The figures that it was chosen on are optimistic."
-            )
+            yield from self._notes_on_lr()
         if any(DIVERGED in text for text in texts):
             yield f"{DIVERGED} A run diverged, and counts with its last finite model."
         if any(PARTIAL in text for text in texts):
@@ -131,7 +126,24 @@ class Scores:
         if ABSENT.text in texts:
             yield f"A dash ({ABSENT}) stands for a cell that was not run."
         if self._with_paper:
-            yield paper.comparison([*cells.tried.explode()])
+            yield paper.comparison(cells)
+
+    def _notes_on_lr(self) -> Iterator[str]:
+        for how in dict.fromkeys(map(str, self._cells.choice.dropna())):
+            yield f"In square brackets: each cell's lr, {how}."
+        cells = self._cells[self._cells.choice.isna()]
+        if len(tried := sorted({run.settings["lr"] for run in cells.tried.explode()})) < 2:
+            return
+        whose, how = "rule's", " without attack" if cells.calm.any() else " over all its attacks"
+        if cells.per_cell.any():
+            whose, how = "cell's", ""
+        elif cells.calm.nunique() > 1:
+            how += ", or over all its attacks if it has no such run"
+        yield (
+            f"{'With no trials' if self._is_tuned else 'In square brackets'}: each {whose} best lr "
+            f"of {', '.join(map(show, tried))}, by its {self._metric.label}{how}. The figures that "
+            "it was chosen on are optimistic."
+        )
 
 
 def _change(cells: pd.DataFrame, exact: pd.Series, shown: Keys) -> pd.Series:

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 from pydantic.dataclasses import dataclass
 
 from fedro_flwr.errors import UsageError, normalise, unknown
-from fedro_flwr.settings.keys import CLOSED, key
+from fedro_flwr.settings.keys import CLOSED, Positive, key
 
 
 def _words(value: Any) -> Any:
@@ -30,6 +30,11 @@ def _pairs(value: Any) -> Any:
     return {part.strip(): name.strip() for part, _, name in (word.partition(":") for word in words)}
 
 
+def _many(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | None) else [value]
+
+
+_Steps = Annotated[tuple[Annotated[Positive, Field(le=1e30)], ...] | None, BeforeValidator(_many)]
 _Text = Annotated[str, BeforeValidator(str)]
 _Names = Annotated[tuple[str, ...] | None, BeforeValidator(_names)]
 _Shown = Annotated[str, Field(min_length=1)]
@@ -43,7 +48,13 @@ class Command:
         "The folder for the results. If unset, a run uses `runs/NAME`, with a name made from its "
         "settings, and a sweep uses `sweeps/EXPERIMENT`",
     )
-    dry_run: bool = key(False, "Only list the work and estimate its time")
+    dry_run: bool = key(False, "Only list the work, and estimate its time and memory")
+    tune: _Steps = key(
+        None,
+        "The step sizes that a sweep tries for each cell, in short trials. Only the best one runs "
+        "in full, in place of `lr`. If unset, nothing is tuned",
+        values="a list of numbers above 0, such as 0.5,0.2,0.1,0.05",
+    )
     allow_code: bool = key(
         False,
         "Let a stored run that is replayed with `experiment=` import and call the code that it "

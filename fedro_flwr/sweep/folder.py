@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedro_flwr._util.files import remove, write_atomically
 from fedro_flwr.errors import UsageError
+from fedro_flwr.store.choices import with_choices
 from fedro_flwr.store.files import read_plan
 from fedro_flwr.store.layout import CONFIG, FORMAT, SWEEP, report_files
 from fedro_flwr.store.lock import locked
@@ -34,6 +35,8 @@ def enrol(plan: Plan, warn: Callable[[str], object] = print) -> None:
             "report": {**earlier["report"], **plan.report},
             "cells": list(dict.fromkeys(names)),
         }
+        choices = ((cell.settings, cell.choice) for cell in plan.cells if cell.choice)
+        content |= with_choices(earlier, choices)
         write_atomically(plan.out / SWEEP, json.dumps(content, indent=2) + "\n")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from fedro_flwr._util.words import show
 from fedro_flwr.settings import Execution, Settings
+from fedro_flwr.store.choices import Choice
 from fedro_flwr.store.identity import Identity, cell_name, differences
 from fedro_flwr.store.naming import Folders
 from fedro_flwr.store.writing import RunFolder
@@ -20,6 +21,7 @@ class Cell:
     path: Path
     settings: Settings
     label: str  # The keys and values that set the cell apart from the others.
+    choice: Choice | None = None  # How its step size was chosen, if it was tuned.
 
     @property
     def folder(self) -> RunFolder:
