@@ -55,6 +55,7 @@ nav:
       - docs/notebooks.md
       - docs/custom.md
       - docs/sweeps.md
+      - docs/planning.md
       - docs/reports.md
       - docs/exams.md
   - Method and theory:
