@@ -1,6 +1,7 @@
 """The device to train on, and a record of what a result was computed with."""
 
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -16,7 +17,7 @@ from fedro_flwr.settings import Settings
 
 def gpu_count() -> int:
     """The number of GPUs that torch can use."""
-    return torch.cuda.device_count() if torch.cuda.is_available() and not _fault(0) else 0
+    return gpus if (gpus := torch.cuda.device_count()) and not _fault(0) else 0
 
 
 def resolve_device(name: str) -> torch.device:
@@ -25,7 +26,7 @@ def resolve_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device("cuda:0" if gpu_count() else "cpu")
     index = torch.device(name).index or 0
-    if index >= (gpus := torch.cuda.device_count() if torch.cuda.is_available() else 0):
+    if index >= (gpus := torch.cuda.device_count()):
         found = ", ".join(["cpu", *(f"cuda:{k}" for k in range(gpus))])
         raise UsageError(f"device={name} was asked for, but this machine has only: {found}")
     if fault := _fault(index):
@@ -41,16 +42,21 @@ def gpu_memory(s: Settings, device: torch.device) -> float:
 
 def notes(name: str) -> tuple[str, ...]:
     """Why `auto` has passed over a GPU, if it has."""
-    fault = name == "auto" and torch.cuda.is_available() and _fault(0)
+    fault = name == "auto" and torch.cuda.device_count() and _fault(0)
     return (f"Training on the CPU, since {fault}.",) if fault else ()
 
 
 @cache
 def _fault(index: int) -> str | None:
-    """torch counts a GPU that is older than its build, and then fails in the first kernel."""
+    """torch counts a GPU even if the card or its driver is too old, and fails on its first use."""
     try:
         torch.ones(2, device=torch.device("cuda", index)).sum().item()
     except RuntimeError as error:
+        if re.search("driver.* (too old|insufficient)", str(error)):
+            return (
+                f"the NVIDIA driver is too old for this torch's CUDA {torch.version.cuda} (update "
+                "the driver, or install a torch for the CUDA version that nvidia-smi shows)"
+            )
         return f"torch cannot use the GPU ({str(error).strip().splitlines()[0]})"
     return None
 

@@ -1,21 +1,26 @@
 """On a GPU, the fastest way to train a round's clients that gives what the plain loop gives."""
 
+import gc
 import json
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import cache
 from hashlib import sha256
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from fedro_flwr._util.files import StorageError, cache_folder, write_atomically
 from fedro_flwr._util.flat import flatten
+from fedro_flwr._util.locks import held
 from fedro_flwr._util.words import show
 from fedro_flwr.models.parameters import get_arrays, set_arrays
 from fedro_flwr.settings import NO_ATTACK, Settings
 from fedro_flwr.simulation import hardware
 from fedro_flwr.simulation.engine import LocalEngine, Order, on_path
+from fedro_flwr.simulation.stacking import cause_of
 from fedro_flwr.tasks.task import Task
 
 Path = bool | str  # A value of the key `stack`.
@@ -32,6 +37,21 @@ class _Trial(NamedTuple):
     seconds: float  # The time of one local step.
 
 
+class _Unfit(Exception):
+    """A path gave other updates than the plain loop, or gave way to another path."""
+
+
+class _Remaining(LocalEngine):
+    """An engine on the best path that is left after others have failed their trial."""
+
+    failures: tuple[str, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        chosen = f"Training with stack={show(self.path)}, since {'; and '.join(self.failures)}"
+        return (chosen, *self._stacking.notes)
+
+
 def fastest_engine(s: Settings, task: Task, earlier: Path | None = None) -> LocalEngine:
     """An engine on the path that the run took `earlier`, or else on the fastest.
 
@@ -39,40 +59,63 @@ def fastest_engine(s: Settings, task: Task, earlier: Path | None = None) -> Loca
     """
     if task.shards[0].pool.y.is_cpu or s.execution.stack != "auto" or s.local_epochs:
         return LocalEngine(s, task)
-    return LocalEngine(s, task, _fastest(s, task) if earlier is None else earlier)
+    if earlier is not None:
+        return LocalEngine(s, task, earlier)
+    with ExitStack() as stack:
+        # Trials on one card take turns, or they would spoil each other's times and memory.
+        card = torch.cuda.get_device_properties(task.shards[0].pool.y.device).uuid
+        with suppress(OSError):  # A cache that cannot be written must not stop the run.
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            stack.enter_context(held(cache_folder() / f"trial-{card}.lock"))
+        path, failures = _fastest(s, task)
+    if not failures:
+        return LocalEngine(s, task, path)
+    engine = _Remaining(s, task, path)
+    engine.failures = failures
+    return engine
 
 
-def _fastest(s: Settings, task: Task) -> Path:
-    """Each path is tried once for each model and GPU. A wrong or failing one has no time."""
-    file, times = cache_folder() / f"paths-{_key(s, task)}.json", dict[str, float | None]()
-    with suppress(OSError, ValueError):
-        times = dict(json.loads(file.read_bytes()))
-    plain: _Trial | None = None
+def _fastest(s: Settings, task: Task) -> tuple[Path, tuple[str, ...]]:
+    """The fastest path, and why others failed. A failure may pass, so only times are cached."""
+    file, times = cache_folder() / f"paths-{_key(s, task)}.json", dict[str, float]()
+    with suppress(OSError, ValueError, TypeError):
+        times = {k: float(v) for k, v in dict(json.loads(file.read_bytes())).items() if v}
+    plain = cache(lambda: _trial(on_path(s, False), task))
     best: Path = False
-    least = float("inf")
-    for path in (False, True, "compiled"):
+    least, failures = float("inf"), list[str]()
+    for path in (False, True) if s.model.custom else (False, True, "compiled"):
         if path == "compiled" and least * s.local_steps * s.rounds < WORTH_COMPILING:
             break
-        if show(path) not in times:
-            plain = plain or _trial(on_path(s, False), task)
-            times[show(path)] = (
-                _time_if_right(on_path(s, path), task, plain) if path else plain.seconds
-            )
-            with suppress(StorageError, OSError):  # If this fails, the next run measures again.
-                file.parent.mkdir(parents=True, exist_ok=True)
+        if (name := show(path)) not in times:
+            reference = plain()
+            try:
+                times[name] = _time(on_path(s, path), task, reference)
+            except Exception as error:  # A path may fail for lack of memory, or of a compiler.
+                why = error if isinstance(error, _Unfit) else cause_of(error.__cause__ or error)
+                failures.append(f"stack={name} failed its trial ({why})")
+                continue
+            with suppress(StorageError):  # If this fails, the next run measures again.
                 write_atomically(file, json.dumps(times))
-        if (seconds := times[show(path)]) is not None and seconds < least:
-            best, least = path, seconds
-    return best
+        if times[name] < least:
+            best, least = path, times[name]
+    if plain.cache_info().misses:  # The card's other actors may need the trials' memory.
+        gc.collect()
+        torch.cuda.empty_cache()
+    return best, tuple(failures)
 
 
-def _time_if_right(s: Settings, task: Task, plain: _Trial) -> float | None:
-    with suppress(Exception):  # A path may fail for lack of memory, or of a compiler.
-        updates, seconds = _trial(s, task)
-        errors = np.linalg.norm(updates - plain.updates, axis=1)
-        if (errors <= _TOLERANCE[s.precision] * np.linalg.norm(plain.updates, axis=1)).all():
-            return seconds
-    return None
+@np.errstate(all="ignore")
+def _time(s: Settings, task: Task, plain: _Trial) -> float:
+    """The seconds of a local step on this path. Raises unless it gives the plain loop's updates."""
+    if not s.execution.stack:
+        return plain.seconds
+    if not np.isfinite(lengths := np.linalg.norm(plain.updates, axis=1)).all():
+        raise _Unfit("the training diverges, so nothing can be compared; lower lr")
+    updates, seconds = _trial(s, task)
+    errors = np.linalg.norm(updates - plain.updates, axis=1)
+    if not (errors <= _TOLERANCE[s.precision] * lengths).all():
+        raise _Unfit("its updates differ from those of stack=false, as they may if lr is too high")
+    return seconds
 
 
 def _trial(s: Settings, task: Task) -> _Trial:
@@ -88,7 +131,8 @@ def _trial(s: Settings, task: Task) -> _Trial:
     finally:
         set_arrays(task.model, w, task.travelling)
     if s.execution.stack and engine.notes:
-        raise RuntimeError(engine.notes[0])  # The engine has fallen back to another path.
+        # The engine has fallen back to another path. Its note gives the cause after a colon.
+        raise _Unfit(engine.notes[0].partition(": ")[2])
     return _Trial(np.array([flatten(each.arrays) for each in trained]) - flatten(w), seconds)
 
 

@@ -5,6 +5,7 @@ import ctypes
 import gc
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -29,8 +30,18 @@ def loading() -> Iterator[None]:
         gc.enable()
 
 
+def _limit_compiler(threads: int) -> None:
+    """torch would start a worker for each of the machine's cores, up to 32, in every actor."""
+    given = os.environ.get("TORCHINDUCTOR_COMPILE_THREADS", "")  # An actor inherits the driver's.
+    workers = min(threads, int(given) if given.isdecimal() else 32)
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(workers)
+    if config := sys.modules.get("torch._inductor.config"):  # It has read the variable already.
+        config.compile_threads = workers  # type: ignore[attr-defined]
+
+
 def tune_process(threads: int) -> None:
     set_switches()
+    _limit_compiler(threads)
     with loading():
         import torch
     atexit.register(gc.freeze)  # This spares a last search for garbage as the process ends.

@@ -64,7 +64,7 @@ class Stacking:
             trainer = GroupTrainer(self._task.model, pool, clients, self._batch, self._sgd)
             trainer.speed_up()
         except Exception as error:
-            self._give_up(_cause(error))
+            self._give_up(cause_of(error))
             return None
         self._trainers[id(pool)] = trainer
         return trainer
@@ -85,7 +85,8 @@ class Stacking:
             stacked.try_stacking(model, self._task.shards[0], self._sgd)
         except Exception as error:
             if self._settings.execution.stack:
-                self.notes += (f"The clients cannot be stacked, and train alone: {_cause(error)}",)
+                cause = cause_of(error)
+                self.notes += (f"The clients cannot be stacked, and train alone: {cause}",)
             return False
         return True
 
@@ -100,5 +101,7 @@ class Stacking:
         return max(1, min(size, MOST_DRAWS // (steps * self._batch)))
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: BaseException) -> str:
+    """An error in one line. torch's compiler wraps the error that names the cause."""
+    error = getattr(error, "inner_exception", error)
     return f"{type(error).__name__}: {error}".strip().splitlines()[0][:300]

@@ -6,6 +6,7 @@ tensors that stay where they are, and the host only copies the next step's draws
 
 from __future__ import annotations  # An old torch cannot trace the annotations in `step`.
 
+import gc
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -43,6 +44,8 @@ class Captured:
         with torch.cuda.device(device), torch.cuda.stream(aside):
             for _ in range(3):  # In these runs, cuDNN and the compiler choose their kernels.
                 step()
+            # An earlier run's graph may await collection, and freeing it would break the capture.
+            gc.collect()
             with torch.cuda.graph(self._graph, stream=aside):
                 step()
         main.wait_stream(aside)

@@ -11,6 +11,7 @@ import torch
 from safetensors.numpy import load, load_file
 
 from fedro_flwr import aggregate
+from fedro_flwr._util.locks import held
 from fedro_flwr._util.resident import Resident, ResidentReply
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.aggregators.registry import RULES
@@ -36,9 +37,8 @@ SMALL = {"rounds": 2, "n": 4, "f": 1, "fhat": 1, "local_steps": 2, "eval_every":
 def _as_a_gpu(monkeypatch, tmp_path):
     devices = {"cpu": torch.device("cpu"), "cuda": DEVICE}
     monkeypatch.setattr(engine, "resolve_device", devices.get)
-    monkeypatch.setattr(
-        torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=2**33)
-    )
+    card = SimpleNamespace(total_memory=2**33, uuid="card")
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
     monkeypatch.setenv("FEDRO_CACHE", str(tmp_path / "cache"))
 
 
@@ -218,6 +218,29 @@ def test_a_path_that_is_wrong_or_fails_is_never_taken(tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "compile", no_compiler)
     monkeypatch.setattr(paths, "WORTH_COMPILING", 0)
     with plugged_in():
-        assert simulate(**SMALL, device="cuda").result["stack"] is False
-    times = json.loads(cached(tmp_path).read_text())
-    assert (times["true"], times["compiled"]) == (None, None)
+        progress = simulate(**SMALL, device="cuda")
+    assert progress.result["stack"] is False
+    (note,) = progress.notes
+    assert "stack=true failed its trial (its updates differ" in note
+    assert "stack=compiled failed its trial (OSError: no compiler)" in note
+    assert "fastest" not in note
+    assert json.loads(cached(tmp_path).read_text()).keys() == {"false"}
+
+
+def test_a_trial_has_the_card_to_itself_and_one_that_failed_is_tried_again(tmp_path, monkeypatch):
+    def full(*_):
+        with pytest.raises(TimeoutError), held(tmp_path / "cache/trial-card.lock", 0):
+            pass
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    with plugged_in():
+        assert "diverges" in simulate(**SMALL, lr=1e30, device="cuda").notes[0]
+        # Earlier releases cached a failure as null.
+        cached(tmp_path).write_text('{"false": 1000, "true": null}')
+        monkeypatch.setattr(paths, "WORTH_COMPILING", np.inf)
+        with monkeypatch.context() as patch:
+            patch.setattr(engine, "train_stacked", full)
+            assert "CUDA out of memory" in simulate(**SMALL, device="cuda").notes[0]
+        assert simulate(**SMALL, device="cuda").notes == (
+            "Training with stack=true, the fastest path here.",
+        )
