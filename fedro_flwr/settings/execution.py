@@ -73,10 +73,9 @@ class Execution:
         "The seconds of work between checkpoints. For checkpoints over 4 MB, the time grows in "
         "proportion to their size. With 0, every round is saved",
     )
-    log: Annotated[Literal["tensorboard"], AnySpelling] | None = key(
+    log: Annotated[Literal["tensorboard", "wandb", "mlflow"], AnySpelling] | None = key(
         None,
-        "With `tensorboard`, each round's numbers are also written for TensorBoard, into the "
-        "run's folder",
+        "A tracker that also gets each round's numbers: TensorBoard, Weights & Biases or MLflow",
     )
     alerts: bool = key(
         False,

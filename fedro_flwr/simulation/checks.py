@@ -38,7 +38,7 @@ def checked(typed: Settings) -> Settings:
     if (s.attack_stop or s.attack_start) < s.attack_start:
         raise UsageError(f"attack_stop={s.attack_stop} is before attack_start={s.attack_start}")
     if s.execution.log:
-        require("tensorboard", extra="tensorboard")
+        require(s.execution.log, extra=s.execution.log)
     s = _without_idle_keys(s)
     initial_step(s)  # This raises for a rule to which Theorem 5 gives no step size.
     code = {name: digest for part in s.parts for name, digest in part.code().items()}

@@ -2,12 +2,13 @@
 
 import csv
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
 from io import StringIO
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -16,7 +17,7 @@ from fedro_flwr._util.words import show
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import Metric
-from fedro_flwr.store import tensorboard
+from fedro_flwr.store import tracking
 from fedro_flwr.store.checkpoint import Checkpoint, Progress, describe
 from fedro_flwr.store.files import begins_as_ours, write_json
 from fedro_flwr.store.identity import cell_name, differences, extends
@@ -57,7 +58,7 @@ class RunFolder:
         self._columns: list[str] = []
         self._metrics: tuple[Metric, ...] = ()
         self._replacing = False  # Whether a run that is to be overwritten is still on disk.
-        self._events: tensorboard.Events | None = None
+        self._tracking: tracking.Tracking | None = None
 
     @classmethod
     @contextmanager
@@ -74,10 +75,12 @@ class RunFolder:
             if not folder._replacing:
                 folder._check()
             try:
+                if settings.execution.log:
+                    folder._prepare_tracker()
                 yield folder
             finally:
-                if folder._events:
-                    folder._events.close()
+                if folder._tracking:
+                    folder._tracking.close("unfinished")
 
     @cached_property
     def stored(self) -> Run | None:
@@ -155,14 +158,13 @@ class RunFolder:
                     file.write(self._lines(progress.rows))
             except OSError as error:
                 raise StorageError(self.path / ROUNDS, error) from error
-        if self.settings.execution.log:
-            self._events = self._events or tensorboard.Events(self.path)
-            self._events.add(progress.rows)
         for name, content in ((CHECKPOINT, progress.checkpoint), (MODEL, progress.model)):
             if content is not None:
                 write_atomically(self.path / name, content)
         if progress.preparation is not None:
             write_json(self.path / PREPARATION, progress.preparation)
+        # The tracker comes before the result, so a run that is killed here still resumes.
+        self._track(progress.rows, progress.result)
         if progress.result is not None:
             write_json(self.path / RESULT, progress.result)
 
@@ -174,13 +176,31 @@ class RunFolder:
         self._begin()
         result = {"status": "failed", "accuracy": None, "error": error, "traceback": traceback}
         write_json(self.path / RESULT, result)
+        self._track([], result)
 
     def discard(self) -> None:
         """Delete the run that `overwrite` is to replace, and its report."""
         if self._replacing:
+            tracking.discard(self.path)
             remove(self.path, (*report_files(self.path), *_FILES))
-            tensorboard.discard(self.path)
             self._replacing = False
+
+    def _prepare_tracker(self) -> None:
+        """An ended run sends what its tracker lacks. One that starts over may need a new curve."""
+        if not (run := self.stored):
+            return
+        if self.done:
+            self._track(run.rounds, run.result)
+        elif self._changed_code(run):  # `check_code` allows this before the first checkpoint.
+            tracking.discard(self.path)
+
+    def _track(self, rows: list[Row], result: Mapping[str, Any] | None) -> None:
+        if rows and not self._tracking and (log := self.settings.execution.log):
+            self._tracking = tracking.Tracking(log, self.path, self.settings.identity())
+        if self._tracking:
+            self._tracking.add(rows)
+            if result:
+                self._tracking.close(result["status"])
 
     def _open(self) -> Run | None:
         if not any((self.path / name).exists() for name in (CONFIG, CHECKPOINT)):
