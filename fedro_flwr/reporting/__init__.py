@@ -1,5 +1,8 @@
 """Stored runs -> one DataFrame -> tables and figures. docs/reports.md shows them."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,13 +34,25 @@ def report(folder: Path | str, **options: Any) -> Path:
         first...
         'report.html'
     """
-    # The imports are here because pandas and matplotlib are slow to load.
-    if is_deployment(Path(folder)):
-        from fedro_flwr.reporting.deployment import build as deployment
+    with _collecting_seldom():
+        # The imports are here because pandas and matplotlib are slow to load.
+        if is_deployment(Path(folder)):
+            from fedro_flwr.reporting.deployment import build as deployment
 
-        if options:
-            raise UsageError(f"a deployment's report has no options; leave out {min(options)}=")
-        return deployment.build(Path(folder))
-    from fedro_flwr.reporting.build import build
+            if options:
+                raise UsageError(f"a deployment's report has no options; leave out {min(options)}=")
+            return deployment.build(Path(folder))
+        from fedro_flwr.reporting.build import build
 
-    return build(Path(folder), options)
+        return build(Path(folder), options)
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """At its usual pace, the garbage collector would take a quarter of a report's time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

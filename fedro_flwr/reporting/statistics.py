@@ -1,13 +1,14 @@
 """What a few seeds can tell."""
 
 import pandas as pd
-from scipy.special import stdtrit
 
 LEVEL = 0.95
 
 
 def margin(values: pd.Series) -> float:
     """Half the width of Student's confidence interval for the mean, or NaN for one value."""
+    from scipy.special import stdtrit  # The import is slow, and most reports do without it.
+
     return float(stdtrit(values.count() - 1, (1 + LEVEL) / 2) * values.sem())
 
 

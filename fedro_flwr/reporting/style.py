@@ -3,8 +3,8 @@
 import io
 import re
 import warnings
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from math import ceil, inf, log10
 from pathlib import Path
 from typing import Any
@@ -119,5 +119,23 @@ def render(figure: Figure, kind: str, dpi: int = 200) -> bytes:
             engine.execute(figure)
             figure.set_layout_engine(None)  # One layout serves all formats.
         undated = {"CreationDate": None} if kind == "pdf" else None
-        figure.savefig(file, format=kind, dpi=dpi, metadata=undated)
+        with _bare_fonts() if kind == "pdf" else nullcontext():
+            figure.savefig(file, format=kind, dpi=dpi, metadata=undated)
     return file.getvalue()
+
+
+@contextmanager
+def _bare_fonts() -> Iterator[None]:
+    """Embed fonts without their tables for typesetting, since a PDF's glyphs are already placed.
+
+    Trimming those tables would take half the time of writing a PDF. matplotlib has no setting for
+    this, so the default of fontTools is changed for the moment.
+    """
+    from fontTools.subset import Options  # The import is slow, and only a PDF needs it.
+
+    usual = getattr(Options, "_drop_tables_default", [])
+    Options._drop_tables_default = [*usual, "GDEF", "GPOS", "GSUB", "MATH", "kern"]
+    try:
+        yield
+    finally:
+        Options._drop_tables_default = usual

@@ -1,13 +1,18 @@
 """What the figures plot, read back from their axes."""
 
 import math
+import re
 import warnings
+import zlib
 from dataclasses import replace
 from functools import partial
+from io import BytesIO
 
 import matplotlib
 import numpy as np
 import pytest
+from fontTools.subset import Options
+from fontTools.ttLib import TTFont
 from PIL import Image
 
 from fedro_flwr.reporting import style
@@ -131,6 +136,15 @@ def test_pdfs_embed_real_fonts_carry_no_date_and_leave_matplotlib_as_it_was():
     assert b"/Type3" not in pdf
     assert b"CreationDate" not in pdf
     assert matplotlib.rcParams["pdf.fonttype"] == before
+
+
+def test_a_pdfs_fonts_have_outlines_but_no_tables_for_typesetting():
+    pdf = style.render(curve(outcome(status="unfinished")), "pdf")
+    stream = re.search(rb"/Length1.*?stream\n(.*?)endstream", pdf, re.DOTALL)[1]
+    font = TTFont(BytesIO(zlib.decompress(stream)))
+    assert font["glyf"]["a"].numberOfContours == 2
+    assert "GPOS" not in font and "GSUB" not in font
+    assert "GPOS" not in Options().drop_tables
 
 
 def test_no_label_is_clipped_and_lines_differ_without_colour(tmp_path):

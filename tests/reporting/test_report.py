@@ -1,6 +1,7 @@
 """Whole reports, from folders on disk."""
 
 import csv
+import gc
 import re
 import subprocess
 import sys
@@ -57,6 +58,13 @@ def test_a_sweep_is_reported_while_it_runs(tmp_path, capsys):
     assert figures(tmp_path) == ours | {"curves-2024.png"}
     links = re.findall(r'(?:src|href)="(.{22})', path.read_text("utf-8"))
     assert links == ["data:image/png;base64,"] * len(names)
+
+
+def test_a_report_leaves_the_garbage_collector_as_it_was(tmp_path):
+    before = gc.get_threshold()
+    with pytest.raises(ValueError, match="holds no runs"):
+        report(tmp_path)
+    assert gc.get_threshold() == before
 
 
 def test_the_command_reports_on_one_run_without_torch_ray_or_hydra(tmp_path):
