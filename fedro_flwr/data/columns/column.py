@@ -7,6 +7,7 @@ from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+import pyarrow
 from pandas.api import types
 
 from fedro_flwr._util.words import count, show
@@ -28,6 +29,9 @@ _GAPS_AMONG_LABELS = GAPS | {
     *("unk", "unk.", "n/k", "not known", "not available", "not recorded", "no data", "tbd"),
 }
 _PADDED = re.compile(r"0\d+(\.\d+)?")
+# These spellings mean the same to every rule here. 038 may be a code, and 4e5 may have a unit.
+_BARE_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-][0-9]{1,2})?"
+_BARE_GAPS = ["", "?", "NA", "N/A", "NaN", "nan", "NULL", "null"]
 _RARE = 0.05  # Words that fill no more than this share of the rows are rare.
 _LARGEST = 1e100
 _SAMPLE = 1000
@@ -68,7 +72,21 @@ def read_column(
         return Column("number", cells / A_DAY, "days")
     if not is_text(cells) and kind != "date":
         return Column("number", _without_missing(cells.astype(float), cells, reading))
+    if kind != "date" and (bare := bare_numbers(cells, reading.decimal)) is not None:
+        values = _without_missing(pd.Series(bare, cells.index, name=cells.name), cells, reading)
+        if values.notna().any():
+            return Column("number", values, form)
     return _read_text(as_text(cells), reading, kind, form)
+
+
+def bare_numbers(cells: pd.Series, decimal: str) -> np.ndarray | None:
+    """Parse a whole column at once, if it holds only numbers and gaps as programs write them."""
+    if decimal == "comma" or not isinstance(cells.dtype, pd.StringDtype):
+        return None
+    filled = cells.mask(cells.isin(_BARE_GAPS))
+    if not filled.str.fullmatch(_BARE_NUMBER, na=True).all():
+        return None
+    return np.array(pyarrow.array(filled).cast(pyarrow.float64()), float)
 
 
 def _read_text(text: pd.Series, reading: Reading, kind: Kind | None, form: str) -> Column:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedro_flwr.data.columns.column import GAPS, as_text, spread
+from fedro_flwr.data.columns.column import GAPS, as_text, bare_numbers, spread
 from fedro_flwr.data.columns.numbers import number
 from fedro_flwr.data.columns.reading import Reading, plain
 from fedro_flwr.data.table.sheet import numbered, read_sheet
@@ -99,5 +99,7 @@ def _row(frame: pd.DataFrame, at: int) -> dict[str, str]:
 
 
 def _numbers(cells: pd.Series, decimal: str) -> np.ndarray:
+    if (bare := bare_numbers(cells, decimal)) is not None:
+        return bare
     text = as_text(cells)
     return spread(np.array([number(plain(c), decimal) for c in text.cat.categories], float), text)

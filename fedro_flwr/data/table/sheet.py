@@ -189,10 +189,18 @@ def _frame(names: list[str], lines: Iterable[Line], file: str) -> pd.DataFrame:
             )
         return (cells + [""] * (len(names) - len(cells)))[: len(names)]
 
-    parts, lines = [pd.DataFrame(columns=range(len(names)), dtype="string[pyarrow]")], iter(lines)
-    while some := [*islice(lines, _CELLS_AT_ONCE // len(names) + 1)]:
-        rows = [cells if len(cells) == len(names) else padded(k, cells) for k, cells in some]
-        parts.append(pd.DataFrame(rows, [k for k, _ in some], dtype="string[pyarrow]"))
+    def part(some: Iterable[Line]) -> pd.DataFrame:
+        # One flat list is used, since a list for each row would keep the garbage collector busy.
+        starts, flat = list[int](), list[str]()
+        for line, cells in some:
+            starts.append(line)
+            flat += cells if len(cells) == len(names) else padded(line, cells)
+        columns = {k: flat[k :: len(names)] for k in range(len(names))}
+        return pd.DataFrame(columns, pd.Index(starts, int), dtype="string[pyarrow]")
+
+    parts, lines = list[pd.DataFrame](), iter(lines)
+    while not parts or len(parts[-1]):
+        parts.append(part(islice(lines, _CELLS_AT_ONCE // len(names) + 1)))
     return pd.concat(parts).set_axis(names, axis=1).rename_axis("line")
 
 
