@@ -9,6 +9,7 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.lab import display
 from fedro_flwr.settings import Command
 from fedro_flwr.settings.keys import read
+from fedro_flwr.simulation.process import loading, set_switches
 from fedro_flwr.store.reading import open_run
 
 USAGE = "usage: python -m fedro_flwr.predict RUN FILE [model=PATH] [data.KEY=VALUE ...]"
@@ -40,11 +41,13 @@ def _predict(words: Sequence[str]) -> None:
     run, file = open_run(paths[0]), paths[1]
     if not file.exists():
         raise UsageError(f"{file} does not exist")
-    import pandas as pd
+    set_switches()
+    with loading():
+        import pandas as pd
 
-    from fedro_flwr.data.images.inputs import image_files
-    from fedro_flwr.reporting.results import inert, to_csv
-    from fedro_flwr.simulation.predictor import Predictor, model_part
+        from fedro_flwr.data.images.inputs import image_files
+        from fedro_flwr.reporting.results import inert, to_csv
+        from fedro_flwr.simulation.predictor import Predictor, model_part
 
     predictor, notes = Predictor(run, model_part(run, model, allowed)), list[str]()
     outputs = predictor.outputs(file, keys, notes)
