@@ -73,7 +73,8 @@ class Journal:
             "points": self.points,
             "runs": {name: each._asdict() for name, each in self._outcomes.items()},
         }
-        write_atomically(self.folder / JOURNAL, json.dumps(content, indent=1) + "\n")
+        # The whole journal is written after every run, and indenting it would double that time.
+        write_atomically(self.folder / JOURNAL, json.dumps(content) + "\n")
 
     def conclude(self, verdict: Mapping[str, Any], worst: Settings) -> None:
         write_atomically(self.folder / WORST, config_text(worst, self.metrics))
