@@ -1,4 +1,4 @@
-"""Time a command's start-up beside its imports, and two commands at once beside one alone."""
+"""Time a command's start-up beside its imports, and two runs or a sweep beside one run."""
 
 import os
 import subprocess
@@ -38,3 +38,5 @@ if __name__ == "__main__":
     print(hardware())
     compare("rounds=1, against importing torch and Flower", [[*RUN, "rounds=1"]], IMPORTS, 7)
     compare("Two default runs at once, against one", [RUN, RUN], RUN, 3)
+    sweep = [*RUN[:2], "-m", *RUN[2:], "seed=0,1,2,3", "rounds=2"]
+    compare("A sweep of four cells with rounds=2, against one", [sweep], [*RUN, "rounds=2"], 5)

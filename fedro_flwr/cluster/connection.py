@@ -5,6 +5,7 @@ import os
 import signal
 import site
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -32,6 +33,7 @@ PRIVATE = {
     # Actors bring their own environment, so workers started in advance would never be used.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_metrics_collection": "0",
     "RAY_worker_niceness": "0",  # At the default of 15, any busy program starves the actors.
     # After kill -9, two agents would spend a minute trying to tell the dead head about it.
     "RAY_gcs_rpc_server_reconnect_timeout_s": "5",
@@ -65,6 +67,7 @@ def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[No
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         head = {"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}
         stack.enter_context(ray_private.on_loopback())
+        stack.enter_context(ray_private.lean())
         stack.enter_context(changed(os.environ, _token(Path(real_home))))
         session = _session(
             address="local",
@@ -74,12 +77,34 @@ def private_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[No
             include_dashboard=False,
             runtime_env={"env_vars": {"HOME": real_home, "USERPROFILE": real_home}},
         )
-        with changed(os.environ, PRIVATE | head | _short_temp()):
+        with changed(os.environ, PRIVATE | head | _short_temp()), _sigterm_blocked():
             try:
                 stack.enter_context(session)
             except Exception as error:  # Ray raises no narrower class when its start times out.
                 raise UsageError(f"cannot start Ray: {error}") from error
         yield
+
+
+@contextmanager
+def _sigterm_blocked() -> Iterator[None]:
+    """Processes that start meanwhile inherit the block, and so outlast a SIGTERM to the whole job.
+
+    If they ended first, Ray would end this process at once, with its results unwritten.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def heed_sigterm(actor: object) -> None:
+    """Lift the block in an actor, whose code may start processes that it must be able to end."""
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
 
 
 def _token(home: Path) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """How many actors fit on a cluster, and what each one gets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedro_flwr._util.words import count
 from fedro_flwr.errors import UsageError
@@ -27,6 +27,17 @@ class Placement:
     def room(self, nodes: Sequence[Node]) -> int:
         """How many such actors the nodes can hold."""
         return sum(min(_fit(self.cpus, node.cpus), self._gpu_room(node)) for node in nodes)
+
+    def spread(self, nodes: Sequence[Node], most_gpus: float) -> float:
+        """The GPUs to reserve for each actor, within `most_gpus` for all of them.
+
+        Ray fills one card with fractions before it uses the next, so larger fractions spread them.
+        """
+        for per_card in range(1, _fit(self.gpus, 1) if self.gpus else 0):
+            wider = replace(self, gpus=10_000 // per_card / 10_000)
+            if min(wider.room(nodes), _fit(wider.gpus, most_gpus)) >= self.actors:
+                return wider.gpus
+        return self.gpus
 
     def _gpu_room(self, node: Node) -> int:
         if 0 < self.gpus < 1:  # An actor's fraction of a GPU cannot straddle two GPUs.

@@ -1,10 +1,15 @@
 """The only private names of Ray's that we touch. Check them whenever Ray is upgraded."""
 
+import time
 from collections.abc import Iterator, Mapping, MutableMapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
+from unittest.mock import patch
 
 from ray._private import ray_constants, worker
+from ray._private.node import Node
+
+_start_ray_processes, _kill_all_processes = Node.start_ray_processes, Node.kill_all_processes
 
 
 def on_loopback() -> AbstractContextManager[None]:
@@ -15,6 +20,40 @@ def on_loopback() -> AbstractContextManager[None]:
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False,
     }
     return changed(vars(ray_constants), constants)
+
+
+def lean() -> AbstractContextManager[object]:
+    """Start and stop a private Ray quickly.
+
+    It needs no autoscaler, no forwarding of logs, and no server for a dashboard or statistics.
+    """
+    unneeded = "start_monitor", "start_log_monitor", "start_api_server"
+    methods: dict[str, Any] = dict.fromkeys(unneeded, lambda *_, **__: None)
+    return patch.multiple(Node, start_ray_processes=_start, kill_all_processes=_kill, **methods)
+
+
+def _start(node: Any) -> None:
+    """Wait for the node to register. Ray itself would look only once a second."""
+    _start_ray_processes(node)
+    deadline = time.monotonic() + 10
+    while not node.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _kill(node: Any, **_: object) -> None:
+    """Kill the node's processes and theirs. They are deaf to SIGTERM, and have nothing to save."""
+    import psutil  # Ray brings its own, which can be found once Ray is imported.
+
+    running = [each.process for kind in node.all_processes.values() for each in kind]
+    family: list[psutil.Process] = []
+    for process in running:
+        with suppress(psutil.NoSuchProcess):
+            if process.poll() is None:
+                family += psutil.Process(process.pid).children(recursive=True)
+    _kill_all_processes(node, check_alive=False, wait=True)
+    for member in family:
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
 
 
 def quiet() -> AbstractContextManager[None]:

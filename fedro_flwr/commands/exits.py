@@ -1,19 +1,34 @@
 """How every command ends: with one line for a mistake, and without a trace when it is stopped."""
 
 import io
+import math
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from time import monotonic
 
 from fedro_flwr._util.words import printable
 from fedro_flwr.errors import Ambiguous, UsageError
+
+_TIDYING_SECONDS = 10
 
 
 def exit_status(work: Callable[[], object], if_interrupted: str = "") -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot encode κ.
-    # Schedulers and `timeout` stop a job with SIGTERM, and mean what Ctrl-C means.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stopped = -math.inf
+
+    def interrupt(*_: object) -> None:
+        """Schedulers and `timeout` stop a job with SIGTERM, and mean what Ctrl-C means.
+
+        A job's script may pass on the same signal, which must not interrupt the last writes.
+        """
+        nonlocal stopped
+        if monotonic() > stopped + _TIDYING_SECONDS:
+            stopped = monotonic()
+            raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGTERM, interrupt)
     try:
         work()
     except UsageError as error:

@@ -1,16 +1,17 @@
 """The engine that spreads the clients of one run over Ray actors."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
+import torch
 
 from fedro_flwr.cluster.pool import ActorDied, ActorPool, CallFailed, Calls, Job
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.engine import Engine, LocalEngine, Order, Trained, build_task
-from fedro_flwr.simulation.hardware import gpu_count
 from fedro_flwr.simulation.paths import fastest_engine
 from fedro_flwr.simulation.process import tune_process
 
@@ -59,10 +60,10 @@ class RayEngine(Engine):
 class Trainer:
     """The actor. It keeps nothing that a replacement could not rebuild."""
 
-    def prepare(self, threads: int) -> bool:
+    def prepare(self, threads: int) -> str | None:
         tune_process(threads)
         self._engine: LocalEngine | None = None
-        return gpu_count() > 0
+        return gpu_fault()
 
     def train(
         self, settings: Settings, t: int, w: list[np.ndarray], orders: list[Order]
@@ -70,6 +71,17 @@ class Trainer:
         if self._engine is None:
             self._engine = fastest_engine(settings, build_task(settings))
         return self._engine.train(t, w, orders), self._engine.notes
+
+
+def gpu_fault() -> str | None:
+    """Why torch cannot compute on the GPU that Ray has given to this actor, if it has one."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return None
+    try:
+        torch.ones(2, device="cuda").sum().item()
+    except (RuntimeError, AssertionError) as error:  # A torch without CUDA asserts.
+        return str(error).strip().partition("\n")[0]
+    return None
 
 
 def _cut(orders: list[Order], parts: int) -> list[list[Order]]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from time import monotonic
 
@@ -34,6 +35,8 @@ def run_cells(plan: Plan, view: View, publish: Publish) -> None:
             return
         with ActorPool.start(Worker, plan.execution, len(todo), view.warn) as pool:
             view.say(f"Ray: {pool.placement}")
+            # The report's libraries load while the actors start, when this process is idle.
+            import_module("fedro_flwr.reporting.build")
             if plan.overwrite:
                 _rehearse(pool, [cell for cell in todo if cell.path in results.runs])
                 discard(plan)

@@ -3,22 +3,22 @@
 from dataclasses import replace
 
 from fedro_flwr.settings import Settings
+from fedro_flwr.simulation.process import loading, tune_process
 from fedro_flwr.store.checkpoint import Checkpoint, Progress
 
 REPORT_SECONDS = 2.0
 
 
 class Worker:
-    def prepare(self, threads: int) -> bool:
-        # These are imported here, because the driver has no use for torch.
-        from fedro_flwr.simulation.baselines import baselines
-        from fedro_flwr.simulation.hardware import gpu_count
-        from fedro_flwr.simulation.loop import Simulation
-        from fedro_flwr.simulation.process import tune_process
-
+    def prepare(self, threads: int) -> str | None:
         tune_process(threads)
+        with loading():  # These are imported here, because the driver has no use for torch.
+            from fedro_flwr.simulation.baselines import baselines
+            from fedro_flwr.simulation.loop import Simulation
+            from fedro_flwr.simulation.ray_engine import gpu_fault
+
         self._simulate, self._baselines = Simulation.afresh, baselines
-        return gpu_count() > 0
+        return gpu_fault()
 
     def begin(
         self, settings: Settings, checkpoint: Checkpoint | None, compare: bool = False

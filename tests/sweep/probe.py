@@ -1,6 +1,7 @@
 """Actors that start quickly, because they need no torch."""
 
 import os
+import signal
 import time
 
 from fedro_flwr.cluster.pool import CallFailed
@@ -12,6 +13,11 @@ class Probe:
 
     def describe(self):
         return {**os.environ, "threads": self.threads, "pid": os.getpid()}
+
+    def compute(self, full):
+        if (card := os.environ["CUDA_VISIBLE_DEVICES"]) in full:
+            raise RuntimeError("CUDA out of memory")
+        return card
 
     def fail(self):
         raise RuntimeError("device-side assert triggered")
@@ -25,7 +31,18 @@ class Unusable:
 class BlindToGpus(Probe):
     def prepare(self, threads):
         super().prepare(threads)
-        return False
+        return "no driver"
+
+
+class FullCard0(Probe):
+    def prepare(self, threads):
+        return "CUDA error: out of memory" if os.environ["CUDA_VISIBLE_DEVICES"] == "0" else None
+
+
+class CrashesOnCard0(Probe):
+    def prepare(self, threads):
+        if os.environ["CUDA_VISIBLE_DEVICES"] == "0":
+            os.kill(os.getpid(), signal.SIGKILL)
 
 
 class Stuck:

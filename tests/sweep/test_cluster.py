@@ -107,8 +107,8 @@ def test_a_gpu_that_torch_cannot_use_leaves_all_the_cores(cluster):
         assert pool.placement.actors == 2
         actors = ask(pool, "describe")
     assert [actor["CUDA_VISIBLE_DEVICES"] for actor in actors] == [""] * 4
-    assert ["torch cannot use, so the work goes to 4 actors" in each for each in warnings] == [True]
-    refusal = pytest.raises(UsageError, match="torch cannot use; use device=cpu")
+    assert ["no driver), so the work goes to 4 actors" in each for each in warnings] == [True]
+    refusal = pytest.raises(UsageError, match=r"torch cannot use \(GPU .*\); use device=cpu")
     with refusal, ActorPool.start(BlindToGpus, Execution(device="cuda"), 1) as pool:
         ask(pool, "describe")
 

@@ -1,9 +1,11 @@
 """The command itself, in a process of its own."""
 
 import csv
+import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -11,7 +13,7 @@ import psutil
 import pytest
 import ray
 
-from fedro_flwr.store.layout import CHECKPOINT
+from fedro_flwr.store.layout import CHECKPOINT, RESULT
 from fedro_flwr.store.reading import find_runs
 from tests.sweep.support import TARGET, alive, outcome, wait_until
 
@@ -26,8 +28,8 @@ def command(tmp_path, tmp_path_factory, pytestconfig, monkeypatch):
     monkeypatch.setenv("DAWDLE", "1")  # seen by a Ray that the command starts: time to stop it
 
     @contextmanager
-    def start(*overrides):
-        words = [sys.executable, "-m", "fedro_flwr.run", "-m", *SMALL, f"out={tmp_path}"]
+    def start(*overrides, program=("fedro_flwr.run", "-m")):
+        words = [sys.executable, "-m", *program, *SMALL, f"out={tmp_path}"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         # A job in the background inherits an ignored Ctrl-C, and would hand it on.
         heed = partial(signal.signal, signal.SIGINT, signal.default_int_handler)
@@ -42,10 +44,17 @@ def command(tmp_path, tmp_path_factory, pytestconfig, monkeypatch):
     return start
 
 
-def stop(process, how):
-    """Send a signal to the command alone, and wait until all its processes are gone."""
+def stop(process, how, everyone=False):
+    """Send a signal to the command, and wait until all its processes are gone.
+
+    With `everyone`, the command gets the signal after all its processes, and then once more.
+    """
     family = process.children(recursive=True)
-    assert any("Worker" in member.name() for member in family)
+    assert any(member.name().startswith(("ray::Worker", "ray::Trainer")) for member in family)
+    for member in [*family, process] if everyone else ():
+        time.sleep(0.3 if member is process else 0)
+        member.send_signal(how)
+    time.sleep(0.02)
     process.send_signal(how)
     shown = process.communicate(timeout=60)[0]
     wait_until(lambda: not any(map(alive, family)), seconds=30)
@@ -57,6 +66,19 @@ def statuses(out):
         return sorted(line["status"] for line in csv.DictReader(file))
 
 
+@pytest.mark.parametrize("program", [("fedro_flwr.run", "engine=ray"), ("fedro_flwr.redteam",)])
+def test_sigterm_to_a_whole_job_fails_nothing(command, tmp_path, tmp_path_factory, program):
+    witness = tmp_path_factory.mktemp("witness")
+    with command(f"model.witness={witness}", program=program) as process:
+        own = str(process.pid)
+        wait_until(lambda: {file.name for file in witness.iterdir()} - {own} or not alive(process))
+        shown = stop(process, signal.SIGTERM, everyone=True)
+    assert process.returncode == 130, shown
+    assert shown.endswith("\n\nInterrupted. Run the same command again to go on.\n")
+    assert not re.search("fail|died|lost|raylet|Traceback", shown.replace(str(tmp_path), ""))
+    assert not any(tmp_path.rglob(RESULT))
+
+
 def test_killed_then_interrupted_then_finished_on_another_cluster(command, tmp_path, cluster):
     def rounds_done():
         return sum(len(run.rounds) for run in find_runs(tmp_path))
@@ -65,11 +87,11 @@ def test_killed_then_interrupted_then_finished_on_another_cluster(command, tmp_p
         wait_until(lambda: any(tmp_path.glob(f"*/{CHECKPOINT}")) or not alive(process))
         stop(process, signal.SIGKILL)
 
-    for how in (signal.SIGINT, signal.SIGTERM):
+    for how, everyone in ((signal.SIGINT, False), (signal.SIGTERM, True)):
         enough = rounds_done() + 2
         with command("model.fault=null") as process:
             wait_until(lambda enough=enough: rounds_done() > enough or not alive(process))
-            shown = stop(process, how)
+            shown = stop(process, how, everyone)
         assert process.returncode == 130
         assert shown.splitlines()[2:] == ["", "Interrupted. Run the same command again to go on."]
         assert statuses(tmp_path) == ["unfinished"]

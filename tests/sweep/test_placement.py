@@ -49,6 +49,20 @@ def test_what_cannot_be_had_is_refused(node, asked, message):
         placed([node], **asked)
 
 
+@pytest.mark.parametrize(
+    ("nodes", "actors", "most", "reserved"),
+    [
+        ([SERVER], 3, 4, 1),
+        ([SERVER], 9, 4, 0.3333),
+        ([SERVER], 16, 4, 0.25),
+        ([SERVER], 4, 2, 0.5),
+        ([Node(1, 4), Node(32, 1)], 4, 5, 0.3333),  # The first node has a CPU for only one actor.
+    ],
+)
+def test_few_actors_reserve_enough_to_be_spread(nodes, actors, most, reserved):
+    assert Placement(actors, 1, 0.25).spread(nodes, most) == reserved
+
+
 @pytest.mark.parametrize(("cpus", "threads"), [(0.25, 1), (1, 1), (2.5, 2)])
 def test_threads_stay_within_the_cpus(cpus, threads):
     assert Placement(1, cpus, 0).threads == threads
