@@ -7,20 +7,22 @@ set -euo pipefail
 # The cluster listens on the network, so only this job's processes get its token.
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 FLWR_TELEMETRY_ENABLED=0
-export RAY_TMPDIR=/tmp/ray-job-$SLURM_JOB_ID
+RAY_TMPDIR=$(mktemp -d /tmp/ray-job-XXXXXX)
+export RAY_TMPDIR
 port=$((20000 + SLURM_JOB_ID % 10000))
 
 # Ray's head asks cloud metadata services unless its home folder has this file. So it gets a
 # home folder of its own, but keeps your cache and your packages.
-mkdir -m 700 "$RAY_TMPDIR"
 echo '{}' > "$RAY_TMPDIR/ray_bootstrap_config.yaml"
 PYTHONUSERBASE=$(python -c 'import site; print(site.getuserbase())')
 export PYTHONUSERBASE XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}
 
-# At the time limit, Slurm sends SIGTERM to every process. Ray and this script must outlast the sweep.
+# At the time limit, every process gets SIGTERM. Ray and this script must outlast the sweep.
 trap : TERM
-trap 'kill -KILL $(jobs -p)' EXIT
+trap 'kill -KILL $(jobs -p) 2> /dev/null || true' EXIT
 start=(env --block-signal=TERM ray start --block --disable-usage-stats --num-cpus="$SLURM_CPUS_PER_TASK")
+# Port 0 means any free port, so that two jobs can share a node.
+start+=(--min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
 
 wait_for_nodes() {
   timeout 300 python -W ignore - "$1" << 'END'

@@ -42,7 +42,8 @@ def _start(node: Any) -> None:
 
 def _kill(node: Any, **_: object) -> None:
     """Kill the node's processes and theirs. They are deaf to SIGTERM, and have nothing to save."""
-    import psutil  # Ray brings its own, which can be found once Ray is imported.
+    # Ray brings its own psutil, which can be found once Ray is imported.
+    import psutil  # type: ignore[import-untyped]
 
     running = [each.process for kind in node.all_processes.values() for each in kind]
     family: list[psutil.Process] = []
