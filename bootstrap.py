@@ -1,6 +1,6 @@
 """Run or test a fresh clone with nothing but Python 3.11, 3.12 or 3.13.
 
-    python bootstrap.py run strategy=krum_nnm fhat=5     (or: redteam, report, advise, predict)
+    python bootstrap.py run strategy=krum_nnm fhat=5   (or: redteam, report, advise, predict, admin)
     python bootstrap.py test
 
 The first call makes .venv and installs the project there; later calls find it ready.
@@ -17,7 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-COMMANDS = "run", "redteam", "report", "advise", "predict"
+COMMANDS = "run", "redteam", "report", "advise", "predict", "admin"
 MODULES = {name: f"fedro_flwr.{name}" for name in COMMANDS} | {"test": "pytest"}
 
 

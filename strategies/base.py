@@ -96,32 +96,35 @@ class RobustStrategy:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.coordinator.config})"
 
-    def ban(self, site: str | int) -> None:
-        """Neither sample this site nor hear it any more. It goes by its name or its node's id."""
-        self.coordinator.roster.bans.set(site, banned=True)
+    def ban(self, site: str | int, why: str | None = None) -> None:
+        """Neither sample this site nor hear it any more. It goes by its name or its node's id.
 
-    def readmit(self, site: str | int) -> None:
+        With `folder=`, the ledger gets the time, the system's user and `why`, as for each order.
+        """
+        self.coordinator.roster.bans.set(site, True, why)
+
+    def readmit(self, site: str | int, why: str | None = None) -> None:
         """Undo `ban`."""
-        self.coordinator.roster.bans.set(site, banned=False)
+        self.coordinator.roster.bans.set(site, False, why)
 
-    def vouch(self, site: str | int) -> None:
+    def vouch(self, site: str | int, why: str | None = None) -> None:
         """Under `Trust`, give this site at least FedAvg's share from now on, whatever it sends."""
-        self.coordinator.vouch(site, vouched=True)
+        self.coordinator.vouch(site, True, why)
 
-    def unvouch(self, site: str | int) -> None:
+    def unvouch(self, site: str | int, why: str | None = None) -> None:
         """Undo `vouch`."""
-        self.coordinator.vouch(site, vouched=False)
+        self.coordinator.vouch(site, False, why)
 
-    def rollback(self, server_round: int) -> None:
+    def rollback(self, server_round: int, why: str | None = None) -> None:
         """Go on from the end of one of `saved_rounds`: its model, and all memory. Bans stay.
 
         Call it while the server is stopped, or from `on_round`.
         """
-        self.coordinator.rollback(server_round)
+        self.coordinator.rollback(server_round, why)
 
     @property
     def saved_rounds(self) -> list[int]:
-        """The rounds that the folder can go back to."""
+        """The rounds that the folder can go back to. Round 0 is the starting model."""
         storage = self.coordinator.storage
         return saved_rounds(storage.folder.path) if storage else []
 

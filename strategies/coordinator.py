@@ -25,13 +25,14 @@ from fedro_flwr.server.start import consensus
 from fedro_flwr.server.state import State, check_rule_state
 from fedro_flwr.server.verdict import WayBack
 from fedro_flwr.store.deployment import DeploymentFolder, Saved, rescue
-from fedro_flwr.strategies.bans import Bans
+from fedro_flwr.store.site_files import VOUCHED
 from fedro_flwr.strategies.held import HeldModel, PutBack
 from fedro_flwr.strategies.log import describe, log, log_alerts
 from fedro_flwr.strategies.memory import snapshot
 from fedro_flwr.strategies.referee import Referee
 from fedro_flwr.strategies.reporter import OnRound, Reporter
 from fedro_flwr.strategies.roster import TIMEOUT, Roster
+from fedro_flwr.strategies.site_lists import Bans, SiteList
 from fedro_flwr.strategies.sites import Sites
 from fedro_flwr.strategies.storage import Storage
 
@@ -85,6 +86,7 @@ class Coordinator:
     ) -> None:
         self.config, self.state = config, State(model={})
         self.roster = Roster(sites, Bans(sites, folder))
+        self.vouched = SiteList(VOUCHED, sites, folder)
         self.storage = Storage(folder, config, sites, self.roster.bans) if folder else None
         self.reporter = Reporter(self.storage, on_round)
         self.model, self.referee, self.run = HeldModel(), Referee(), Run()
@@ -104,7 +106,7 @@ class Coordinator:
         if self.storage:
             self.storage.folder.close()
 
-    def rollback(self, t: int) -> None:
+    def rollback(self, t: int, why: str | None = None) -> None:
         if not self.storage:
             raise UsageError("rollback needs the rounds that a strategy saves with folder=")
         is_running = self.run.last_round is not None and not self.reporter.is_calling
@@ -112,24 +114,16 @@ class Coordinator:
             raise UsageError("call rollback while the server is stopped, or from on_round")
         self.open()
         last, t = self.state, whole("the round", t)
-        self._adopt(self.storage.rollback(t, last.round, self.config.fhat))
+        self._adopt(self.storage.rollback(t, last, self.config.fhat, why))
         self.run.rewound += last.round - t
         log_alerts(t, self.state.alerts, last.alerts)
         self.roster.end_rests()
         self.reporter.evaluations = {}
 
-    def vouch(self, site: str | int, vouched: bool) -> None:
+    def vouch(self, site: str | int, vouched: bool, why: str | None) -> None:
         if not (rule := self.config.rule).keeps_history:
             raise UsageError(f"only Trust can be told whom to trust, and not {rule.name}")
-        was_closed = self.storage and not self.storage.folder.is_open
-        self.open()
-        try:
-            self.roster.sites.vouch(site, vouched)
-            if self.storage:
-                self.storage.write_about()
-        finally:
-            if was_closed:
-                self.close()
+        self.vouched.set(site, vouched, why)
 
     def _adopt(self, saved: Saved) -> None:
         self.state = State.from_tree(saved.server)
@@ -146,6 +140,11 @@ class Coordinator:
     def _save(self) -> None:
         if self.storage and self.storage.folder.is_open and not self.referee.may_object(self.state):
             self.storage.save(self.state, self.config.fhat)
+
+    def _save_start(self, model: Arrays) -> None:
+        """Save round 0 once the sites have trained from it, so that a wrong model binds nobody."""
+        if self.storage and self.storage.folder.round is None and not self.run.trained:
+            self.storage.save(replace(self.state, model=model, round=0), self.config.fhat)
 
     def _save_again(self) -> str | None:
         """If the latest round is not in the folder, try again. Returns what still prevents it."""
@@ -168,7 +167,7 @@ class Coordinator:
         """The model that a run begins with in place of the `given` one, if the folder has any."""
         self.open()
         self.model.is_out = False
-        if not (self.storage and self.state.round):
+        if not self.storage or (self.storage.folder.round is None and not self.state.round):
             return None
         saved = encode_model(self.state.model)
         if given and given != saved:
@@ -255,8 +254,9 @@ class Coordinator:
             model, replies
         )
         models = conventions.as_models(model, replies) if is_difference else replies
-        sites = self.roster.sites
-        self.config = replace(self.config, vouched=frozenset(map(sites.resolve, sites.vouched)))
+        if self.config.rule.keeps_history:
+            self.vouched.refresh()
+            self.config = replace(self.config, vouched=self.vouched.resolved)
         self.referee.warn_if_idle(self.config, self.state)
         state, record = step(self.config, replace(self.state, model=model, round=t - 1), models)
         if earlier := self.referee.after_nan(self.config, self.state, record):
@@ -298,6 +298,7 @@ class Coordinator:
         restore = snapshot(strategy) if is_checked else None
         try:
             if not record.kept:
+                self._save_start(aggregated.before)
                 model, metrics = finish()
                 if not model:
                     raise NoSafeResult("the inner strategy returned no model")

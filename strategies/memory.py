@@ -52,6 +52,8 @@ class Memory:
                     continue
                 now = _fingerprints(layer).items()
                 changed = [name for name, each in now if each != at_first.get(name, ...)]
+                if optimiser_name(layer):  # The next program may start from other weights.
+                    changed += [name for name, _ in now if _holds_arrays(getattr(layer, name))]
                 if changed or optimiser_name(layer):
                     memory = {name: _tagged(getattr(layer, name), name) for name in changed}
                     saved.append({"kind": kind, "memory": memory})

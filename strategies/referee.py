@@ -51,7 +51,7 @@ class Referee:
     def after_nan(self, config: Config, state: State, record: RoundRecord) -> State | None:
         """Undo the round before this record's after all, if most sites have trained to NaN."""
         broken = sum(map(is_for_nan, record.rejected.values()))
-        asked = sum(node.status != "banned" for node in record.nodes.values())
+        asked = sum(node.status not in ("banned", "disconnected") for node in record.nodes.values())
         if not self._back or 2 * broken <= asked:
             return None
         objection = Objection(f"its model trains to NaN at {broken} of {asked} sites", math.inf)

@@ -13,8 +13,8 @@ from fedro_flwr.server.budget import is_enough
 from fedro_flwr.server.config import Config
 from fedro_flwr.server.metrics import within_limits
 from fedro_flwr.server.replies import Replies
-from fedro_flwr.strategies.bans import Bans
 from fedro_flwr.strategies.log import Warnings, log
+from fedro_flwr.strategies.site_lists import Bans
 from fedro_flwr.strategies.sites import Sites
 
 Activity: TypeAlias = Literal["train", "evaluate"]
@@ -32,6 +32,7 @@ class Roster:
         self.timeout = TIMEOUT
         self.asked: list[str] = []  # The nodes sampled in this round, resting ones included.
         self.resting: list[str] = []
+        self._disconnected = frozenset[str]()  # The named sites that were not there to be sampled.
         self._missing = deque([0], maxlen=50)  # The missing replies of each recent round.
         # For each silent node, its present rest and the round in which that ends.
         self._rests: dict[Activity, dict[str, tuple[int, int]]] = {"train": {}, "evaluate": {}}
@@ -39,7 +40,9 @@ class Roster:
     def available(self, connected: Connected) -> list[str]:
         self.bans.refresh()  # A server that waits must see a readmission.
         nodes = [*map(str, connected())]
-        if strangers := self.bans.banned - self.sites.listed - {*nodes}:
+        if expected := self.sites.expected:
+            self._disconnected = expected - {*map(self.sites.name, nodes)}
+        if strangers := self.bans.members - self.sites.listed - {*nodes}:
             for site in strangers - {*map(self.sites.name, nodes)}:
                 self._warnings.once(f"{site!r} is banned, but no connected node has that name")
         return [node for node in nodes if node not in self.bans]
@@ -68,7 +71,7 @@ class Roster:
         deadline = min(deadline, time.monotonic() + GATHERING)
         size_is_known = self.sites.listed or awaited > max(2, needed)
         while True:
-            absent = self._absent(nodes) or len(nodes) < awaited - len(self.bans.banned)
+            absent = self._absent(nodes) or len(nodes) < awaited - len(self.bans.members)
             if size_is_known and not absent:
                 return
             if len(nodes) > most:
@@ -112,8 +115,9 @@ class Roster:
             [failure for failure in replies.failures if failure.node in allowed],
             [node for node in self.asked if node in allowed],
             names,
-            [*map(self.sites.resolve, self.bans.banned)],
+            self.bans.resolved,
             {*self.resting},
+            self._disconnected - {*names.values()} - self.bans.resolved,
         )
         self._note_silences(activity, t, replies)
         return replies
@@ -136,8 +140,8 @@ class Roster:
         self._rests = {"train": {}, "evaluate": {}}
 
     def _absent(self, nodes: list[str]) -> set[str]:
-        return {*self.sites.listed} - {*map(self.sites.name, nodes)} - {*self.bans.banned}
+        return {*self.sites.listed} - {*map(self.sites.name, nodes)} - {*self.bans.members}
 
     def _left_out(self, nodes: list[str]) -> str:
-        kinds = {"not connected": self._absent(nodes), "banned": self.bans.banned}
+        kinds = {"not connected": self._absent(nodes), "banned": self.bans.members}
         return "".join(f" ({why}: {listed(sorted(x))})" for why, x in kinds.items() if x)

@@ -5,12 +5,13 @@ from typing import Any, Literal, TypeAlias
 
 from fedro_flwr.errors import UsageError, positive, unknown
 from fedro_flwr.server.metrics import is_number
-from fedro_flwr.strategies.log import Warnings, log, log_error
+from fedro_flwr.strategies.log import Warnings, log_error
 
 Names: TypeAlias = Mapping[Any, str] | Callable[[Any], str | None] | None
 Weights: TypeAlias = Mapping[Any, float] | Callable[[str], float] | Literal["equal", "declared"]
 
 _MOST_DECLARED = 1e18  # The cap on a declared size, so that sums stay finite.
+_MOST_EXPECTED = 100  # If a function names more sites, they are devices that come and go.
 
 
 class Sites:
@@ -25,7 +26,6 @@ class Sites:
         self._only_named = only_named
         self._names, self._id_type, self._warnings = names, id_type, Warnings()
         self.remembered: dict[str, str] = {}  # By node, the names that any program has given.
-        self.vouched: set[str] = set()  # The vouched sites, by name or else by node id.
         for name in self.listed:
             checked_name(name)
         if isinstance(weights, Mapping) and weights:
@@ -41,15 +41,6 @@ class Sites:
         """Take over a folder's names. They serve a program that gives none."""
         given = self._names.items() if isinstance(self._names, Mapping) else ()
         self.remembered = {**names, **{str(node): name for node, name in given}}
-
-    def vouch(self, site: object, vouched: bool) -> None:
-        name = self.resolve(self.known(site) if vouched else str(site))
-        others = {each for each in self.vouched if self.resolve(each) != name}
-        if not vouched and others == self.vouched:
-            log.warning("%.100s is not vouched for; those are: %s", name, sorted(others))
-        else:
-            log.warning("%.100s is %s", name, "vouched for" if vouched else "judged as any other")
-        self.vouched = others | {name} if vouched else others
 
     def is_traceable(self, site: str) -> bool:
         """Whether any node could be known as this site."""
@@ -70,6 +61,13 @@ class Sites:
     def listed(self) -> frozenset[str]:
         """The sites that the operator has named in advance."""
         return frozenset(self._names.values() if isinstance(self._names, Mapping) else ())
+
+    @property
+    def expected(self) -> frozenset[str]:
+        """The named sites that should be connected."""
+        if self.listed or len(self.remembered) > _MOST_EXPECTED:
+            return self.listed
+        return frozenset(self.remembered.values())
 
     def resolve(self, site: str) -> str:
         """The site's name, given that name or a node's id."""

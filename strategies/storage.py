@@ -12,17 +12,16 @@ from tempfile import mkdtemp
 from fedro_flwr._util import trees
 from fedro_flwr._util.files import StorageError
 from fedro_flwr._util.trees import Tree
-from fedro_flwr._util.words import listed
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server.config import Config, Fhat
 from fedro_flwr.server.model import Arrays, Tensors, decode_model
 from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.server.state import State
+from fedro_flwr.store import history, ledger
 from fedro_flwr.store.deployment import ABOUT, STATE, About, DeploymentFolder, Saved
-from fedro_flwr.store.history import saved_rounds
-from fedro_flwr.strategies.bans import Bans
 from fedro_flwr.strategies.log import Warnings, log
 from fedro_flwr.strategies.memory import Memory
+from fedro_flwr.strategies.site_lists import Bans
 from fedro_flwr.strategies.sites import Sites
 
 
@@ -31,8 +30,10 @@ class Storage:
         self.folder, self._sites, self._bans, self._warnings = folder, sites, bans, Warnings()
         self._rule, self._fhat_given = config.rule.name, config.fhat
         self._other_rules: dict[str, Tree] = {}  # The memories of rules that ran here before.
-        self._about = About(None, {}, [])  # The content of ABOUT, as last read or written.
+        self._about = About(None, {})  # The content of ABOUT, as last read or written.
         self._app: str | None = None  # The app that owns the folder, even if not yet written.
+        self._alerted: set[str] = set()  # The sites that had alerts in the last saved round.
+        self._before_alerts: set[int] = set()  # The rounds that an alert has followed.
         self._memory: Memory | None = None  # The memory of the strategies around the rule.
         self._stored_memory: Tree = None  # The folder's copy of the memory, until it is restored.
         self._memory_checksum: int | None = None  # The checksum of the memory that was last saved.
@@ -54,7 +55,6 @@ class Storage:
             self._about = folder.read_about()
             self._app = self._about.app
             self._sites.remember(self._about.names)
-            self._sites.vouched = {*self._about.vouched}
             if saved:
                 saved = self._go_on_from(saved.under(self._rule, self._fhat_given))
                 log.info("going on after round %d, from %s", saved.server["round"], folder.path)
@@ -65,27 +65,19 @@ class Storage:
             self.write_about()
         return saved
 
-    def rollback(self, t: int, last: int, fhat: Fhat) -> Saved:
-        """Make round t the folder's latest, in place of round `last`. The bans and f̂ stay."""
+    def rollback(self, t: int, state: State, fhat: Fhat, why: str | None) -> Saved:
         self._bans.refresh()
-        if not (saved := self.folder.load(t)):
-            rounds = listed([*map(str, saved_rounds(self.folder.path))], 30) or "none"
-            raise UsageError(f"round {t} is not saved; those that are: {rounds}")
-        saved = saved.under(self._rule, self._fhat_given)._replace(
-            fhat=fhat,
-            banned=sorted(self._bans.banned),
-            listed=sorted(self._bans.listed),
-            rollback={"round": t, "time": time.time(), "last": last},
-        )
-        self.folder.save(saved)
-        log.warning("rolled back from round %d to round %d", last, t)
+        saved = self.folder.rollback(t, self._to_save(state, fhat), ledger.signature(why))
+        log.warning("rolled back from round %d to round %d", state.round, t)
         self._go_on_from(saved)
         self._restore_memory()
         return saved
 
     def _go_on_from(self, saved: Saved) -> Saved:
         self._stored_memory, self._other_rules = saved.inner, saved.other_rules
-        self._bans.banned, self._bans.listed = {*saved.banned}, {*saved.listed}
+        self._bans.members, self._bans.in_file = {*saved.banned}, {*saved.listed}
+        self._alerted = {*saved.server.get("alerts", ())}
+        self._before_alerts = {*saved.before_alerts}
         self._complete(saved, thin=False)
         return saved
 
@@ -141,10 +133,17 @@ class Storage:
         """The latest round is to be saved later, even if no memory changes until then."""
         self._memory_checksum = None
 
-    def save(self, state: State, fhat: Fhat) -> None:
+    def _to_save(self, state: State, fhat: Fhat) -> Saved:
         rule = self._rule, fhat, self._fhat_given, self._other_rules
-        bans = sorted(self._bans.banned), sorted(self._bans.listed)
-        saved = Saved(state.to_tree(), *rule, *bans, self._memory and self._memory.save())
+        bans = sorted(self._bans.members), sorted(self._bans.in_file)
+        return Saved(state.to_tree(), *rule, *bans, None, None, sorted(self._before_alerts))
+
+    def save(self, state: State, fhat: Fhat) -> None:
+        if state.alerts.keys() - self._alerted:
+            self._before_alerts &= {*history.saved_rounds(self.folder.path)}
+            self._before_alerts |= history.before_alert(self.folder.path, state.round)
+        self._alerted = {*state.alerts}
+        saved = self._to_save(state, fhat)._replace(inner=self._memory and self._memory.save())
         self._memory_checksum = trees.checksum(saved.inner)
         try:
             self.folder.save(saved)
@@ -159,22 +158,20 @@ class Storage:
         self.problem = self._spare = None
 
     def note(self, kind: str, record: RoundRecord) -> None:
+        entry = ledger.of_round(kind, replace(record, time=record.time or time.time()))
         try:
-            self.folder.append(kind, replace(record, time=record.time or time.time()))
+            ledger.append(self.folder.path, entry)
         except StorageError as error:
             log.error("round %d is missing from the ledger: %s", record.round, error.problem)
 
     def write_about(self) -> None:
-        sites = self._sites
-        about = About(self._app, dict(sites.remembered), sorted(sites.vouched))
+        about = About(self._app, dict(self._sites.remembered))
         try:
             if about != self._about or not (self.folder.path / ABOUT).exists():
                 self.folder.write_about(about)
                 self._about = about
         except StorageError as error:
-            self._warnings.once(
-                f"the sites' names, and who is vouched for, are not saved: {error.problem}"
-            )
+            self._warnings.once(f"the sites' names are not saved: {error.problem}")
 
     def _complete(self, saved: Saved, thin: bool) -> None:
         try:

@@ -86,7 +86,7 @@ def watch(
 
 def _lost_replies(sites: Sites, asked: Sequence[NodeRecord]) -> Iterator[Finding]:
     """Silence is odd if it is unlikely for this site, and for the federation's sites as a whole."""
-    absent = np.array([node.status in ("failed", "silent") for node in asked], bool)
+    absent = np.array([node.status in ("failed", "silent", "disconnected") for node in asked], bool)
     sites.replies[:] += ~absent
     sites.silences[:] += sites.streaks * ~absent
     sites.streaks[:] = (sites.streaks + 1) * absent
@@ -97,6 +97,9 @@ def _lost_replies(sites: Sites, asked: Sequence[NodeRecord]) -> Iterator[Finding
         reason = shorten(node.reason or "", 200)
         if node.status == "rejected":
             yield Finding(node.name, f"Its reply was rejected: {reason}", grave=True)
+        elif sites.streaks[k] >= WINDOW and node.status == "disconnected":
+            rounds = count(sites.streaks[k], "round")
+            yield Finding(node.name, f"It is not connected, and has missed {rounds}.", grave=True)
         elif sites.streaks[k] >= WINDOW and chances[k] < UNLIKELY:
             words = f"It has given no result for {count(sites.streaks[k], 'round')}"
             yield Finding(node.name, f"{words}: {reason}" if reason else f"{words}.", grave=True)

@@ -66,7 +66,7 @@ def measure(
 def account(
     replies: Replies, used: Iterable[str], rejected: Mapping[str, str], measures: Measures
 ) -> dict[str, NodeRecord]:
-    """A record for each site that was sampled or is banned, in the order of their names."""
+    """A record for each site that was sampled, banned or disconnected, ordered by name."""
     sent, name = replies.by_node, replies.name
     nodes = [
         NodeRecord(name(k), k, "rejected", reason, metrics=for_the_record(sent[k]))
@@ -79,6 +79,7 @@ def account(
             NodeRecord(name(k), k, "used", sent[k].note, *numbers, metrics, {}, fedavg_share)
         )
     nodes += [*_absent(replies), *(NodeRecord(site, None, "banned") for site in replies.banned)]
+    nodes += [NodeRecord(site, None, "disconnected") for site in replies.disconnected]
     return {node.name: node for node in sorted(nodes, key=lambda node: node.name)}
 
 

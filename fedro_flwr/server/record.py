@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 PREFIX = "fedro_"  # The prefix of the metrics that the server reports. No client can use it.
 
-Status: TypeAlias = Literal["used", "rejected", "failed", "silent", "banned"]
+Status: TypeAlias = Literal["used", "rejected", "failed", "silent", "disconnected", "banned"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class NodeRecord:
     name: str
     """The site's name, or else its node's id."""
     id: str | None
-    """Flower's id for its node. None for a banned site."""
+    """Flower's id for its node. None for a disconnected or banned site."""
     status: Status
     """In a skipped round, "used" means only that its reply was well-formed."""
     reason: str | None = None
@@ -96,7 +96,7 @@ class RoundRecord:
     """Each used node's weight in the result, or the fraction of its coordinates that survived
     trimming. Empty for a rule of your own that returns none."""
     nodes: dict[str, NodeRecord] = field(default_factory=dict, compare=False)
-    """Each site that was sampled or is banned."""
+    """Each site that was sampled or is banned, and each named one that is disconnected."""
     time: float | None = field(default=None, compare=False)
     """When the round ended, in seconds since 1970."""
     numbers: dict[str, float] = field(default_factory=dict)

@@ -43,6 +43,7 @@ class Replies:
     banned: Collection[str] = ()  # The banned sites, which appear in no other field.
     # The nodes in `asked` that had gone silent, and were sent nothing.
     resting: Collection[str] = ()
+    disconnected: Collection[str] = ()  # The named sites that could not be sampled.
 
     def name(self, node: str) -> str:
         return self.names.get(node, node)

@@ -1,35 +1,36 @@
-"""A deployment's folder: the server's state, the ledger of its rounds, and the banned sites."""
+"""A deployment's folder: the server's state and its earlier rounds, and whose folder it is."""
 
 import gc
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fedro_flwr._util import trees
-from fedro_flwr._util.files import PRIVATE, StorageError, opener, write_atomically
+from fedro_flwr._util.files import PRIVATE, write_atomically
 from fedro_flwr._util.trees import Tree
+from fedro_flwr._util.words import listed
 from fedro_flwr.errors import UsageError
-from fedro_flwr.store import history
+from fedro_flwr.store import history, ledger
 from fedro_flwr.store.layout import CONFIG, LOCK, PAGE, REPORT_LOCK, SWEEP, Damaged, check_format
-
-FORMAT = 4  # A deployment's folder has a version of its own.
+from fedro_flwr.store.ledger import FORMAT, LEDGER, Entry, read_ledger
+from fedro_flwr.store.site_files import BANNED, EDIT_LOCK, VOUCHED
 
 STATE = "state.safetensors"
-LEDGER = "ledger.jsonl"
-BANNED = "banned.txt"
-
 ABOUT = "federation.json"
-_OURS = {STATE, LEDGER, BANNED, ABOUT, PAGE}
-_MOST_BANNED_BYTES = 2**24
+
+_OURS = {STATE, LEDGER, BANNED.file, VOUCHED.file, ABOUT, PAGE}
 _REMEDY = "delete it, and the server goes on from the newest good round that is saved"
-_BANNED_HEADER = "# One site a line, by name or id. The server reads this file before each round."
+
+
+class InUse(UsageError):
+    """A server holds the folder."""
 
 
 class Saved(NamedTuple):
@@ -43,8 +44,8 @@ class Saved(NamedTuple):
     banned: list[str]
     listed: list[str]  # The sites in the file of bans, when the server last read or wrote it.
     inner: Tree
-    # A rollback's line of the ledger, until training goes on.
-    rollback: dict[str, float] | None = None
+    rollback: Entry | None = None  # A rollback's line of the ledger, until training goes on.
+    before_alerts: Sequence[int] = []  # The rounds that are kept because an alert followed them.
 
     def under(self, rule: str, fhat: int | None) -> "Saved":
         """The state for this rule and f̂. An assigned f̂ holds while both stay the same."""
@@ -62,7 +63,6 @@ class About(NamedTuple):
 
     app: str | None  # The app's publisher and name, if it ran under a SuperLink.
     names: dict[str, str]  # The sites' names, by their nodes' ids.
-    vouched: list[str]
 
 
 class DeploymentFolder:
@@ -77,8 +77,8 @@ class DeploymentFolder:
         path = Path(given).expanduser().absolute()
         if (path / CONFIG).exists() or (path / SWEEP).exists():
             raise UsageError(f"{path} holds a run or a sweep; give the strategy another folder")
-        self.path, self._keep, self._comments = path, keep, [_BANNED_HEADER]
-        self._round = 0  # The round of the state on disk.
+        self.path, self._keep = path, keep
+        self.round: int | None = None  # The round of the state on disk, if there is one.
         self._lock: ExitStack | None = None
 
     @property
@@ -99,7 +99,7 @@ class DeploymentFolder:
                 lock.enter_context(held(self.path / LOCK, patience=0))
             self._lock = lock
         except TimeoutError:
-            raise UsageError(
+            raise InUse(
                 f"{self.path} is in use by another server; if that is a strategy in this program, "
                 "call its close()"
             ) from None
@@ -109,7 +109,7 @@ class DeploymentFolder:
             names = {file.name for file in self.path.iterdir()}
             for name in names & _OURS:
                 (self.path / name).chmod(PRIVATE)
-            locks = LOCK, f"{LOCK}.lease", REPORT_LOCK
+            locks = LOCK, f"{LOCK}.lease", REPORT_LOCK, EDIT_LOCK
             if names <= {*_OURS, history.ROUNDS, *locks}:  # The folder has no other use.
                 self.path.chmod(0o700)
 
@@ -123,10 +123,8 @@ class DeploymentFolder:
 
         A damaged round is set aside under another name.
         """
-        rounds, newest = history.saved_rounds(self.path), math.inf
-        for _, entry in read_ledger(self.path) if rounds else ():
-            if entry and entry.get("kind") in ("train", "rollback"):
-                newest = entry["round"] if entry["kind"] == "rollback" else math.inf
+        rounds, step = history.saved_rounds(self.path), ledger.latest_step(self.path)
+        newest = step["round"] if step.get("kind") == "rollback" else math.inf
         damaged = []
         for t in (t for t in reversed(rounds) if t <= newest):
             try:
@@ -135,7 +133,7 @@ class DeploymentFolder:
                 damaged.append(t)
             else:
                 history.set_aside(self.path, damaged)
-                self._round = t
+                self.round = t
                 return saved
         if rounds:
             raise UsageError(
@@ -150,13 +148,13 @@ class DeploymentFolder:
         try:
             about = check_format(json.loads(file.read_bytes()), file, FORMAT)
             names = {str(node): str(name) for node, name in about["names"].items()}
-            return About(about["app"], names, [*map(str, about["vouched"])])
+            return About(about["app"], names)
         except FileNotFoundError:
             nodes = (
                 x for _, entry in read_ledger(self.path) if entry for x in entry.get("nodes", ())
             )
             names = {x["id"]: x["name"] for x in nodes if x["id"] not in (None, x["name"])}
-            return About(None, names, [])
+            return About(None, names)
         except (
             OSError,
             json.JSONDecodeError,
@@ -178,7 +176,7 @@ class DeploymentFolder:
             saved = check_format(trees.load(file.read_bytes()), file, FORMAT)
         except FileNotFoundError:
             if t is None:
-                self._round = 0
+                self.round = None
             return None
         except (OSError, trees.DamagedError) as error:
             remedy = _REMEDY if t is None else "take another round"
@@ -186,7 +184,7 @@ class DeploymentFolder:
         if saved.pop("format") == 1:
             saved |= {"listed": saved["banned"], "fhat_given": saved["fhat"], "other_rules": {}}
         if t is None:
-            self._round = saved["server"]["round"]
+            self.round = saved["server"]["round"]
         elif t != saved["server"]["round"]:  # Copying onto the state also changes its link.
             raise Damaged(
                 file, f"it holds round {saved['server']['round']}", "; take another round"
@@ -196,85 +194,33 @@ class DeploymentFolder:
     def save(self, saved: Saved) -> None:
         """Replacing the state is the one step that counts. `complete` must follow."""
         if not saved.rollback:  # Later rounds stay after a rollback, so that it can be undone.
-            history.drop_from(self.path, min(saved.server["round"], self._round + 1))
+            history.drop_from(self.path, min(saved.server["round"], (self.round or 0) + 1))
         content = trees.pieces({"format": FORMAT, **saved._asdict()})
         write_atomically(self.path / STATE, content, PRIVATE)
-        self._round = saved.server["round"]
+        self.round = saved.server["round"]
 
     def complete(self, saved: Saved, thin: bool) -> None:
         """Do the writing that follows `save`. It is safe to repeat, as after a restart."""
         if saved.rollback:
-            self._append({"kind": "rollback", **saved.rollback})
+            if ledger.latest_step(self.path).get("time") != saved.rollback["time"]:
+                ledger.append(self.path, {"kind": "rollback", **saved.rollback})
             return
         history.add(self.path / STATE, saved.server["round"])
         if thin:
             size = sum(x.nbytes for x in saved.server["model"].values())
-            history.thin(self.path / STATE, self._keep, size)
+            history.thin(self.path / STATE, self._keep, size, saved.before_alerts)
 
-    def append(self, kind: str, record: Any) -> None:
-        """Add a `RoundRecord` to the ledger. Evaluations have their own lines."""
-        keys = "round", "time", "fhat", "degraded", "kept", "undone", "alerts"
-        about = {key: getattr(record, key) for key in keys}
-        nodes = [
-            {k: _finite(v) for k, v in vars(node).items() if k != "evaluation"}
-            | {"metrics": {key: _plain(value) for key, value in node.metrics.items()}}
-            for node in record.nodes.values()
-        ]
-        shadow = record.shadow and vars(record.shadow)
-        self._append({"kind": kind, **about, "shadow": shadow, "nodes": nodes})
-
-    def _append(self, entry: Mapping[str, Any]) -> None:
-        """Add a line to the ledger, after ending any line that a crash cut short."""
-        line = json.dumps({"format": FORMAT, **entry}).encode() + b"\n"
-        try:
-            with open(self.path / LEDGER, "a+b", opener=opener(PRIVATE)) as ledger:
-                ledger.seek(max(0, ledger.seek(0, os.SEEK_END) - 1))
-                ledger.write(line if ledger.read(1) in (b"", b"\n") else b"\n" + line)
-                ledger.flush()
-                os.fsync(ledger.fileno())
-        except OSError as error:
-            raise StorageError(self.path / LEDGER, error) from error
-
-    def read_bans(self) -> set[str] | None:
-        """The listed sites, or None if the file is gone or empty, as after a full disk."""
-        file = self.path / BANNED
-        try:
-            if file.stat().st_size > _MOST_BANNED_BYTES:
-                raise UsageError(f"{file} is larger than {_MOST_BANNED_BYTES:,} bytes")
-            lines = [*map(str.strip, file.read_text("utf-8-sig").splitlines())]
-        except FileNotFoundError:
-            return None
-        except (OSError, UnicodeError) as error:
-            raise UsageError(f"cannot read {file} as UTF-8: {error}") from error
-        if not any(line.strip("\0") for line in lines):
-            return None
-        self._comments = [line for line in lines if line.startswith("# ")] or [_BANNED_HEADER]
-        return {*lines} - {"", *self._comments}
-
-    def write_bans(self, sites: Iterable[str]) -> None:
-        """On a full disk, the file's last block usually still has room for a new ban."""
-        file, sites = self.path / BANNED, sorted(sites)
-        try:
-            write_atomically(file, "".join(f"{x}\n" for x in (*self._comments, *sites)), PRIVATE)
-        except StorageError:
-            listed = self.read_bans() or set()
-            with suppress(OSError), open(file, "ab", opener=opener(PRIVATE)) as bans:
-                bans.write("".join(f"\n{x}\n" for x in sites if x not in listed).encode())
-            raise
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no infinity, which is the norm of an update that overflows."""
-    return 1e308 if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _plain(metric: Any) -> Any:
-    """JSON's null stands for bytes, NaN and the infinities."""
-    if isinstance(metric, list):
-        return [*map(_plain, metric)]
-    metric = metric.item() if isinstance(metric, np.generic) else metric
-    is_finite = isinstance(metric, float) and math.isfinite(metric)
-    return metric if is_finite or isinstance(metric, int | str) else None
+    def rollback(self, t: int, now: Saved, signature: Entry) -> Saved:
+        """Save round t in place of the state `now`, whose rule, f̂ and bans stay."""
+        entry = {"round": t, "last": now.server["round"], **signature}
+        if not (saved := self.load(t)):
+            rounds = listed([*map(str, history.saved_rounds(self.path))], 40) or "none"
+            raise UsageError(f"round {t} is not saved; those that are: {rounds}")
+        saved = saved.under(now.rule, now.fhat_given)._replace(
+            fhat=now.fhat, banned=now.banned, listed=now.listed, rollback=entry
+        )
+        self.save(saved)
+        return saved
 
 
 def rescue(model: Mapping[str, np.ndarray]) -> Path:
@@ -285,20 +231,4 @@ def rescue(model: Mapping[str, np.ndarray]) -> Path:
 
 
 def is_deployment(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (LEDGER, STATE, BANNED))
-
-
-def read_ledger(folder: Path) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    """Each line's number and entry, which is None if it is damaged. Rounds may repeat."""
-    file = folder / LEDGER
-    try:
-        with suppress(FileNotFoundError), file.open("rb") as ledger:
-            for number, line in enumerate(ledger, 1):
-                try:
-                    if line.strip():
-                        yield number, check_format(json.loads(line), file, FORMAT)
-                except (Damaged, json.JSONDecodeError, UnicodeError, RecursionError):
-                    if line.endswith(b"\n"):  # A line without an end is still being written.
-                        yield number, None
-    except OSError as error:
-        raise UsageError(f"cannot read {file}: {error.strerror}") from error
+    return any((folder / name).exists() for name in (LEDGER, STATE, BANNED.file))

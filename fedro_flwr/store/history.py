@@ -1,6 +1,7 @@
 """The earlier rounds that a server's folder can go back to: the latest, and older ones ever fewer.
 
-Each is a second name for the file that was the state then, so it costs no writing.
+The starting model stays too, and so do the rounds before alerts. Each round is a second name for
+the file that was the state then, so it costs no writing.
 """
 
 import math
@@ -14,6 +15,7 @@ ROUNDS = "rounds"
 # By default the rounds may take the disk space of this many models, or this many bytes if more.
 MODELS, LEAST_BYTES = 10, 2**26
 FEWEST, MOST = 3, 10  # The limits on the number of rounds that are kept by default.
+LEAD = 5  # A fault may begin so many rounds before its alert.
 
 
 def file_of(folder: Path, t: int) -> Path:
@@ -51,12 +53,22 @@ def add(state: Path, t: int) -> None:
         raise StorageError(file, error) from error
 
 
-def thin(state: Path, keep: int | None, model_bytes: int) -> None:
+def before_alert(folder: Path, t: int) -> set[int]:
+    """The last saved round before an alert in round t, and the last before its fault's start."""
+    rounds = saved_rounds(folder)
+    return {max((x for x in rounds if x < end), default=0) for end in (t, t - LEAD)}
+
+
+def thin(state: Path, keep: int | None, model_bytes: int, before_alerts: Sequence[int]) -> None:
+    """Leave the starting model, `keep` other rounds, and twice as many of those before alerts."""
     if keep is None:
         fitting = round(max(MODELS * model_bytes, LEAST_BYTES) / state.stat().st_size)
         keep = min(max(fitting, FEWEST), MOST)
     rounds = saved_rounds(state.parent)
-    _remove(state.parent, sorted({*rounds} - {*thinned(rounds, keep)}))
+    marked = [t for t in rounds if t and t in before_alerts]
+    others = [t for t in rounds if t not in marked]
+    kept = {*thinned(others, keep + (0 in others)), *thinned(marked, 2 * keep)}
+    _remove(state.parent, sorted({*rounds} - kept))
 
 
 def thinned(rounds: Sequence[int], keep: int) -> list[int]:

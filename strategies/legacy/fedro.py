@@ -75,5 +75,5 @@ class FedRo(Adapter, FedAvg):
         self._build(self.rule, self.fhat)
         if self.fraction_fit or self.min_fit_clients:
             self.min_fit_clients = max(self.min_fit_clients, self.coordinator.config.min_clients)
-        if self.initial_parameters and not self.rounds_done:
+        if self.initial_parameters and not self.coordinator.state.model:
             self.coordinator.set_model(to_tensors(self.initial_parameters))

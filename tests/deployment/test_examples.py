@@ -15,7 +15,7 @@ from sklearn.datasets import load_digits
 from fedro_flwr._util import trees
 from fedro_flwr.reporting.deployment.events import alerts
 from fedro_flwr.reporting.deployment.history import read_history
-from fedro_flwr.store.deployment import read_ledger
+from fedro_flwr.store.ledger import read_ledger
 from tests.deployment.processes import (
     EXAMPLES,
     PATIENCE,

@@ -19,7 +19,9 @@ from flwr.common import parameters_to_ndarrays
 
 from fedro_flwr._util.files import StorageError
 from fedro_flwr.errors import UsageError
-from fedro_flwr.store.deployment import DeploymentFolder, read_ledger
+from fedro_flwr.store.deployment import DeploymentFolder
+from fedro_flwr.store.ledger import read_ledger
+from fedro_flwr.store.site_files import SiteFile
 from tests.strategies.federation import (
     APIS,
     FAILS,
@@ -187,7 +189,7 @@ def test_a_ban_that_met_a_full_disk_outlives_a_restart(api, tmp_path, monkeypatc
 
     strategy = api.ours.CWTM(1, names=NAMES, folder=tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(DeploymentFolder, "write_bans", refuse)
+        patch.setattr(SiteFile, "write", refuse)
         strategy.ban("site 3")
         api.run(strategy, model(), federation(), 1)
     api.ours.CWTM(1, names=NAMES, folder=tmp_path)

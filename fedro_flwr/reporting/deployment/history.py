@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.server.record import NodeRecord, ShadowRecord
-from fedro_flwr.store.deployment import LEDGER, read_ledger
 from fedro_flwr.store.history import saved_rounds
+from fedro_flwr.store.ledger import LEDGER, read_ledger
 
 # A record is one site in one round. Beyond this many records, the earliest rounds are left out.
 MOST_RECORDS = 1_000_000

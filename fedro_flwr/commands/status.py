@@ -1,0 +1,127 @@
+"""How a federation is doing, from the end of its ledger. Nothing is written or locked."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from fedro_flwr._util.words import count, duration, printable, shorten
+from fedro_flwr.store import history, ledger
+from fedro_flwr.store.deployment import DeploymentFolder
+from fedro_flwr.store.layout import Damaged
+from fedro_flwr.store.ledger import Entry
+from fedro_flwr.store.site_files import BANNED, VOUCHED, SiteFile, Standing
+
+_MOST_ROWS = 50  # A person is shown so many sites, and so many alerts.
+_OF_A_SITE = "id", "status", "reason", "share", "fedavg_share"
+
+
+def listed_sites(folder: DeploymentFolder, standing: Standing) -> set[str]:
+    """The sites of a list, as a server would take them. If its file is gone, the bans hold."""
+    sites = SiteFile(folder.path, standing).read()
+    if sites is None and standing == BANNED and (saved := folder.load()):
+        return {*saved.banned}
+    return sites or set()
+
+
+def status(folder: DeploymentFolder) -> dict[str, Any]:
+    names, lists = folder.read_about().names, {}
+    for key, standing in ("banned", BANNED), ("vouched", VOUCHED):
+        sites = sorted({names.get(site, site) for site in listed_sites(folder, standing)})
+        orders = SiteFile(folder.path, standing).orders(sites)
+        lists[key] = {site: _signature(orders.get(site, {}), standing) for site in sites}
+    try:
+        return _of_latest_round(folder, {*lists["banned"]}) | lists
+    except (KeyError, TypeError, AttributeError) as error:
+        raise Damaged(folder.path / ledger.LEDGER, f"its last round has {error!r}") from error
+
+
+def _signature(order: Entry, standing: Standing) -> Entry:
+    is_current = order.get("kind") == standing.adding
+    return {key: order.get(key) if is_current else None for key in ("time", "user", "why")}
+
+
+def _of_latest_round(folder: DeploymentFolder, banned: set[str]) -> dict[str, Any]:
+    """After a rollback, that is the round which was restored."""
+    step = ledger.latest_step(folder.path)
+    t, when = step.get("round", 0), step.get("time")
+    rounds = ledger.latest_first(folder.path, "train") if t else ()
+    trained = next((entry for entry in rounds if entry["round"] == t), {})
+    judged = next(ledger.latest_first(folder.path, "train", "evaluate", "rollback"), {})
+    sites = {x["name"]: {key: x.get(key) for key in _OF_A_SITE} for x in trained.get("nodes", ())}
+    return {
+        "round": t,
+        "time": when,
+        "age_seconds": when and round(time.time() - when, 1),
+        "rolled_back_from": step.get("last"),
+        "skipped": trained.get("kept"),
+        "undone": judged.get("undone") if judged.get("kind") == "evaluate" else None,
+        "shadow": bool(trained.get("shadow")),
+        "sites": sites,
+        "alerts": {k: x for k, x in trained.get("alerts", {}).items() if k not in banned},
+        "saved_rounds": history.saved_rounds(folder.path),
+    }
+
+
+def describe(status: dict[str, Any]) -> str:
+    """The status for a person. Clients and operators wrote some of it, so all is made printable."""
+    parts = _heading(status), _table(status), _lists(status), _alerts(status)
+    return "\n\n".join(filter(None, map("\n".join, parts)))
+
+
+def _text(text: object, most: int = 300) -> str:
+    return shorten(printable(str(text)), most)
+
+
+def _ago(when: float) -> str:
+    return f"{duration(max(0, time.time() - when))} ago"
+
+
+def _heading(status: dict[str, Any]) -> Iterator[str]:
+    t, when = status["round"], status["time"]
+    if when is None:
+        yield "No round has ended yet."
+    elif (last := status["rolled_back_from"]) is not None:
+        yield f"Round {t}, rolled back from round {last} {_ago(when)}."
+    else:
+        yield f"Round {t} ended {_ago(when)}."
+    for key in "skipped", "undone":
+        if status[key]:
+            yield f"It was {key}: {_text(status[key])}"
+    if status["shadow"]:
+        yield "Shadow mode: FedAvg trains, and the model is NOT protected."
+    if status["saved_rounds"]:
+        yield f"Saved rounds: {', '.join(map(str, status['saved_rounds']))}"
+
+
+def _table(status: dict[str, Any]) -> Iterator[str]:
+    """The sites with alerts come first, and then those whose replies were not used."""
+    sites = status["sites"]
+    names = sorted(sites, key=lambda k: (k not in status["alerts"], sites[k]["status"] == "used"))
+    rows = [("site", "share", "FedAvg", "in this round")] if sites else []
+    for name in names[:_MOST_ROWS]:
+        site = sites[name]
+        shares = ("-" if site[k] is None else f"{site[k]:.1%}" for k in ("share", "fedavg_share"))
+        fate = ": ".join(filter(None, (site["status"], site["reason"])))
+        rows.append((_text(name, 40), next(shares), next(shares), _text(fate, 80)))
+    width = max((len(row[0]) for row in rows), default=0)
+    for name, share, due, fate in rows:
+        yield f"{name:<{width}}  {share:>6}  {due:>6}  {fate}"
+    if len(names) > _MOST_ROWS:
+        yield f"and {count(len(names) - _MOST_ROWS, 'more site')}, which --json lists"
+
+
+def _lists(status: dict[str, Any]) -> Iterator[str]:
+    for key, standing in ("banned", BANNED), ("vouched", VOUCHED):
+        for site, order in [*status[key].items()][:_MOST_ROWS]:
+            line = f"{_text(site, 40)} is {standing.listed}"
+            if order["user"]:
+                line += f", by {_text(order['user'], 40)} {_ago(order['time'])}"
+            yield f"{line}: {_text(order['why'])}" if order["why"] else line
+
+
+def _alerts(status: dict[str, Any]) -> Iterator[str]:
+    alerts = [*status["alerts"].items()]
+    for site, problem in alerts[:_MOST_ROWS]:
+        yield f"ALERT {_text(site, 40)}: {_text(problem)}"
+    if not 0 < len(alerts) <= _MOST_ROWS:
+        yield f"{count(len(alerts), 'alert')} in all." if alerts else "No alert is on."
