@@ -1,5 +1,6 @@
 """The lab as a notebook uses it, on a table of hospitals and on functions made on the spot."""
 
+import os
 import subprocess
 import sys
 from functools import partial
@@ -175,3 +176,35 @@ def test_server_lr_scales_the_step_of_a_plain_server():
     keys = {"data": "quadratic", "data.G": 0, "f": 0, "fhat": 0, "rounds": 1, "lr": 0.5}
     assert lab.run(**keys).metrics["w"] == 0.5
     assert lab.run(**keys, server_lr=0.01).metrics["w"] == pytest.approx(0.995)
+
+
+SWITCHES = {"OMP_WAIT_POLICY": "PASSIVE", "FLWR_TELEMETRY_ENABLED": "0"}
+
+
+def test_the_switches_are_set_before_torch_is_imported():
+    program = f"""
+import os, sys
+from fedro_flwr import lab
+
+def watch(event, arguments):
+    if event == "import" and arguments[0] == "torch":
+        print(*map(os.environ.get, {[*SWITCHES]}), flush=True)
+        os._exit(0)
+
+sys.addaudithook(watch)
+lab.run(rounds=1)
+"""
+    variables = {name: value for name, value in os.environ.items() if name not in SWITCHES}
+    said = subprocess.check_output([sys.executable, "-c", program], env=variables, text=True)
+    assert said.split() == [*SWITCHES.values()]
+
+
+@pytest.mark.parametrize("call", [lab.run, lab.sweep, lab.redteam, lab.load_run])
+def test_the_lab_sets_only_the_switches_that_the_user_has_not(monkeypatch, call):
+    for own in SWITCHES:
+        for name in SWITCHES:
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv(own, "mine")
+        with pytest.raises(UsageError):
+            call("no_such_key=1")
+        assert {name: os.environ[name] for name in SWITCHES} == SWITCHES | {own: "mine"}

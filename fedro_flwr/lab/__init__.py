@@ -15,6 +15,7 @@ from fedro_flwr.lab.results import RedTeamResult, Result, numeric
 from fedro_flwr.lab.single import run_single
 from fedro_flwr.lab.sweeping import run_sweep
 from fedro_flwr.settings import Settings
+from fedro_flwr.simulation.process import set_switches
 from fedro_flwr.store.reading import Run, find_runs, open_run
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def run(*words: str, **keys: Any) -> Result:
         >>> list(result.rounds.index)
         [0, 1, 2]
     """
+    set_switches(keep_own=True)
     request = request_of(words, keys)
     if request.dry_run:
         raise UsageError("dry_run gives no result; lab.sweep and the command take it")
@@ -79,6 +81,7 @@ def sweep(*words: str, **keys: Any) -> "pd.DataFrame":
         >>> table.fhat.tolist()
         [4, 5]
     """
+    set_switches(keep_own=True)
     plan = run_sweep(*requests_of(words, keys), report=lambda out: None)
     return _frame([run for cell in plan.cells if (run := cell.folder.stored)])
 
@@ -99,6 +102,7 @@ def redteam(*words: str, **keys: Any) -> RedTeamResult:
         >>> found.worst_accuracy < found.oracle_accuracy
         True
     """
+    set_switches(keep_own=True)
     return RedTeamResult(*red_team(words, keys))
 
 
@@ -140,6 +144,7 @@ def load_run(folder: str | os.PathLike[str], model: Any = None, allow_code: bool
         >>> load_run("digits").predict(load_digits().images[:2])
         array([0, 1])
     """
+    set_switches(keep_own=True)
     from fedro_flwr.simulation.predictor import model_part
 
     stored = open_run(Path(folder).expanduser())

@@ -12,9 +12,10 @@ from contextlib import contextmanager
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
-def set_switches() -> None:
+def set_switches(keep_own: bool = False) -> None:
     """Set the variables that Flower and torch read on import, before a user's code loads them."""
-    os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+    if not keep_own or "FLWR_TELEMETRY_ENABLED" not in os.environ:
+        os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
     # OpenMP's idle threads would spin for milliseconds, on cores that another run may need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
