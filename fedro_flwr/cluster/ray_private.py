@@ -2,18 +2,27 @@
 
 import time
 from collections.abc import Iterator, Mapping, MutableMapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 from unittest.mock import patch
 
+import ray
 from ray._private import ray_constants, worker
 from ray._private.node import Node
 
-_start_ray_processes, _kill_all_processes = Node.start_ray_processes, Node.kill_all_processes
+from fedro_flwr.errors import UsageError
+
+# These are Ray's own methods, which `lean` replaces for a while.
+_ORIGINAL = {name: getattr(Node, name) for name in dir(Node)}
 
 
 def on_loopback() -> AbstractContextManager[None]:
     """Keep Ray on loopback. It turns its variables into constants on import, so those are set."""
+    if not hasattr(ray_constants, "ENABLE_RAY_CLUSTER"):
+        raise UsageError(
+            f"Ray {ray.__version__} lacks the switch that keeps it on loopback, so it was not "
+            "started; install an older flwr[simulation], or a newer fedro-flwr"
+        )
     constants = {
         "ENABLE_RAY_CLUSTER": False,
         # Under `uv run`, Ray would copy the working directory.
@@ -26,18 +35,22 @@ def lean() -> AbstractContextManager[object]:
     """Start and stop a private Ray quickly.
 
     It needs no autoscaler, no forwarding of logs, and no server for a dashboard or statistics.
+    No network switch depends on this, so a method that this Ray lacks is left out.
     """
     unneeded = "start_monitor", "start_log_monitor", "start_api_server"
     methods: dict[str, Any] = dict.fromkeys(unneeded, lambda *_, **__: None)
-    return patch.multiple(Node, start_ray_processes=_start, kill_all_processes=_kill, **methods)
+    methods |= {"start_ray_processes": _start, "kill_all_processes": _kill}
+    known = {name: method for name, method in methods.items() if hasattr(Node, name)}
+    return patch.multiple(Node, **known) if known else nullcontext()
 
 
-def _start(node: Any) -> None:
+def _start(node: Any, *arguments: object, **options: object) -> None:
     """Wait for the node to register. Ray itself would look only once a second."""
-    _start_ray_processes(node)
+    _ORIGINAL["start_ray_processes"](node, *arguments, **options)
     deadline = time.monotonic() + 10
-    while not node.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
-        time.sleep(0.02)
+    with suppress(Exception):  # If this Ray cannot be asked so, its own wait follows anyway.
+        while not node.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
+            time.sleep(0.02)
 
 
 def _kill(node: Any, **_: object) -> None:
@@ -45,13 +58,15 @@ def _kill(node: Any, **_: object) -> None:
     # Ray brings its own psutil, which can be found once Ray is imported.
     import psutil  # type: ignore[import-untyped]
 
-    running = [each.process for kind in node.all_processes.values() for each in kind]
+    running = [
+        each.process for kind in getattr(node, "all_processes", {}).values() for each in kind
+    ]
     family: list[psutil.Process] = []
     for process in running:
         with suppress(psutil.NoSuchProcess):
             if process.poll() is None:
                 family += psutil.Process(process.pid).children(recursive=True)
-    _kill_all_processes(node, check_alive=False, wait=True)
+    _ORIGINAL["kill_all_processes"](node, check_alive=False, wait=True)
     for member in family:
         with suppress(psutil.NoSuchProcess):
             member.kill()

@@ -9,7 +9,8 @@ import psutil
 import pytest
 import ray
 
-from fedro_flwr.cluster.connection import connect, private_ray
+from fedro_flwr.cluster import ray_private
+from fedro_flwr.cluster.connection import PRIVATE, connect, private_ray
 from fedro_flwr.cluster.pool import ActorPool
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings import Execution, Resources
@@ -99,6 +100,46 @@ def test_a_ray_that_cannot_start_says_why(monkeypatch):
     with pytest.raises(UsageError, match=r"cannot start Ray.*timed out"), private_ray():
         pass
     assert os.environ["HOME"] == home
+
+
+def test_a_ray_without_the_loopback_switch_is_not_started(monkeypatch):
+    monkeypatch.delattr(ray_private.ray_constants, "ENABLE_RAY_CLUSTER")
+    monkeypatch.setattr(ray, "init", lambda **_: pytest.fail("Ray was started"))
+    monkeypatch.setattr(ray, "shutdown", lambda: None)
+    with pytest.raises(UsageError, match="lacks the switch that keeps it on loop"), private_ray():
+        pass
+
+
+@pytest.mark.parametrize("methods", [(), ("start_ray_processes", "kill_all_processes")])
+def test_a_ray_that_lacks_methods_starts_with_all_network_switches(monkeypatch, methods):
+    """The real Node calls these methods itself, so another class plays a Ray without them."""
+
+    def init(**options):
+        for name in methods:
+            getattr(node(), name)()
+        assert not ray_private.ray_constants.ENABLE_RAY_CLUSTER
+        assert not options["include_dashboard"]
+        assert os.environ.items() >= PRIVATE.items()
+        assert Path(os.environ["HOME"], "ray_bootstrap_config.yaml").exists()
+        calls.append("init")
+
+    calls = []
+    own = {name: lambda *_, name=name, **__: calls.append(name) for name in methods}
+    node = type("Node", (), own)
+    monkeypatch.setattr(ray_private, "Node", node)
+    monkeypatch.setattr(ray_private, "_ORIGINAL", own)
+    monkeypatch.setattr(ray, "init", init)
+    monkeypatch.setattr(ray, "shutdown", lambda: None)
+    with private_ray():
+        assert calls == [*methods, "init"]
+
+
+def test_this_ray_has_every_name_that_we_change():
+    """Without one of them, Ray would only be slower or louder, and no other test might notice."""
+    starts = ["start_monitor", "start_log_monitor", "start_api_server", "start_ray_processes"]
+    assert {*starts, "kill_all_processes", "get_gcs_client"} <= ray_private._ORIGINAL.keys()
+    assert hasattr(ray_private.ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER")
+    assert hasattr(ray_private.worker, "_worker_logs_enabled")
 
 
 def test_a_gpu_that_torch_cannot_use_leaves_all_the_cores(cluster):
