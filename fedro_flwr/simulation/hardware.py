@@ -52,13 +52,19 @@ def _fault(index: int) -> str | None:
     try:
         torch.ones(2, device=torch.device("cuda", index)).sum().item()
     except RuntimeError as error:
-        if re.search("driver.* (too old|insufficient)", str(error)):
-            return (
-                f"the NVIDIA driver is too old for this torch's CUDA {torch.version.cuda} (update "
-                "the driver, or install a torch for the CUDA version that nvidia-smi shows)"
-            )
-        return f"torch cannot use the GPU ({str(error).strip().splitlines()[0]})"
+        cause = str(error).strip().partition("\n")[0]
+        return old_driver(error) or f"torch cannot use the GPU ({cause})"
     return None
+
+
+def old_driver(error: Exception) -> str | None:
+    """What to do, if the error says that the GPU's driver is too old."""
+    if not re.search("driver.* (too old|insufficient)", str(error)):
+        return None
+    return (
+        f"the NVIDIA driver is too old for this torch's CUDA {torch.version.cuda} (update "
+        "the driver, or install a torch for the CUDA version that nvidia-smi shows)"
+    )
 
 
 @contextmanager

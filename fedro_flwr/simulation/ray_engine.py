@@ -12,6 +12,7 @@ import torch
 from fedro_flwr.cluster.pool import ActorDied, ActorPool, CallFailed, Calls, Job
 from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.engine import Engine, LocalEngine, Order, Trained, build_task
+from fedro_flwr.simulation.hardware import old_driver
 from fedro_flwr.simulation.paths import fastest_engine
 from fedro_flwr.simulation.process import tune_process
 
@@ -80,7 +81,7 @@ def gpu_fault() -> str | None:
     try:
         torch.ones(2, device="cuda").sum().item()
     except (RuntimeError, AssertionError) as error:  # A torch without CUDA asserts.
-        return str(error).strip().partition("\n")[0]
+        return old_driver(error) or str(error).strip().partition("\n")[0]
     return None
 
 

@@ -17,6 +17,7 @@ from torch.utils import backend_registration
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.simulation import hardware
+from fedro_flwr.simulation.ray_engine import gpu_fault
 from fedro_flwr.training.compiled import Captured
 from tests.simulation.running import simulate
 
@@ -63,6 +64,8 @@ def test_a_gpu_or_driver_older_than_torch_is_passed_over(monkeypatch, error, is_
     assert simulate(device="auto", rounds=1).notes == (f"Training on the CPU, since {cause}.",)
     with pytest.raises(UsageError, match=f"{re.escape(cause)}; use device=cpu"):
         simulate(device="cuda")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert gpu_fault() == (error.splitlines()[0] if is_available else cause)  # as an actor says it
 
 
 def test_an_earlier_graph_is_collected_before_the_next_is_captured(monkeypatch):
