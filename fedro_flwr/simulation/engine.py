@@ -100,10 +100,15 @@ class LocalEngine(Engine):
     """Trains in this process: client by client, or stacked where that gives the same faster."""
 
     def __init__(
-        self, settings: Settings, task: Task | None = None, path: bool | str | None = None
+        self,
+        settings: Settings,
+        task: Task | None = None,
+        path: bool | str | None = None,
+        failures: tuple[str, ...] = (),
     ) -> None:
+        """`failures` say why other paths than `path` were passed over."""
         s = self._settings = settings if path is None else on_path(settings, path)
-        self.path = path
+        self.path, self._failures = path, failures
         task = self._task = task or build_task(s)
         self._names = task.travelling
         self._sgd = replace(local_sgd(s, task), resident=_fits_on_gpu(s, task))
@@ -119,7 +124,9 @@ class LocalEngine(Engine):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        chosen = f"Training with stack={show(self.path)}, the fastest path here."
+        why = "; and ".join(self._failures)
+        why = f"since {why}" if why else "the fastest path here."
+        chosen = f"Training with stack={show(self.path)}, {why}"
         return (chosen,) * (self.path is not None) + self._stacking.notes
 
     def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:

@@ -41,17 +41,6 @@ class _Unfit(Exception):
     """A path gave other updates than the plain loop, or gave way to another path."""
 
 
-class _Remaining(LocalEngine):
-    """An engine on the best path that is left after others have failed their trial."""
-
-    failures: tuple[str, ...] = ()
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        chosen = f"Training with stack={show(self.path)}, since {'; and '.join(self.failures)}"
-        return (chosen, *self._stacking.notes)
-
-
 def fastest_engine(s: Settings, task: Task, earlier: Path | None = None) -> LocalEngine:
     """An engine on the path that the run took `earlier`, or else on the fastest.
 
@@ -68,11 +57,7 @@ def fastest_engine(s: Settings, task: Task, earlier: Path | None = None) -> Loca
             cache_folder().mkdir(parents=True, exist_ok=True)
             stack.enter_context(held(cache_folder() / f"trial-{card}.lock"))
         path, failures = _fastest(s, task)
-    if not failures:
-        return LocalEngine(s, task, path)
-    engine = _Remaining(s, task, path)
-    engine.failures = failures
-    return engine
+    return LocalEngine(s, task, path, failures)
 
 
 def _fastest(s: Settings, task: Task) -> tuple[Path, tuple[str, ...]]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from fedro_flwr._util.draws import generator
 from fedro_flwr._util.signatures import named_parameters
-from fedro_flwr.aggregators.arrays import array_source
 from fedro_flwr.aggregators.contract import Chain, Context, Rule
+from fedro_flwr.aggregators.engine.cpu import array_source
 from fedro_flwr.aggregators.own import asks_for_context
 from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.errors import UsageError, whole
