@@ -32,6 +32,7 @@ from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
 from flwr.server.strategy import FedAvg
 from PIL import Image
 
+from benchmarks.server_round import make_round
 from benchmarks.timing import hardware
 from fedro_flwr import aggregate, clients, lab, theory
 from fedro_flwr.attacks import make_attack
@@ -129,6 +130,12 @@ def server_round(d: int, kind: Any = Trust, **options: Any) -> Any:
     results = [(SimpleNamespace(cid=str(k)), reply) for k, reply in enumerate(replies)]
     strategy, rounds = kind(initial_parameters=w, **options), count(1)
     return partial(lambda s: s.aggregate_fit(next(rounds), results, []), strategy)
+
+
+def many_sites(sites: int) -> Call:
+    """One round of `Trust`, on replies that are shaped like a small MLP."""
+    round_ = make_round([(64, 196), (64,), (64, 64), (64,), (10, 64), (10,)], sites)
+    return round_.call(Trust(initial_parameters=round_.w), sites)
 
 
 @cache
@@ -289,6 +296,7 @@ def rows() -> Iterator[Row]:
     yield Row("red team, journal", 100, "runs", journal)
     yield Row("server, a round of Trust", 100_000, "weights",
               server_round, "FedAvg", partial(server_round, kind=FedAvg))
+    yield Row("server, Trust on many sites", 100, "sites", many_sites)
     yield Row("server, open and roll back", 200, "rounds", roll_back)
     yield Row("advise, sampled", 100, "clients",
               lambda k: partial(theory.advise, n=k, f=k // 10, sample=k // 5, rounds=500))
