@@ -43,12 +43,13 @@ class Memory:
             for kind, (layer, names) in self._layers.items()
         }
 
-    def save(self) -> Tree:
+    def save(self, is_start: bool = False) -> Tree:
         saved = []
         for kind, (layer, at_first) in self._layers.items():
             try:
                 if hasattr(layer, "state_dict"):
-                    saved.append({"kind": kind, "state_dict": trees.copy(layer.state_dict())})
+                    if not (is_start and _has_no_state_yet(layer)):
+                        saved.append({"kind": kind, "state_dict": trees.copy(layer.state_dict())})
                     continue
                 now = _fingerprints(layer).items()
                 changed = [name for name, each in now if each != at_first.get(name, ...)]
@@ -81,7 +82,9 @@ class Memory:
             )
         # Reset the attributes that only later rounds have changed.
         for kind, (layer, _) in self._layers.items():
-            if not hasattr(layer, "state_dict"):
+            if not (hasattr(layer, "state_dict") and kind in was):
+                for name in _fingerprints(layer).keys() - self._at_first[kind].keys():
+                    del vars(layer)[name]
                 vars(layer).update({k: _own_copy(x) for k, x in self._at_first[kind].items()})
         for kind, each in was.items():
             layer, _ = self._layers[kind]
@@ -111,20 +114,38 @@ def snapshot(strategy: Any) -> Callable[[], None]:
     Their counters and logs go on, since a round that is undone has still been played.
     """
     theirs = [layer for layer in layers(strategy) if optimiser_name(layer) or is_users(layer)]
-    states = [(x, deepcopy(x.state_dict())) for x in theirs if hasattr(x, "state_dict")]
-    attributes = [
-        (vars(layer), {name: _own_copy(value) for name, value in vars(layer).items()})
-        for layer in theirs
-        if not hasattr(layer, "state_dict")
-    ]
+    states = {
+        id(x): deepcopy(x.state_dict())
+        for x in theirs
+        if hasattr(x, "state_dict") and not _has_no_state_yet(x)
+    }
+    attributes = {id(x): {name: _own_copy(each) for name, each in vars(x).items()} for x in theirs}
 
     def restore() -> None:
-        for layer, state in states:
-            layer.load_state_dict(state)
-        for now, then in attributes:
-            now.update({name: then[name] for name in then if _holds_arrays(now.get(name))})
+        for layer in theirs:
+            now, then = vars(layer), attributes[id(layer)]
+            if id(layer) in states:
+                layer.load_state_dict(states[id(layer)])
+                continue
+            for name in [*now]:
+                is_first_state = hasattr(layer, "state_dict") and then.get(name) is None
+                if not (is_first_state or _holds_arrays(now[name])):
+                    continue
+                if name in then:
+                    now[name] = then[name]
+                else:
+                    del now[name]
 
     return restore
+
+
+def _has_no_state_yet(layer: Any) -> bool:
+    """A strategy may make its memory in its first round, and fail to give it before that."""
+    try:
+        layer.state_dict()
+    except (AttributeError, LookupError, TypeError):
+        return True
+    return False
 
 
 def _holds_arrays(value: Any) -> bool:

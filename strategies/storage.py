@@ -143,7 +143,8 @@ class Storage:
             self._before_alerts &= {*history.saved_rounds(self.folder.path)}
             self._before_alerts |= history.before_alert(self.folder.path, state.round)
         self._alerted = {*state.alerts}
-        saved = self._to_save(state, fhat)._replace(inner=self._memory and self._memory.save())
+        memory = self._memory and self._memory.save(is_start=not state.round)
+        saved = self._to_save(state, fhat)._replace(inner=memory)
         self._memory_checksum = trees.checksum(saved.inner)
         try:
             self.folder.save(saved)

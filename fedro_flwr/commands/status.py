@@ -48,6 +48,10 @@ def _of_latest_round(folder: DeploymentFolder, banned: set[str]) -> dict[str, An
     trained = next((entry for entry in rounds if entry["round"] == t), {})
     judged = next(ledger.latest_first(folder.path, "train", "evaluate", "rollback"), {})
     sites = {x["name"]: {key: x.get(key) for key in _OF_A_SITE} for x in trained.get("nodes", ())}
+    # A rule that trims has given each site the fraction of its values that survived.
+    total = max(1, sum(site["share"] or 0 for site in sites.values()))
+    for site in sites.values():
+        site["share"] = site["share"] and site["share"] / total
     return {
         "round": t,
         "time": when,

@@ -83,7 +83,7 @@ def test_every_site_is_accounted_for(api, tmp_path):
     assert records[0].missing == 1
     assert nodes["site 6"].norm == pytest.approx(0.9 * 17**0.5)
     assert nodes["site 6"].agreement < -0.9 < 0.9 < nodes["site 0"].agreement
-    assert ledger(tmp_path)[0]["nodes"] == [
+    assert ledger(tmp_path)[1]["nodes"] == [
         {key: value for key, value in vars(node).items() if key != "evaluation"}
         for node in nodes.values()
     ]
@@ -137,7 +137,7 @@ def test_on_a_full_disk_training_goes_on_and_ends_with_a_rescue_and_an_error(
     assert flat(np.load(weights).values()).min() > 0.98
     monkeypatch.undo()
     with closing(api.ours.CWTM(2, folder=folder)) as restarted:
-        assert (restarted.rounds_done, restarted.coordinator.roster.bans.banned) == (2, {"6"})
+        assert (restarted.rounds_done, restarted.coordinator.roster.bans.members) == (2, {"6"})
     shutil.copy(state, folder / "copy")
     (folder / "copy").replace(folder / "state.safetensors")
     assert api.ours.CWTM(2, folder=folder).rounds_done == 5
@@ -150,7 +150,7 @@ def test_a_disk_that_gets_room_again_leaves_no_error_and_no_rescue(api, tmp_path
     disk = pytest.MonkeyPatch()
     strategy = api.ours.CWTM(2, folder=tmp_path / "state", on_round=at_the_end_of)
     api.run(strategy, model(), federation(), 2)
-    assert (strategy.saved_rounds, [*tmp_path.glob("fedro-*")]) == ([1, 2], [])
+    assert (strategy.saved_rounds, [*tmp_path.glob("fedro-*")]) == ([0, 1, 2], [])
 
 
 def test_a_folder_of_another_model_or_a_damaged_one_is_refused(api, tmp_path):
@@ -298,8 +298,9 @@ def with_momentum(api, base, box):
     return Own
 
 
+@pytest.mark.parametrize("rule", ["cwtm", "trust"])
 @pytest.mark.parametrize("kind", ["attributes", "state_dict", "subclass"])
-def test_a_users_own_optimiser_restarts_to_the_bit(api, tmp_path, kind):
+def test_a_users_own_optimiser_restarts_and_starts_anew_to_the_bit(api, tmp_path, kind, rule):
     class WithProtocol(with_momentum(api, api.flower.FedAvg, SimpleNamespace)):
         def state_dict(self):
             return vars(self.memory)
@@ -307,19 +308,20 @@ def test_a_users_own_optimiser_restarts_to_the_bit(api, tmp_path, kind):
         def load_state_dict(self, state):
             self.memory = SimpleNamespace(**state)
 
-    def run(folder, until):
+    def build(folder):
+        given = {"folder": tmp_path / folder, "seed": 0}
         if kind == "subclass":
-            strategy = with_momentum(api, api.ours.CWTM, dict)(2, folder=tmp_path / folder)
-        else:
-            own = (
-                WithProtocol
-                if kind == "state_dict"
-                else with_momentum(api, api.flower.FedAvg, dict)
-            )
-            strategy = api.ours.Robust(own(), "cwtm", 2, folder=tmp_path / folder)
+            return with_momentum(api, api.ours.FedRo, dict)(rule, 2, **given)
+        own = WithProtocol if kind == "state_dict" else with_momentum(api, api.flower.FedAvg, dict)
+        return api.ours.Robust(own(), rule, 2, **given)
+
+    def run(strategy, until):
         return flat(api.run(strategy, model(), federation(), until)).tobytes()
 
-    assert run("broken", 2) != run("broken", 4) == run("whole", 4)
+    whole = run(strategy := build("whole"), 4)
+    assert run(build("broken"), 2) != run(build("broken"), 4) == whole
+    strategy.rollback(0)
+    assert run(strategy, 4) == whole
 
 
 def test_a_memory_that_cannot_be_saved_is_refused_with_the_remedy(api, tmp_path):
@@ -375,7 +377,7 @@ def test_a_deleted_state_is_replaced_by_the_newest_good_round(api, tmp_path):
     strategy = api.ours.CWTM(2, folder=folder)
     assert strategy.rounds_done == 3
     assert flat(api.run(strategy, model(), federation(), 6)).tobytes() == flat(whole).tobytes()
-    assert strategy.saved_rounds == [1, 2, 3, 4, 5, 6]
+    assert strategy.saved_rounds == [0, 1, 2, 3, 4, 5, 6]
     assert (folder / "rounds/4.damaged").read_bytes() == b"garbled"
 
 

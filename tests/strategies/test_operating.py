@@ -190,7 +190,7 @@ def test_shadow_mode_weighs_as_fedavg_and_hands_on_each_sites_metrics(api, sizes
 
 def test_opening_a_folder_deletes_no_saved_round(api, tmp_path):
     Sites().run(api, 14, folder=tmp_path, keep=20)
-    assert api.ours.Trust(folder=tmp_path).saved_rounds == [*range(1, 15)]
+    assert api.ours.Trust(folder=tmp_path).saved_rounds == [*range(15)]
 
 
 def test_an_undone_round_is_not_kept_where_the_new_one_is_skipped(api, tmp_path):
@@ -198,7 +198,7 @@ def test_an_undone_round_is_not_kept_where_the_new_one_is_skipped(api, tmp_path)
     sites.strategy.rollback(2)
     nodes = [lambda w, k=k: FAILS if len(sites.records) == 4 else k(w) for k in sites]
     api.run(sites.strategy, start(), nodes, 4)
-    assert sites.strategy.saved_rounds == [1, 2, 4]
+    assert sites.strategy.saved_rounds == [0, 1, 2, 4]
 
 
 def test_a_lost_state_comes_back_from_a_saved_round_but_not_from_the_wrong_one(api, tmp_path):
@@ -248,9 +248,9 @@ def test_a_rollback_restores_the_model_and_all_memory_and_keeps_the_bans(api, tm
         strategy = with_adam(api, folder)
     else:
         strategy.rollback(3)
-    assert (strategy.rounds_done, strategy.saved_rounds) == (3, [*range(1, 9)])
+    assert (strategy.rounds_done, strategy.saved_rounds) == (3, [*range(9)])
     assert flat(api.run(strategy, start(), nodes, 6)).tobytes() == expected.tobytes()
-    assert strategy.saved_rounds == [*range(1, 7)]
+    assert strategy.saved_rounds == [*range(7)]
     undone = next(entry for entry in ledger(folder) if entry["kind"] == "rollback")
     assert (undone["last"], undone["round"]) == (8, 3)
 
@@ -282,7 +282,11 @@ def test_a_rollback_that_cannot_be_done_changes_nothing(api, tmp_path):
     (sites := Sites()).run(api, 3, folder=tmp_path)
     before = (tmp_path / "state.safetensors").read_bytes()
     history.file_of(tmp_path, 1).write_bytes(b"torn")
-    for t, message in [(7, "those that are: 1, 2, 3"), ("2", "whole number"), (1, "another round")]:
+    for t, message in [
+        (7, "those that are: 0, 1, 2, 3"),
+        ("2", "whole number"),
+        (1, "another round"),
+    ]:
         with pytest.raises(UsageError, match=message):
             sites.strategy.rollback(t)
     assert (tmp_path / "state.safetensors").read_bytes() == before
@@ -335,15 +339,15 @@ def test_a_kill_at_any_step_of_a_rollback_or_the_next_round_loses_nothing(
         assert (done, told) in [(5, False), (2, True), (3, True)]
         assert done in survivor.saved_rounds
         assert flat(api.run(survivor, start(), nodes, 5)).tobytes() == expected
-        assert survivor.saved_rounds == [1, 2, 3, 4, 5]
+        assert survivor.saved_rounds == [0, 1, 2, 3, 4, 5]
     assert 8 < fatal < 98
 
 
 def test_the_saved_rounds_thin_out_and_take_about_ten_models(api, tmp_path, monkeypatch):
     (sites := Sites()).run(api, 30, folder=tmp_path / "small")
-    assert sites.strategy.saved_rounds == [1, 9, 17, 21, 23, 25, 27, 28, 29, 30]
+    assert sites.strategy.saved_rounds == [0, 8, 12, 16, 20, 22, 24, 26, 28, 29, 30]
     sites.run(api, 5, folder=tmp_path / "one", keep=1)
-    assert sites.strategy.saved_rounds == [5]
+    assert sites.strategy.saved_rounds == [0, 5]
 
     monkeypatch.setattr(history, "LEAST_BYTES", 0)
     w = [np.zeros(100_000, np.float32)]
@@ -351,7 +355,7 @@ def test_the_saved_rounds_thin_out_and_take_about_ten_models(api, tmp_path, monk
     strategy = api.ours.Robust(inner, "cwtm", 1, folder=tmp_path / "large")
     api.run(strategy, w, [lambda w: Sent([w[0] + 1])] * 3, 12)
     files = [*(tmp_path / "large/rounds").iterdir()]
-    assert len(files) == history.FEWEST
+    assert len(files) == history.FEWEST + 1  # The starting model stays too.
     assert any(file.samefile(tmp_path / "large/state.safetensors") for file in files)
 
 
@@ -359,7 +363,7 @@ def test_a_file_system_without_hard_links_gets_copies(api, tmp_path, monkeypatch
     monkeypatch.setattr(os, "link", lambda *names: os.stat(tmp_path / "none"))  # noqa: PTH116
     (sites := Sites()).run(api, 2, folder=tmp_path)
     assert DeploymentFolder(tmp_path).load(1).server["round"] == 1
-    assert sites.strategy.saved_rounds == [1, 2]
+    assert sites.strategy.saved_rounds == [0, 1, 2]
 
 
 def test_a_folder_of_the_last_release_can_go_back_to_where_it_was_left(api, tmp_path):

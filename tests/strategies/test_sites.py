@@ -7,6 +7,7 @@ import pytest
 
 from fedro_flwr._util import trees
 from fedro_flwr.errors import UsageError
+from fedro_flwr.store.deployment import DeploymentFolder
 from tests.strategies.federation import (
     APIS,
     DIES,
@@ -181,4 +182,5 @@ def test_an_inner_strategy_that_overflows_spoils_neither_model_nor_folder(api, t
         api.ours.Robust(inner, "cwtm", 1, folder=tmp_path), model(), near_one(3)
     )
     assert (new, metrics["fedro_kept"]) == (None, 1)
-    assert not (tmp_path / "state.safetensors").exists()
+    assert DeploymentFolder(tmp_path).load().server["round"] == 0
+    assert np.isfinite(flat(DeploymentFolder(tmp_path).load().server["model"].values())).all()
