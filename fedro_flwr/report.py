@@ -1,4 +1,4 @@
-"""`python -m fedro_flwr.report DIR`: tables and figures of a run or a sweep."""
+"""`python -m fedro_flwr.report DIR`: tables and figures of a run, a sweep or a deployment."""
 
 import sys
 

@@ -5,10 +5,8 @@ from os.path import expanduser
 from pathlib import Path
 
 from fedro_flwr.commands.exits import exit_status
-from fedro_flwr.commands.help import describe_keys
 from fedro_flwr.errors import UsageError, normalise
-from fedro_flwr.reporting import report
-from fedro_flwr.settings import ReportOptions
+from fedro_flwr.reporting import HAS_LAB, report
 
 USAGE = "usage: python -m fedro_flwr.report DIR [rows=KEY,...] [columns=KEY,...]"
 ABOUT = (
@@ -18,9 +16,18 @@ ABOUT = (
 
 
 def main(words: Sequence[str]) -> int:
-    if {"-h", "--help"} & set(words):
-        return exit_status(lambda: print(USAGE, ABOUT, describe_keys(ReportOptions), sep="\n\n"))
-    return exit_status(lambda: _report(words))
+    return exit_status(_help if {"-h", "--help"} & set(words) else lambda: _report(words))
+
+
+def _help() -> None:
+    print(USAGE, ABOUT, sep="\n\n", end="\n\n")
+    if not HAS_LAB:
+        print("Runs, sweeps and their options need the full package, fedro-flwr.")
+        return
+    from fedro_flwr.commands.help import describe_keys
+    from fedro_flwr.settings import ReportOptions
+
+    print(describe_keys(ReportOptions))
 
 
 def _report(words: Sequence[str]) -> None:

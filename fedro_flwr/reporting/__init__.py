@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,10 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.store.deployment import is_deployment
 
 __all__ = ["report"]
+
+# The package fedro-flwr-server can report only on a deployment, and only with its extra.
+HAS_LAB = find_spec("fedro_flwr.settings") is not None
+_EXTRA = "pandas", "pydantic", "jinja2", "rich"
 
 
 def report(folder: Path | str, **options: Any) -> Path:
@@ -37,11 +42,21 @@ def report(folder: Path | str, **options: Any) -> Path:
     with _collecting_seldom():
         # The imports are here because pandas and matplotlib are slow to load.
         if is_deployment(Path(folder)):
+            if not all(map(find_spec, _EXTRA)):
+                raise UsageError(
+                    "a report needs the extra fedro-flwr-server[report]; in a clone: "
+                    "pip install './packaging/server[report]'"
+                )
             from fedro_flwr.reporting.deployment import build as deployment
 
             if options:
                 raise UsageError(f"a deployment's report has no options; leave out {min(options)}=")
             return deployment.build(Path(folder))
+        if not HAS_LAB:
+            raise UsageError(
+                f"{folder} is not a strategy's folder; a report on a run or a sweep needs the "
+                "full package, fedro-flwr, in place of fedro-flwr-server"
+            )
         from fedro_flwr.reporting.build import build
 
         return build(Path(folder), options)

@@ -3,11 +3,11 @@
 import re
 from base64 import b64encode
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 from fedro_flwr._util.words import printable
 from fedro_flwr.reporting.names import displayed
@@ -15,23 +15,6 @@ from fedro_flwr.reporting.table import Table
 
 # An underscore inside a word, and a bracket that opens no link, mean nothing to Markdown.
 _MARKUP = re.compile(r"[\\`*<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|:(?=//)|^[-+]")
-_LATEX = UnicodeToLatexEncoder(
-    conversion_rules=[
-        UnicodeToLatexConversionRule(
-            RULE_REGEX,
-            [
-                # After a line break, LaTeX would read a bare bracket or star as an argument.
-                (re.compile(r"([][*])"), r"{\1}"),
-                (re.compile("([A-Za-z])\N{COMBINING CIRCUMFLEX ACCENT}"), r"$\\hat{\1}$"),
-                (re.compile(r"\|"), "$|$"),
-            ],
-            replacement_latex_protection="none",
-        ),
-        "defaults",
-    ],
-    replacement_latex_protection="braces-after-macro",
-    unknown_char_warning=False,
-)
 
 
 class Picture(NamedTuple):
@@ -59,7 +42,7 @@ class Document:
 
     def render(self, template: str, **more: Any) -> str:
         # Jinja escapes HTML itself.
-        escapes = {".md": _markdown, ".tex": _LATEX.unicode_to_latex, ".html": str}
+        escapes = {".md": _markdown, ".tex": _latex, ".html": str}
         escape = escapes[Path(template).suffix]
         environment = Environment(
             loader=FileSystemLoader(Path(__file__).with_name("templates")),
@@ -86,3 +69,35 @@ def _slug(text: str) -> str:
 
 def _markdown(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", text)
+
+
+def _latex(text: str) -> str:
+    return str(_latex_encoder().unicode_to_latex(text))
+
+
+@cache
+def _latex_encoder() -> Any:
+    """The import is here because a deployment's report does without pylatexenc."""
+    from pylatexenc.latexencode import (
+        RULE_REGEX,
+        UnicodeToLatexConversionRule,
+        UnicodeToLatexEncoder,
+    )
+
+    return UnicodeToLatexEncoder(
+        conversion_rules=[
+            UnicodeToLatexConversionRule(
+                RULE_REGEX,
+                [
+                    # After a line break, LaTeX would read a bare bracket or star as an argument.
+                    (re.compile(r"([][*])"), r"{\1}"),
+                    (re.compile("([A-Za-z])\N{COMBINING CIRCUMFLEX ACCENT}"), r"$\\hat{\1}$"),
+                    (re.compile(r"\|"), "$|$"),
+                ],
+                replacement_latex_protection="none",
+            ),
+            "defaults",
+        ],
+        replacement_latex_protection="braces-after-macro",
+        unknown_char_warning=False,
+    )

@@ -1,5 +1,8 @@
+import json
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +40,65 @@ assert not {"torch", "ray", "hydra"} & sys.modules.keys()
 def test_importing_loads_nothing_heavy_and_changes_nothing():
     done = subprocess.run([sys.executable, "-c", IMPORT], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+PACKAGING = Path(__file__).parents[2] / "packaging" / "server"
+LAB = "torch ray hydra omegaconf scipy sklearn matplotlib pylatexenc pyarrow yaml"
+EXTRA = "pandas pydantic jinja2"
+
+# The arguments are the wheel's files, the packages to hide, the module, and its own arguments.
+FROM_WHEEL = """
+import runpy, sys
+_, files, hidden, *sys.argv = sys.argv
+sys.path.insert(0, files)
+sys.modules.update(dict.fromkeys(hidden.split()))
+import fedro_flwr
+assert all(path.startswith(files) for path in fedro_flwr.__path__)
+runpy.run_module(sys.argv[0], run_name="__main__")
+"""
+
+
+@pytest.fixture(scope="module")
+def from_wheel(tmp_path_factory):
+    """Runs a command from the files of the server's wheel alone."""
+    if not PACKAGING.exists():
+        pytest.skip("the wheel is built from a checkout")
+    building = pytest.importorskip("hatchling.builders.wheel")
+    files = tmp_path_factory.mktemp("wheel")
+    (wheel,) = building.WheelBuilder(str(PACKAGING)).build(directory=str(files))
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(files)
+
+    def run(module, *words, hidden=LAB):
+        command = [sys.executable, "-I", "-c", FROM_WHEEL, files, hidden, f"fedro_flwr.{module}"]
+        return subprocess.run([*command, *words], capture_output=True, text=True)
+
+    return run
+
+
+@pytest.fixture
+def deployment(tmp_path):
+    api = APIS["message"]
+    strategy = api.ours.CWMed(folder=tmp_path)
+    api.train(strategy, model(), near_one())
+    strategy.close()
+    return tmp_path
+
+
+def test_the_servers_wheel_reports_on_a_deployment(from_wheel, deployment):
+    done = from_wheel("report", deployment)
+    assert done.returncode == 0, done.stderr
+    assert "in rounds 1 to 1" in done.stdout
+    assert '<path class="share"' in (deployment / "report.html").read_text("utf-8")
+    assert "need the full package" in from_wheel("report", "--help", hidden=f"{LAB} {EXTRA}").stdout
+
+
+def test_the_servers_wheel_says_what_a_report_lacks(from_wheel, deployment, tmp_path_factory):
+    sweep = tmp_path_factory.mktemp("sweep")
+    (sweep / "sweep.json").write_text(json.dumps({"format": 4}))
+    for folder, remedy in {deployment: "fedro-flwr-server[report]", sweep: "full package"}.items():
+        done = from_wheel("report", folder, hidden=f"{LAB} {EXTRA}")
+        assert (done.returncode, done.stderr.count("\n")) == (2, 1) and remedy in done.stderr
 
 
 def test_both_apis_have_the_same_names():

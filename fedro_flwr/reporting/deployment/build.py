@@ -1,15 +1,17 @@
 """A deployment's report: the server's alerts, and all sites against the rounds."""
 
-from math import ceil
+from bisect import bisect
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from fedro_flwr._util.files import PRIVATE
-from fedro_flwr._util.words import count
+from fedro_flwr._util.words import count, shorten
 from fedro_flwr.reporting.deployment import curves, events
-from fedro_flwr.reporting.deployment.history import History, read_history
+from fedro_flwr.reporting.deployment.history import History, read_history, stretch_of
 from fedro_flwr.reporting.documents import Document
 from fedro_flwr.reporting.output import publish
 from fedro_flwr.reporting.table import Table
@@ -17,6 +19,9 @@ from fedro_flwr.reporting.terminal import Terminal
 from fedro_flwr.store.layout import PAGE
 
 LATEST = 10  # The number of a site's last votes and shares to average, since single ones swing.
+MOST_LINES = 20  # The most undone rounds, and the most lines of the audit trail, in a terminal.
+# The terminal's signs for a site's share over FedAvg's, and the ratios at which they change.
+SIGNS, RATIOS = "v-=+^", (0.25, 0.75, 1.5, 3)
 
 
 class Mark(NamedTuple):
@@ -30,6 +35,7 @@ MARKS = {
     "used": Mark(".", "used"),
     "banned": Mark("b", "banned"),
     "silent": Mark("s", "silent"),
+    "disconnected": Mark("d", "disconnected"),
     "failed": Mark("f", "failed"),
     "alert": Mark("!", "used, under an alert"),
     "rejected": Mark("r", "rejected"),
@@ -38,27 +44,95 @@ MARKS = {
 
 def build(folder: Path) -> Path:
     history = read_history(folder)
-    found, verdict = [*events.by_site(history).items()], [*events.verdict(history)]
-    sites = _sites(history, first=[site for site, _ in found])
-    title, summary = folder.resolve().name, _summary(history, len(sites))
-
-    shown, marks, notes = _excerpt(history, sites, most_sites=30, most_columns=40)
-    strips = marks.map(lambda mark: MARKS[mark].letter).agg("".join, axis=1)
-    table = Table.of_text("Sites", shown.assign(rounds=strips))
-    told = [f"- {site}: {words}" for site, evidence in found[: len(marks)] for words in evidence]
-    notes = ["   ".join(map(" ".join, MARKS.values())), *notes]
+    found = events.by_site(history)
+    sites = _sites(history, first=[*found])
+    summary = _summary(history, len(sites))
+    head = Document(folder.resolve().name, summary, history.problems)
+    said = {
+        "verdict": [*events.verdict(history)],
+        "commands": [*events.commands(history, folder)],
+        "undone": events.undone(history),
+        "trail": events.audit_trail(history),
+    }
     terminal = Terminal()
-    terminal.show(
-        Document(title, [*summary, "", *verdict, *told], history.problems, [table], notes)
-    )
-
-    shown, marks, notes = _excerpt(history, sites, most_sites=500, most_columns=100)
-    document = Document(title, summary, history.problems, [Table.of_text("Sites", shown)], notes)
-    more = {"verdict": verdict, "suspects": found[: len(shown)], "marks": marks, "legend": MARKS}
-    more["pictures"] = [*curves.pictures(history)]
-    page = publish(folder, PAGE, document.render("deployment.html", **more), PRIVATE)
+    terminal.show(_for_terminal(head, history, sites, found, said))
+    page = publish(folder, PAGE, _page(head, history, sites, found, said), PRIVATE)
     terminal.show_paths({"Page": page})
     return page
+
+
+def _for_terminal(
+    head: Document,
+    history: History,
+    sites: pd.DataFrame,
+    found: dict[str, list[str]],
+    said: dict[str, list[Any]],
+) -> Document:
+    stretches = history.stretches(40)
+    shown, marks, notes = _excerpt(history, sites, 30, stretches)
+    lines = [*head.summary, "", *said["verdict"]]
+    lines += [f"- {site}: {words}" for site in shown.index for words in found.get(site, ())]
+    lines += [f"{purpose}: {command}" for purpose, command in said["commands"]]
+    undone = [f"- {rounds}: {why}" for rounds, why in said["undone"]]
+    trail = [f"- {t}, {who}: {what}{why and ': '}{why}" for t, who, what, why in said["trail"]]
+    for title, items in (("Rounds undone", undone), ("Audit trail", trail)):
+        if items:
+            lines += ["", f"{title}:", *(shorten(item, 400) for item in items[:MOST_LINES])]
+        if len(items) > MOST_LINES:
+            lines.append(f"and {len(items) - MOST_LINES:,} more, listed in {PAGE}")
+    strips = marks.map(lambda mark: MARKS[mark].letter).agg("".join, axis=1)
+    notes = [", ".join(map(" ".join, MARKS.values())), *notes]
+    tables = [*_share_strips(history, [*found], stretches)]
+    tables.append(Table.of_text("Sites", shown.assign(rounds=strips)))
+    return replace(head, summary=lines, tables=tables, notes=notes)
+
+
+def _share_strips(history: History, first: list[str], stretches: range) -> Iterator[Table]:
+    table = curves.shares(history, stretches)
+    if (ratios := (table.share / table.fedavg_share).dropna()).empty:
+        return
+    signs = ratios.map(lambda ratio: SIGNS[bisect(RATIOS, ratio)]).unstack(fill_value="_")
+    order = curves.farthest_first(table, first)
+    strips = signs.reindex(index=order[:10], columns=stretches, fill_value="_").agg("".join, axis=1)
+    lines = [*strips.items()]
+    notes = ["v under 1/4, - under 3/4, = about the same, + over 1.5 times, ^ over 3 times, _ none"]
+    undone = curves.undone_marks(history, stretches)
+    if marked := {t: cause[0] for cause, rounds in undone.items() for t in rounds}:
+        lines.append(("(undone)", "".join(marked.get(t, ".") for t in stretches)))
+        notes.append("c undone by the sites' check, r rolled back to here")
+    if len(order) > len(strips):
+        notes.append(f"Only {len(strips)} sites are shown: those with alerts, then the farthest.")
+    text = pd.DataFrame(
+        lines, columns=["site", f"rounds {stretches.start} to {stretches.stop - 1}"]
+    )
+    yield Table.of_text("Shares beside FedAvg's", text, notes=notes)
+
+
+def _page(
+    head: Document,
+    history: History,
+    sites: pd.DataFrame,
+    found: dict[str, list[str]],
+    said: dict[str, list[Any]],
+) -> str:
+    stretches = history.stretches(100)
+    shown, marks, notes = _excerpt(history, sites, 500, stretches)
+    table = curves.shares(history, stretches)
+    order = curves.farthest_first(table, [*found])[: len(shown)]
+    reported = {"training": history.training, "evaluation": history.evaluation}
+    undone = curves.undone_marks(history, stretches)
+    return replace(head, tables=[Table.of_text("Sites", shown)], notes=notes).render(
+        "deployment.html",
+        **said,
+        suspects=[*found.items()][: len(shown)],
+        marks=marks,
+        legend=MARKS,
+        stretches=stretches,
+        shares=[curves.share_chart(site, table.loc[site], stretches) for site in order],
+        metrics={k: [*curves.metric_charts(rows, stretches)] for k, rows in reported.items()},
+        lately=curves.LATELY,
+        cuts={k: [curves.across(t, stretches) for t in v] for k, v in undone.items() if v},
+    )
 
 
 def _summary(history: History, sites: int) -> list[str]:
@@ -77,7 +151,7 @@ def _summary(history: History, sites: int) -> list[str]:
         lines.append(f"{count(len(history.undone), 'round')} undone, last round {t:,}: {why}.")
     if history.saved:
         lines.append(f"Saved rounds: {', '.join(map(str, history.saved))}.")
-    return [*lines, *events.rollbacks(history), *events.shadow(history)]
+    return [*lines, *events.shadow(history)]
 
 
 def _sites(history: History, first: list[str]) -> pd.DataFrame:
@@ -96,17 +170,14 @@ def _sites(history: History, first: list[str]) -> pd.DataFrame:
 
 
 def _excerpt(
-    history: History, sites: pd.DataFrame, most_sites: int, most_columns: int
+    history: History, sites: pd.DataFrame, most_sites: int, stretches: range
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
     """The first sites, their marks by stretch of rounds, and the notes on both tables."""
     shown, rows = sites[:most_sites], history.training
-    rounds = [entry.round for entry in history.rounds]
-    width = ceil(len(rounds) / most_columns)
-    stretch = {t: rounds[k - k % width] for k, t in enumerate(rounds)}
     mark = rows.status.mask(rows.alert & (rows.status == "used"), "alert")
     gravity = mark.map({name: k for k, name in enumerate(MARKS)})
-    gravest = gravity.groupby([rows.name, rows["round"].map(stretch)]).max().unstack()
-    grid = gravest.reindex(index=shown.index, columns=rounds[::width]).fillna(0).astype(int)
+    gravest = gravity.groupby([rows.name, stretch_of(rows["round"], stretches)]).max().unstack()
+    grid = gravest.reindex(index=shown.index, columns=stretches).fillna(0).astype(int)
 
     notes = [
         "Length is that of a site's update over the round's median. Agreement is the cosine "
@@ -117,8 +188,8 @@ def _excerpt(
             "Share is a site's part in the result, beside what FedAvg would give it. Shares and "
             f"votes are means of a site's last {LATEST}."
         )
-    if width > 1:
-        notes.append(f"Each mark is the gravest of {width} rounds.")
+    if stretches.step > 1:
+        notes.append(f"Each mark is the gravest of {stretches.step} rounds.")
     if len(sites) > len(shown):
         notes.append(f"Only the first {len(shown)} of {len(sites):,} sites are shown.")
     return shown, grid.map([*MARKS].__getitem__), notes

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -32,13 +33,29 @@ class Entry(_Line):
     undone: str | None = None
 
 
-class Rollback(_Line):
+class _Act(_Line):
+    """What an operator did. Older rollbacks name no user, and nor does an edit of a file."""
+
+    user: str | None = None
+    why: str | None = None
+
+
+class Change(_Act):
+    kind: Literal["ban", "readmit", "vouch", "unvouch"]
+    site: str
+
+
+class Rollback(_Act):
     kind: Literal["rollback"]
     last: int  # The last round that was played before the rollback.
+    # The last round that it undid. A second rollback before any training takes over the first's.
+    through: int = 0
     alerted: list[str] = []  # The sites that had alerts in the rounds that were undone.
 
 
-_LINE = TypeAdapter[Entry | Rollback](Entry | Rollback)
+_LINE = TypeAdapter[Entry | Rollback | Change](
+    Annotated[Entry | Rollback | Change, Field(discriminator="kind")]
+)
 
 
 @dataclass(frozen=True)
@@ -48,43 +65,61 @@ class History:
     training: pd.DataFrame
     evaluation: pd.DataFrame
     undone: dict[int, str]  # The reason for each round that was undone.
-    rollbacks: list[Rollback]
+    acts: list[Rollback | Change]  # The audit trail, in the ledger's order.
     saved: list[int]  # The rounds that the folder can go back to.
     problems: list[str]
+
+    @property
+    def rollbacks(self) -> list[Rollback]:
+        """The rollbacks whose rounds have stayed undone."""
+        return [x for x in self.acts if isinstance(x, Rollback) and x.through > x.round]
+
+    def stretches(self, most: int) -> range:
+        """The first round of each of at most so many equal stretches of the rounds."""
+        first, stop = self.rounds[0].round, self.rounds[-1].round + 1
+        return range(first, stop, ceil((stop - first) / most))
+
+
+def stretch_of(rounds: pd.Series, stretches: range) -> pd.Series:
+    """The first round of the stretch that each round is in."""
+    return rounds - (rounds - stretches.start) % stretches.step
 
 
 def read_history(folder: Path) -> History:
     problems: list[str] = []
     entries, records, shortened = deque[Entry](), 0, False
-    # Rollbacks are kept by their time, since a restart may repeat one.
-    rollbacks, end = dict[float, Rollback](), None
+    acts: dict[object, Rollback | Change] = {}
+    pending: Rollback | None = None  # The last rollback, until training goes on.
     for number, content in read_ledger(folder):
         try:
             entry = _LINE.validate_python(content)
         except ValidationError:
             problems.append(f"line {number} of {folder / LEDGER} is damaged, and left out")
             continue
+        if isinstance(entry, Change):
+            acts[entry.time, entry.kind, entry.site] = entry
+            continue
         if isinstance(entry, Rollback):
-            if entry.time not in rollbacks:
-                undone = (
-                    each.alerts or () for each in entries if entry.round < each.round <= entry.last
-                )
-                entry.alerted = sorted(set[str]().union(*undone))
-                rollbacks[entry.time], end = entry, entry.round
+            if acts.setdefault(entry.time, entry) is entry:  # A restart may repeat a rollback.
+                entry.through = entry.last
+                if pending:
+                    entry.through, pending.through = pending.through, 0
+                undone = (x.alerts or () for x in entries if entry.round < x.round <= entry.through)
+                entry.alerted, pending = sorted(set[str]().union(*undone)), entry
             continue
         if entry.kind == "train":
-            end = None
+            pending = None
             # A restart or a rollback replaces the entries from this round on.
             while entries and entries[-1].round >= entry.round:
                 records -= len(entries.pop().nodes)
-        elif end is not None:
+        elif pending:
             continue  # The model of a rollback has been evaluated before.
         entries.append(entry)
         records += len(entry.nodes)
         while records > MOST_RECORDS:
             records, shortened = records - len(entries.popleft().nodes), True
 
-    while end is not None and entries and entries[-1].round > end:
+    while pending and entries and entries[-1].round > pending.round:
         entries.pop()
     rounds = [entry for entry in entries if entry.kind == "train"]
     if not any(entry.nodes for entry in rounds):
@@ -100,7 +135,7 @@ def read_history(folder: Path) -> History:
     training = training.assign(size=training.norm / typical)
     refused = {x.round - (x.kind == "train"): x.undone for x in entries if x.undone}
     saved = saved_rounds(folder)
-    return History(rounds, training, evaluation, refused, [*rollbacks.values()], saved, problems)
+    return History(rounds, training, evaluation, refused, [*acts.values()], saved, problems)
 
 
 def _frame(entries: list[Entry]) -> pd.DataFrame:
