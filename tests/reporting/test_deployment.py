@@ -48,6 +48,11 @@ def roll_back(folder, last, to, time=2e9, **more):
     add(folder, "rollback", to, time, last=last, **more)
 
 
+def commands(page):
+    found = re.findall('"command">(.*?) </code>', re.sub("</?span>", "", page))
+    return [*map(html.unescape, found)]
+
+
 def drawn(page, site, kind):
     """The points of one path in a site's chart, from its top left corner to (1000, 1000)."""
     chart = page.partition(f'<figcaption title="{site}">')[2].partition("</figure>")[0]
@@ -70,7 +75,7 @@ def test_the_report_has_the_servers_alerts_and_the_way_back(tmp_path, capsys):
     ) in out
     for command in ("ban odd", "vouch odd", "rollback 16"):
         line = f"python -m fedro_flwr.admin {shlex.quote(str(tmp_path))} {command} --why REASON"
-        assert line in out and line in html.unescape(page)
+        assert line in out and line in commands(page)
     assert "began in round 12. The last saved round before it is 10, and 6 is safer" in out
     assert "began in round 18. The last saved round before it is 16, and 10 is safer" in out
     assert re.findall("<dt>(.*)</dt>", page) == ["odd"]
@@ -217,8 +222,8 @@ def test_a_disconnected_site_has_its_own_mark(tmp_path, capsys):
 )
 def test_a_sites_name_is_one_word_of_a_command(tmp_path, capsys, name, word):
     write(tmp_path, lambda t: {"alert": "Odd."}, name=name)
-    command = re.search('"command">(.*?)<', reported(tmp_path, capsys)[1])[1]
-    assert shlex.split(html.unescape(command))[4:] == ["ban", word, "--why", "REASON"]
+    command = commands(reported(tmp_path, capsys)[1])[0]
+    assert shlex.split(command)[4:] == ["ban", word, "--why", "REASON"]
 
 
 def test_names_and_errors_stay_text(tmp_path, capsys):

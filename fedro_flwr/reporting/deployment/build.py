@@ -148,7 +148,8 @@ def _summary(history: History, sites: int) -> list[str]:
         )
     if history.undone:
         t, why = max(history.undone.items())
-        lines.append(f"{count(len(history.undone), 'round')} undone, last round {t:,}: {why}.")
+        rounds = count(len(history.undone), "round")
+        lines.append(f"By the sites' check, {rounds} undone, last round {t:,}: {why}.")
     if history.saved:
         lines.append(f"Saved rounds: {', '.join(map(str, history.saved))}.")
     return [*lines, *events.shadow(history)]
