@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -42,7 +43,7 @@ class Document:
 
     def render(self, template: str, **more: Any) -> str:
         # Jinja escapes HTML itself.
-        escapes = {".md": _markdown, ".tex": _latex, ".html": str}
+        escapes: dict[str, Callable[[str], str]] = {".md": _markdown, ".tex": _latex, ".html": str}
         escape = escapes[Path(template).suffix]
         environment = Environment(
             loader=FileSystemLoader(Path(__file__).with_name("templates")),

@@ -148,16 +148,16 @@ def test_shares_are_drawn_over_the_rounds_with_what_was_undone(tmp_path, capsys)
     def odd(t):
         return lost("banned") if t == 5 else {"share": 0.5 if t < 3 else 0.05, "fedavg_share": 0.25}
 
-    write(tmp_path, odd, range(1, 5))
+    write(tmp_path, odd, range(1, 5), sites=2)
     roll_back(tmp_path, 4, 3, why="a bad export")
     add(tmp_path, "evaluate", 3, kept=None, nodes=[])
-    write(tmp_path, odd, [4])
+    write(tmp_path, odd, [4], sites=2)
     add(tmp_path, "evaluate", 4, kept=None, nodes=[], undone="the loss rose")
-    write(tmp_path, odd, [5])
+    write(tmp_path, odd, [5], sites=2)
     roll_back(tmp_path, 5, 1, time=3e9)
-    write(tmp_path, odd, range(2, 4))
+    write(tmp_path, odd, range(2, 4), sites=2)
     add(tmp_path, "evaluate", 3, kept=None, nodes=[], undone="the loss rose")
-    write(tmp_path, odd, range(4, 6))
+    write(tmp_path, odd, range(4, 6), sites=2)
     out, page = reported(tmp_path, capsys)
     assert drawn(page, "odd", "share") == [(0, 0), (250, 0), (500, 900), (750, 900), (1000, 1000)]
     assert [y for _, y in drawn(page, "odd", "fedavg")] == [500] * 4 + [1000]
@@ -168,6 +168,11 @@ def test_shares_are_drawn_over_the_rounds_with_what_was_undone(tmp_path, capsys)
         assert re.search("Round 3.*By the sites' check: the loss rose", text)
         assert re.search("Round 4.*from round 4 to 3 .* Reason: a bad export", text)
         assert "Rounds 2 to 5" in text
+
+
+def test_the_fractions_that_survive_trimming_become_parts_of_the_result(tmp_path):
+    write(tmp_path, lambda t: {"share": 1.0}, [1], sites=15)
+    assert [*read_history(tmp_path).training.share] == pytest.approx([0.05] * 15 + [0.25])
 
 
 def test_a_long_chart_keeps_one_odd_round_and_the_farthest_site_comes_first(tmp_path, capsys):

@@ -48,7 +48,7 @@ def build(folder: Path) -> Path:
     sites = _sites(history, first=[*found])
     summary = _summary(history, len(sites))
     head = Document(folder.resolve().name, summary, history.problems)
-    said = {
+    said: dict[str, list[Any]] = {
         "verdict": [*events.verdict(history)],
         "commands": [*events.commands(history, folder)],
         "undone": events.undone(history),

@@ -129,6 +129,8 @@ def read_history(folder: Path) -> History:
         problems.append(f"rounds before {rounds[0].round:,} are left out: the ledger is too long")
     training = _frame(rounds)
     training["norm"] = training.norm.clip(upper=1e100)  # This keeps the ratios finite.
+    # A rule that trims records the fractions that survived, and those add up to more than 1.
+    training["share"] /= training.groupby("round").share.transform("sum").clip(lower=1)
     norms = training.groupby("round").norm
     typical = norms.transform("median").where(norms.transform("count") >= 3)
     evaluation = _frame([entry for entry in entries if entry.kind == "evaluate"])
