@@ -177,7 +177,7 @@ def test_the_fractions_that_survive_trimming_become_parts_of_the_result(tmp_path
 
 def test_a_long_chart_keeps_one_odd_round_and_the_farthest_site_comes_first(tmp_path, capsys):
     def odd(t):
-        return {"share": 0.8 if t == 250 else 0.2, "fedavg_share": 0.4}
+        return {"share": 0.8 if t == 250 else 0.2, "fedavg_share": 0.1}
 
     write(tmp_path, odd, range(1, 501), name="zzz", sites=14)
     page = reported(tmp_path, capsys)[1]

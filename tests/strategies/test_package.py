@@ -80,7 +80,8 @@ def from_wheel(tmp_path_factory):
 def deployment(tmp_path):
     api = APIS["message"]
     strategy = api.ours.CWMed(folder=tmp_path)
-    api.train(strategy, model(), near_one())
+    for t in (1, 2):
+        api.train(strategy, model(), near_one(), t=t)
     strategy.close()
     return tmp_path
 
@@ -88,9 +89,17 @@ def deployment(tmp_path):
 def test_the_servers_wheel_reports_on_a_deployment(from_wheel, deployment):
     done = from_wheel("report", deployment)
     assert done.returncode == 0, done.stderr
-    assert "in rounds 1 to 1" in done.stdout
+    assert "in rounds 1 to 2" in done.stdout
     assert '<path class="share"' in (deployment / "report.html").read_text("utf-8")
     assert "need the full package" in from_wheel("report", "--help", hidden=f"{LAB} {EXTRA}").stdout
+
+
+def test_the_servers_wheel_reports_what_its_admin_command_did(from_wheel, deployment):
+    for words in (["ban", "3", "--why", "wrong units"], ["rollback", "1", "--why", "a drill"]):
+        done = from_wheel("admin", deployment, *words, hidden=f"{LAB} {EXTRA}")
+        assert done.returncode == 0, done.stderr
+    trail = from_wheel("report", deployment).stdout.partition("Audit trail")[2]
+    assert "ban 3 (round 2): wrong units" in trail and "from round 2 to 1: a drill" in trail
 
 
 def test_the_servers_wheel_says_what_a_report_lacks(from_wheel, deployment, tmp_path_factory):
