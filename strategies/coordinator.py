@@ -186,7 +186,6 @@ class Coordinator:
         self.roster.timeout = timeout or TIMEOUT
         if done and rounds is not None and rounds < 1:
             log.warning("no round is left to play: the folder holds %d already", done)
-            self.close()  # The legacy loop calls nothing more that would end the run.
 
     def end_run(self) -> None:
         """A run whose last round could not be saved must not pass for one that ended well."""

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import traceback
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -37,7 +38,7 @@ _LOADED_LATE = "fedro_flwr._util.locks", "safetensors.numpy", "encodings.utf_8_s
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}; see --help")
+        raise UsageError(f"{message}. Give FOLDER, then a command, then its options; see --help")
 
 
 def _parser() -> ArgumentParser:
@@ -77,16 +78,20 @@ def main(words: Sequence[str]) -> int:
             act = _rollback if given.command == "rollback" else _order
             print(printable(act(folder, given, signature)))
 
-    return exit_status(work) or int(bool(alerts))
+    try:
+        return exit_status(work) or int(bool(alerts))
+    except Exception:  # Python would exit with 1, which a monitor takes for an alert.
+        traceback.print_exc()
+        return 2
 
 
 def _folder(given: str) -> DeploymentFolder:
-    path = Path(given).expanduser()
     try:
+        path = Path(given).expanduser().resolve(strict=True)
         if given and is_deployment(path):
             return DeploymentFolder(path)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except (OSError, RuntimeError) as error:  # An unknown home is a RuntimeError.
+        raise UsageError(f"cannot read {given}: {getattr(error, 'strerror', error)}") from error
     raise UsageError(f"{given!r} is no server's folder; give the one that it has as folder=")
 
 
@@ -124,12 +129,12 @@ def _order(folder: DeploymentFolder, given: Namespace, signature: ledger.Entry) 
             file.write(sites - its_lines)
             file.record(set(), {site}, signature)
             return f"{site} is {standing.unlisted}, from the next round on."
-        if its_lines:
-            return f"{site} is {standing.listed} already."
-        _check(folder, standing, site, {*names.values()})
-        file.write(sites | {site})
+        if not its_lines:  # An order that is given again only adds its reason to the ledger.
+            _check(folder, standing, site, {*names.values()})
+            file.write(sites | {site})
         file.record({site}, set(), signature)
-    return f"{site} is {standing.listed}."
+    is_moot = standing == VOUCHED and site in listed_sites(folder, BANNED)
+    return f"{site} is {standing.listed}{', but stays banned' if is_moot else ''}."
 
 
 def _check(folder: DeploymentFolder, standing: Standing, site: str, known: set[str]) -> None:
@@ -148,13 +153,19 @@ def _rollback(folder: DeploymentFolder, given: Namespace, signature: ledger.Entr
     try:
         folder.open()
     except InUse:
-        raise UsageError(f"a server is using {folder.path}; stop its run, then roll back") from None
+        raise UsageError(
+            f"a server is using {folder.path}; stop its run, which takes some seconds, and then "
+            "roll back"
+        ) from None
     with closing(folder):
         if not (now := folder.load() or folder.recover()):
             raise UsageError(f"no round is saved in {folder.path} yet")
+        if now.server["round"] == given.round:
+            return f"The folder is at round {given.round} already."
         folder.complete(now, thin=False)
         folder.complete(folder.rollback(given.round, now, signature), thin=False)
+    last = now.server["round"]
     return (
-        f"Rolled back from round {now.server['round']} to round {given.round}. The later rounds "
-        "stay saved until training goes on."
+        f"Rolled {'back' if given.round < last else 'forward'} from round {last} to round "
+        f"{given.round}. The later rounds stay saved until training goes on."
     )

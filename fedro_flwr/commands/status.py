@@ -83,9 +83,9 @@ def _ago(when: float) -> str:
 def _heading(status: dict[str, Any]) -> Iterator[str]:
     t, when = status["round"], status["time"]
     if when is None:
-        yield "No round has ended yet."
+        yield "The ledger has no round."
     elif (last := status["rolled_back_from"]) is not None:
-        yield f"Round {t}, rolled back from round {last} {_ago(when)}."
+        yield f"Round {t}, rolled {'back' if t < last else 'forward'} from round {last} {_ago(when)}."
     else:
         yield f"Round {t} ended {_ago(when)}."
     for key in "skipped", "undone":

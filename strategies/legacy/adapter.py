@@ -125,12 +125,12 @@ class Adapter(RobustStrategy, Strategy):
     def _begin_run(self, manager: ClientManager, needs_clients: bool) -> None:
         rounds, timeout = flower.loop()
         self.coordinator.begin_run(self._offset, rounds, timeout)
-        if needs_clients or (rounds or 0) > 0:
+        if has_work := needs_clients or (rounds or 0) > 0:
             self._wait(manager.all, first=True)
-        elif rounds is not None:
-            self.coordinator.close()
         grids = (getattr(client, "grid", None) for client in manager.all().values())
         self.coordinator.check_app(flower.app_of(next(grids, None)))
+        if rounds is not None and not has_work:
+            self.coordinator.close()
 
     def _ask(self, activity: Activity, t: int, orders: dict[str, Any]) -> list[Any]:
         roster = self.coordinator.roster

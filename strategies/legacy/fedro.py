@@ -41,7 +41,8 @@ class FedRo(Adapter, FedAvg):
             "declared" for "trust", and "equal" for other rules.
         apart: Arrays that go to the rule each by itself, by name, pattern or index.
         folder: Where to save every round. The next start goes on from there.
-        keep: How many rounds the folder holds for `rollback`.
+        keep: How many rounds the folder holds for `rollback`, besides the starting model and
+            the rounds before alerts.
         shadow: FedAvg trains, unprotected, and the record says what the rule would have done.
         alerts: False saves measuring the replies. It has no effect beside `on_round` or `folder`.
         only_named: Leave out every node that `names` does not know.

@@ -190,7 +190,7 @@ def test_a_site_that_raises_alerts_without_end_cannot_fill_the_disk(tmp_path):
 
 
 @pytest.mark.parametrize("names", [NAMES, lambda node: NAMES[int(node)]], ids=["dict", "function"])
-def test_a_named_site_that_disconnects_raises_an_alert_until_it_is_back(api, names):
+def test_a_named_site_that_disconnects_raises_an_alert_until_it_is_back(api, names, lines):
     nodes, records = api.federation(behaviours := [*Sites()]), []
 
     def on_round(record):
@@ -204,6 +204,7 @@ def test_a_named_site_that_disconnects_raises_an_alert_until_it_is_back(api, nam
     assert [record.round for record in records if "Pisa" in record.alerts] == [5, 6, 7, 8]
     assert records[5].alerts == {"Pisa": "It is not connected, and has missed 4 rounds."}
     assert (records[5].nodes["Pisa"].status, records[5].missing) == ("disconnected", 0)
+    assert "trust, round 3: 4 replies used; not connected: Pisa" in lines()
 
 
 def test_a_site_that_is_only_not_sampled_is_not_disconnected(api):
@@ -243,7 +244,8 @@ def test_a_folder_that_is_no_servers_is_left_alone(admin, tmp_path):
     for words in ["status"], ["ban", "Pisa"], ["rollback", "0"]:
         code, text = admin(*words)
         assert (code, "is no server's folder" in text) == (2, True)
-    assert main([str(tmp_path / "none"), "status"]) == 2
+    for path in tmp_path / "none", "~nobody-here/state", "a\0b":
+        assert main([str(path), "status"]) == 2
     assert not [*tmp_path.iterdir()]
 
 
