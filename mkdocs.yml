@@ -46,6 +46,7 @@ nav:
   - Home: README.md
   - Tutorials:
       - docs/protect.md
+      - docs/worked_deployment.md
       - docs/tutorial.md
   - Guides:
       - docs/deployment.md
