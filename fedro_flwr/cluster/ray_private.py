@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import Any
 from unittest.mock import patch
 
+import psutil  # type: ignore[import-untyped]
 import ray
 from ray._private import ray_constants, worker
 from ray._private.node import Node
@@ -55,9 +56,6 @@ def _start(node: Any, *arguments: object, **options: object) -> None:
 
 def _kill(node: Any, **_: object) -> None:
     """Kill the node's processes and theirs. They are deaf to SIGTERM, and have nothing to save."""
-    # Ray brings its own psutil, which can be found once Ray is imported.
-    import psutil  # type: ignore[import-untyped]
-
     running = [
         each.process for kind in getattr(node, "all_processes", {}).values() for each in kind
     ]
