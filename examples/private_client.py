@@ -74,10 +74,9 @@ class PrivateClient(NumPyClient):
                 drawn = torch.rand(len(self.y), generator=self.rng) < rate
                 optimizer.zero_grad()
                 cross_entropy(model(self.x[drawn]), self.y[drawn]).backward()
+                # One example's NaN would show through any noise.
                 for gradients in optimizer.grad_samples:
-                    gradients.nan_to_num_(
-                        0, 0, 0
-                    )  # One example's NaN would show through any noise.
+                    gradients.nan_to_num_(0, 0, 0)
                 optimizer.step()
         finally:
             model.to_standard_module()
