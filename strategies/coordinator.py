@@ -343,8 +343,9 @@ class Coordinator:
             self._judge(Losses({}, 0))
 
     def _validate_and_save(self) -> None:
-        if losses := self.referee.validation(self.config, self.state):
-            self._judge(losses)
+        losses = self.referee.validation(self.config, self.state)
+        if losses and (why := self._judge(losses)) and self.storage and self.reporter.record:
+            self.storage.note("evaluate", replace(self.reporter.record, nodes={}, undone=why))
         self._save()
 
     def _judge(self, losses: Losses) -> str | None:

@@ -40,8 +40,8 @@ class Roster:
     def available(self, connected: Connected) -> list[str]:
         self.bans.refresh()  # A server that waits must see a readmission.
         nodes = [*map(str, connected())]
-        if expected := self.sites.expected:
-            self._disconnected = expected - {*map(self.sites.name, nodes)}
+        expected = self.sites.expected
+        self._disconnected = expected and expected - {*map(self.sites.name, nodes)}
         if strangers := self.bans.members - self.sites.listed - {*nodes}:
             for site in strangers - {*map(self.sites.name, nodes)}:
                 self._warnings.once(f"{site!r} is banned, but no connected node has that name")

@@ -1,6 +1,7 @@
 """The sites that are banned, or vouched for. With a folder, operators may edit them at any time."""
 
 from collections.abc import Mapping, Set
+from contextlib import suppress
 
 from fedro_flwr._util.files import StorageError
 from fedro_flwr._util.words import listed
@@ -17,9 +18,14 @@ class SiteList:
 
     def __init__(self, standing: Standing, sites: Sites, folder: DeploymentFolder | None) -> None:
         self._standing, self._sites, self._warnings = standing, sites, Warnings()
-        self._file = SiteFile(folder.path, standing) if folder else None
-        self.members: Set[str] = frozenset()  # The sites, by name or else by node id.
-        self.in_file: Set[str] = frozenset()  # The file's sites, as last read or written.
+        self._file = SiteFile(folder.path, standing, sites.resolve) if folder else None
+        self._ledger_has_gaps = False
+        self.restore(frozenset(), frozenset())
+
+    def restore(self, members: Set[str], in_file: Set[str]) -> None:
+        self.members = members  # The sites, by name or else by node id.
+        self.in_file = in_file  # The file's sites, as last read or written.
+        self._is_behind = True  # Whether the ledger may have later orders.
 
     def set(self, site: str | int, is_member: bool, why: str | None) -> None:
         signature = ledger.signature(why)
@@ -42,7 +48,7 @@ class SiteList:
         if not (file := self._file):
             return
         try:
-            if not file.read() == self.in_file == self.members:
+            if self._is_behind or not file.read() == self.in_file == self.members:
                 with file.editing():
                     self._merge(file)
         except UsageError as error:
@@ -51,7 +57,14 @@ class SiteList:
             self._warn(error)
 
     def _merge(self, file: SiteFile) -> None:
-        if (found := file.read()) is not None:
+        found = file.read()
+        if (self._is_behind or found is None) and not self._ledger_has_gaps:
+            with suppress(UsageError):  # The file alone must do if the ledger cannot be read.
+                now = file.after_orders(self.members)
+                self.in_file = (self.in_file - (self.members - now)) | (now - self.members)
+                self.members = now
+        self._is_behind = False
+        if found is not None:
             self._change(found - self.in_file, self.in_file - found)
             self.in_file = found
         if found is None or {*map(self._sites.resolve, found)} != self.members:
@@ -74,6 +87,7 @@ class SiteList:
             if self._file:
                 self._file.record(added, removed, signature)
         except UsageError as error:
+            self._ledger_has_gaps = True
             self._warn(error)
 
     def _warn(self, error: UsageError) -> None:

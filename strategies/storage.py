@@ -75,7 +75,7 @@ class Storage:
 
     def _go_on_from(self, saved: Saved) -> Saved:
         self._stored_memory, self._other_rules = saved.inner, saved.other_rules
-        self._bans.members, self._bans.in_file = {*saved.banned}, {*saved.listed}
+        self._bans.restore({*saved.banned}, {*saved.listed})
         self._alerted = {*saved.server.get("alerts", ())}
         self._before_alerts = {*saved.before_alerts}
         self._complete(saved, thin=False)

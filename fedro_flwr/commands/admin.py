@@ -14,11 +14,11 @@ from typing import NoReturn
 
 from fedro_flwr._util.words import listed, printable
 from fedro_flwr.commands.exits import exit_status
-from fedro_flwr.commands.status import describe, listed_sites, status
+from fedro_flwr.commands.status import describe, listed_sites, present_names, site_file, status
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.store import ledger
 from fedro_flwr.store.deployment import DeploymentFolder, InUse, is_deployment
-from fedro_flwr.store.site_files import BANNED, VOUCHED, SiteFile, Standing
+from fedro_flwr.store.site_files import BANNED, VOUCHED, Standing
 
 _ABOUT = """\
 Look after a federation. FOLDER is the one that the strategy has as folder=.
@@ -116,12 +116,11 @@ def _as_owner(folder: Path) -> Iterator[None]:
 
 def _order(folder: DeploymentFolder, given: Namespace, signature: ledger.Entry) -> str:
     standing, _ = _ORDERS[given.command]
-    names, file = folder.read_about().names, SiteFile(folder.path, standing)
-    site = given.site.strip()
-    site = site if site in names.values() else names.get(site, site)
+    file = site_file(folder, standing, names := present_names(folder))
+    site = file.resolve(given.site.strip())
     with file.editing():
-        sites = listed_sites(folder, standing)
-        its_lines = {line for line in sites if site in (line, names.get(line))}
+        sites = listed_sites(folder, standing, names)
+        its_lines = {line for line in sites if file.resolve(line) == site}
         if given.command == standing.removing:
             if not its_lines:
                 those = listed(sorted(sites)) or "none"
@@ -130,23 +129,27 @@ def _order(folder: DeploymentFolder, given: Namespace, signature: ledger.Entry) 
             file.record(set(), {site}, signature)
             return f"{site} is {standing.unlisted}, from the next round on."
         if not its_lines:  # An order that is given again only adds its reason to the ledger.
-            _check(folder, standing, site, {*names.values()})
+            _check(folder, standing, site, names)
             file.write(sites | {site})
         file.record({site}, set(), signature)
-    is_moot = standing == VOUCHED and site in listed_sites(folder, BANNED)
+    is_moot = standing == VOUCHED and site in map(file.resolve, listed_sites(folder, BANNED, names))
     return f"{site} is {standing.listed}{', but stays banned' if is_moot else ''}."
 
 
-def _check(folder: DeploymentFolder, standing: Standing, site: str, known: set[str]) -> None:
+def _check(folder: DeploymentFolder, standing: Standing, site: str, names: dict[str, str]) -> None:
     """Refuse an order that would have no effect."""
     if standing == VOUCHED and (saved := folder.load()) and "trust" not in saved.rule:
         raise UsageError(f"only Trust can be told whom to trust, and not {saved.rule}")
+    if site in (known := {*names.values()}):
+        return
     for entry in islice(ledger.latest_first(folder.path, "train"), _RECENT):
-        if site in known:
-            return
-        known |= {node["name"] for node in entry.get("nodes", ())}
-    if site not in known:
-        raise unknown("site", site, known)
+        for node in entry.get("nodes", ()):
+            known.add(now := names.get(node["id"], node["id"]) or node["name"])
+            if site == now:
+                return
+            if site == node["name"]:
+                raise UsageError(f"{site!r} now goes by {now!r}; give that")
+    raise unknown("site", site, known)
 
 
 def _rollback(folder: DeploymentFolder, given: Namespace, signature: ledger.Entry) -> str:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from fedro_flwr._util.words import count, duration, printable, shorten
@@ -15,21 +16,36 @@ _MOST_ROWS = 50  # A person is shown so many sites, and so many alerts.
 _OF_A_SITE = "id", "status", "reason", "share", "fedavg_share"
 
 
-def listed_sites(folder: DeploymentFolder, standing: Standing) -> set[str]:
-    """The sites of a list, as a server would take them. If its file is gone, the bans hold."""
-    sites = SiteFile(folder.path, standing).read()
-    if sites is None and standing == BANNED and (saved := folder.load()):
-        return {*saved.banned}
-    return sites or set()
+def present_names(folder: DeploymentFolder) -> dict[str, str]:
+    """The sites' names by their nodes' ids, without those that the latest round has not used."""
+    latest = next(ledger.latest_first(folder.path, "train"), {})
+    names = folder.read_about().names
+    unnamed = {node["name"] for node in latest.get("nodes", ())} - {*names.values()}
+    return {node: name for node, name in names.items() if node not in unnamed}
+
+
+def site_file(folder: DeploymentFolder, standing: Standing, names: dict[str, str]) -> SiteFile:
+    named = {*names.values()}
+    return SiteFile(folder.path, standing, lambda x: x if x in named else names.get(x, x))
+
+
+def listed_sites(folder: DeploymentFolder, standing: Standing, names: dict[str, str]) -> set[str]:
+    """The sites of a list, as a server would take them. If its file is gone, the orders hold."""
+    file = site_file(folder, standing, names)
+    if (sites := file.read()) is not None:
+        return sites
+    saved = folder.load() if standing == BANNED else None
+    return file.after_orders({*saved.banned} if saved else set())
 
 
 def status(folder: DeploymentFolder) -> dict[str, Any]:
-    names, lists = folder.read_about().names, {}
-    for key, standing in ("banned", BANNED), ("vouched", VOUCHED):
-        sites = sorted({names.get(site, site) for site in listed_sites(folder, standing)})
-        orders = SiteFile(folder.path, standing).orders(sites)
-        lists[key] = {site: _signature(orders.get(site, {}), standing) for site in sites}
     try:
+        names, lists = present_names(folder), {}
+        for key, standing in ("banned", BANNED), ("vouched", VOUCHED):
+            file = site_file(folder, standing, names)
+            sites = sorted({*map(file.resolve, listed_sites(folder, standing, names))})
+            orders = file.orders(sites)
+            lists[key] = {site: _signature(orders.get(site, {}), standing) for site in sites}
         return _of_latest_round(folder, {*lists["banned"]}) | lists
     except (KeyError, TypeError, AttributeError) as error:
         raise Damaged(folder.path / ledger.LEDGER, f"its last round has {error!r}") from error
@@ -43,10 +59,12 @@ def _signature(order: Entry, standing: Standing) -> Entry:
 def _of_latest_round(folder: DeploymentFolder, banned: set[str]) -> dict[str, Any]:
     """After a rollback, that is the round which was restored."""
     step = ledger.latest_step(folder.path)
-    t, when = step.get("round", 0), step.get("time")
+    t, when, last = step.get("round", 0), step.get("time"), step.get("last")
     rounds = ledger.latest_first(folder.path, "train") if t else ()
-    trained = next((entry for entry in rounds if entry["round"] == t), {})
-    judged = next(ledger.latest_first(folder.path, "train", "evaluate", "rollback"), {})
+    # A skipped round is not saved, so it is not the one that a rollback has restored.
+    trained = next((x for x in rounds if x["round"] == t and (last is None or not x["kept"])), {})
+    latest = ledger.latest_first(folder.path, "train", "evaluate", "rollback")
+    verdicts = (x.get("undone") for x in takewhile(lambda x: x["kind"] == "evaluate", latest))
     sites = {x["name"]: {key: x.get(key) for key in _OF_A_SITE} for x in trained.get("nodes", ())}
     # A rule that trims has given each site the fraction of its values that survived.
     total = max(1, sum(site["share"] or 0 for site in sites.values()))
@@ -56,9 +74,9 @@ def _of_latest_round(folder: DeploymentFolder, banned: set[str]) -> dict[str, An
         "round": t,
         "time": when,
         "age_seconds": when and round(time.time() - when, 1),
-        "rolled_back_from": step.get("last"),
+        "rolled_back_from": last,
         "skipped": trained.get("kept"),
-        "undone": judged.get("undone") if judged.get("kind") == "evaluate" else None,
+        "undone": next(filter(None, verdicts), None),
         "shadow": bool(trained.get("shadow")),
         "sites": sites,
         "alerts": {k: x for k, x in trained.get("alerts", {}).items() if k not in banned},
@@ -85,7 +103,8 @@ def _heading(status: dict[str, Any]) -> Iterator[str]:
     if when is None:
         yield "The ledger has no round."
     elif (last := status["rolled_back_from"]) is not None:
-        yield f"Round {t}, rolled {'back' if t < last else 'forward'} from round {last} {_ago(when)}."
+        way = "back" if t < last else "forward"
+        yield f"Round {t}, rolled {way} from round {last} {_ago(when)}."
     else:
         yield f"Round {t} ended {_ago(when)}."
     for key in "skipped", "undone":

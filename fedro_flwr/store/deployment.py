@@ -123,7 +123,9 @@ class DeploymentFolder:
 
         A damaged round is set aside under another name.
         """
-        rounds, step = history.saved_rounds(self.path), ledger.latest_step(self.path)
+        steps = ledger.latest_first(self.path, "train", "rollback")
+        step = next((x for x in steps if not x.get("kept")), {})  # A skipped round saves nothing.
+        rounds = history.saved_rounds(self.path)
         newest = step["round"] if step.get("kind") == "rollback" else math.inf
         damaged = []
         for t in (t for t in reversed(rounds) if t <= newest):

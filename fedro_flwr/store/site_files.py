@@ -1,7 +1,7 @@
 """The files of banned and vouched sites, which a server, a command and an editor may all change."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -32,7 +32,9 @@ _HEADER = "# One site a line, by name or id. The server reads this file before e
 
 
 class SiteFile:
-    def __init__(self, folder: Path, standing: Standing) -> None:
+    def __init__(self, folder: Path, standing: Standing, resolve: Callable[[str], str]) -> None:
+        """`resolve` gives a site's name, since the ledger may have it by its node's id."""
+        self.resolve = resolve
         self.path, self._standing, self._comments = folder / standing.file, standing, [_HEADER]
 
     @contextmanager
@@ -61,7 +63,7 @@ class SiteFile:
             raise UsageError(f"cannot read {self.path} as UTF-8: {error}") from error
         if not any(line.strip("\0") for line in lines):
             return None
-        self._comments = [line for line in lines if line.startswith("# ")] or [_HEADER]
+        self._comments = [x for x in lines if x[:1] == "#" and x[1:2].isspace()] or [_HEADER]
         return {*lines} - {"", *self._comments}
 
     def write(self, sites: Iterable[str]) -> None:
@@ -76,16 +78,23 @@ class SiteFile:
                 file.write("".join(f"\n{x}\n" for x in sites if x not in listed).encode())
             raise
 
-    def orders(self, sites: Iterable[str]) -> dict[str, Entry]:
-        """The ledger's latest order about each of these sites, if it has one."""
-        wanted, found = {*sites}, dict[str, Entry]()
+    def orders(self, sites: Iterable[str] | None = None) -> dict[str, Entry]:
+        """The ledger's latest order about each site, by name. It is read until it has `sites`."""
+        wanted, found = sites is None or {*map(self.resolve, sites)}, dict[str, Entry]()
         kinds = self._standing.adding, self._standing.removing
         for entry in ledger.latest_first(self.path.parent, *kinds) if wanted else ():
-            if entry.get("site") in wanted:
-                found.setdefault(entry["site"], entry)
-            if len(found) == len(wanted):
+            if isinstance(site := entry.get("site"), str):
+                found.setdefault(self.resolve(site), entry)
+            if isinstance(wanted, set) and wanted <= found.keys():
                 break
         return found
+
+    def after_orders(self, sites: Set[str]) -> set[str]:
+        """These sites, with the ledger's orders carried out."""
+        orders = self.orders()
+        added = {site for site, order in orders.items() if order["kind"] == self._standing.adding}
+        kept = {site for site in sites if self.resolve(site) not in orders.keys() - added}
+        return kept | (added - {*map(self.resolve, kept)})
 
     def record(self, added: set[str], removed: set[str], signature: Entry | None) -> None:
         """Put a change into the ledger. One without a signature was found in the file: if the
@@ -96,6 +105,6 @@ class SiteFile:
         known = {} if signature else self.orders(kinds)
         signature = signature or {"time": time.time(), "user": None, "why": None}
         for site, kind in sorted(kinds.items()):
-            if known.get(site, {}).get("kind") != kind:
+            if known.get(self.resolve(site), {}).get("kind") != kind:
                 t = ledger.latest_step(folder).get("round", 0)
                 ledger.append(folder, {"kind": kind, "site": site, "round": t, **signature})

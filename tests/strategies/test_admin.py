@@ -14,8 +14,12 @@ import numpy as np
 import pytest
 
 from fedro_flwr.commands.admin import main
+from fedro_flwr.server.replies import Replies
 from fedro_flwr.store.deployment import DeploymentFolder
-from tests.strategies.federation import APIS, Sent, flat
+from fedro_flwr.strategies.roster import Roster
+from fedro_flwr.strategies.site_lists import Bans
+from fedro_flwr.strategies.sites import Sites as KnownSites
+from tests.strategies.federation import APIS, FAILS, Sent, flat
 from tests.strategies.test_operating import NAMES, Sites, ledger, start
 
 MESSAGES = APIS["message"]
@@ -292,3 +296,141 @@ def test_root_leaves_the_files_to_the_servers_user():
 def test_the_command_loads_neither_flower_nor_numba():
     probe = "import sys, fedro_flwr.admin; sys.exit(bool({'flwr', 'numba'} & {*sys.modules}))"
     assert subprocess.call([sys.executable, "-c", probe]) == 0
+
+
+@pytest.mark.parametrize("is_running", [False, True], ids=["stopped", "running"])
+def test_deleting_the_lists_changes_no_order(admin, tmp_path, is_running):
+    (sites := Sites()).run(MESSAGES, 1, folder=tmp_path)
+    admin("ban", "Lyon")
+    admin("vouch", "Oslo")
+
+    def meddle(record):
+        if record.round == 2:
+            admin("ban", "Pisa")
+            admin("readmit", "Lyon")
+            for name in "banned.txt", "vouched.txt":
+                (tmp_path / name).unlink()
+            admin("vouch", "Graz")
+            sites.records.append(status(admin))
+
+    if is_running:
+        sites.run(MESSAGES, 3, folder=tmp_path, on_round=meddle)
+    else:
+        sites.run(MESSAGES, 2, folder=tmp_path)
+        meddle(sites.records[-1])
+    found = sites.records[-1]
+    assert ({*found["banned"]}, {*found["vouched"]}) == ({"Pisa"}, {"Oslo", "Graz"})
+    sites.run(MESSAGES, 4, folder=tmp_path)
+    assert {*sites.records[-1].used} == {"0", "1", "2", "3"}
+    assert sites.strategy.coordinator.config.vouched == {"Oslo", "Graz"}
+    assert [user for _, _, user, _ in orders(tmp_path)] == 5 * ["on-call"]
+
+
+@pytest.mark.parametrize(("order", "file"), [("ban", "banned.txt"), ("vouch", "vouched.txt")])
+def test_a_line_that_is_removed_between_runs_is_in_the_ledger(admin, tmp_path, order, file):
+    (sites := Sites()).run(MESSAGES, 1, folder=tmp_path)
+    admin(order, "Pisa")
+    (tmp_path / file).write_text("# Nobody.\n")
+    sites.run(MESSAGES, 2, folder=tmp_path)
+    assert [(site, user) for _, site, user, _ in orders(tmp_path)] == [
+        ("Pisa", "on-call"),
+        ("Pisa", None),
+    ]
+
+
+def test_an_order_is_recorded_once_when_its_site_gets_a_name(admin, tmp_path):
+    (sites := Sites()).run(MESSAGES, 1, folder=tmp_path, names=None)
+    admin("ban", "4", "--why", "broken")
+    admin("vouch", "0")
+    sites.run(MESSAGES, 2, folder=tmp_path, names=None)
+    sites.run(MESSAGES, 3, folder=tmp_path)
+    assert status(admin)["banned"]["Pisa"]["why"] == "broken"
+    admin("readmit", "Pisa")
+    sites.run(MESSAGES, 4, folder=tmp_path)
+    assert [kind for kind, *_ in orders(tmp_path)] == ["ban", "vouch", "readmit"]
+    assert len(sites.records[-1].used) == 5
+
+
+@pytest.mark.parametrize("now", ["Siena", "4"])
+def test_an_order_reaches_a_renamed_site_or_is_refused(admin, tmp_path, now):
+    (sites := Sites()).run(MESSAGES, 1, folder=tmp_path)
+    names, answers = {k: NAMES[k] for k in range(4)} | ({} if now == "4" else {4: now}), []
+
+    def on_round(record):
+        sites.records.append(record)
+        if record.round == 2:
+            answers.extend([admin("ban", "Pisa"), admin("ban", "4")])
+
+    sites.run(MESSAGES, 3, folder=tmp_path, names=names, on_round=on_round)
+    assert [(code, now in text) for code, text in answers] == [(2, True), (0, True)]
+    assert sites.records[-1].nodes[now].status == "banned"
+    assert admin("readmit", now)[0] == 0
+    sites.run(MESSAGES, 4, folder=tmp_path, names=names)
+    assert len(sites.records[-1].used) == 5
+
+
+def test_status_shows_a_round_that_the_servers_own_loss_has_undone(api, admin, tmp_path):
+    def loss(arrays):
+        return 1 + 9 * float(arrays[0].mean() < 17.5)
+
+    for rounds, is_undone in (2, False), (3, True):
+        Sites().run(api, rounds, folder=tmp_path, validation_loss=loss)
+        assert bool(status(admin)["undone"]) == is_undone
+
+
+def test_a_skipped_round_after_a_rollback_brings_no_undone_round_back(admin, tmp_path):
+    Sites().run(MESSAGES, 4, folder=tmp_path)
+    admin("rollback", 2)
+    with pytest.raises(RuntimeError, match="no training"):
+        MESSAGES.run(MESSAGES.ours.Trust(folder=tmp_path), start(), 5 * [lambda w: FAILS], 3)
+    assert DeploymentFolder(tmp_path).recover().server["round"] == 2
+    admin("rollback", 3)
+    assert (status(admin)["skipped"], status(admin)["sites"]["Pisa"]["status"]) == (None, "used")
+
+
+def test_a_device_stops_being_missed_once_a_function_has_named_very_many():
+    sites = KnownSites(lambda node: f"phone {node}", "equal", int)
+    roster = Roster(sites, Bans(sites, None))
+    for connected in range(5), range(4), range(5, 200), range(200):
+        for node in roster.available(connected.__iter__):
+            sites.name(node)  # Each round names the nodes that it has asked.
+    assert not roster.identified("train", 1, Replies([], [], [])).disconnected
+
+
+def test_a_comment_may_have_any_kind_of_space(admin, tmp_path):
+    (tmp_path / "banned.txt").write_text("#\u00a0Since May\n#\tAsk Ann\n#7\n", "utf-8")
+    assert {*status(admin)["banned"]} == {"#7"}
+
+
+def test_a_subclass_may_have_its_own_attribute_configs(tmp_path):
+    class Noting(APIS["legacy"].ours.Trust):
+        def configure_fit(self, server_round, parameters, client_manager):
+            asked = super().configure_fit(server_round, parameters, client_manager)
+            self._configs.append(len(asked))
+            return asked
+
+    for rounds in 1, 2:
+        (strategy := Noting(folder=tmp_path))._configs = []
+        APIS["legacy"].run(strategy, start(), [*Sites()], rounds)
+    assert strategy._configs == [5, 5]
+
+
+def test_a_state_dict_need_not_work_before_the_first_round(tmp_path):
+    class Logging(MESSAGES.flower.FedAvg):
+        models = ()
+
+        def aggregate_train(self, server_round, replies):
+            arrays, metrics = super().aggregate_train(server_round, replies)
+            self.models = [*self.models, *arrays.to_numpy_ndarrays()]
+            return arrays, metrics
+
+        def state_dict(self):
+            return {"models": np.stack(self.models)}
+
+        def load_state_dict(self, state):
+            self.models = [*state["models"]]
+
+    for rounds in 1, 2:
+        strategy = MESSAGES.ours.Robust(inner := Logging(), "trust", folder=tmp_path)
+        MESSAGES.run(strategy, start(), [*Sites()], rounds)
+    assert len(inner.models) == 2
