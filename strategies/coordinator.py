@@ -5,7 +5,7 @@ It plays each round with the pure `step`. Its parts log, store, and call the ope
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn
 
 from fedro_flwr._util.words import count
@@ -74,6 +74,8 @@ class Run:
     trained: int = 0  # The rounds that have changed the model.
     skipped: int = 0  # The latest rounds in a row that were skipped.
     rewound: int = 0  # By how many rounds `on_round` has just rolled back.
+    # The ConfigRecords that `start` was given, which a strategy may change in place.
+    configs: dict[str, Any] = field(default_factory=dict)
 
 
 class Coordinator:

@@ -53,12 +53,12 @@ def describe(record: RoundRecord) -> str:
     text = f"skipped: {record.kept}" if record.kept else f"{len(record.used)} replies used"
     if record.fhat is not None:
         text += f" with fhat={record.fhat}" + (" (degraded)" if record.degraded else "")
+    if gone := [name for name, node in record.nodes.items() if node.status == "disconnected"]:
+        text += f"; not connected: {listed(gone, _MOST_NAMED)}"
     if record.missing:
         text += f"; {record.missing} missing{_name_a_few(record, 'failed', 'silent')}"
     if record.rejected:
         text += f"; {len(record.rejected)} rejected{_name_a_few(record, 'rejected')}"
-    if gone := [name for name, node in record.nodes.items() if node.status == "disconnected"]:
-        text += f"; not connected: {listed(gone, _MOST_NAMED)}"
     if record.shadow:
         text += f"; in shadow, the rule {_would_have(record.shadow)}"
     return escape(text)

@@ -33,8 +33,8 @@ class Memory:
             for layer in layers(strategy)
             if optimiser_name(layer) or is_users(layer)
         }
-        # The ConfigRecords that `start` was given, which a strategy may change in place.
-        self._configs = {name: (x, deepcopy(dict(x))) for name, x in _configs(strategy).items()}
+        configs = strategy.coordinator.run.configs
+        self._configs = {name: (x, deepcopy(dict(x))) for name, x in configs.items()}
         self._at_first = {
             kind: {name: _own_copy(vars(layer)[name]) for name in names}
             for kind, (layer, names) in self._layers.items()
@@ -173,17 +173,9 @@ def _tagged(value: Any, name: str) -> Tree:
     raise TypeError(f"its attribute {name} holds a {type(value).__name__}")
 
 
-def _configs(layer: Any) -> dict[str, Any]:
-    """The records that `start` was given. A user's class may have other things under that name."""
-    found = getattr(layer, "_configs", {})
-    is_ours = isinstance(found, dict) and found.keys() == {"train_config", "evaluate_config"}
-    return found if is_ours and hasattr(layer, "coordinator") else {}
-
-
 def _fingerprints(layer: Any) -> dict[str, int | None]:
     """A checksum of each attribute, except callbacks, other layers, and our own attributes."""
     given = [field.name for field in fields(layer)] if hasattr(layer, "coordinator") else []
-    given += ["_configs"] if _configs(layer) else []
     own = vars(layer).keys() - {"strategy", "coordinator", "_sent", "_offset", *given}
     return {k: _fingerprint(x) for k, x in vars(layer).items() if k in own and not callable(x)}
 

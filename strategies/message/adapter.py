@@ -50,7 +50,7 @@ class Adapter(RobustStrategy, Strategy):
             result = Result(wire.to_record(saved) if saved else initial_arrays)
             done = self.rounds_done if saved else 0
             ours.begin_run(done, num_rounds - done, timeout)
-            self._configs = {"train_config": training, "evaluate_config": evaluating}
+            ours.run.configs = {"train_config": training, "evaluate_config": evaluating}
             log.info("Starting %s strategy:", type(self).__name__)
             self.summary()
 
