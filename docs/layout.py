@@ -7,7 +7,7 @@ from mkdocs.structure.files import File, Files, InclusionLevel
 
 ROOT = Path(__file__).parents[1]
 PUBLISHED = "*.md", "*.cff", "LICENSE", "docs/**/*.md", "docs/figures/*"
-PUBLISHED_EXAMPLES = "examples/**/*.md", "examples/**/*.py", "examples/**/*.yaml"
+PUBLISHED_EXAMPLES = [f"examples/**/*.{kind}" for kind in ("md", "py", "yaml", "sbatch")]
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
