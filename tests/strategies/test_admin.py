@@ -19,7 +19,7 @@ from fedro_flwr.store.deployment import DeploymentFolder
 from fedro_flwr.strategies.roster import Roster
 from fedro_flwr.strategies.site_lists import Bans
 from fedro_flwr.strategies.sites import Sites as KnownSites
-from tests.strategies.federation import APIS, FAILS, Sent, flat
+from tests.strategies.federation import APIS, FAILS, Sent, flat, flowers
 from tests.strategies.test_operating import NAMES, Sites, ledger, start
 
 MESSAGES = APIS["message"]
@@ -165,7 +165,7 @@ def test_round_0_is_the_starting_model_whatever_the_next_program_brings(
 ):
     def run(w, rounds):
         given = {"server_momentum": 0.5} if inner == "FedAvgM" else {}
-        strategy = api.inner(getattr(api.flower, inner), w, **given)
+        strategy = api.inner(flowers(api, inner), w, **given)
         strategy = api.ours.Robust(strategy, "trust", folder=tmp_path, seed=0)
         return flat(api.run(strategy, w, [*Sites()], rounds)).tobytes()
 

@@ -12,7 +12,17 @@ import pytest
 from fedro_flwr.errors import UsageError
 from fedro_flwr.store import history
 from fedro_flwr.store.deployment import DeploymentFolder
-from tests.strategies.federation import FAILS, STALLS, Sent, always, flat, flowers, model, near_one
+from tests.strategies.federation import (
+    FAILS,
+    STALLS,
+    Grid,
+    Sent,
+    always,
+    flat,
+    flowers,
+    model,
+    near_one,
+)
 
 pytest.importorskip("safetensors")
 NAMES = dict(enumerate(["Oslo", "Graz", "Lyon", "Bern", "Pisa"]))
@@ -418,7 +428,11 @@ def test_bad_arguments_are_refused(api, given, message):
 
 
 @pytest.mark.parametrize("inside", [False, True])
-def test_shadow_mode_works_with_the_servers_present_privacy_wrapper(api, inside):
+def test_shadow_mode_works_with_the_servers_present_privacy_wrapper(api, inside, monkeypatch):
+    # Real grids return a list, which the oldest Flower's wrapper reads twice.
+    lazy = Grid.send_and_receive
+    monkeypatch.setattr(Grid, "send_and_receive", lambda *x, **k: [*lazy(*x, **k)])
+
     def private(strategy):
         return flowers(api, "DifferentialPrivacyServerSideFixedClipping")(strategy, 1e-9, 0.1, 5)
 
