@@ -171,7 +171,7 @@ class RobustStrategy:
         self._set_model(model)
         self.coordinator.begin_round()
         if storage := self.coordinator.storage:
-            storage.follow(lambda: Memory(self, type(self)._pack))
+            storage.follow(lambda: Memory(self, type(self)._pack, **self.coordinator.run.configs))
 
     def _wait(self, connected: Connected, first: bool = False) -> list[str]:
         """The available nodes, once they are enough. Evaluation alone needs no majority."""

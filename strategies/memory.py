@@ -25,15 +25,14 @@ class Memory:
     began. Unchanged attributes are settings, which the next program may choose anew.
     """
 
-    def __init__(self, strategy: Any, pack: Callable[[Tensors], Any]) -> None:
-        """`pack` makes the API's own container of a model."""
+    def __init__(self, strategy: Any, pack: Callable[[Tensors], Any], **configs: Any) -> None:
+        """`pack` makes the API's own container of a model. `configs` are ConfigRecords."""
         self._pack = pack
         self._layers = {
             optimiser_name(layer) or type(layer).__name__: (layer, _fingerprints(layer))
             for layer in layers(strategy)
             if optimiser_name(layer) or is_users(layer)
         }
-        configs = strategy.coordinator.run.configs
         self._configs = {name: (x, deepcopy(dict(x))) for name, x in configs.items()}
         self._at_first = {
             kind: {name: _own_copy(vars(layer)[name]) for name in names}

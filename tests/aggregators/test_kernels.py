@@ -155,7 +155,7 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
     package = tmp_path / "fedro_flwr"
     source = Path(fedro_flwr.__file__).parent
     shutil.copytree(source, package, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-    (blocked := package / "aggregators/kernels/__pycache__").touch()
+    (blocked := package / "aggregators/engine/kernels/__pycache__").touch()
     code = "import fedro_flwr as f; print(f.aggregate([[1], [3]], 'mean'), f.__path__[0])"
     nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
     assert python(code, tmp_path, **nowhere) == f"[2.] {package}"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,7 +35,7 @@ class Simulated(QuadraticRun):
 
     @property
     def run(self):
-        run = Run(None, self.settings, self.result)
+        run = Run(Path("unstored", "run"), self.settings, self.result)
         vars(run)["rounds"] = self.rows  # as if read from rounds.csv
         return run
 
