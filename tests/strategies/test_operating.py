@@ -76,7 +76,7 @@ def test_in_shadow_mode_fedavg_trains_and_the_record_has_the_rules_view(api, lin
 
     sent = [each(start()) for each in Sites(sites.fault, sites.when)]
     ruled, averaged = (
-        flat(api.train(api.ours.FedRo(rule, 1, shadow=each), start(), sent)[0])
+        flat(api.train(api.ours.FedRo(rule, 1, shadow=each, seed=0), start(), sent)[0])
         for each in (False, True)
     )
     gap, step = (np.linalg.norm(averaged - other) for other in (ruled, start()[0]))
