@@ -46,5 +46,7 @@ class FedRo(Adapter, FedAvg):
     def __post_init__(self) -> None:
         FedAvg.__init__(self, **self._arguments_of(FedAvg))
         self._build(self.rule, self.fhat)
-        if self.fraction_train:
-            self.min_train_nodes = max(self.min_train_nodes, self.coordinator.config.min_clients)
+        # A fraction of 0 means nobody, though Flower 1.21 would sample the minimum.
+        least = max(self.min_train_nodes, self.coordinator.config.min_clients)
+        self.min_train_nodes = least if self.fraction_train else 0
+        self.min_evaluate_nodes = self.min_evaluate_nodes if self.fraction_evaluate else 0

@@ -163,8 +163,6 @@ def test_losses_that_have_risen_for_good_are_accepted_and_nan_for_good_stops_the
     ],
 )
 def test_the_log_says_before_the_first_round_if_nothing_checks(api, lines, given, spoil, warns):
-    if "fraction_evaluate" in given:  # The oldest Flower samples its minimum even then.
-        given = given | {key: 0 for key in api.minimums(0) if "evaluate" in key}
     Sites(spoil=spoil).run(api, 3, **given)
     said = [k for k, line in enumerate(lines()) if "cannot be undone" in line]
     assert len(said) == warns

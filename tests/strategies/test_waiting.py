@@ -174,6 +174,6 @@ def test_an_instruction_lasts_as_long_as_the_timeout():
 def test_a_strategy_that_only_evaluates_needs_no_majority():
     api = APIS["message"]
     grid = Grid([always(Sent(loss=2.0))] * 3)
-    strategy = api.ours.CWTM(fhat=2, fraction_train=0, min_train_nodes=0)
+    strategy = api.ours.CWTM(fhat=2, fraction_train=0)
     result = strategy.start(grid, record(model()), 2)
     assert [each["loss"] for each in result.evaluate_metrics_clientapp.values()] == [2, 2]
