@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import fields
 from typing import Any
@@ -110,11 +111,11 @@ def snapshot(strategy: Any) -> Callable[[], None]:
     Their counters and logs go on, since a round that is undone has still been played.
     """
     theirs = [layer for layer in layers(strategy) if optimiser_name(layer) or is_users(layer)]
-    states = {
-        id(x): deepcopy(x.state_dict())
-        for x in theirs
-        if hasattr(x, "state_dict") and not _has_no_state_yet(x)
-    }
+    states = {}
+    for layer in theirs:
+        with suppress(Exception):  # It has no `state_dict`, or no state before its first round.
+            states[id(layer)] = layer.state_dict()
+    states = {key: deepcopy(state) for key, state in states.items()}
     attributes = {id(x): {name: _own_copy(each) for name, each in vars(x).items()} for x in theirs}
 
     def restore() -> None:

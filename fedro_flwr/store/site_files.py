@@ -93,7 +93,8 @@ class SiteFile:
         """These sites, with the ledger's orders carried out."""
         orders = self.orders()
         added = {site for site, order in orders.items() if order["kind"] == self._standing.adding}
-        kept = {site for site in sites if self.resolve(site) not in orders.keys() - added}
+        removed = orders.keys() - added
+        kept = {site for site in sites if self.resolve(site) not in removed}
         return kept | (added - {*map(self.resolve, kept)})
 
     def record(self, added: set[str], removed: set[str], signature: Entry | None) -> None:
