@@ -119,7 +119,7 @@ def _order(folder: DeploymentFolder, given: Namespace, signature: ledger.Entry) 
     file = site_file(folder, standing, names := present_names(folder))
     site = file.resolve(given.site.strip())
     with file.editing():
-        sites = listed_sites(folder, standing, names)
+        sites = listed_sites(folder, file)
         its_lines = {line for line in sites if file.resolve(line) == site}
         if given.command == standing.removing:
             if not its_lines:
@@ -132,7 +132,8 @@ def _order(folder: DeploymentFolder, given: Namespace, signature: ledger.Entry) 
             _check(folder, standing, site, names)
             file.write(sites | {site})
         file.record({site}, set(), signature)
-    is_moot = standing == VOUCHED and site in map(file.resolve, listed_sites(folder, BANNED, names))
+    bans = site_file(folder, BANNED, names)
+    is_moot = standing == VOUCHED and site in map(bans.resolve, listed_sites(folder, bans))
     return f"{site} is {standing.listed}{', but stays banned' if is_moot else ''}."
 
 

@@ -29,12 +29,11 @@ def site_file(folder: DeploymentFolder, standing: Standing, names: dict[str, str
     return SiteFile(folder.path, standing, lambda x: x if x in named else names.get(x, x))
 
 
-def listed_sites(folder: DeploymentFolder, standing: Standing, names: dict[str, str]) -> set[str]:
+def listed_sites(folder: DeploymentFolder, file: SiteFile) -> set[str]:
     """The sites of a list, as a server would take them. If its file is gone, the orders hold."""
-    file = site_file(folder, standing, names)
     if (sites := file.read()) is not None:
         return sites
-    saved = folder.load() if standing == BANNED else None
+    saved = folder.load() if file.path.name == BANNED.file else None
     return file.after_orders({*saved.banned} if saved else set())
 
 
@@ -43,7 +42,7 @@ def status(folder: DeploymentFolder) -> dict[str, Any]:
         names, lists = present_names(folder), {}
         for key, standing in ("banned", BANNED), ("vouched", VOUCHED):
             file = site_file(folder, standing, names)
-            sites = sorted({*map(file.resolve, listed_sites(folder, standing, names))})
+            sites = sorted({*map(file.resolve, listed_sites(folder, file))})
             orders = file.orders(sites)
             lists[key] = {site: _signature(orders.get(site, {}), standing) for site in sites}
         return _of_latest_round(folder, {*lists["banned"]}) | lists

@@ -121,6 +121,13 @@ def test_python_and_an_editor_leave_a_trail_and_restarts_add_nothing(api, tmp_pa
     ]
 
 
+def test_an_order_keeps_the_operators_comments(admin, tmp_path):
+    Sites().run(MESSAGES, 1, folder=tmp_path)
+    (file := tmp_path / "banned.txt").write_text("# Ask the lab first.\nOslo\n")
+    admin("ban", "Pisa")
+    assert file.read_text() == "# Ask the lab first.\nOslo\nPisa\n"
+
+
 def test_orders_given_at_once_are_all_kept(tmp_path):
     Sites().run(MESSAGES, 1, folder=tmp_path)
     command = [sys.executable, "-m", "fedro_flwr.admin", tmp_path, "ban"]
