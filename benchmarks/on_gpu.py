@@ -16,7 +16,11 @@ from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
-TESTS = "aggregators/test_arrays.py", "tasks/test_training.py", "simulation/test_loop.py"
+TESTS = [
+    "tests/aggregators/test_arrays.py",
+    "tests/training/test_training.py",
+    "tests/simulation/test_loop.py",
+]
 # (f, f̂) at α = 0.1, and the paper's accuracy in percent.
 CELLS = {(0, 0): 65.61, (0, 7): 43.38, (4, 4): 54.58, (4, 3): 11.46}
 
@@ -55,7 +59,7 @@ def main() -> None:
         os.environ["TORCHDYNAMO_DISABLE"] = "1"
     session = Session(args.kit, args.work.absolute(), args.seconds)
 
-    tests = ["-q", "-n0", "-k", "cuda or gpu", *(f"tests/{name}" for name in TESTS)]
+    tests = ["-q", "-n0", "-k", "cuda or gpu", *TESTS]
     small = ["--device=cpu", "--model=mlp", "--clients=2", "--steps=1"] if on_cpu else []
     sections = {
         "Tests": f"```\n{session.run('tests', 'pytest', *tests)}\n```",
