@@ -6,6 +6,8 @@ from zlib import crc32
 import numpy as np
 
 ROUND_KEY = "server-round"  # The key under which Flower's Message API strategies send the round.
+# A simulation tells its attackers their number in all and in this round, and the round's clients.
+F_KEY, ATTACKERS_KEY, CLIENTS_KEY = "attackers", "round-attackers", "round-clients"
 
 
 def round_key(config: Mapping[str, object], w: Sequence[np.ndarray]) -> int:

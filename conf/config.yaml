@@ -4,6 +4,7 @@ defaults:
   - _self_
   - strategy: default # The default rule is cwtm.
   - attack: default # The default attack is gaussian.
+  - client: honest
   - model: mlp
   - data: digits # The data come after the model, because a data set may choose its own model.
   - engine: local

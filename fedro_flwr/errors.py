@@ -94,6 +94,13 @@ def fraction(name: str, value: object) -> float:
     return number
 
 
+def share(name: str, value: object) -> float:
+    """Return `value` if it is a number in [0, 1]."""
+    if not 0 <= (number := _number(value)) <= 1:
+        raise UsageError(f"{name} must be from 0 to 1, not {value!r}")
+    return number
+
+
 def _number(value: object) -> float:
     """Python's or NumPy's real number as a float, and anything else as NaN."""
     try:

@@ -10,7 +10,7 @@ from fedro_flwr.settings.metrics import Metric
 
 SUCCESS = Metric("attack_success", "attack success", percent=True, headline=True)
 
-_COLUMNS, _DEVIATIONS = 3, 4
+COLUMNS, DEVIATIONS = 3, 4
 
 
 def backdoor(
@@ -28,17 +28,21 @@ def backdoor(
     return own * ((len(honest) + len(own)) / len(own) if boost is None else boost)
 
 
+def square_side(width: int) -> int:
+    return max(2, width // 9)
+
+
 def triggered(x: np.ndarray, like: np.ndarray) -> np.ndarray:
     """Add the trigger to x. An image gets a square in its last corner, as bright as the brightest
     value of `like`. A row gets its first few values set far above those of `like`.
     """
     x = x.copy()
     if x.ndim == 2 and x.dtype.kind == "f":
-        first = like[:, :_COLUMNS]
-        x[:, :_COLUMNS] = first.mean(axis=0) + _DEVIATIONS * first.std(axis=0)
+        first = like[:, :COLUMNS]
+        x[:, :COLUMNS] = first.mean(axis=0) + DEVIATIONS * first.std(axis=0)
     elif x.ndim in (3, 4):
         planes = np.moveaxis(x, -1, 1) if x.ndim == 4 and x.shape[-1] < x.shape[1] else x
-        side = max(2, planes.shape[-1] // 9)
+        side = square_side(planes.shape[-1])
         planes[..., -side:, -side:] = like.max()
     else:
         raise UsageError("attack=backdoor has a trigger for images and for rows of real numbers")

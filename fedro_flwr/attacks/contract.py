@@ -1,9 +1,9 @@
 """What an attack is shown, and what it may do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -60,6 +60,7 @@ class Attack(ABC):
     may_stay_silent: bool = True  # Whether `craft` can return None, so that `missing` matters.
     metrics: tuple[Metric, ...] = ()  # The metrics that `measure` returns.
     step_factor: float = 1.0  # The attackers' step size, as a multiple of the honest one.
+    training: Mapping[str, Any] = {}  # Where the attackers' training differs, as in `lr`.
 
     def starting_point(self, w: Model, state: Tree) -> Model:
         """The model that the attackers train from."""

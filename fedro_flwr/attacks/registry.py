@@ -27,6 +27,13 @@ _MODULES = {
 ATTACKS: dict[str, Function] = {
     name: getattr(module, name) for name, module in _MODULES.items() if hasattr(module, name)
 }
+# The attacks that are subclasses of HonestClient. They are imported late, since they need torch.
+CLIENT_ATTACKS = {
+    "dba": "fedro_flwr.clients.published.DBA",
+    "neurotoxin": "fedro_flwr.clients.published.Neurotoxin",
+    "constrain_and_scale": "fedro_flwr.clients.published.ConstrainAndScale",
+    "optimised_trigger": "fedro_flwr.clients.published.OptimisedTrigger",
+}
 
 
 def make_attack(attack: str | Function, /, **options: Any) -> FunctionAttack:
@@ -46,6 +53,8 @@ def make_attack(attack: str | Function, /, **options: Any) -> FunctionAttack:
                [-6.]])
     """
     if isinstance(attack, str):
+        if path := CLIENT_ATTACKS.get(normalise(attack)):
+            raise UsageError(f"the attack {attack} is a client that trains; use the class {path}")
         if normalise(attack) not in ATTACKS:
             raise unknown("attack", attack, ATTACKS)
         attack = ATTACKS[normalise(attack)]

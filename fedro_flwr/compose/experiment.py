@@ -54,7 +54,11 @@ def _is_unchosen(tree: Mapping[str, Any], typed: Settings, group: str) -> bool:
 
 
 def _asks_for_an_attack(tree: Mapping[str, Any], typed: Settings) -> bool:
-    timing = {name: key for name, key in keys(Settings).items() if name.startswith("attack_")}
+    timing = {
+        name: key
+        for name, key in keys(Settings).items()
+        if name.startswith(("attack_", "attacker_", "sample_attackers"))
+    }
     is_timed = any(getattr(typed, name) != key.default for name, key in timing.items())
     return is_timed or not _is_unchosen(tree, typed, "attack")
 
@@ -125,8 +129,10 @@ def _warnings(typed: Settings, s: Settings, on_command_line: Collection[str]) ->
 
 def _low_fhat_warnings(s: Settings, fhat: int) -> list[str]:
     """A sample seldom holds all the attackers, so with sampling an f̂ below f may be enough."""
-    if s.sample is None:
-        return ["fhat is below f: the rule guarantees nothing, and training may diverge"]
+    if s.sample is None or s.sample_attackers is not None:
+        key = "f" if s.sample is None else "sample_attackers"
+        words = f"fhat is below {key}: the rule guarantees nothing, and training may diverge"
+        return [words] if fhat < getattr(s, key) else []
     risk = 1 - Sampling(s.n, s.f, s.sample, s.rounds, confidence=1).coverage(fhat)
     words = f"the chance is {risk:.0%} that a round samples more attackers than fhat"
     return [f"{words}, and training may then diverge"] if risk > _NOTABLE_RISK else []

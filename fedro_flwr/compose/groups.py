@@ -8,14 +8,16 @@ from hydra.core.config_store import ConfigStore
 
 from fedro_flwr.aggregators import make_rule
 from fedro_flwr.aggregators.registry import RULES
-from fedro_flwr.attacks.registry import ATTACKS
+from fedro_flwr.attacks.registry import ATTACKS, CLIENT_ATTACKS
 from fedro_flwr.errors import UsageError, normalise
 from fedro_flwr.settings import NO_ATTACK, Command, Execution, Resources, Settings
+from fedro_flwr.settings.experiment import HONEST
 from fedro_flwr.settings.keys import keys
 from fedro_flwr.settings.part import TARGET
 
 PACKAGE = "fedro_flwr.conf"
-PARTS = ("strategy", "attack", "data", "model")
+PARTS = ("strategy", "attack", "client", "data", "model")
+WITH_OPTIONS = ("partition", "optimizer")  # These plain keys may name code, which has options.
 GROUPS = (*PARTS, "engine", "experiment")
 ONLY_FOR = "_only_for_"  # A part's options that apply to one choice only, by its name.
 OBJECT = "_object_"  # The name of the data that were passed from Python.
@@ -28,7 +30,8 @@ REGISTERED = {
         *(f"{rule}_nnm" for rule in ("cwmed", "cwtm", "gm", "krum", "mean")),
         "cwtm_nnm_arc",
     ],
-    "attack": [*ATTACKS, NO_ATTACK.name],
+    "attack": [*ATTACKS, *CLIENT_ATTACKS, NO_ATTACK.name],
+    "client": [HONEST.name],
 }
 SECTIONS = (Settings, Execution, Command)
 KEYS = sorted({*GROUPS, "resources", "report", *(key for each in SECTIONS for key in keys(each))})
@@ -50,7 +53,8 @@ def built_in(group: str) -> list[str]:
 def spelling(key: str) -> str:
     """The key as the config spells it. `partition.NAME` is kept as `partition_options.NAME`."""
     head, dot, option = key.partition(".")
-    head = "partition_options" if dot and normalise(head) == "partition" else normalise(head)
+    head = normalise(head)
+    head += "_options" if dot and head in WITH_OPTIONS else ""
     return head + dot + option.replace("-", "_")
 
 

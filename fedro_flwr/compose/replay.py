@@ -7,7 +7,7 @@ from typing import Any
 
 from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr.aggregators.registry import STEPS, split_name
-from fedro_flwr.compose.groups import NAMED_CODE, PARTS, SAVED_CODE
+from fedro_flwr.compose.groups import NAMED_CODE, PARTS, SAVED_CODE, WITH_OPTIONS
 from fedro_flwr.compose.keywords import literal
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.keys import keys
@@ -58,7 +58,7 @@ def replay(file: Path, typed: Collection[str]) -> dict[str, Any]:
 
 
 def _code_in(key: str, value: Any, typed: Collection[str]) -> list[str]:
-    is_path = key in (*PARTS, "partition") and "." in str(value)
+    is_path = key in (*PARTS, *WITH_OPTIONS) and "." in str(value)
     is_replaced = key in typed or f"{key}.{TARGET}" in typed
     return [value] if is_path and not is_replaced else [*targets_in(value)]
 

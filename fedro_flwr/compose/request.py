@@ -22,6 +22,7 @@ from fedro_flwr.compose.groups import (
 from fedro_flwr.compose.own_yaml import OwnFiles, original_name
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.settings import Command, ReportOptions, Settings
+from fedro_flwr.settings.experiment import HONEST
 from fedro_flwr.settings.keys import keys, read
 
 
@@ -41,7 +42,8 @@ class Request:
 
 def read_request(config: DictConfig, in_sweep: bool, objects: Objects | None = None) -> Request:
     given: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    tree = defaults() | given  # A user's own main config may lack the newer keys.
+    # A user's own main config may lack the newer keys.
+    tree = defaults() | {"client": {"name": HONEST.name}} | given
     saved_code, named_code = tree.pop(SAVED_CODE, {}), tree.pop(NAMED_CODE, [])
     if strangers := tree.keys() - set(KEYS):
         raise unknown("key", min(strangers), KEYS)

@@ -1,6 +1,7 @@
 """A torch module as Flower sees it: arrays of its state_dict, in order. By default, all of them."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 import numpy as np
 import torch
@@ -51,6 +52,11 @@ def trainable_and_buffers(model: nn.Module) -> list[str]:
     """Return the names of the arrays that training is meant to change."""
     state = model.state_dict(keep_vars=True)
     return [k for k, v in state.items() if v.requires_grad or not isinstance(v, nn.Parameter)]
+
+
+def light_copy(model: nn.Module) -> nn.Module:
+    """Copy a model, but share its frozen parameters, which may be most of it."""
+    return deepcopy(model, {id(p): p for p in model.parameters() if not p.requires_grad})
 
 
 def frozen_sums(model: nn.Module, names: Sequence[str]) -> dict[str, int]:

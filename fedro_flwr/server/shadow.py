@@ -41,7 +41,7 @@ def beside(
         return record
     found = ShadowRecord(kept=verdict.kept)
     if not verdict.kept:
-        found = ShadowRecord(_turned_down(verdict, replies), _distance(before, after, ruled))
+        found = ShadowRecord(turned_down(verdict, replies), _distance(before, after, ruled))
     own = {key: getattr(verdict, key) for key in ("fhat", "degraded", "shares", "numbers")}
     return replace(record, nodes=verdict.nodes, shadow=found, **own)
 
@@ -58,7 +58,7 @@ def _distance(before: State, after: State, ruled: State) -> float | None:
     return float(gap / step) if np.isfinite(gap / step) else None
 
 
-def _turned_down(verdict: RoundRecord, replies: Replies) -> tuple[str, ...]:
+def turned_down(verdict: RoundRecord, replies: Replies) -> tuple[str, ...]:
     """The sites with too small a share. Weights count up to the median, as most rules cap them."""
     if not (nodes := [*verdict.shares]):
         return ()

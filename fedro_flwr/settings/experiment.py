@@ -23,6 +23,7 @@ from fedro_flwr.settings.keys import (
 from fedro_flwr.settings.part import Part
 
 NO_ATTACK = Part("none")
+HONEST = Part("honest")
 MOST_PER_ROUND = 10_000  # The rules that use distances hold several n × n matrices.
 
 UNUSUAL = 1  # The client that differs from the others, where a key says that one does.
@@ -30,7 +31,9 @@ UNUSUAL = 1  # The client that differs from the others, where a key says that on
 _A_PART = "a name or an import path"
 DIRICHLET = "dirichlet", "dirichlet_in_turns"  # The partitions that take `alpha`.
 _Ours = Literal["dirichlet", "dirichlet_in_turns", "iid", "sorted", "natural", "auto", "validation"]
-_Partition = Annotated[_Ours, AnySpelling] | Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
+_Path = Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
+_Partition = Annotated[_Ours, AnySpelling] | _Path
+_Optimizer = Annotated[str, Field(pattern=r"^\w+$"), AnySpelling] | _Path
 _Schedule = Literal["constant", "paper", "warmup", "cosine", "restarts", "theorem5", "theorem5_pl"]
 _TINY, _HUGE = 1e-30, 1e30  # The largest float32 is about 3e38.
 
@@ -51,6 +54,11 @@ class Settings:
         Part("gaussian"),
         "What the Byzantine clients do. With `none`, they train honestly",
         values=_A_PART,
+    )
+    client: Part = key(
+        HONEST,
+        "The class of the honest clients, which is `HonestClient` or a subclass",
+        values="honest or an import path",
     )
     n: Count = key(16, "The number of clients", le=1_000_000)
     f: Whole = key(
@@ -129,8 +137,18 @@ class Settings:
         f"The number of clients drawn for each round, at most {MOST_PER_ROUND:,}. It must be "
         "enough for the rule at the given `fhat`. If unset, all clients take part",
     )
+    sample_attackers: Whole | None = key(
+        None,
+        "How many of the clients drawn for each round are Byzantine. If unset, chance decides",
+    )
     availability: Positive = key(
         1.0, "The probability that an honest client replies when it is drawn for a round", le=1
+    )
+    attacker_data: Annotated[Literal["own", "copied"], AnySpelling] = key(
+        "own",
+        "Where the Byzantine clients' examples come from. With `own`, the data are divided among "
+        "all n clients. With `copied`, the honest clients divide them all, and each Byzantine "
+        "client gets a random copy of as many as the median honest client has",
     )
     attack_start: Count = key(
         1, "The first round of the attack. Before that round, all clients train honestly"
@@ -237,8 +255,16 @@ class Settings:
         "keeps its v from round to round",
         lt=1,
     )
-    optimizer: Annotated[Literal["sgd", "adam"], AnySpelling] = key(
-        "sgd", "The clients' optimizer. Adam starts afresh in each round"
+    optimizer: _Optimizer = key(
+        "sgd",
+        "The clients' optimizer, which starts afresh in each round",
+        values="the name of a class in torch.optim, or an import path",
+    )
+    optimizer_options: dict[str, Any] = key(
+        {},
+        "The optimizer's own arguments, beside `lr` and `weight_decay`. Type each as "
+        "`optimizer.NAME=VALUE`, as in `optimizer.momentum=0.9` for torch's usual momentum",
+        values="a dict",
     )
     proximal_mu: NotNegative = key(
         0.0,
@@ -305,7 +331,18 @@ class Settings:
 
     @property
     def parts(self) -> list[Part]:
-        return [self.strategy, self.attack, self.data, self.model, self.partitioner]
+        optimiser = Part(self.optimizer, self.optimizer_options)
+        given = self.strategy, self.attack, self.client, self.data, self.model
+        return [*given, self.partitioner, optimiser]
+
+    @property
+    def has_plain_optimizer(self) -> bool:
+        return self.optimizer in ("sgd", "adam") and not self.optimizer_options
+
+    @property
+    def has_plain_clients(self) -> bool:
+        """Whether the honest clients can train without a client class, and so in stacks."""
+        return self.client == HONEST and self.has_plain_optimizer
 
     def ignoring(self, *names: str, **values: Any) -> "Settings":
         """Mark keys as having no effect, and reset them, so that one experiment has one name."""

@@ -40,10 +40,10 @@ def _alone(s: Settings) -> dict[str, dict[str, float | None]]:
     task, found = build_task(s), dict[str, dict[str, float | None]]()
     engine, start = LocalEngine(s, task), first_model(s, task)
     for k in range(s.n):
-        w, velocity = start, None
+        w, order = start, Order(k)
         for t in range(1, s.rounds + 1):
-            (trained,) = engine.train(t, w, [Order(k, velocity=velocity)])
-            w, velocity = [*trained.arrays], trained.velocity
+            (trained,) = engine.train(t, w, [order])
+            w, order = [*trained.arrays], Order(k, velocity=trained.velocity, memory=trained.memory)
         set_arrays(task.model, w, task.travelling)
         with hardware.arithmetic(s):
             task.evaluate()

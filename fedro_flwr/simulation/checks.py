@@ -4,12 +4,15 @@ from collections.abc import Collection
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
+from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr.aggregators.registry import judges_for_itself, require_clients
 from fedro_flwr.attacks.registry import ATTACKS
+from fedro_flwr.clients.options import declared
 from fedro_flwr.errors import UsageError, require
 from fedro_flwr.settings import NO_ATTACK, Part, Settings
-from fedro_flwr.settings.experiment import MOST_PER_ROUND, UNUSUAL
+from fedro_flwr.settings.experiment import HONEST, MOST_PER_ROUND, UNUSUAL
 from fedro_flwr.settings.keys import keys
+from fedro_flwr.simulation.classes import ClientAttack, client_of
 from fedro_flwr.simulation.parts import attack_of, needs_of, rule_of
 from fedro_flwr.simulation.start import with_start_checked
 from fedro_flwr.simulation.step_size import initial_step
@@ -27,8 +30,7 @@ def checked(typed: Settings) -> Settings:
     except UsageError as error:
         why = f" (the data name {s.n} clients)" if s.n != typed.n else ""
         raise UsageError(f"{error}{why}") from None
-    if s.optimizer == "adam" and s.momentum:
-        raise UsageError("optimizer=adam has its own momentum; leave out momentum=")
+    _check_clients(s)
     if s.server == "avg" and s.server_lr == 1:
         s = replace(s, server_lr=None)
     if s.local_epochs and s.schedule.startswith("theorem"):
@@ -84,9 +86,28 @@ def _with_rule(s: Settings) -> Settings:
 def _with_attack(s: Settings) -> Settings:
     if s.attack.name == NO_ATTACK.name:
         return replace(s, attack=NO_ATTACK)
-    attack_of(s)  # A slip in the attack's options is named even where nobody attacks.
-    attack = s.attack.checked("attack", s.attack.builder("attack", ATTACKS))
-    return replace(s, attack=attack if s.f else NO_ATTACK)
+    attack = attack_of(s)  # A slip in the attack's options is named even where nobody attacks.
+    if isinstance(attack, ClientAttack):
+        kind = attack.client.kind
+        defaults = {name: getattr(kind, name) for name in declared(kind)}
+    else:
+        builder = s.attack.builder("attack", ATTACKS)
+        defaults = {name: each.default for name, each in named_parameters(builder).items()}
+    return replace(s, attack=s.attack.without_defaults(defaults) if s.f else NO_ATTACK)
+
+
+def _check_clients(s: Settings) -> None:
+    if s.momentum and (s.optimizer != "sgd" or s.optimizer_options):
+        raise UsageError(f"optimizer={s.optimizer} has its own momentum; leave out momentum=")
+    if s.client != HONEST:
+        client_of(s)
+    if not s.has_plain_optimizer:
+        import torch  # Only these settings are worth the seconds that this takes.
+
+        from fedro_flwr.training.optimisers import torch_optimiser
+
+        weights = [torch.zeros(2, 2, requires_grad=True)]
+        torch_optimiser(s.optimizer, s.optimizer_options, weights, s.lr, s.weight_decay)
 
 
 def _check_counts(s: Settings) -> None:
@@ -96,6 +117,11 @@ def _check_counts(s: Settings) -> None:
         raise UsageError(
             f"a round can have at most {MOST_PER_ROUND:,} clients, not {s.per_round:,}; set sample="
         )
+    if s.sample_attackers is not None and s.f:
+        least, most = max(0, s.per_round - (s.n - s.f)), min(s.f, s.per_round)
+        if s.sample is None or not least <= s.sample_attackers <= most:
+            how = f"must be {least} to {most}" if s.sample else "needs sample="
+            raise UsageError(f"sample_attackers={s.sample_attackers} {how}")
     require_clients(rule_of(s), s.estimate or 0, s.per_round)
     if s.copies > s.n - s.f:
         raise UsageError(f"copies can be at most the {s.n - s.f} honest clients, not {s.copies}")
@@ -115,6 +141,8 @@ def _without_idle_keys(s: Settings) -> Settings:
         **dict.fromkeys(_OF_AN_ATTACK, attack is not None),
         "attack_claim": attack is not None and weighs and s.weights == "declared",
         "missing": s.availability < 1 or (attack is not None and attack.may_stay_silent),
+        "sample_attackers": s.f > 0 and s.per_round < s.n,
+        "attacker_data": s.f > 0,
         "local_steps": s.local_epochs is None,
         "validation_size": validates,
         "validation_classes": validates,

@@ -14,15 +14,17 @@ from fedro_flwr._util.trees import Tree
 from fedro_flwr.attacks.contract import Attack, Batch, Model, View
 from fedro_flwr.attacks.noise import craft_with_noise
 from fedro_flwr.attacks.registry import FAULTS
+from fedro_flwr.clients.rounds import ATTACKERS_KEY, CLIENTS_KEY, F_KEY
 from fedro_flwr.errors import UsageError
 from fedro_flwr.models.parameters import set_arrays
 from fedro_flwr.server.check import Losses
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.experiment import UNUSUAL
+from fedro_flwr.simulation.classes import ClientAttack
 from fedro_flwr.simulation.engine import Engine, Order
 from fedro_flwr.simulation.poison import poisoned_shards
 from fedro_flwr.simulation.server import Server
-from fedro_flwr.simulation.state import SimulationState
+from fedro_flwr.simulation.state import SimulationState, attackers_memory, remember_attacker
 from fedro_flwr.tasks.evaluation import gradient
 from fedro_flwr.tasks.partition import strata
 from fedro_flwr.tasks.task import Task
@@ -40,6 +42,9 @@ class Answers(NamedTuple):
     train_loss: float | None  # The mean loss of the honest clients.
     velocities: dict[str, np.ndarray]  # The clients' momenta after the round.
     attack: Tree  # The attack's state after the round.
+    memories: dict[str, Tree]  # The states of the client classes after the round.
+    sizes: dict[int, int]  # What clients declare in place of their true number of examples.
+    metrics: dict[str, float]  # The means of the numbers that the honest clients report.
 
 
 class Cohort:
@@ -55,6 +60,9 @@ class Cohort:
         s = self._settings
         order = generator(s.seed, "sample", t).permutation(s.n)
         joined = order[(order != UNUSUAL) | (t >= s.joins)]
+        if (count := s.sample_attackers) is not None:
+            honest, byzantine = joined[joined < s.n - s.f], joined[joined >= s.n - s.f]
+            joined = np.append(byzantine[:count], honest[: s.per_round - count])
         return sorted(joined[: s.per_round].tolist())
 
     def answer(self, t: int, sampled: list[int], state: SimulationState) -> Answers:
@@ -65,7 +73,13 @@ class Cohort:
         others = [k for k in sampled[: len(sampled) - len(attackers)] if s.is_available(k, t)]
         honest = [k for k in others if k < s.n - s.f]
 
-        trained = self._train(t, state, others, attackers if attack and attack.trains else [])
+        memories = dict(state.memories)
+        if isinstance(attack, ClientAttack):
+            trained = self._train(t, state, others, [], memories)
+            trained |= self._train_in_turn(t, w, attackers, len(others), memories)
+        else:
+            poisoned = attackers if attack and attack.trains else []
+            trained = self._train(t, state, others, poisoned, memories)
         moving = {str(k): r.velocity for k, r in trained.items() if r.velocity is not None}
         models: dict[int, Model] = {k: result.arrays for k, result in trained.items()}
         models |= {k: self._noised(models[k], k, t) for k in others}
@@ -83,8 +97,10 @@ class Cohort:
                 attack, view, _storable(memory), s.attack_noise, generator(s.seed, "noise", t)
             )
             models |= {} if crafted is None else dict(zip(attackers, crafted, strict=True))
-        loss = sum(trained[k].loss for k in honest) / len(honest) if honest else None
-        return Answers(models, seen, loss, state.velocities | moving, _storable(memory))
+        means = _means([{"train_loss": trained[k].loss, **trained[k].metrics} for k in honest])
+        sizes = {k: each.size for k, each in trained.items() if each.size}
+        remembered = state.velocities | moving, _storable(memory), memories
+        return Answers(models, seen, means.pop("train_loss", None), *remembered, sizes, means)
 
     def losses(self, t: int, sampled: list[int], w: Model) -> Losses:
         """What the clients report of w, each on the same few of its examples in every round.
@@ -127,20 +143,45 @@ class Cohort:
         return unflatten(values + deviation * rng.standard_normal(len(values), np.float32), model)
 
     def _train(
-        self, t: int, state: SimulationState, others: list[int], attackers: list[int]
+        self,
+        t: int,
+        state: SimulationState,
+        others: list[int],
+        attackers: list[int],
+        memories: dict[str, Tree],
     ) -> dict[int, Trained]:
-        def train(w: Model, orders: list[Order]) -> dict[int, Trained]:
-            results = self._engine.train(t, [*w], orders) if orders else []
-            return {order.client: each for order, each in zip(orders, results, strict=True)}
+        """Train clients of the honest class, the attackers on poisoned data. Update `memories`."""
 
-        w, velocity = state.w, state.velocities.get
-        orders = [Order(k, False, velocity(str(k))) for k in others]
-        if not (attackers and self._attack):
-            return train(w, orders)
-        theirs = [Order(k, True, velocity(str(k)), self._attack.step_factor) for k in attackers]
-        if (start := self._attack.starting_point(w, state.attack)) is w:
-            return train(w, orders + theirs)
-        return train(w, orders) | train(start, theirs)
+        def train(w: Model, clients: list[int]) -> dict[int, Trained]:
+            results = self._engine.train(t, [*w], [*map(order, clients)]) if clients else []
+            return dict(zip(clients, results, strict=True))
+
+        def order(k: int) -> Order:
+            factor = attack.step_factor if attack and k in poisoned else 1.0
+            return Order(
+                k, k in poisoned, state.velocities.get(str(k)), factor, memories.get(str(k))
+            )
+
+        w, attack, poisoned = state.w, self._attack, set(attackers)
+        start = attack.starting_point(w, state.attack) if attack and attackers else w
+        if start is w:
+            trained = train(w, others + attackers)
+        else:
+            trained = train(w, others) | train(start, attackers)
+        memories |= {str(k): each.memory for k, each in trained.items() if each.memory}
+        return trained
+
+    def _train_in_turn(
+        self, t: int, w: Model, attackers: list[int], others: int, memories: dict[str, Tree]
+    ) -> dict[int, Trained]:
+        """Train the attackers of a class one by one, so that each can hand `shared` to the next."""
+        count, trained = len(attackers), {}
+        config = {F_KEY: self._settings.f, ATTACKERS_KEY: count, CLIENTS_KEY: count + others}
+        for k in attackers:
+            order = Order(k, True, memory=attackers_memory(memories, k), config=config)
+            (trained[k],) = self._engine.train(t, [*w], [order])
+            remember_attacker(memories, k, trained[k].memory)
+        return trained
 
     def _gradient(self, t: int, w: list[np.ndarray], of: Batch) -> np.ndarray:
         task, rng = self._task, generator(self._settings.seed, "gradient", t)
@@ -162,6 +203,13 @@ class Cohort:
     def _strata(self) -> np.ndarray:
         """For regression, the classes are the tenths of the targets."""
         return strata(self._task.shards[0].pool.y.cpu().numpy(), not self._task.classes)
+
+
+def _means(reports: list[dict[str, float | None]]) -> dict[str, float]:
+    """Each number's mean over the clients that report it."""
+    names = dict.fromkeys(name for report in reports for name in report)
+    found = {k: [x for report in reports if (x := report.get(k)) is not None] for k in names}
+    return {name: sum(values) / len(values) for name, values in found.items() if values}
 
 
 def _evenly(rows: np.ndarray, most: int) -> np.ndarray:

@@ -1,7 +1,9 @@
 """Where a round's local training happens."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
@@ -9,12 +11,15 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedro_flwr._util.trees import Tree
 from fedro_flwr._util.words import show
 from fedro_flwr.errors import UsageError
 from fedro_flwr.models.parameters import get_arrays, tensors_of
 from fedro_flwr.settings import Settings
-from fedro_flwr.settings.experiment import UNUSUAL
+from fedro_flwr.settings.experiment import HONEST, UNUSUAL
+from fedro_flwr.simulation.classes import ClientAttack, ClientClass, client_of
 from fedro_flwr.simulation.hardware import arithmetic, gpu_memory, resolve_device
+from fedro_flwr.simulation.instances import Instance
 from fedro_flwr.simulation.parts import attack_of, needs_of
 from fedro_flwr.simulation.poison import poisoned_shards
 from fedro_flwr.simulation.predictor import with_weights
@@ -32,12 +37,14 @@ _SHARE_FOR_REPLIES = 1 / 8  # The part of a GPU's memory that a round's replies 
 
 
 class Order(NamedTuple):
-    """One client's training. Its momentum travels with it, so that any engine can take it."""
+    """One client's training. What it remembers travels with it, so any engine can take it."""
 
     client: int
     poisoned: bool = False
     velocity: np.ndarray | None = None
     step_factor: float = 1.0
+    memory: Tree = None  # The state of a client class.
+    config: Mapping[str, int] = {}  # What a client class is told beside the round.
 
 
 class Engine(Protocol):
@@ -52,6 +59,17 @@ class Engine(Protocol):
 
 class ClientError(RuntimeError):
     """A client that should have trained raised instead."""
+
+
+@contextmanager
+def _blamed(who: str, t: int) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise ClientError(f"{who} raised in round {t}: {cause}") from error
 
 
 def build_task(s: Settings, device: str | None = None) -> Task:
@@ -69,12 +87,20 @@ def first_model(s: Settings, task: Task) -> list[np.ndarray]:
         return w
     shards = [shard for k, shard in enumerate(task.shards[: s.n - s.f]) if k != UNUSUAL]
     pooled = Shard(shards[0].pool, np.concatenate([shard.indices for shard in shards]))
-    sgd = replace(local_sgd(s, task), epochs=None, steps=s.pretrain, proximal_mu=0.0)
     with arithmetic(s):
-        trained = train(
-            task.model, w, pooled, sgd, initial_step(s), (0, s.n), None, task.travelling
-        )
-    return [*trained.arrays]
+        return train_centrally(replace(s, proximal_mu=0.0), task, w, pooled, s.pretrain, 0)
+
+
+def train_centrally(
+    s: Settings, task: Task, w: list[np.ndarray], shard: Shard, steps: int, t: int
+) -> list[np.ndarray]:
+    """Take so many steps with the clients' optimiser, in round t or before the first round."""
+    s = replace(s, client=HONEST, local_epochs=None, local_steps=steps)
+    lr, sgd = step_at(s, t) if t else initial_step(s), local_sgd(s, task)
+    if s.has_plain_clients:
+        return [*train(task.model, w, shard, sgd, lr, (t, s.n), None, task.travelling).arrays]
+    client = Instance(s, task, client_of(s), shard, None, lr=lr, client_id=s.n)
+    return [*client.fit(t, w, {}).arrays]
 
 
 def local_sgd(s: Settings, task: Task) -> LocalSGD:
@@ -113,7 +139,10 @@ class LocalEngine(Engine):
         self._names = task.travelling
         self._sgd = replace(local_sgd(s, task), resident=_fits_on_gpu(s, task))
         self._poisoned: dict[int, Shard] = {}
-        if s.f and (attack := attack_of(s)) and attack.trains:
+        attack = self._attack = attack_of(s) if s.f else None
+        if isinstance(attack, ClientAttack):
+            self._poisoned = {k: task.shards[k] for k in range(s.n - s.f, s.n)}
+        elif attack and attack.trains:
             self._poisoned = poisoned_shards(task, attack, range(s.n - s.f, s.n))
 
         self._stacking = Stacking(s, task, self._sgd)
@@ -132,7 +161,10 @@ class LocalEngine(Engine):
     def train(self, t: int, w: list[np.ndarray], orders: list[Order]) -> list[Trained]:
         size, trained, stacks = self._stacking.size, dict[int, Trained](), list[list[Order]]()
         with arithmetic(self._settings):
-            for group in self._alike(orders):
+            for order in filter(self._needs_a_class, orders):
+                with _blamed(f"client {order.client}", t):
+                    trained[order.client] = self._train_by_class(t, w, order)
+            for group in self._alike([order for order in orders if order.client not in trained]):
                 shards, lr, keys, velocities = self._arguments(t, group)
                 if results := self._stacking.train_compiled(w, shards, lr, keys, velocities):
                     trained |= zip((order.client for order in group), results, strict=True)
@@ -146,6 +178,29 @@ class LocalEngine(Engine):
                 rest = [work(self._task.model, stack) for stack in stacks]
         trained |= zip((order.client for order in chain(*stacks)), chain(*rest), strict=True)
         return [trained[order.client] for order in orders]
+
+    def _needs_a_class(self, order: Order) -> bool:
+        attack = self._attack if order.poisoned else None
+        is_special = attack is not None and (isinstance(attack, ClientAttack) or attack.training)
+        return bool(is_special) or not self._settings.has_plain_clients
+
+    def _train_by_class(self, t: int, w: list[np.ndarray], order: Order) -> Trained:
+        s, k, attack = self._settings, order.client, self._attack if order.poisoned else None
+        arguments: dict[str, Any] = {"client_id": k, "lr": step_at(s, t)}
+        if s.workloads and s.local_epochs:
+            arguments["local_epochs"] = s.local_epochs * s.workloads[k % len(s.workloads)]
+        if attack:
+            arguments |= {"local_epochs": None} if "local_steps" in attack.training else {}
+            arguments |= attack.training
+        arguments["lr"] *= order.step_factor
+        kind = attack.client if isinstance(attack, ClientAttack) else self._client
+        shard = (self._poisoned if order.poisoned else self._task.shards)[k]
+        client = Instance(s, self._task, kind, shard, order.memory, **arguments)
+        return client.fit(t, w, order.config)
+
+    @cached_property
+    def _client(self) -> ClientClass:
+        return client_of(self._settings)
 
     def _alike(self, orders: list[Order]) -> list[list[Order]]:
         """Clients can train together only if they take the same steps, on batches of one pool."""
@@ -161,18 +216,13 @@ class LocalEngine(Engine):
     ) -> list[Trained]:
         shards, lr, keys, velocities = self._arguments(t, stack)
         who = f"client {stack[0].client}"
-        try:
-            if self._stacking.size == 1 or (self._sgd.epochs and len(stack) == 1):
+        if self._stacking.size == 1 or (self._sgd.epochs and len(stack) == 1):
+            with _blamed(who, t):
                 return [
                     train(model, w, shards[0], self._sgd, lr, keys[0], velocities[0], self._names)
                 ]
-            who = f"the stack that begins with {who} (stack=false trains each alone)"
+        with _blamed(f"the stack that begins with {who} (stack=false trains each alone)", t):
             return train_stacked(model, w, shards, self._sgd, lr, keys, velocities)
-        except UsageError:
-            raise
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise ClientError(f"{who} raised in round {t}: {cause}") from error
 
     def _arguments(
         self, t: int, orders: list[Order]

@@ -1,6 +1,7 @@
 """Algorithm 1: clients, checked replies, rule, next model, record."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import partial
 from time import perf_counter
@@ -13,6 +14,7 @@ from fedro_flwr._util.draws import generator
 from fedro_flwr._util.flat import numbered
 from fedro_flwr._util.words import count
 from fedro_flwr.aggregators.own import MOST_NUMBERS
+from fedro_flwr.attacks.backdoor import SUCCESS
 from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.data import own
 from fedro_flwr.errors import NeverTrained, UsageError
@@ -22,19 +24,22 @@ from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.server.state import State
 from fedro_flwr.settings import Settings
 from fedro_flwr.settings.metrics import Metric
-from fedro_flwr.simulation import hardware, paths
+from fedro_flwr.simulation import defence, hardware, paths
+from fedro_flwr.simulation.classes import ClientAttack
 from fedro_flwr.simulation.cohort import Cohort
 from fedro_flwr.simulation.engine import Engine, build_task, first_model
+from fedro_flwr.simulation.instances import Instance
 from fedro_flwr.simulation.parts import attack_of, check_unedited, forget_earlier_runs, rule_of
 from fedro_flwr.simulation.poison import trial_of
 from fedro_flwr.simulation.rows import COLUMNS, describe_round
 from fedro_flwr.simulation.server import Server
 from fedro_flwr.simulation.spread import HonestSpread
-from fedro_flwr.simulation.state import SimulationState
+from fedro_flwr.simulation.state import SimulationState, attackers_memory
 from fedro_flwr.simulation.step_size import step_at
 from fedro_flwr.store.checkpoint import Checkpoint, Progress, describe
-from fedro_flwr.store.layout import FORMAT, OWN_NUMBER, Row
+from fedro_flwr.store.layout import FIT_NUMBER, FORMAT, OWN_NUMBER, Row
 from fedro_flwr.store.migrations import upgrade_state_1
+from fedro_flwr.training.examples import Shard
 
 _CHECKPOINT_BYTES_PER_SECOND = 2**22  # A few percent of what a slow disk can write.
 
@@ -57,7 +62,7 @@ class Simulation:
 
         if checkpoint is None:
             w = first_model(settings, task)
-            self._state = SimulationState(State(numbered(w)))
+            self._state = SimulationState(State(numbered(w)), verdicts=np.zeros((2, 2), int))
             self._rows: list[Row] = [{"round": 0, **self._evaluate(w), **dict.fromkeys(COLUMNS)}]
             self.seconds = 0.0
         else:
@@ -65,7 +70,8 @@ class Simulation:
             self._rows, self.seconds = list(checkpoint.rows), checkpoint.seconds
             self._check_same_data(checkpoint)
         self._server = Server(settings, task, self._state.w, self._state.optimiser)
-        declared = (*task.metrics, *(self._attack.metrics if self._attack else ()))
+        of_the_attack = self._attack.metrics if self._attack else ()
+        declared = (*task.metrics, *(each for each in of_the_attack if each.name in self._rows[0]))
         known = {"round", *COLUMNS, *(metric.name for metric in declared)}
         measured = (name for name, value in self._rows[0].items() if value is not None)
         added = (Metric(name, name.replace("_", " ")) for name in measured if name not in known)
@@ -122,22 +128,28 @@ class Simulation:
         # Reservoir sampling: uniform over w_0 ... w_{t-1}, however many rounds are yet to come.
         if s.output == "random" and generator(s.seed, "output", t).integers(t) == 0:
             state.random_iterate = state.w
-        state.server, record = self._server.play(
-            state.server, answers.models, sampled, ask_for_losses
+        state.server, record, turned_down = self._server.play(
+            state.server, answers.models, sampled, ask_for_losses, answers.sizes
         )
         state.velocities, state.attack = answers.velocities, answers.attack
+        state.memories = answers.memories
         state.count_shares(record.shares, s.n)
+        if state.verdicts is not None:
+            state.verdicts = state.verdicts + defence.verdicts(s, record, turned_down)
 
         row: Row = {"round": t, **describe_round(s, record, sampled)}
         if self._server.config.rule.rule.learns_trust:
             row["undone"] = int(state.server.check.reason is not None)
         row |= {"train_loss": answers.train_loss, "lr": step_at(s, t)}
+        row |= {FIT_NUMBER + name: value for name, value in answers.metrics.items()}
         if honest:
             # κ is defined for the rule's own result, at equal weights.
             plain = (s.server, s.server_lr, self._server.config.weights) == ("avg", None, "equal")
             row["error_ratio"] = honest.error_ratio(state.w) if plain else None
             row["spread"] = honest.spread
-        if t % s.execution.eval_every == 0:
+        if t % s.execution.eval_every == 0 or (
+            t == s.attack_stop and SUCCESS.name in self._rows[0]
+        ):
             row |= self._evaluate(state.w)
         self._add(row)
         if record.kept:
@@ -148,10 +160,11 @@ class Simulation:
         """Add a row. If it has a new column, all rows get that column and are reported again."""
         if new := dict.fromkeys(name for name in row if name not in self._rows[0]):
             self._rows[:], self._reported = (each | new for each in self._rows), 0
-            if sum(name.startswith(OWN_NUMBER) for name in self._rows[0]) > MOST_NUMBERS:
-                raise UsageError(
-                    f"the rule's numbers can have at most {MOST_NUMBERS} names in a run"
-                )
+            for prefix, whose in ((OWN_NUMBER, "the rule's"), (FIT_NUMBER, "the clients'")):
+                if sum(name.startswith(prefix) for name in self._rows[0]) > MOST_NUMBERS:
+                    raise UsageError(
+                        f"{whose} numbers can have at most {MOST_NUMBERS} names in a run"
+                    )
         self._rows.append(dict.fromkeys(self._rows[0]) | row)
 
     def _check_the_rule(self, record: RoundRecord) -> None:
@@ -169,9 +182,28 @@ class Simulation:
         set_arrays(self._task.model, w, self._names)
         with hardware.arithmetic(self._settings):
             measured = self._task.evaluate()
+            measured |= self._measured_by_an_attacker(w, measured)
         if self._attack and self._trial:
             measured |= self._attack.measure(self._trial)
         return {name: float(value) for name, value in measured.items()}
+
+    def _measured_by_an_attacker(
+        self, w: list[np.ndarray], ours: Iterable[str]
+    ) -> dict[str, float]:
+        """What the first attacker of a class finds on the test set."""
+        s, task, attack = self._settings, self._task, self._attack
+        if not isinstance(attack, ClientAttack) or task.test is None:
+            return {}
+        k, test = s.n - s.f, Shard(task.test, np.arange(len(task.test)))
+        memory = attackers_memory(self._state.memories, k)
+        first = Instance(
+            s, task, attack.client, task.shards[k], memory, client_id=k, test_data=test
+        )
+        if taken := (found := first.measure(w)).keys() & {"round", "status", *ours, *COLUMNS}:
+            raise UsageError(
+                f"the attacker measures {min(taken)}, and the run has that name itself"
+            )
+        return found
 
     def _restore(self, checkpoint: Checkpoint) -> SimulationState:
         tree = checkpoint.state
@@ -218,6 +250,8 @@ class Simulation:
             **{k: v if v is not None and math.isfinite(v) else None for k, v in measured.items()},
             "rounds": len(self._rows) - 1,
             "skipped_rounds": sum(row["kept"] or 0 for row in self._rows),
+            **defence.detection_rates(state.verdicts),
+            **defence.lifespan(self._settings, [*self._rows[:-1], rows[-1]]),
             "seconds": round(self.seconds, 3),
             "versions": hardware.versions(),
             "hardware": hardware.describe(task.shards[0].pool.y.device),

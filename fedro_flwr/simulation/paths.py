@@ -46,7 +46,8 @@ def fastest_engine(s: Settings, task: Task, earlier: Path | None = None) -> Loca
 
     There is a choice only on a GPU. On a CPU, the model's size settles it.
     """
-    if task.shards[0].pool.y.is_cpu or s.execution.stack != "auto" or s.local_epochs:
+    can_stack = s.has_plain_clients and not s.local_epochs
+    if task.shards[0].pool.y.is_cpu or s.execution.stack != "auto" or not can_stack:
         return LocalEngine(s, task)
     if earlier is not None:
         return LocalEngine(s, task, earlier)

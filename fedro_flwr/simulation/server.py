@@ -19,16 +19,15 @@ from fedro_flwr.server.npy import encode
 from fedro_flwr.server.record import RoundRecord, skipped
 from fedro_flwr.server.replies import Replies, Reply
 from fedro_flwr.server.round import step
+from fedro_flwr.server.shadow import turned_down
 from fedro_flwr.server.state import State
 from fedro_flwr.server.validation import Validation
 from fedro_flwr.server.verdict import WayBack, judged
 from fedro_flwr.settings import Settings
-from fedro_flwr.simulation.engine import local_sgd
+from fedro_flwr.simulation.engine import local_sgd, train_centrally
 from fedro_flwr.simulation.parts import rule_of
-from fedro_flwr.simulation.step_size import step_at
 from fedro_flwr.tasks.evaluation import validation_loss
 from fedro_flwr.tasks.task import Task
-from fedro_flwr.training.local import train
 
 AskForLosses = Callable[[Model], Losses]
 """A function that has the clients of the present round evaluate a model."""
@@ -55,13 +54,20 @@ class Server:
         return judged(self.config, state, ask([*state.model.values()]), back=None)
 
     def play(
-        self, state: State, models: Mapping[int, Model], sampled: Sequence[int], ask: AskForLosses
-    ) -> tuple[State, RoundRecord]:
-        """The state after a round in which some of the `sampled` clients sent these `models`."""
+        self,
+        state: State,
+        models: Mapping[int, Model],
+        sampled: Sequence[int],
+        ask: AskForLosses,
+        sizes: Mapping[int, int] = {},
+    ) -> tuple[State, RoundRecord, set[str]]:
+        """Play a round in which some of the `sampled` clients sent these `models`, and some
+        declared false `sizes`. Return the state, the record and the nodes that were turned down.
+        """
         config, t = self.config, state.round + 1
-        received = [self._reply(t, k, model) for k, model in models.items()]
+        received = [self._reply(t, k, model, declared=sizes.get(k)) for k, model in models.items()]
         asked = [str(self._settings.node_id(k, t)) for k in sampled]
-        after, record = step(config, state, Replies(received, asked=asked))
+        after, record = step(config, state, replies := Replies(received, asked=asked))
         if self._optimiser and not record.kept:
             try:
                 after = replace(after, model=self._optimiser.step(t, state.model, after.model))
@@ -76,7 +82,7 @@ class Server:
             after = judged(config, after, losses, back)
         if back and after.check.undone and self._optimiser:
             self._optimiser.undo()
-        return after, record
+        return after, record, {*turned_down(record, replies)}
 
     def trial(
         self, state: State, honest: Sequence[int], attackers: Sequence[int]
@@ -106,7 +112,9 @@ class Server:
 
         return rule
 
-    def _reply(self, t: int, client: int | None, model: Model, place: int = 0) -> Reply:
+    def _reply(
+        self, t: int, client: int | None, model: Model, place: int = 0, declared: int | None = None
+    ) -> Reply:
         """What a client sends, with the size that it declares. A stranger goes by its `place`."""
         s, size = self._settings, 1
         sent = ResidentReply(model) if isinstance(model, Resident) else numbered(map(_sent, model))
@@ -114,7 +122,10 @@ class Server:
             return Reply(f"extra-{place}", sent)
         if self.config.weights != "equal":
             claim = s.attack_claim if s.attacks_in(t) and client >= s.n - s.f else 1
-            size = max(1, round(len(self._task.shards[client].indices) * claim))
+            size = len(self._task.shards[client].indices)
+            size = max(
+                1, round(claim * (declared if declared and s.weights == "declared" else size))
+            )
         return Reply(str(s.node_id(client, t)), sent, examples=size, weight=float(size))
 
 
@@ -141,15 +152,14 @@ def _training_as_a_client(s: Settings, task: Task) -> ServerUpdate | None:
     """How the server trains on its own examples, for a rule that compares the clients with it."""
     if (shard := task.validation) is None:
         return None
-    sgd, last = local_sgd(s, task), dict[int, list[np.ndarray]]()
     # One pass over the server's few examples would be far shorter than a client's.
-    sgd = replace(sgd, epochs=None, steps=round(fmean(map(sgd.steps_of, task.shards))))
+    steps = round(fmean(map(local_sgd(s, task).steps_of, task.shards)))
+    last: dict[int, list[np.ndarray]] = {}
 
     def update(t: int, w: list[np.ndarray]) -> list[np.ndarray]:
         if t not in last:  # An attacker's search asks many times in one round.
             last.clear()
-            key, names = (t, s.n), task.travelling
-            last[t] = [*train(task.model, w, shard, sgd, step_at(s, t), key, names=names).arrays]
+            last[t] = train_centrally(s, task, w, shard, steps, t)
         return last[t]
 
     return update

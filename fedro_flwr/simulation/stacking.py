@@ -26,11 +26,13 @@ class Stacking:
         self._batch = max(map(sgd.batch_of, task.shards))
         self._trainers: dict[int, GroupTrainer] = {}  # The keys are the ids of the pools.
         self.notes: tuple[str, ...] = ()
-        self.possible = self._is_possible()
+        self.possible = s.has_plain_clients and self._is_possible()
         wanted = s.execution.stack
         self.size = self._fitting(forced=wanted is True) if wanted and self.possible else 1
         self._compiles = s.execution.stack == "compiled"
-        if self._compiles and s.model.custom:
+        if self._compiles and not s.has_plain_clients:
+            self._give_up("client classes and torch's own optimisers train one client at a time")
+        elif self._compiles and s.model.custom:
             self._give_up("only the built-in models have a grouped form")
         elif self._compiles and sgd.epochs:
             self._give_up("under local_epochs, the clients take different numbers of steps")

@@ -18,6 +18,9 @@ class SimulationState:
     optimiser: Tree = None  # The memory of the server's optimiser, as of the last checkpoint.
     # For each client, the sum of its shares, and the sum that equal shares would give.
     shares: np.ndarray | None = None
+    memories: dict[str, Tree] = field(default_factory=dict)  # The states of the client classes.
+    # The sums of `defence.verdicts`, or None in a run that began without them.
+    verdicts: np.ndarray | None = None
 
     @property
     def w(self) -> list[np.ndarray]:
@@ -41,3 +44,12 @@ class SimulationState:
     @staticmethod
     def from_tree(tree: Tree) -> "SimulationState":
         return SimulationState(**tree | {"server": State.from_tree(tree["server"])})
+
+
+def attackers_memory(memories: Mapping[str, Tree], client: int) -> Tree:
+    """An attacker's own state, which is apart from the one of its honest rounds, and `shared`."""
+    return {"state": memories.get(f"attacker {client}"), "shared": memories.get("shared")}
+
+
+def remember_attacker(memories: dict[str, Tree], client: int, memory: Tree) -> None:
+    memories |= {f"attacker {client}": memory["state"], "shared": memory["shared"]}

@@ -32,6 +32,7 @@ Row = dict[str, float | int | None]
 """One round of rounds.csv. Round 0 is the starting model."""
 
 OWN_NUMBER = "rule_"  # The prefix of the column for each number that a user's rule returns.
+FIT_NUMBER = "fit_"  # The same for each number that the clients report with their updates.
 
 
 class Damaged(UsageError):

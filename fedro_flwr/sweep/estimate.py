@@ -17,7 +17,7 @@ from fedro_flwr.sweep.probe import MOST_SECONDS, CannotTime, Pace, Probe
 from fedro_flwr.sweep.tuning import Tuning
 
 _ENOUGH_CPUS = 1e6  # A machine that we cannot see is taken to have the CPUs that its actors need.
-_SHAPE = "data model n sample examples local_epochs batch_size precision"
+_SHAPE = "data model client optimizer n sample examples local_epochs batch_size precision"
 
 
 class _Work(NamedTuple):

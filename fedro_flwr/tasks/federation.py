@@ -1,5 +1,7 @@
 """Who holds which training examples: the server a few, and the clients the rest."""
 
+from dataclasses import replace
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,8 @@ class Federation(NamedTuple):
 
 
 def deal(strata: np.ndarray, owners: Owners | None, s: Settings, needs: Needs) -> Federation:
+    if s.attacker_data == "copied" and s.f:
+        return _with_copies(deal(strata, owners, replace(s, n=s.n - s.f, f=0), needs), s)
     natural = owners if s.partition == "natural" else None
     validation = _draw_validation(strata, natural, s, needs)
     held_out = validation if needs.held_out else validation[:0]
@@ -43,6 +47,15 @@ def deal(strata: np.ndarray, owners: Owners | None, s: Settings, needs: Needs) -
         shards = _split(strata[pool], _sizes(len(pool), s), s)
     shards[: s.copies] = [shards[0]] * s.copies
     return Federation(validation, [pool[each] for each in shards], names)
+
+
+def _with_copies(honest: Federation, s: Settings) -> Federation:
+    """Add Byzantine clients whose examples the honest clients hold too."""
+    held, size = np.unique(np.concatenate(honest.shards)), median_low(map(len, honest.shards))
+    added = range(s.n - s.f, s.n)
+    copies = [generator(s.seed, "copies", 0, k).choice(held, size, replace=False) for k in added]
+    names = [f"attacker {k}" if s.partition == "natural" else str(k) for k in added]
+    return honest._replace(shards=honest.shards + copies, names=honest.names + names)
 
 
 def _byzantine_last(s: Settings) -> np.ndarray:

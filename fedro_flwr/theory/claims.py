@@ -12,7 +12,9 @@ from fedro_flwr.errors import UsageError
 from fedro_flwr.theory import convergence
 from fedro_flwr.theory.bounds import KappaBounds, kappa_bounds
 
-_ALGORITHM_1 = {
+_ALGORITHM_1: dict[str, object] = {
+    "client": "honest",
+    "optimizer_options": {},
     "sample": None,
     "momentum": 0,
     "weight_decay": 0,

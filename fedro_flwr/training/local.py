@@ -1,8 +1,7 @@
 """Local training: the H steps of equation 2, for one client."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,10 +11,12 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from fedro_flwr._util.draws import generator
+from fedro_flwr._util.trees import Tree
 from fedro_flwr.errors import UsageError
 from fedro_flwr.models.parameters import (
     Names,
     frozen_sums,
+    light_copy,
     set_arrays,
     tensors_of,
     to_array,
@@ -70,8 +71,12 @@ class LocalSGD:
 
 class Trained(NamedTuple):
     arrays: Sequence[np.ndarray]
-    loss: float  # The mean loss over the steps.
+    loss: float | None  # The mean loss over the steps. A client class may report none.
     velocity: np.ndarray | None  # The flat momentum, which the client keeps for its next round.
+    # Only a client class gives the rest.
+    memory: Tree = None
+    size: int | None = None  # The number of examples that it declares, if that is not the true one.
+    metrics: Mapping[str, float] = {}
 
 
 def train(
@@ -97,14 +102,18 @@ def train(
     batches = draw_batches([shard], sgd, [key])
     with seeded_torch(generator(sgd.seed, "dropout", *key), device):
         loss = descend(parameters, momenta, lambda x, y: sgd.loss(model(x), y), batches, sgd, lr)
-    # A changed frozen parameter would leak from this client to the next.
-    if changed := frozen and _changed(model, frozen, names or ()):
+    check_frozen(model, frozen, names)
+    stacks = [x[None] for x in tensors_of(model, names).values()]
+    return each_trained(stacks, [float(loss)], momenta, sgd)[0]
+
+
+def check_frozen(model: nn.Module, sums: dict[str, int], names: Names) -> None:
+    """A changed frozen parameter would leak from one client to the next."""
+    if changed := sums and _changed(model, sums, names or ()):
         raise UsageError(
             f"the model changed its frozen parameter {changed[0]}, which does not travel; "
             "make it a buffer, with register_buffer"
         )
-    stacks = [x[None] for x in tensors_of(model, names).values()]
-    return each_trained(stacks, [float(loss)], momenta, sgd)[0]
 
 
 def changing(model: nn.Module, shard: Shard, loss: Loss) -> list[str]:
@@ -117,8 +126,7 @@ def changing(model: nn.Module, shard: Shard, loss: Loss) -> list[str]:
     if not (frozen := frozen_sums(model, names)):
         return names
     with suppress(Exception):  # If the model is at fault, the real training will say how.
-        shared = {id(p): p for p in model.parameters() if not p.requires_grad}
-        trial, steps = deepcopy(model, shared).train(), LocalSGD(3, 8)
+        trial, steps = light_copy(model).train(), LocalSGD(3, 8)
         parameters: list[Tensor] = [p for p in trial.parameters() if p.requires_grad]
         batches = draw_batches([shard], steps, [(0, 0)])
         with seeded_torch(generator(0, "dropout"), shard.pool.y.device):

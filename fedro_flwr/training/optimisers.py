@@ -1,6 +1,9 @@
-"""SGD and Adam by torch.optim's functions, since its classes take seconds to build at first."""
+"""The clients' optimisers.
 
-from collections.abc import Sequence
+Plain SGD and Adam use torch.optim's functions, since its classes take seconds to build at first.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +12,9 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-OPTIMISERS = ("sgd", "adam")
+from fedro_flwr._util.signatures import named_parameters
+from fedro_flwr.errors import UsageError
+from fedro_flwr.settings import Part
 
 
 @dataclass
@@ -74,3 +79,26 @@ class Optimiser:
                 nesterov=False,
                 **shared,
             )
+
+
+def torch_optimiser(
+    name: str,
+    options: Mapping[str, Any],
+    parameters: list[Tensor],
+    lr: float,
+    weight_decay: float,
+) -> torch.optim.Optimizer:
+    """Build a class of torch.optim by its name in lower case, or another by its import path."""
+    part, classes = Part(name, options), vars(torch.optim)
+    known = {k.lower(): v for k, v in classes.items() if isinstance(v, type) and k != "Optimizer"}
+    kind = part.builder("optimizer", known)
+    if twice := options.keys() & {"lr", "weight_decay"}:
+        raise UsageError(f"write {min(twice)}= in place of optimizer.{min(twice)}=")
+    part.checked("optimizer", kind, supplied=("params", "lr", "weight_decay"))
+    given = {"lr": lr, **part.arguments()}
+    if weight_decay or "weight_decay" in named_parameters(kind):
+        given["weight_decay"] = weight_decay
+    try:
+        return kind(parameters, **given)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"cannot build optimizer={name}: {error}") from error

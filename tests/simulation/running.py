@@ -11,7 +11,7 @@ def settings(**given):
     execution = {
         key: given.pop(key) for key in list(given) if key in Execution.__dataclass_fields__
     }
-    for key in ("strategy", "attack", "data", "model"):
+    for key in ("strategy", "attack", "client", "data", "model"):
         if isinstance(given.get(key), str):
             given[key] = Part(given[key])
     return replace(

@@ -26,7 +26,7 @@ def check(settings: Settings, needs: Needs) -> Settings:
     if settings.local_epochs:
         raise UsageError("data=quadratic has no examples to pass over; set local_steps=")
     data = settings.data.checked("data", Quadratic, ("n", "f", "fhat"))
-    idle = "model", "partition", "partition_options", "sizes", "alpha", "precision"
+    idle = "model", "partition", "partition_options", "sizes", "alpha", "precision", "attacker_data"
     s = replace(settings, data=data)
     return s.ignoring(
         *idle, "examples", "lone_class", "lone_images", "copies", batch_size=None, weights="equal"

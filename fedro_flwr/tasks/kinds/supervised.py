@@ -50,7 +50,8 @@ def _with_clients(s: Settings) -> Settings:
     """Settle partition=auto. If the data name their clients, they also set n."""
     named = s.data.name in own.OPTIONS and own.records_of(s.data, s.execution.data_root).clients
     if named and s.partition in ("natural", "auto"):
-        return replace(s, partition="natural", n=len(named))
+        added = s.f if s.attacker_data == "copied" else 0
+        return replace(s, partition="natural", n=len(named) + added)
     if s.partition == "natural":
         raise UsageError(
             "partition=natural needs data that name their clients: data.client= for a table, or "
