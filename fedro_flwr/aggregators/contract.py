@@ -51,6 +51,10 @@ class Rule(ABC, Generic[State]):
     """The aggregator A of the paper."""
 
     needs_fhat: ClassVar[bool] = True
+    # Whether the rule is meant to work without any f̂, so that it is recorded with none.
+    finds_attackers: ClassVar[bool] = False
+    # Whether clients must not foresee the rule's draws, so that the default seed is a secret.
+    needs_secret: ClassVar[bool] = False
     needs_loss: ClassVar[bool] = False
     needs_server_update: ClassVar[bool] = False
     # Whether a simulation must fill the rule's field `attackers`.
@@ -168,6 +172,16 @@ class Chain:
         for step in reversed(self.pre):
             wanted = step.min_clients(wanted)
         return wanted
+
+
+def check_vector(state: Tree, d: int | None) -> None:
+    """Raise ValueError unless a rule's state is a flat model of d floats."""
+    if not isinstance(state, np.ndarray) or state.ndim != 1 or state.dtype.kind != "f":
+        raise ValueError("it must be a flat array of floats")
+    if d is not None and len(state) != d:
+        raise ValueError(f"it has {len(state):,} values, and the model has {d:,}")
+    if not np.isfinite(state).all():
+        raise ValueError("it holds NaN or infinity")
 
 
 def _with_state(result: Result | tuple[Result, Tree]) -> tuple[Result, Tree]:

@@ -116,7 +116,7 @@ def choose_rule(rule: RuleLike, fhat: object) -> tuple[Chain, int | None]:
 
 def judges_for_itself(chain: Chain) -> bool:
     """Whether a number for f̂ would mean nothing, even to the count of usable replies."""
-    return chain.uses_server_data and not chain.needs_fhat
+    return (chain.uses_server_data or chain.rule.finds_attackers) and not chain.needs_fhat
 
 
 def resolve_fhat(rule: Chain, fhat: object) -> int:

@@ -1,6 +1,6 @@
 """The clients' updates x_k - w, as rules see them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,7 +9,15 @@ from fedro_flwr.aggregators.engine.cached import Cached
 from fedro_flwr.aggregators.engine.geometry import Geometry, distance_bounds, embed
 from fedro_flwr.aggregators.engine.kernels.small import lengths, matmul, squared_distances
 from fedro_flwr.aggregators.engine.ordering import canonical_groups
-from fedro_flwr.aggregators.engine.source import ModelSketch, Projection, Sketch, Source, Vector
+from fedro_flwr.aggregators.engine.source import (
+    ModelSketch,
+    Projection,
+    Result,
+    Sketch,
+    Source,
+    Vector,
+    saturated,
+)
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,15 @@ class Rows:
         return len(self.ids)
 
     @property
+    def d(self) -> int:
+        return self._clients.source.d
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of the values that `scan` gives."""
+        return np.dtype(np.float64 if self._clients.source.double else np.float32)
+
+    @property
     def masses(self) -> np.ndarray:
         """The weights, scaled so that equal ones are exactly 1."""
         return self.weights / self.weights.max()
@@ -155,6 +172,18 @@ class Rows:
         if self._mixing is not None or not all(1e-150 < x < 1e150 for x in found.lengths):
             found = found._replace(lengths=self.norms * self.unit)
         return found, source.sketch_of_w(projection)
+
+    def scan(
+        self, work: Callable[[slice, np.ndarray], Result], only: slice = slice(None)
+    ) -> list[Result]:
+        """`Source.scan` of these updates, or of `only` some of them."""
+        source = self._clients.source
+        if self._mixing is None:
+            return source.take(range(self.n)[only]).scan(work)
+        mixing = np.ascontiguousarray(self._mixing[only, :-1])
+        return source.scan(
+            lambda span, x: work(span, saturated(matmul(mixing, x), x.dtype).astype(x.dtype))
+        )
 
     # New rows.
 

@@ -3,12 +3,12 @@
 import re
 
 _STEPS = {"nnm": "NNM", "arc": "ARC", "clip": "Clip", "bucketing": "Bucketing"}
-_CAPITALS = "alie caf cwtm gm ipm mda rop smea"
+_CAPITALS = "alie caf cwtm flame gm ipm lasa mda rlr rop smea"
 _NAMES = {name: name.upper() for name in _CAPITALS.split()} | {
     name.lower().replace(" ", "_").replace("-", "_"): name
     for name in (
         *("Auto", "Bulyan", "Centered clipping", "CWMed", "FedGreed", "FLTrust", "Krum", "Mean"),
-        *("MeaMed", "Multi-Krum", "Oracle", "Trust"),
+        *("AlignIns", "FoolsGold", "MeaMed", "Multi-Krum", "Oracle", "Trust"),
         *("Ascent", "Backdoor", "Blind spot", "Chameleon", "Fang", "Gaussian", "Insider"),
         *("Label flip", "Mimic", "Min-Max", "Min-Sum", "NaN", "Noisy opt IPM", "Opt ALIE"),
         *("Opt IPM", "PoisonedFL", "Runaway", "Shrink", "Sign flip", "Silent"),

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from fedro_flwr.aggregators.contract import Chain
-from fedro_flwr.aggregators.registry import RuleLike, choose_rule
+from fedro_flwr.aggregators.registry import RuleLike, choose_rule, judges_for_itself
 from fedro_flwr.aggregators.weights import capped
 from fedro_flwr.errors import UsageError, unknown, whole
 
@@ -67,15 +67,17 @@ class Config:
         if chain.rule.needs_truth and not callable(getattr(chain.rule, "attackers", None)):
             raise UsageError(f"{chain.name} needs to know who attacks, as only a simulation can")
         if seed is None:
-            seed = secrets.randbits(63) if chain.rule.learns_trust else 0
+            seed = secrets.randbits(63) if chain.rule.learns_trust or chain.rule.needs_secret else 0
         return Config(chain, number, missing, validation_loss, whole("seed", seed), server_update)
 
     @property
     def min_clients(self) -> int:
-        """Two replies have no majority, so a rule that must find one by itself needs three."""
+        """Two replies have no majority, so a median without an f̂ needs three."""
         if self.shadow:
             return 1
-        by_majority = self.fhat is None and self.rule.rule.robust and not self.rule.uses_server_data
+        by_majority = (
+            self.fhat is None and self.rule.rule.robust and not judges_for_itself(self.rule)
+        )
         return max(self.rule.min_clients(self.fhat or 0), 3 if by_majority else 1)
 
     @property

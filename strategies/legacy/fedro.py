@@ -22,8 +22,8 @@ class FedRo(Adapter, FedAvg):
     Args:
         rule: A name such as "krum_nnm", the result of `make_rule`, or a function `(updates, fhat)
             -> update`.
-        fhat: How many Byzantine clients to withstand, among those sampled in a round. The rule
-            "trust" needs none. You may assign it between rounds.
+        fhat: How many Byzantine clients to withstand, among those sampled in a round. Some rules,
+            such as "trust", need none. You may assign it between rounds.
         missing: With "byzantine", clients that fail or time out count against `fhat`. That is safe
             only where honest clients never drop out.
         on_round: Called with a `RoundRecord` after each round of training. An exception in it is
@@ -33,8 +33,8 @@ class FedRo(Adapter, FedAvg):
             round in place of the sites.
         server_update: For "fltrust": from the round's number and a list of arrays, to those arrays
             after training on the server's data. If it fails, the round is skipped.
-        seed: For rules that draw random numbers. Without one, bucketing takes 0, and "trust" draws
-            a secret of its own.
+        seed: For rules that draw random numbers. Without one, bucketing takes 0, and "trust" and
+            "flame" draw a secret of their own.
         names: The sites' names, as a dict from node ids or a function of one.
         weights: How much each site counts: a dict from names, a function of one, "equal", or
             "declared" for the sizes that clients report, which are capped. The default is

@@ -158,6 +158,74 @@ class CAF(Named):
     rule = "caf"
 
 
+class FLAME(Named):
+    """The majority that is closest in angle, clipped and averaged, plus noise. It needs no f̂.
+
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Args:
+        seed: Whoever knows it can foresee the noise. Without one, each start draws a secret.
+
+    Examples:
+        >>> strategy = FLAME()
+    """
+
+    rule = "flame"
+
+
+class FoolsGold(Named):
+    """A mean that weighs down sites whose updates keep pointing alike. It needs no f̂.
+
+    It remembers a sum of the model's size for each site, and limits no update's length.
+
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Examples:
+        >>> strategy = FoolsGold()
+    """
+
+    rule = "foolsgold"
+
+
+class AlignIns(Named):
+    """The clipped mean of the updates that are typical in direction and signs. It needs no f̂.
+
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Examples:
+        >>> strategy = AlignIns()
+    """
+
+    rule = "alignins"
+
+
+class LASA(Named):
+    """For each layer, the clipped mean of the updates that are typical there. It needs no f̂.
+
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Examples:
+        >>> strategy = LASA()
+    """
+
+    rule = "lasa"
+
+
+class RLR(Named):
+    """The mean, negated where too few updates agree in sign. It limits no update's length.
+
+    It takes all the arguments of `FedRo` but `rule`.
+
+    Args:
+        fhat: A coordinate is negated unless the sum of its signs exceeds this in size.
+
+    Examples:
+        >>> strategy = RLR(fhat=3)
+    """
+
+    rule = "rlr"
+
+
 class Trust(Named):
     """FedAvg, with a limit on each site's pull. It needs no f̂, and no data on the server.
 

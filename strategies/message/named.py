@@ -52,5 +52,25 @@ class CAF(Named):
     rule, __doc__ = "caf", legacy.CAF.__doc__
 
 
+class FLAME(Named):
+    rule, __doc__ = "flame", legacy.FLAME.__doc__
+
+
+class FoolsGold(Named):
+    rule, __doc__ = "foolsgold", legacy.FoolsGold.__doc__
+
+
+class AlignIns(Named):
+    rule, __doc__ = "alignins", legacy.AlignIns.__doc__
+
+
+class LASA(Named):
+    rule, __doc__ = "lasa", legacy.LASA.__doc__
+
+
+class RLR(Named):
+    rule, __doc__ = "rlr", legacy.RLR.__doc__
+
+
 class Trust(Named):
     rule, __doc__ = "trust", legacy.Trust.__doc__

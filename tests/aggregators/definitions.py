@@ -119,6 +119,83 @@ def smea(x, fhat):
     return x[min(subsets, key=lambda s: np.linalg.norm(x[s] - x[s].mean(axis=0), 2))].mean(axis=0)
 
 
+# Defences against backdoors. Each gets the updates, the model w, and the clients' weights p.
+
+
+def unit_vectors(x):
+    return x / np.where(norm(x) > 0, norm(x), 1)[..., None]
+
+
+def within(scores, deviations):
+    scores = scores / (np.abs(scores).max() or 1)
+    return np.abs(scores - np.median(scores)) <= deviations * scores.std() + 1e-12
+
+
+def large_values(x, count):
+    """A mask of each row's `count` largest values, and of any that tie with them."""
+    return np.abs(x) >= np.partition(np.abs(x), -count)[:, [-count]]
+
+
+def hdbscan(distances):
+    from sklearn.cluster import HDBSCAN
+
+    if len(distances) == 1:
+        return np.array([True])
+    least = len(distances) // 2 + 1
+    clustering = HDBSCAN(least, 1, metric="precomputed", allow_single_cluster=True, copy=True)
+    return clustering.fit_predict(distances) == 0
+
+
+def flame(x, fhat, w=0.0, p=None, noise=0.0):
+    models = unit_vectors(w + x).astype(float)
+    kept = hdbscan((1 - models @ models.T).clip(0) * (1 - np.eye(len(x))))
+    limit = np.median(norm(x))
+    mean = np.average(shortened(x, limit)[kept], 0, None if p is None else p[kept])
+    return mean + np.random.default_rng(0).normal(0, noise * limit, len(mean)) if noise else mean
+
+
+def foolsgold(x, fhat, w=0.0, p=None, earlier=0.0):
+    sums = unit_vectors(earlier + x)
+    c = sums @ sums.T * (1 - np.eye(len(x)))
+    m = c.max(axis=1)
+    for i, j in np.argwhere(m[:, None] < m):
+        c[i, j] *= m[i] / m[j]
+    a = (1 - c.max(axis=1)).clip(0, 1)
+    a /= a.max()
+    a[a == 1] = 0.99
+    with np.errstate(divide="ignore"):
+        weights = (np.log(a / (1 - a)) + 0.5).clip(0, 1)
+    return np.average(x * weights[:, None].astype(x.dtype), 0, p)
+
+
+def alignins(x, fhat, w=0.0, p=None):
+    cosines = unit_vectors(x) @ unit_vectors(w + np.zeros_like(x[0]))
+    large = large_values(x, max(1, int(0.3 * x.shape[1])))
+    agrees = np.sign(x) == np.sign(np.sign(x).sum(axis=0))
+    kept = within(cosines, 1) & within((agrees & large).sum(axis=1) / large.sum(axis=1), 1)
+    if not kept.any():
+        return np.zeros_like(x[0])
+    limit = np.quantile(norm(x[kept]), 0.5, method="lower")
+    return np.average(shortened(x[kept], limit), 0, None if p is None else p[kept])
+
+
+def lasa(x, fhat, w=0.0, p=None, layers=(slice(None),)):
+    sparse = x * large_values(x, x.shape[1] - int(0.3 * x.shape[1]))
+    clipped, result = shortened(x, np.median(norm(x))), []
+    for layer in layers:
+        signs = np.sign(sparse[:, layer])
+        balances = signs.sum(axis=1, dtype=float) / np.abs(signs).sum(axis=1).clip(1)
+        kept = within(norm(sparse[:, layer]), 2) & within(balances, 1)
+        kept |= not kept.any()
+        result.append(np.average(clipped[kept, layer], 0, None if p is None else p[kept]))
+    return np.concatenate(result)
+
+
+def rlr(x, fhat, w=0.0, p=None):
+    mean = np.average(x, 0, p)
+    return np.where(np.abs(np.sign(x).sum(axis=0)) < fhat + 1, -mean, mean)
+
+
 # Steps.
 
 

@@ -12,12 +12,14 @@ from fedro_flwr.aggregators.registry import RULES, STEPS, make_rule
 from fedro_flwr.aggregators.rows import Rows
 from tests.aggregators import definitions
 
+# The defences against backdoors promise less than the other rules, and `test_defences` has them.
+DEFENCES = ["flame", "foolsgold", "alignins", "lasa", "rlr"]
 # A rule that needs more than the rows has a file of tests to itself. Each chain is a rule,
 # then its steps from the last applied to the first, as in its name.
 PLAIN = [
     name
     for name, rule in RULES.items()
-    if not (make_rule(name).uses_server_data or rule.needs_truth)
+    if not (make_rule(name).uses_server_data or rule.needs_truth or name in DEFENCES)
 ]
 CHAINS = [
     *((rule,) for rule in PLAIN),

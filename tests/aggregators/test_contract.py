@@ -10,10 +10,20 @@ from fedro_flwr.aggregators.engine.cpu import ArraySource
 from fedro_flwr.aggregators.engine.gpu import TensorSource
 from fedro_flwr.aggregators.registry import make_rule
 from fedro_flwr.errors import UsageError
-from tests.aggregators.table import ROBUST, TABLE, assert_defined, by_torch, cloud, defined, outcome
+from tests.aggregators.table import (
+    DEFENCES,
+    ROBUST,
+    TABLE,
+    assert_defined,
+    by_torch,
+    cloud,
+    defined,
+    outcome,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 every_rule = pytest.mark.parametrize("name", TABLE)
+and_every_defence = pytest.mark.parametrize("name", [*TABLE, *DEFENCES])
 both_backends = pytest.mark.parametrize("backend", [aggregate, by_torch])
 
 
@@ -76,7 +86,7 @@ def test_equal_rows_come_back_exactly(name, backend):
         assert_array_equal(backend(np.tile(row, (11, 1)), name, 2), row)
 
 
-@every_rule
+@and_every_defence
 def test_the_order_of_arrival_changes_no_bit_even_with_ties(name):
     rng = np.random.default_rng(0)
     for _ in range(3):
@@ -120,7 +130,7 @@ def test_models_of_many_arrays_give_w_plus_the_rule_of_the_updates(name):
     assert_allclose(model, w + defined(name, np.array(models), 2, w), atol=2e-6)
 
 
-@every_rule
+@and_every_defence
 def test_the_input_is_left_alone_and_its_dtype_kept(name):
     for dtype in (np.float16, np.float32, np.float64):
         x = cloud(11, 9, dtype=dtype)
@@ -131,7 +141,7 @@ def test_the_input_is_left_alone_and_its_dtype_kept(name):
         assert not np.shares_memory(result, x)
 
 
-@every_rule
+@and_every_defence
 @both_backends
 def test_no_columns(name, backend):
     assert backend(np.zeros((11, 0), np.float32), name, 2).shape == (0,)
@@ -146,7 +156,7 @@ def test_the_condition_on_n_is_exact(name):
             aggregate(cloud(n - 1, 6), name, fhat)
 
 
-@every_rule
+@and_every_defence
 def test_rows_that_are_not_finite_are_left_out(name):
     x = cloud(15, 90)
     expected = aggregate(x[2:], name, 2)

@@ -16,7 +16,7 @@ from fedro_flwr.aggregators.rows import Rows
 from fedro_flwr.aggregators.weights import capped
 from fedro_flwr.theory import kappa_bounds
 from tests.aggregators.definitions import norm
-from tests.aggregators.table import TABLE, cloud
+from tests.aggregators.table import DEFENCES, TABLE, cloud
 
 pytestmark = pytest.mark.filterwarnings("error")
 any_weights = st.lists(st.floats(1, 1e6) | st.sampled_from([1.0, 1e12]), min_size=3, max_size=12)
@@ -116,7 +116,7 @@ def test_bulyan_and_buckets_average_what_they_keep_by_weight():
     assert_allclose(weighted("mean_bucketing", x[:6], p[:6], 0).model, np.average(x[:6], 0, p[:6]))
 
 
-@pytest.mark.parametrize("name", [*TABLE, "trust"])
+@pytest.mark.parametrize("name", [*TABLE, *DEFENCES, "trust"])
 def test_equal_weights_change_no_bit_and_order_changes_none_with_any(name):
     x, order = cloud(13, 5), np.random.default_rng(0).permutation(13)
     x[1], p = x[0], np.arange(1, 14)

@@ -5,7 +5,6 @@ from copy import copy
 from functools import cache, reduce
 from itertools import accumulate
 from operator import iadd
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,10 +16,12 @@ from fedro_flwr.aggregators.engine.kernels.mix import mix, mix_many
 from fedro_flwr.aggregators.engine.kernels.sketch import AT_ONCE, TOTALS, sketch
 from fedro_flwr.aggregators.engine.kernels.small import address
 from fedro_flwr.aggregators.engine.kernels.trim import merges, trim
+from fedro_flwr.aggregators.engine.kernels.updates import subtract
 from fedro_flwr.aggregators.engine.source import (
     ModelSketch,
     NotFiniteError,
     Projection,
+    Result,
     Sketch,
     Source,
 )
@@ -28,9 +29,9 @@ from fedro_flwr.aggregators.engine.threads import spread
 
 Model = Sequence[np.ndarray]
 Spans = Iterator[tuple[Span, np.ndarray]]  # Each span comes with the addresses of its rows.
-Result = TypeVar("Result")
 
 _TILE_VALUES = 2**16  # Windows and mixed rows are made one cache-sized tile at a time.
+_SCAN_WIDTH = 2**13  # With fewer columns in a tile, a scan would spend its time in Python.
 _ZEROS = np.zeros(LONGEST_SPAN)  # These zeros stand in for any span of a w that is zero.
 _ZEROS_AT = _ZEROS.ctypes.data
 
@@ -85,6 +86,21 @@ class ArraySource(Source):
                 np.concatenate(pieces, out=window[: len(models)].reshape(-1))
                 yield window
                 start, width = start + width, min(16 * width, 1 + 2 * _TILE_VALUES // self.n)
+
+    def scan(self, work: Callable[[slice, np.ndarray], Result]) -> list[Result]:
+        width = max(_SCAN_WIDTH, 2 * _TILE_VALUES // self.n)
+
+        def job(spans: Spans) -> list[Result]:
+            results = []
+            for span, rows in spans:
+                for start in range(0, span.size, width):
+                    size, at = min(width, span.size - start), span.flat.start + start
+                    tile = np.empty((self.n, size), self._dtype)
+                    _require(subtract(rows + start * tile.itemsize, tile))
+                    results.append(work(slice(at, at + size), tile))
+            return results
+
+        return [each for results in self._run(job, np.arange(self.n + 1)) for each in results]
 
     def gram(self, centre: int, scales: np.ndarray) -> np.ndarray:
         like, scales = np.empty(0, self._dtype), np.delete(scales, centre)

@@ -37,10 +37,15 @@ class Geometry:
     @Cached
     def points(self) -> np.ndarray:
         """The points, in at most n dimensions. Unlike the distances, they take time cubic in n."""
+        lengths = np.ldexp(np.sqrt(self._products.diagonal()), self._exponents)
+        return directions(self.cosines) * lengths[:, None]
+
+    @property
+    def cosines(self) -> np.ndarray:
+        """The cosines between the rows, as seen from the row that the products start from."""
         lengths = np.sqrt(self._products.diagonal())
         divisors = np.where(lengths > 0, lengths, 1)
-        along = directions(self._products / (divisors[:, None] * divisors))
-        return along * np.ldexp(lengths, self._exponents)[:, None]
+        return self._products / (divisors[:, None] * divisors)
 
 
 def embed(source: Source) -> Geometry:
@@ -68,6 +73,11 @@ def distance_bounds(source: Source) -> tuple[np.ndarray, np.ndarray] | None:
     distances = both - 2 * products[:-1, :-1]
     error = 2 * ROUGHNESS * both + 4 * source.d * _UNDERFLOW
     return distances - error, distances + error
+
+
+def cosines(source: Source) -> np.ndarray:
+    """The cosines between the updates, each exact however short it is. A zero update has 0."""
+    return _seen_from(source, source.n).cosines[:-1, :-1]
 
 
 def _guess_centre(source: Source) -> int:

@@ -1,15 +1,17 @@
 """The few passes over the clients' models from which every rule is built."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from hashlib import shake_128
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 Vector: TypeAlias = Any
 """A flat model: an ndarray, or a tensor when the rows are on a GPU."""
+
+Result = TypeVar("Result")
 
 # The period of a projection's signs. It is prime, so it never repeats with the width.
 PERIOD = 4099
@@ -17,6 +19,17 @@ PERIOD = 4099
 
 class NotFiniteError(ValueError):
     """A pass met NaN or an infinity."""
+
+
+def like(w: Vector, values: np.ndarray) -> Vector:
+    """Values from the host, as the kind of vector that w is."""
+    return values if isinstance(w, np.ndarray) else w.new_tensor(values)
+
+
+def saturated(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Cut the values, in place, to the range that `dtype` can hold."""
+    largest = np.finfo(dtype).max
+    return values.clip(-largest, largest, out=values)
 
 
 class Projection(NamedTuple):
@@ -77,6 +90,21 @@ class Source(ABC):
     @abstractmethod
     def windows(self) -> Iterator[np.ndarray]:
         """All n + 1 rows on the host, some columns at a time. The first window is narrow."""
+
+    def scan(self, work: Callable[[slice, np.ndarray], Result]) -> list[Result]:
+        """Call `work` with some columns at a time, and with the n updates there, on the host.
+
+        Calls may run side by side, and must not keep their tile. An update is a row less w, cut to
+        the range of floats.
+        """
+        results, at = [], 0
+        for x in self.windows():
+            if not np.isfinite(x).all():
+                raise NotFiniteError
+            with np.errstate(over="ignore"):
+                tile = saturated(x[:-1] - x[-1], x.dtype)
+            results.append(work(slice(at, at := at + x.shape[1]), tile))
+        return results
 
     @abstractmethod
     def gram(self, centre: int, scales: np.ndarray) -> np.ndarray:

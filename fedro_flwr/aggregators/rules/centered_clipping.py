@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedro_flwr.aggregators.contract import Context, Rule
+from fedro_flwr.aggregators.contract import Context, Rule, check_vector
 from fedro_flwr.aggregators.engine.kernels.small import lengths, matmul
 from fedro_flwr.aggregators.engine.source import Vector
 from fedro_flwr.aggregators.rows import Outcome, Rows, shrinkage
@@ -35,12 +35,7 @@ class CenteredClipping(Rule[Vector]):
         return outcome, outcome.model - w
 
     def check_state(self, state: Vector, d: int | None) -> None:
-        if not isinstance(state, np.ndarray) or state.ndim != 1 or state.dtype.kind != "f":
-            raise ValueError("it must be a flat array of floats")
-        if d is not None and len(state) != d:
-            raise ValueError(f"it has {len(state):,} values, and the model has {d:,}")
-        if not np.isfinite(state).all():
-            raise ValueError("it holds NaN or infinity")
+        check_vector(state, d)
 
     def _iterate(self, start: Vector, rows: Rows, fhat: int) -> Outcome:
         n, masses, rows = rows.n, rows.masses, rows.including(start)
