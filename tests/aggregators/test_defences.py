@@ -136,11 +136,8 @@ def test_a_share_under_lasa_counts_each_layer_by_its_size():
 
 
 def test_alignins_stands_still_if_it_keeps_nobody():
-    x, w = np.array([[3.0, 0.1], [1, 2], [-2, -1], [-1, 0.5]]), np.array([1.0, 0.0])
-    rng = np.random.default_rng(0)
-    while definitions.alignins(x, 0, w).any():
-        w, *x = rng.normal(size=(5, 20))
-        x = np.array(x)
+    clouds = (cloud(5, 20, seed, dtype=float) for seed in range(1000))
+    w, x = next((c[0], c[1:]) for c in clouds if not definitions.alignins(c[1:], 0, c[0]).any())
     model, shares = played("alignins", w + x, w)
     assert_array_equal(model, w)
     assert not shares.any()
@@ -200,6 +197,17 @@ def test_foolsgold_forgets_the_longest_absent_when_their_memory_is_full():
     for ids in ("ab", "cd", "ae", "fg"):
         _, states = rule(Rows.of(array_source(cloud(2, 100)), ids), Context(0, None), states)
     assert states[-1]["ids"] == [*"fgaec"] and len(states[-1]["sums"]) == 5
+    assert all(each.flags.owndata for each in states[-1]["sums"][2:])
+
+
+def test_foolsgolds_sums_stay_finite_and_must_fit_the_model():
+    rule, states, x = make_rule("foolsgold"), None, cloud(4, 37)
+    x[0] = np.sign(x[0]) * np.finfo(np.float32).max
+    for _ in range(3):
+        _, states = rule(Rows.of(array_source(x)), Context(0, None), states)
+    assert_allclose(states[-1]["sums"], [x[0], *3 * x[1:]], 1e-6)
+    with pytest.raises(ValueError, match="size 37"):
+        rule(Rows.of(array_source(cloud(4, 50))), Context(0, None), states)
 
 
 @pytest.mark.parametrize(

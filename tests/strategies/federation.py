@@ -35,6 +35,10 @@ EVERY_RULE = [
     *(f"cwtm_{step}" for step in STEPS),
     "krum_nnm",
 ]
+# One huge update moves these rules anywhere.
+UNBOUNDED = ("mean", "foolsgold", "rlr")
+# FoolsGold takes the honest updates of `near_one` for those of sybils, since they point alike.
+FOLLOWING = [rule for rule in EVERY_RULE if rule != "foolsgold"]
 
 
 @dataclass
@@ -133,7 +137,7 @@ class Api:
     def strategy(self, rule, fhat=2, **kwargs):
         if rule == "trust":
             return self.ours.Trust(seed=0, **kwargs)
-        return self.ours.FedRo(rule, fhat, **kwargs)
+        return self.ours.FedRo(rule, fhat, **{"seed": 0} | kwargs)
 
 
 class Legacy(Api):

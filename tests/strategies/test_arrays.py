@@ -6,6 +6,7 @@ import pytest
 from fedro_flwr.errors import UsageError
 from tests.strategies.federation import (
     EVERY_RULE,
+    FOLLOWING,
     Sent,
     always,
     distance_to_one,
@@ -124,7 +125,8 @@ def test_a_mask_and_a_frozen_layer_stay_as_they_are_and_the_rest_trains(api, rul
         sent,
     )
     assert metrics["fedro_rejected"] == 0
-    assert flat(new[:2]) == pytest.approx(1, abs=0.05)
+    if rule in FOLLOWING:
+        assert flat(new[:2]) == pytest.approx(1, abs=0.05)
     assert flat(new[2:]).tobytes() == flat(constant).tobytes()
 
 

@@ -19,6 +19,7 @@ NAMED = {
     "Bulyan": "bulyan",
     "CenteredClipping": "centered_clipping",
     "CAF": "caf",
+    "RLR": "rlr",
 }
 
 IMPORT = """
@@ -114,7 +115,7 @@ def test_both_apis_have_the_same_names():
     for api in APIS.values():
         assert set(api.ours.__all__) == {
             *NAMED,
-            "Trust",
+            *("Trust", "FLAME", "FoolsGold", "AlignIns", "LASA"),
             "ShadowRecord",
             "FedRo",
             "Robust",

@@ -11,7 +11,17 @@ from hypothesis.extra import numpy as hnp
 
 from fedro_flwr import aggregate
 from fedro_flwr.errors import UsageError
-from tests.strategies.federation import APIS, EVERY_RULE, Sent, flat, model, near_one, save
+from tests.strategies.federation import (
+    APIS,
+    EVERY_RULE,
+    FOLLOWING,
+    UNBOUNDED,
+    Sent,
+    flat,
+    model,
+    near_one,
+    save,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 every_rule = pytest.mark.parametrize("rule", EVERY_RULE)
@@ -50,14 +60,15 @@ def assert_near_one(new):
 def test_a_malformed_reply_alone_is_rejected(api, rule):
     honest = near_one(11)
     expected, _ = play(api, rule, honest, ids=range(1, 12))
-    assert_near_one(expected)
+    if rule in FOLLOWING:
+        assert_near_one(expected)
     for name, (arrays, reason) in MALFORMED.items():
         new, record = play(api, rule, [Sent(arrays), *honest])
         assert list(record.rejected) == ["0"] and reason in record.rejected["0"], name
         assert flat(new).tobytes() == flat(expected).tobytes(), name
 
 
-@every_rule
+@pytest.mark.parametrize("rule", FOLLOWING)
 def test_one_malformed_reply_of_eleven(api, rule):
     new, record = play(api, rule, [Sent(model(np.nan)), *near_one(10)])
     assert_near_one(new)
@@ -69,11 +80,11 @@ def test_one_malformed_reply_of_eleven(api, rule):
 def test_an_extreme_but_finite_reply(api, rule, value):
     new, record = play(api, rule, [Sent(model(value)), *near_one(10)])
     assert not record.rejected and np.isfinite(flat(new)).all()
-    if rule != "mean":
+    if rule not in UNBOUNDED:
         assert_near_one(new)
 
 
-@pytest.mark.parametrize("rule", [rule for rule in EVERY_RULE if rule != "mean"])
+@pytest.mark.parametrize("rule", [rule for rule in EVERY_RULE if rule not in UNBOUNDED])
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @settings(max_examples=10)
 @given(data=st.data())
@@ -149,7 +160,11 @@ def test_both_apis_give_the_same_bits(rule):
     assert legacy[1] == message[1]
 
 
-@pytest.mark.parametrize("rule", [r for r in EVERY_RULE if r not in ("trust", "cwtm_bucketing")])
+# These rules depend on w, on its layers or on the round, of which `aggregate` knows nothing.
+IN_CONTEXT = ("trust", "cwtm_bucketing", "flame", "alignins", "lasa")
+
+
+@pytest.mark.parametrize("rule", [rule for rule in EVERY_RULE if rule not in IN_CONTEXT])
 def test_the_server_update_is_w_plus_the_aggregate(api, rule):
     rng = np.random.default_rng(1)
     w, *models = ([rng.normal(size=(4, 3)), rng.normal(size=5)] for _ in range(12))

@@ -213,10 +213,11 @@ def test_a_round_takes_at_most_four_models_of_memory(rule):
     results = [(Proxy(k, None), FitRes(OK, own, 1, {})) for k, own in enumerate(sent)]
     strategy = FedRo(rule, 2, validation_loss=lambda a: a[0][0], initial_parameters=w)
     strategy.aggregate_fit(1, results, [])
+    models = 4 + len(sent) * (rule == "foolsgold")  # FoolsGold also makes each site's next sum.
     tracemalloc.start()
     try:
         strategy.aggregate_fit(2, results, [])
-        assert tracemalloc.get_traced_memory()[1] <= 4 * 4 * d + 2**16  # and the bookkeeping
+        assert tracemalloc.get_traced_memory()[1] <= models * 4 * d + 2**16  # and the bookkeeping
     finally:
         tracemalloc.stop()
 
