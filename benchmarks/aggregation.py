@@ -1,5 +1,6 @@
 """Time the rules beside ByzFL, ByzPy, qora-fl and Flower, and against one read of their input.
 
+The defences against backdoors are timed beside the mean and their plain NumPy definitions.
 All in float32 with f̂ = n/4, on all cores. A time is the best of repeated calls, after compiling.
 """
 
@@ -12,6 +13,7 @@ from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -21,13 +23,18 @@ from benchmarks.peers import Call, contenders
 from benchmarks.timing import best_time, hardware
 from fedro_flwr import aggregate
 from fedro_flwr.aggregators.engine.threads import spread
+from tests.aggregators import definitions
+from tests.aggregators.table import DEFENCES
 
 RULES = ("cwtm", "cwmed", "krum", "krum_nnm", "gm")
+PARTS = ("peers", "growth", "defences")
 RESNET20 = 269_722
 SHAPES = ((16, RESNET20), (16, 11_000_000), (100, RESNET20))
 MORE_CLIENTS = tuple((n, RESNET20) for n in (8, 16, 17, 32, 33, 64, 65, 128, 250, 500, 1000))
 LARGER_MODELS = tuple((16, 10**power) for power in range(3, 9))
 CROWDS, CROWD_RULES = ((1000, 10_000), (2500, 10_000), (5000, 10_000)), ("krum", "bulyan", "caf")
+DEFENCE_SHAPES = tuple((n, d) for d in (5000, RESNET20, 11_000_000) for n in (16, 100))
+MOST_PLAIN_VALUES = 200_000_000  # The plain definitions make several copies of their input.
 TURNS = 4
 GM_ERROR = 1e-4  # of the honest rows' spread
 HEAT_VALUES = 10_000_000  # more than a cache holds, and than malloc keeps for reuse
@@ -126,6 +133,30 @@ def print_growth(shapes: Iterable[tuple[int, int]], rules: Sequence[str]) -> Non
         del x  # before the next is made: the largest takes 6.4 GB
 
 
+def defence_times(rule: str, x: np.ndarray) -> dict[str, float]:
+    """The times of the mean, the rule and, if memory allows, its definition. They take turns."""
+    fhat, options = len(x) // 4, {"noise": 0.001} if rule == "flame" else {}
+    calls = {"mean": partial(aggregate, x, "mean"), "ours": partial(aggregate, x, rule, fhat)}
+    if x.size <= MOST_PLAIN_VALUES:
+        calls["plain"] = partial(getattr(definitions, rule), x, fhat, **options)
+    # The definitions' own norm never overflows, but it is far slower than what anyone would use.
+    with patch.object(definitions, "norm", partial(np.linalg.norm, axis=-1)):
+        turns = [{k: best_time(call, 0.1) for k, call in calls.items()} for _ in range(TURNS)]
+    return {name: min(turn[name] for turn in turns) for name in calls}
+
+
+def print_defences(shapes: Iterable[tuple[int, int]]) -> None:
+    print("\nEach rule's time over that of the mean, and its speed-up over its plain definition.")
+    heading("n", "d", "mean, ms", *DEFENCES)
+    for n, d in shapes:
+        x = updates(n, d)
+        times = [defence_times(rule, x) for rule in DEFENCES]
+        mean = min(t["mean"] for t in times)
+        gains = [f" ({t['plain'] / t['ours']:.1f}×)" if "plain" in t else "" for t in times]
+        cells = [f"{t['ours'] / mean:.1f}{gain}" for t, gain in zip(times, gains, strict=True)]
+        line(n, f"{d:,}", milliseconds(mean), *cells)
+
+
 def save_chart(races: Sequence[Race], path: Path) -> None:
     shapes = list(dict.fromkeys(r.shape for r in races))
     figure = Figure(figsize=(3.4 * len(shapes), 2.9), layout="constrained")
@@ -164,28 +195,30 @@ def line(*cells: object) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("peers", "growth"), help="one of the two parts")
+    parser.add_argument("--only", choices=PARTS, help="one of the parts")
     parser.add_argument("--rules", nargs="+", choices=RULES, default=RULES)
     parser.add_argument("--shape", nargs=2, type=int, metavar=("N", "D"), help="just this shape")
     default = Path("docs/figures/aggregation.png")
     parser.add_argument("--chart", nargs="?", type=Path, const=default, help=f"default: {default}")
     args = parser.parse_args()
-    packages = ["numpy", "numba", "torch"]
-    if args.only != "growth":
+    parts, packages = [args.only] if args.only else PARTS, ["numpy", "numba", "torch"]
+    if "peers" in parts:
         if not all(map(find_spec, ["byzfl", "byzpy", "qora"])):
             parser.error("first: pip install --no-deps byzfl==0.0.11 byzpy==0.1.4 qora-fl==0.4.0")
         packages += ["byzfl", "byzpy", "qora-fl", "flwr"]
     print(f"{hardware()}; {', '.join(f'{name} {version(name)}' for name in packages)}")
 
     chosen = args.shape and [tuple(args.shape)]
-    if args.only != "growth":
+    if "peers" in parts:
         races = [r for shape in chosen or SHAPES for r in race(shape, args.rules)]
         print_races(races)
         if args.chart:
             save_chart(races, args.chart)
-    if args.only != "peers":
+    if "growth" in parts:
         print_growth(chosen or MORE_CLIENTS + LARGER_MODELS, args.rules)
         print_growth(chosen or CROWDS, CROWD_RULES)
+    if "defences" in parts:
+        print_defences(chosen or DEFENCE_SHAPES)
 
 
 if __name__ == "__main__":

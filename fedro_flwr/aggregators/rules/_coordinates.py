@@ -9,7 +9,7 @@ from fedro_flwr.aggregators.engine.source import Vector, like, saturated
 from fedro_flwr.aggregators.engine.threads import spread
 from fedro_flwr.aggregators.rows import Rows
 
-_SORTED_VALUES = 2**22  # So many values are sorted at a time, or else two updates.
+_SORTED_VALUES = 2**20  # So many values fit in a cache. At least two updates are sorted at once.
 
 
 def cutoffs(rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -21,7 +21,8 @@ def cutoffs(rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
         np.abs(tile, out=sizes[: len(tile), span])
 
     def ends(row: np.ndarray) -> tuple[float, float]:
-        row.partition(-count)
+        # Floats that are not negative sort as their bits do, and integers are twice as quick.
+        row.view(f"i{row.itemsize}").partition(-count)
         return row[-count], max(float(row[-count:].max()), 1e-300)
 
     found = []

@@ -4,9 +4,9 @@ import numpy as np
 
 from fedro_flwr._util.trees import Tree
 from fedro_flwr.aggregators.contract import Context, Rule, check_vector
-from fedro_flwr.aggregators.engine.cpu import ArraySource
+from fedro_flwr.aggregators.engine.cpu import array_source
 from fedro_flwr.aggregators.engine.geometry import cosines
-from fedro_flwr.aggregators.engine.kernels.jit import kernel
+from fedro_flwr.aggregators.engine.kernels.updates import saturating_add
 from fedro_flwr.aggregators.history.absent import MOST_ABSENT
 from fedro_flwr.aggregators.rows import Outcome, Rows, denoise, shrinkage
 from fedro_flwr.errors import positive
@@ -29,21 +29,18 @@ class FoolsGold(Rule[Tree]):
         positive("absent_gb", self.absent_gb)
 
     def __call__(self, rows: Rows, context: Context[Tree]) -> tuple[Outcome, Tree]:
-        state, zero = context.state or {"ids": [], "sums": []}, np.zeros(rows.d, rows.dtype)
+        state = context.state or {"ids": [], "sums": []}
         known = dict(zip(state["ids"], state["sums"], strict=True))
-        earlier = [known.pop(sender, zero) for sender in rows.ids]
-        sums = [np.empty_like(zero) for _ in rows.ids]
+        sums = _summed(rows, known)
+        weights = _weights(denoise(cosines(array_source(sums))))
+        outcome = rows.sum(weights * rows.masses / rows.masses.sum())
 
-        def add(span: slice, tile: np.ndarray) -> None:
-            for old, update, new in zip(earlier, tile, sums, strict=True):
-                _add(old[span], update, new[span])
-
-        rows.scan(add)
-        alike = denoise(cosines(ArraySource([[each] for each in sums], None, rows.dtype)))
-        outcome = rows.sum(_weights(alike) * rows.masses / rows.masses.sum())
-        room = int(min(MOST_ABSENT, float(self.absent_gb) * 1e9 / max(1, zero.nbytes)))
-        kept = dict([*sorted(dict(zip(rows.ids, sums, strict=True)).items()), *known.items()])
-        return outcome, {"ids": [*kept][: rows.n + room], "sums": [*kept.values()][: rows.n + room]}
+        present = dict(sorted(dict(zip(rows.ids, sums, strict=True)).items()))
+        room = int(min(MOST_ABSENT, float(self.absent_gb) * 1e9 / max(1, sums[0].nbytes)))
+        away = [sender for sender in known if sender not in present][:room]
+        # An absent client's sum must own its memory, or it would keep its whole round's alive.
+        kept = present | {sender: np.require(known[sender], requirements="O") for sender in away}
+        return outcome, {"ids": [*kept], "sums": [*kept.values()]}
 
     def check_state(self, state: Tree, d: int | None) -> None:
         match state:
@@ -52,6 +49,20 @@ class FoolsGold(Rule[Tree]):
                     check_vector(each, d)
             case _:
                 raise ValueError("it must be a dict of the sites' ids, and a sum for each")
+
+
+def _summed(rows: Rows, known: dict[str, np.ndarray]) -> np.ndarray:
+    """Each update plus its sender's earlier sum. One large array is much quicker to get than n."""
+    sums, zero = np.empty((rows.n, rows.d), rows.dtype), np.zeros(rows.d, rows.dtype)
+    # The kernel checks no bounds, so a stored sum of another size has to fail here.
+    earlier = [np.require(known.get(k, zero), rows.dtype, "C").reshape(rows.d) for k in rows.ids]
+
+    def add(span: slice, tile: np.ndarray) -> None:
+        for old, update, new in zip(earlier, tile, sums, strict=True):
+            saturating_add(old[span], update, new[span])
+
+    rows.scan(add)
+    return sums
 
 
 def _weights(alike: np.ndarray) -> np.ndarray:
@@ -63,11 +74,3 @@ def _weights(alike: np.ndarray) -> np.ndarray:
     # The weight is 0 below 0.38 and 1 above 0.63, so this cut only keeps the logit finite.
     unlike = (unlike / (unlike.max() or 1)).clip(0.01, 0.99)
     return (np.log(unlike / (1 - unlike)) + 0.5).clip(0, 1)
-
-
-@kernel
-def _add(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-    """out = a + b, cut to the range of floats."""
-    largest = np.finfo(out.dtype).max
-    for j in range(len(out)):
-        out[j] = min(max(a[j] + b[j], -largest), largest)
