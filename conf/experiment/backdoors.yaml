@@ -29,6 +29,6 @@ hydra:
       strategy: trust,flame,alignins
       seed: 0,1,2
     cases:
-      - alpha=1000,0.3 attack=none,dba,neurotoxin,constrain_and_scale,optimised_trigger
+      - alpha=1000,0.3 attack=dba,neurotoxin,constrain_and_scale,optimised_trigger
     beside:
       - strategy=oracle fhat=0
