@@ -55,6 +55,7 @@ nav:
       - docs/predicting.md
       - docs/notebooks.md
       - docs/custom.md
+      - docs/clients.md
       - docs/sweeps.md
       - docs/planning.md
       - docs/reports.md
@@ -84,6 +85,7 @@ nav:
   - Examples:
       - examples/lora_text/README.md
       - examples/byzfl_mnist/README.md
+      - examples/rlr_fashion/README.md
   - Project:
       - CHANGELOG.md
       - CONTRIBUTING.md

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from fedro_flwr.attacks._options import Index, Number, Share
+from fedro_flwr._util.options import Index, Number, Share
 from fedro_flwr.attacks.backdoor import COLUMNS, DEVIATIONS, SUCCESS, square_side
 from fedro_flwr.clients.honest import Batch, HonestClient
 from fedro_flwr.clients.rounds import ATTACKERS_KEY, CLIENTS_KEY
@@ -96,6 +96,8 @@ class BackdoorClient(HonestClient):
         for x, y in self.examples(test=True):
             tried = self._is_of_source(y) & (y != self.target)
             scores = self.model(self.trigger(x.clone()))
+            if scores.ndim != 2 or scores.shape[1] < 2:
+                raise UsageError("a backdoor needs one class for each example, and scores for all")
             if self.target >= scores.shape[1]:
                 raise UsageError(f"the target must be a class from 0 to {scores.shape[1] - 1}")
             answers.append(scores.argmax(1)[tried])

@@ -4,11 +4,15 @@ from collections.abc import Collection, Mapping
 from inspect import get_annotations
 from typing import Any
 
-from fedro_flwr.attacks._options import check_option
+from fedro_flwr._util.options import check_option
 from fedro_flwr.errors import UsageError, unknown
 
 
-def declared(kind: type) -> dict[str, Any]:
+def defaults(kind: type) -> dict[str, Any]:
+    return {name: getattr(kind, name) for name in _declared(kind)}
+
+
+def _declared(kind: type) -> dict[str, Any]:
     """The type of each option, by its name. An annotation without a value declares none."""
     found = {k: v for base in reversed(kind.__mro__) for k, v in get_annotations(base).items()}
     return {k: v for k, v in found.items() if not k.startswith("_") and hasattr(kind, k)}
@@ -16,7 +20,7 @@ def declared(kind: type) -> dict[str, Any]:
 
 def check_options(kind: type, options: Mapping[str, Any], arguments: Collection[str]) -> None:
     """`arguments` are those of the constructor, which an attribute cannot replace."""
-    types = declared(kind)
+    types = _declared(kind)
     if hidden := [k for k in arguments if isinstance(getattr(kind, k, None), int | float | str)]:
         raise UsageError(
             f"{kind.__name__}.{hidden[0]} would have no effect; give {hidden[0]} as an argument, "

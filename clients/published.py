@@ -6,7 +6,7 @@ import torch
 from flwr.common import Config, NDArrays
 from torch import Tensor
 
-from fedro_flwr.attacks._options import Index, Number, Positive, Share
+from fedro_flwr._util.options import Index, Number, Positive, Share
 from fedro_flwr.attacks.backdoor import COLUMNS
 from fedro_flwr.clients.backdoor import BackdoorClient
 from fedro_flwr.clients.honest import HonestClient

@@ -2,7 +2,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fedro_flwr.attacks._options import Number
+from fedro_flwr._util.options import Number
 from fedro_flwr.attacks._spread import centred, deviation
 
 

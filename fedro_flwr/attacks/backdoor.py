@@ -2,7 +2,7 @@ from typing import Annotated
 
 import numpy as np
 
-from fedro_flwr.attacks._options import Index, Number
+from fedro_flwr._util.options import Index, Number
 from fedro_flwr.attacks.contract import Holdings, Trial
 from fedro_flwr.attacks.function import FunctionAttack
 from fedro_flwr.errors import UsageError, fraction

@@ -1,6 +1,6 @@
 import numpy as np
 
-from fedro_flwr.attacks._options import Number, Positive
+from fedro_flwr._util.options import Number, Positive
 from fedro_flwr.attacks._spread import across, centred, norms, unit
 
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from fedro_flwr._util.draws import generator
 from fedro_flwr._util.flat import Layer
-from fedro_flwr.attacks._options import Index, Number, Positive
+from fedro_flwr._util.options import Index, Number, Positive
 from fedro_flwr.attacks._places import Place, mask
 from fedro_flwr.attacks._spread import across, centred, deviation, norms, unit
 from fedro_flwr.attacks.function import FunctionAttack

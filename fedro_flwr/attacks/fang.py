@@ -1,6 +1,6 @@
 import numpy as np
 
-from fedro_flwr.attacks._options import Positive
+from fedro_flwr._util.options import Positive
 
 
 def fang(honest: np.ndarray, *, f: int, rng: np.random.Generator, b: Positive = 2.0) -> np.ndarray:

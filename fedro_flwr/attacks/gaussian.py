@@ -5,8 +5,8 @@ from numpy.typing import DTypeLike
 
 from fedro_flwr._util.draws import generator
 from fedro_flwr._util.flat import flatten, unflatten
+from fedro_flwr._util.options import Positive
 from fedro_flwr._util.trees import Tree
-from fedro_flwr.attacks._options import Positive
 from fedro_flwr.attacks.contract import Model, View
 from fedro_flwr.attacks.function import FunctionAttack
 

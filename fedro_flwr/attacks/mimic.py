@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 
 from fedro_flwr._util.flat import flatten
+from fedro_flwr._util.options import Flag, Index
 from fedro_flwr._util.trees import Tree
-from fedro_flwr.attacks._options import Flag, Index
 from fedro_flwr.attacks._spread import centred, inner
 from fedro_flwr.attacks.contract import Model, View
 from fedro_flwr.attacks.function import FunctionAttack

@@ -1,6 +1,6 @@
 import numpy as np
 
-from fedro_flwr.attacks._options import Direction
+from fedro_flwr._util.options import Direction
 from fedro_flwr.attacks._spread import centred, heading, inner
 
 

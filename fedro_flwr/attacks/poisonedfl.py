@@ -3,7 +3,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from fedro_flwr.attacks._options import Positive
+from fedro_flwr._util.options import Positive
 from fedro_flwr.attacks._spread import norms, unit
 
 _CHECK_EVERY, _BACK_OFF, _LEAST_SCALE = 50, 0.7, 0.5

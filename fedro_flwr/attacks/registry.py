@@ -11,8 +11,8 @@ from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any, TypeAlias
 
+from fedro_flwr._util.options import check_option
 from fedro_flwr._util.signatures import named_parameters, parameters, takes_any_keyword
-from fedro_flwr.attacks._options import check_option
 from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.attacks.function import SUPPLIED, FunctionAttack
 from fedro_flwr.errors import UsageError, normalise, unknown

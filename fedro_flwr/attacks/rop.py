@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from fedro_flwr.attacks._options import Number
+from fedro_flwr._util.options import Number
 from fedro_flwr.attacks._spread import across, unit
 from fedro_flwr.attacks.alie import largest_unnoticed
 

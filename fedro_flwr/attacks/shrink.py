@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedro_flwr._util.flat import Layer
-from fedro_flwr.attacks._options import Positive
+from fedro_flwr._util.options import Positive
 from fedro_flwr.attacks.composed import composed
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from fedro_flwr.attacks._options import Index, Positive
+from fedro_flwr._util.options import Index, Positive
 from fedro_flwr.attacks.big_step import BigStep
 
 

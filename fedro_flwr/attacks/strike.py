@@ -2,7 +2,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedro_flwr.attacks._options import Positive
+from fedro_flwr._util.options import Positive
 from fedro_flwr.attacks._spread import norms, unit
 
 _STEPS = 6

@@ -1,7 +1,7 @@
 import numpy as np
 
+from fedro_flwr._util.options import Positive
 from fedro_flwr.attacks._faults import Fault
-from fedro_flwr.attacks._options import Positive
 from fedro_flwr.attacks.contract import Holdings
 
 

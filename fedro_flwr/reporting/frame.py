@@ -89,7 +89,7 @@ def cells_frame(runs: pd.DataFrame, metric: Metric, axes: Keys = ()) -> pd.DataF
 
 
 def _is_of_the_attack(key: str) -> bool:
-    return key.startswith("attack") or key in ("f", "missing")
+    return key.startswith("attack") or key in ("f", "missing", "sample_attackers")
 
 
 def _at_the_best_lr(by_lr: pd.DataFrame, metric: Metric) -> pd.DataFrame:

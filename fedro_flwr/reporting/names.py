@@ -3,7 +3,7 @@
 import re
 
 _STEPS = {"nnm": "NNM", "arc": "ARC", "clip": "Clip", "bucketing": "Bucketing"}
-_CAPITALS = "alie caf cwtm flame gm ipm lasa mda rlr rop smea"
+_CAPITALS = "alie caf cwtm dba flame gm ipm lasa mda rlr rop smea"
 _NAMES = {name: name.upper() for name in _CAPITALS.split()} | {
     name.lower().replace(" ", "_").replace("-", "_"): name
     for name in (
@@ -12,6 +12,7 @@ _NAMES = {name: name.upper() for name in _CAPITALS.split()} | {
         *("Ascent", "Backdoor", "Blind spot", "Chameleon", "Fang", "Gaussian", "Insider"),
         *("Label flip", "Mimic", "Min-Max", "Min-Sum", "NaN", "Noisy opt IPM", "Opt ALIE"),
         *("Opt IPM", "PoisonedFL", "Runaway", "Shrink", "Sign flip", "Silent"),
+        *("Constrain and scale", "Neurotoxin", "Optimised trigger"),
         *("Big step", "Composed", "Negated", "Stale", "Unscaled", "Wrong labels"),
     )
 }

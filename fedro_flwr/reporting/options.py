@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from inspect import Parameter
+from pkgutil import resolve_name
 from typing import Any
 
 from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr.aggregators.registry import RULES, STEPS, split_name
-from fedro_flwr.attacks.registry import ATTACKS
+from fedro_flwr.attacks.registry import ATTACKS, CLIENT_ATTACKS
+from fedro_flwr.clients.options import defaults
 from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting.labels import NOT_TAKEN, UNSET
 from fedro_flwr.settings import Settings
@@ -49,6 +51,8 @@ def _defaults(group: str, name: str) -> dict[str, Any]:
         with suppress(UsageError):
             rule, steps = split_name(name)
             builders = [RULES[rule], *(STEPS[step] for step in steps)]
+    elif group == "attack" and name in CLIENT_ATTACKS:
+        return defaults(resolve_name(CLIENT_ATTACKS[name]))
     elif group == "attack":
         builders = [ATTACKS.get(name)]
     elif group == "data":

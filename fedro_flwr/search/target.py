@@ -1,5 +1,6 @@
 """The experiment under attack, and the runs that are made of it."""
 
+import re
 from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any, TypeAlias
@@ -62,7 +63,7 @@ class Target:
     def named_attacks(self, has_classes: bool) -> list[Keys]:
         """The user's attack, all built-in ones that apply, and the gauntlet's variants of them."""
         s, noise = self.settings, self.typed.attack_noise
-        given = {k: v for k, v in s.identity().items() if k.startswith("attack")}
+        given = {k: v for k, v in s.identity().items() if re.match(r"attack($|[._])", k)}
         named: list[Keys] = [{"attack": name} for name in ATTACKS if name != "composed"]
         timings = self.timings()
         named += [{"attack": "ascent", **timing} for timing in timings.values()]

@@ -7,7 +7,7 @@ from typing import Any
 from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr.aggregators.registry import judges_for_itself, require_clients
 from fedro_flwr.attacks.registry import ATTACKS
-from fedro_flwr.clients.options import declared
+from fedro_flwr.clients import options
 from fedro_flwr.errors import UsageError, require
 from fedro_flwr.settings import NO_ATTACK, Part, Settings
 from fedro_flwr.settings.experiment import HONEST, MOST_PER_ROUND, UNUSUAL
@@ -88,8 +88,7 @@ def _with_attack(s: Settings) -> Settings:
         return replace(s, attack=NO_ATTACK)
     attack = attack_of(s)  # A slip in the attack's options is named even where nobody attacks.
     if isinstance(attack, ClientAttack):
-        kind = attack.client.kind
-        defaults = {name: getattr(kind, name) for name in declared(kind)}
+        defaults = options.defaults(attack.client.kind)
     else:
         builder = s.attack.builder("attack", ATTACKS)
         defaults = {name: each.default for name, each in named_parameters(builder).items()}

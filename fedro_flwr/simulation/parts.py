@@ -6,8 +6,8 @@ from fedro_flwr.aggregators.contract import Chain
 from fedro_flwr.aggregators.registry import make_rule
 from fedro_flwr.attacks.contract import Attack
 from fedro_flwr.attacks.registry import ATTACKS, build_attack
-from fedro_flwr.errors import UsageError
-from fedro_flwr.settings import NO_ATTACK, Settings
+from fedro_flwr.errors import Unknown, UsageError
+from fedro_flwr.settings import NO_ATTACK, Part, Settings
 from fedro_flwr.settings.keys import read
 from fedro_flwr.simulation.classes import ClientAttack, ClientClass, named_class
 from fedro_flwr.tasks.needs import Needs
@@ -34,7 +34,9 @@ def attack_of(s: Settings) -> Attack | None:
         attack = build_attack(s.attack.resolve(), **options)
     if training:
         if not attack.trains:
-            raise UsageError(f"attack={s.attack.name} does not train, so it has no {min(training)}")
+            error = Unknown(f"attack={s.attack.name} does not train, so it has no {min(training)}")
+            error.name = f"attack.{min(training)}"  # A sweep gives it only to attacks that train.
+            raise error
         if {"local_steps", "local_epochs"} <= training.keys():
             raise UsageError("give attack.local_steps or attack.local_epochs, and not both")
         read(Settings, training, "attack.")
@@ -64,5 +66,6 @@ def forget_earlier_runs(s: Settings) -> None:
 def check_unedited(s: Settings) -> None:
     """A cell imports the user's code long after the command took its digest."""
     for target in (target for part in s.parts for target in part.targets()):
+        Part(target).resolve()  # Only what has been imported has a digest.
         if target in s.code and user_code.digests(target)[target] != s.code[target]:
             raise UsageError(f"the code of {target} was edited while the command ran")

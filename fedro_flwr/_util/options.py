@@ -1,4 +1,4 @@
-"""The types of the built-in attacks' options. A type says which values `make_attack` accepts."""
+"""The types of the options of attacks and clients. A type says which values are accepted."""
 
 from types import NoneType
 from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
