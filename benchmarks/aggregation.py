@@ -134,14 +134,15 @@ def print_growth(shapes: Iterable[tuple[int, int]], rules: Sequence[str]) -> Non
 
 
 def defence_times(rule: str, x: np.ndarray) -> dict[str, float]:
-    """The times of the mean, the rule and, if memory allows, its definition. They take turns."""
+    """The processor times of the mean, the rule and, if memory allows, its definition."""
     fhat, options = len(x) // 4, {"noise": 0.001} if rule == "flame" else {}
     calls = {"mean": partial(aggregate, x, "mean"), "ours": partial(aggregate, x, rule, fhat)}
     if x.size <= MOST_PLAIN_VALUES:
         calls["plain"] = partial(getattr(definitions, rule), x, fhat, **options)
     # The definitions' own norm never overflows, but it is far slower than what anyone would use.
     with patch.object(definitions, "norm", partial(np.linalg.norm, axis=-1)):
-        turns = [{k: best_time(call, 0.1) for k, call in calls.items()} for _ in range(TURNS)]
+        timed = partial(best_time, budget=0.2, clock=time.process_time)
+        turns = [{name: timed(call) for name, call in calls.items()} for _ in range(2)]
     return {name: min(turn[name] for turn in turns) for name in calls}
 
 
@@ -153,7 +154,7 @@ def print_defences(shapes: Iterable[tuple[int, int]]) -> None:
         times = [defence_times(rule, x) for rule in DEFENCES]
         mean = min(t["mean"] for t in times)
         gains = [f" ({t['plain'] / t['ours']:.1f}×)" if "plain" in t else "" for t in times]
-        cells = [f"{t['ours'] / mean:.1f}{gain}" for t, gain in zip(times, gains, strict=True)]
+        cells = [f"{t['ours'] / t['mean']:.1f}{gain}" for t, gain in zip(times, gains, strict=True)]
         line(n, f"{d:,}", milliseconds(mean), *cells)
 
 

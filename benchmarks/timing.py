@@ -9,13 +9,18 @@ from time import perf_counter
 from fedro_flwr._util.cores import default_threads
 
 
-def best_time(call: Callable[[], object], budget: float = 0.5, least: int = 1) -> float:
+def best_time(
+    call: Callable[[], object],
+    budget: float = 0.5,
+    least: int = 1,
+    clock: Callable[[], float] = perf_counter,
+) -> float:
     """The shortest of at least `least` calls, and of as many more as `budget` seconds allow."""
     best, calls, deadline = math.inf, 0, perf_counter() + budget
     while calls < least or perf_counter() < deadline:
-        start = perf_counter()
+        start = clock()
         call()
-        best, calls = min(best, perf_counter() - start), calls + 1
+        best, calls = min(best, clock() - start), calls + 1
     return best
 
 
