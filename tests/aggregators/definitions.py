@@ -165,7 +165,7 @@ def foolsgold(x, fhat, w=0.0, p=None, earlier=0.0):
     a[a == 1] = 0.99
     with np.errstate(divide="ignore"):
         weights = (np.log(a / (1 - a)) + 0.5).clip(0, 1)
-    return np.average(x * weights[:, None].astype(x.dtype), 0, p)
+    return np.average(x, 0, weights if p is None else weights * p)
 
 
 def alignins(x, fhat, w=0.0, p=None):

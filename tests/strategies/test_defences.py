@@ -60,7 +60,7 @@ def test_foolsgold_knows_a_site_by_its_name_when_its_node_changes(api):
     )
     api.train(strategy, START, [sending(START, 10 * x[k]) for k in (0, 0, 1, 2)], 1, range(4))
     api.train(strategy, START, [sending(START, x[k]) for k in (3, 4, 5, 6)], 2, range(10, 14))
-    assert records[1].shares == pytest.approx({"10": 0, "11": 0, "12": 0.25, "13": 0.25})
+    assert records[1].shares == pytest.approx({"10": 0, "11": 0, "12": 0.5, "13": 0.5})
 
 
 def test_foolsgolds_state_can_be_carried_over_only_if_it_fits(api):

@@ -32,8 +32,8 @@ class FoolsGold(Rule[Tree]):
         state = context.state or {"ids": [], "sums": []}
         known = dict(zip(state["ids"], state["sums"], strict=True))
         sums = _summed(rows, known)
-        weights = _weights(denoise(cosines(array_source(sums))))
-        outcome = rows.sum(weights * rows.masses / rows.masses.sum())
+        weights = _weights(denoise(cosines(array_source(sums)))) * rows.masses
+        outcome = rows.sum(weights / (weights.sum() or 1))
 
         present = dict(sorted(dict(zip(rows.ids, sums, strict=True)).items()))
         room = int(min(MOST_ABSENT, float(self.absent_gb) * 1e9 / max(1, sums[0].nbytes)))
