@@ -8,7 +8,10 @@ from fedro_flwr.commands.exits import exit_status
 from fedro_flwr.errors import UsageError, normalise
 from fedro_flwr.reporting import HAS_LAB, report
 
-USAGE = "usage: python -m fedro_flwr.report DIR [rows=KEY,...] [columns=KEY,...]"
+USAGE = (
+    "usage: python -m fedro_flwr.report DIR [rows=KEY,...] [columns=KEY,...] [metric=NAME,...] "
+    "[width=column]"
+)
 ABOUT = (
     "Writes the tables, figures and report.html of the run or sweep in DIR, finished or not.\n"
     "If DIR is a strategy's folder=, it shows the sites, and which of them deserve a look."

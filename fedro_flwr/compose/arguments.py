@@ -16,7 +16,7 @@ from fedro_flwr.store.layout import CONFIG
 
 _SETTING = re.compile(r"([A-Za-z_][\w-]*(?:\.[\w.-]+)?)=(.*)", re.DOTALL)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_TEXT_KEYS = re.compile(r"out|data\.root|report\.(note|rows|columns|names|order)")
+_TEXT_KEYS = re.compile(r"out|data\.root|report\.(note|rows|columns|names|order|metric)")
 # These keys name a table's columns or values, where `price(usd)` is text and not a call.
 _COLUMN_KEYS = re.compile(r"data\.(label|client|group|drop|keep|categories|merge|missing|sheet)")
 _FLAGS = {"-cd": "--config-dir", "-cp": "--config-path", "-cn": "--config-name"}

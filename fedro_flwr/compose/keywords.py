@@ -15,7 +15,7 @@ from fedro_flwr.user_code import UserObject
 
 # The keys that take a list as one value.
 _LISTS = (
-    *("pre", "report.rows", "report.columns", "report.order"),
+    *("pre", "report.rows", "report.columns", "report.order", "report.metric"),
     *("data.splits", "data.drop", "data.keep", "data.categories", "data.merge", "data.missing"),
 )
 _BIND_IT = "bind it to your function with functools.partial"

@@ -1,6 +1,7 @@
 """Runs, sweeps and red teams from Python. The commands call these too. See docs/notebooks.md."""
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,8 @@ from fedro_flwr.lab.red_team import red_team
 from fedro_flwr.lab.results import RedTeamResult, Result, numeric
 from fedro_flwr.lab.single import run_single
 from fedro_flwr.lab.sweeping import run_sweep
-from fedro_flwr.settings import Settings
+from fedro_flwr.settings import ReportOptions, Settings
+from fedro_flwr.settings.keys import read
 from fedro_flwr.simulation.process import set_switches
 from fedro_flwr.store.reading import Run, find_runs, open_run
 
@@ -106,11 +108,14 @@ def redteam(*words: str, **keys: Any) -> RedTeamResult:
     return RedTeamResult(*red_team(words, keys))
 
 
-def load(folder: str | os.PathLike[str]) -> "pd.DataFrame":
+def load(
+    folder: str | os.PathLike[str], metric: str | Sequence[str] | None = None
+) -> "pd.DataFrame":
     """Read the results of a stored sweep, or of a single run.
 
     Args:
         folder: What was given as `out`.
+        metric: Further columns, named as for a report, such as ["spread", "error_ratio:mean"].
 
     Returns:
         A row for each run, as in results.csv.
@@ -126,7 +131,7 @@ def load(folder: str | os.PathLike[str]) -> "pd.DataFrame":
         raise UsageError(problems[0] if problems else f"{folder} holds no runs")
     for problem in (*problems, *(each for run in runs for each in run.damage)):
         display.warn(problem)
-    return _frame(runs)
+    return _frame(runs, read(ReportOptions, {"metric": metric}).metric or ())
 
 
 def load_run(folder: str | os.PathLike[str], model: Any = None, allow_code: bool = False) -> Result:
@@ -164,10 +169,11 @@ def _final_model(settings: Settings, stored: Run) -> "nn.Module | None":
     return None
 
 
-def _frame(runs: list[Run]) -> "pd.DataFrame":
+def _frame(runs: list[Run], metrics: Sequence[str] = ()) -> "pd.DataFrame":
+    from fedro_flwr.reporting.measures import measure
     from fedro_flwr.reporting.results import results_frame
 
-    return numeric(results_frame(runs))
+    return numeric(results_frame(runs, [measure(runs, name).name for name in metrics]))
 
 
 def _forget_data() -> None:

@@ -24,8 +24,9 @@ def report(folder: Path | str, **options: Any) -> Path:
 
     Args:
         folder: The folder of a run, of a sweep, or of a strategy.
-        **options: `rows`, `columns` and `order` (lists), `names` (a dict), `metric`, `paper` and
-            `note`. Those left out come from the sweep. A strategy's folder takes none.
+        **options: `rows`, `columns`, `order` and `metric` (lists), `names` (a dict), `plus_minus`,
+            `width`, `paper` and `note`. Those left out come from the sweep. A strategy's folder
+            takes none.
 
     Returns:
         The path of report.html.

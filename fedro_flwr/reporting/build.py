@@ -1,9 +1,9 @@
 """A report from start to end: read the folder, lay out the tables, draw, write, print."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,13 @@ from fedro_flwr._util.words import count, show
 from fedro_flwr.errors import UsageError, unknown
 from fedro_flwr.reporting import clients, figures, style, theorems
 from fedro_flwr.reporting.documents import Document, Picture
-from fedro_flwr.reporting.exams import Exam, Honest, find_exam
+from fedro_flwr.reporting.exams import Honest, find_exam
 from fedro_flwr.reporting.figures.facets import Chart
-from fedro_flwr.reporting.frame import cells_frame, runs_frame
+from fedro_flwr.reporting.frame import cells_frame, runs_frame, with_metric
+from fedro_flwr.reporting.joint import joined
 from fedro_flwr.reporting.labels import PARTS, UNSET
 from fedro_flwr.reporting.layout import Grid, arrange, choose_axes
+from fedro_flwr.reporting.measures import measure
 from fedro_flwr.reporting.options import values_of
 from fedro_flwr.reporting.output import publish
 from fedro_flwr.reporting.pooling import caveats, without_idle_keys
@@ -48,6 +50,8 @@ from fedro_flwr.theory.claims import MEASURES
 _ALWAYS_STATED = {"strategy", "attack", "n", "f", "fhat", "data", "rounds", "lr"}
 _STATED_WITH_DATA = {"alpha", "model"}
 
+Drawing = Callable[[], Iterable[Chart]]
+
 
 def build(folder: Path, given: Mapping[str, Any]) -> Path:
     runs, plan, problems = survey(folder)
@@ -55,7 +59,16 @@ def build(folder: Path, given: Mapping[str, Any]) -> Path:
     waiting = [name for name in set(plan["cells"]) if not (folder / name / CONFIG).exists()]
     title = str(plan["experiment"] or folder.resolve().name)
     document = Document(title, [_tally(runs, len(waiting)), _shared_settings(runs)], problems)
-    charts = _fill(document, runs, options)
+    chosen = []
+    for name in dict.fromkeys(options.metric or ()):
+        try:
+            chosen.append(measure(runs, name))
+        except UsageError as error:
+            # A metric that the sweep saved may come only from cells which have not started.
+            if given.get("metric") is not None:
+                raise
+            problems.append(str(error))
+    drawings = _fill(document, runs, options, chosen)
 
     write_results(folder, runs)
     publish(folder, TABLE_CSV, to_csv(pd.concat([table.sheet for table in document.tables])))
@@ -64,7 +77,7 @@ def build(folder: Path, given: Mapping[str, Any]) -> Path:
     terminal = Terminal()
     # The tables are printed first, since drawing takes longer than all the rest.
     terminal.show(document)
-    pictures = _save(folder, charts)
+    pictures = _save(folder, drawings, options.width)
     about = {"pictures": pictures, "provenance": [*_provenance(runs)], "outcomes": _outcomes(runs)}
     page = publish(folder, PAGE, document.render(PAGE, **about))
     paths = {"Page": page, "Tables": folder / "table.{md,csv,tex}", "Runs": folder / RESULTS}
@@ -121,61 +134,87 @@ def _options(
     return options
 
 
-def _fill(document: Document, runs: Sequence[Run], options: ReportOptions) -> Iterable[Chart]:
-    """Add the tables, and return the figures, which are drawn only as they are asked for."""
-    charts = list[Iterable[Chart]]()
-    for k, (metric, group) in enumerate(_by_metric(runs, options.metric).items()):
-        if not options.metric and any({m.name for m in run.metrics} >= MEASURES for run in group):
-            frame = runs_frame(group, options)
+def _fill(
+    document: Document, runs: Sequence[Run], options: ReportOptions, chosen: Sequence[Metric]
+) -> list[Drawing]:
+    """Add the tables, and return the functions that draw the figures."""
+    drawings = list[Drawing]()
+    for k, (main, group) in enumerate(_by_task(runs, chosen).items()):
+        declared = {each.name: each for run in group for each in run.metrics}
+        frame = runs_frame(group, options)
+        if not chosen and declared.keys() >= MEASURES:
             document.tables.append(theorems.table(frame))
-            charts.append(theorems.charts(frame))
+            drawings.append(partial(theorems.charts, frame))
             continue
-        if exam := find_exam(group, metric, options):
+        # The main metric chooses each step size, so that all metrics describe the same runs.
+        if exam := find_exam(group, main, options):
             grid = exam.grid()
-            document.tables += map(exam.summary, grid.tables)
+            if (first := (chosen or [main])[0]).sign:
+                summary = replace(exam, metric=first).summary
+                document.tables += (x for x in map(summary, _of(grid, first).tables) if x.labels)
         else:
-            cells = cells_frame(runs_frame(group, options), metric, options.axes)
+            cells = cells_frame(frame, main, options.axes)
             grid = arrange(cells, *choose_axes(cells, options.rows, options.columns))
-        with_paper = options.paper and metric == ACCURACY
-        scores = Scores(grid, metric, with_paper)
-        document.tables += scores.tables
-        if not options.metric:
-            document.tables += _further_metrics(grid, group, options, exam)
+        metrics = chosen or [main, *_beside_the_main(grid, declared)]
+        # Several metrics make a table wide, so an exam's longer side then goes down.
+        turn = exam and len(metrics) > 1 and len(grid.across) >= len(grid.down)
+        shown = replace(grid, rows=grid.columns, columns=grid.rows) if turn else grid
+        scores = [
+            Scores(_of(shown, each), each, options.paper and each == ACCURACY, options.plus_minus)
+            for each in metrics
+        ]
+        for part, *tables in zip(shown.tables, *(each.tables for each in scores), strict=True):
+            document.tables.append(joined(part, metrics, tables))
+        for metric in () if chosen else declared.values():
+            if metric.headline and metric not in metrics:
+                document.tables += _further_tables(grid, metric, options)
         # Each of the honest exam's dozens of cases would take three columns.
         if not isinstance(exam, Honest):
             document.tables += clients.tables(grid)
-        document.notes += scores.notes()
-        charts.append(figures.charts(grid, metric, with_paper, f"-task{k + 1}" if k > 0 else ""))
+        document.notes += (note for each in scores for note in each.notes())
+        suffix = f"-task{k + 1}" if k > 0 else ""
+        grids = {metric: _of(grid, metric) for metric in metrics}
+        drawings.append(partial(figures.charts, grids, options.paper, suffix))
     document.notes = [*dict.fromkeys(filter(None, [*document.notes, options.note]))]
-    return chain(*charts)
+    return drawings
 
 
-def _further_metrics(
-    first: Grid, runs: Sequence[Run], options: ReportOptions, exam: Exam | None
-) -> Iterator[Table]:
-    """The same tables for the other metrics that a task or an attack wants seen."""
-    for metric in dict.fromkeys(each for run in runs for each in run.metrics if each.headline):
-        having = [run for run in runs if metric in run.metrics]
-        if exam and find_exam(having, metric, options):
-            grid = replace(exam, runs=having, metric=metric).grid()
-        else:
-            cells = cells_frame(runs_frame(having, options), metric, options.axes)
-            grid = arrange(cells, first.rows, first.columns)
-        for table in Scores(grid, metric).tables:
+def _beside_the_main(grid: Grid, declared: Mapping[str, Metric]) -> list[Metric]:
+    """The attack's success shares the main table, unless most of its rows would lack it."""
+    if not (success := declared.get("attack_success")):
+        return []
+    having = grid.having(lambda run: success in run.metrics)
+    return [success] if 2 * len(having.down) >= len(grid.down) else []
+
+
+def _of(grid: Grid, metric: Metric) -> Grid:
+    return replace(grid, cells=with_metric(grid.cells, metric))
+
+
+def _further_tables(grid: Grid, metric: Metric, options: ReportOptions) -> Iterator[Table]:
+    """The same tables for another metric that a task or an attack wants seen."""
+    if len((having := grid.having(lambda run: metric in run.metrics)).cells):
+        having = arrange(with_metric(having.cells, metric), grid.rows, grid.columns)
+        for table in Scores(having, metric, plus_minus=options.plus_minus).tables:
             yield replace(table, sheet=table.sheet.assign(metric=metric.name))
 
 
-def _by_metric(runs: Sequence[Run], chosen: str | None) -> dict[Metric, list[Run]]:
-    """Group the runs by metric. A run that has no metrics yet joins the others on its data."""
+def _by_task(runs: Sequence[Run], chosen: Sequence[Metric]) -> dict[Metric, list[Run]]:
+    """Group the runs by their main metric, and leave out groups with none of the chosen metrics.
+
+    A run that has no metrics yet joins the others on its data.
+    """
     of_data = {run.settings["data"]: run.metrics for run in runs if run.metrics}
     found: dict[Metric, list[Run]] = {}
     for run in runs:
         metrics = run.metrics or of_data.get(run.settings["data"], (ACCURACY,))
-        for metric in [each for each in metrics if chosen in (None, each.name)][:1]:
-            found.setdefault(metric, []).append(run)
-    if not found:
-        raise unknown("metric", str(chosen), {each.name for run in runs for each in run.metrics})
-    return found
+        found.setdefault(metrics[0], []).append(run)
+    having = {
+        main: group
+        for main, group in found.items()
+        if any(run.measured(metric.name) is not None for run in group for metric in chosen)
+    }
+    return having or found
 
 
 def _tally(runs: Sequence[Run], waiting: int) -> str:
@@ -198,15 +237,18 @@ def _shared_settings(runs: Sequence[Run]) -> str:
     )
 
 
-def _save(folder: Path, charts: Iterable[Chart]) -> list[Picture]:
-    pictures = []
-    with style.applied():
-        for name, caption, figure in charts:
-            pictures.append(Picture(name, caption, style.render(figure, "png")))
-            publish(folder, f"{FIGURES}/{name}.png", pictures[-1].png)
-            publish(folder, f"{FIGURES}/{name}.pdf", style.render(figure, "pdf"))
+def _save(folder: Path, drawings: Sequence[Drawing], narrow: float | None) -> list[Picture]:
+    """Save the figures at each width, and return those of the full width."""
+    pictures, drawn = [], []
+    for suffix, width in ({"": style.WIDTH} | ({"-narrow": narrow} if narrow else {})).items():
+        with style.applied(width):
+            for name, caption, figure in (chart for draw in drawings for chart in draw()):
+                drawn.append(name + suffix)
+                publish(folder, f"{FIGURES}/{drawn[-1]}.png", png := style.render(figure, "png"))
+                publish(folder, f"{FIGURES}/{drawn[-1]}.pdf", style.render(figure, "pdf"))
+                if not suffix:
+                    pictures.append(Picture(name, caption, png))
     # Figures of an earlier report are removed, since they would pass for current ones.
-    drawn = [each.name for each in pictures]
     remove(folder, (name for name in figure_files(folder) if Path(name).stem not in drawn))
     return pictures
 

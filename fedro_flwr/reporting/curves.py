@@ -23,7 +23,7 @@ def save_curve(run: Run) -> Path:
 def curve(run: Run) -> Figure:
     """Plot the task's first two metrics. The training loss is drawn beside the test loss."""
     metrics = run.metrics[:2] or (ACCURACY,)
-    figure, axes = style.panels(len(metrics), 2, 2.4, sharex=True)
+    figure, axes = pair(len(metrics))
     for ax, metric in zip(axes, metrics, strict=True):
         plot(ax, run, *([LOSS, TRAIN_LOSS] if metric == LOSS else [metric]))
         if metric == LOSS:
@@ -32,8 +32,14 @@ def curve(run: Run) -> Figure:
     # The title says "fhat", since typesetting a formula would take longer than all the rest.
     keys = ("data", "strategy", "attack", "n", "f", "fhat")
     title = style.text(" ".join(f"{key}={show(run.settings[key])}" for key in keys), 100)
-    figure.suptitle(title + (f" ({run.status})" if run.status != "finished" else ""))
+    title += f" ({run.status})" if run.status != "finished" else ""
+    figure.suptitle(style.broken(title, figure.get_figwidth(), 8.5))
     return figure
+
+
+def pair(count: int = 2) -> tuple[Figure, list[Axes]]:
+    """Panels side by side, or one under the other if the figure is narrow."""
+    return style.panels(count, *((1, 1.5) if style.is_narrow() else (2, 2.4)), sharex=True)
 
 
 def plot(ax: Axes, run: Run, *metrics: Metric) -> None:

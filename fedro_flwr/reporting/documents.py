@@ -57,6 +57,10 @@ class Document:
             variable_end_string=">>",
         )
         environment.filters |= {"displayed": _displayed, "slug": _slug}
+        if template.endswith(".tex"):
+            from fedro_flwr.reporting import fitting  # A deployment's package lacks this module.
+
+            environment.filters |= {"floats": fitting.floats, "broken": fitting.broken}
         return environment.get_template(template).render(vars(self) | more)
 
 
@@ -94,6 +98,11 @@ def _latex_encoder() -> Any:
                     (re.compile(r"([][*])"), r"{\1}"),
                     (re.compile("([A-Za-z])\N{COMBINING CIRCUMFLEX ACCENT}"), r"$\\hat{\1}$"),
                     (re.compile(r"\|"), "$|$"),
+                    (re.compile(r"(?<!\S)-(?=\d)"), "$-$"),
+                    # As text, these symbols may come in a bitmap font, which publishers refuse.
+                    (re.compile("↑"), r"$\\uparrow$"),
+                    (re.compile("↓"), r"$\\downarrow$"),
+                    (re.compile("†"), r"$\\dagger$"),
                 ],
                 replacement_latex_protection="none",
             ),

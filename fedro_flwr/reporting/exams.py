@@ -13,7 +13,7 @@ from fedro_flwr.attacks.registry import FAULTS
 from fedro_flwr.reporting.frame import by_seed, cells_frame, groups, runs_frame, varying
 from fedro_flwr.reporting.labels import NOT_TAKEN
 from fedro_flwr.reporting.layout import Grid, arrange
-from fedro_flwr.reporting.statistics import margin
+from fedro_flwr.reporting.statistics import plus_minus
 from fedro_flwr.reporting.table import Entry, Table, with_best
 from fedro_flwr.settings import NO_ATTACK, ReportOptions
 from fedro_flwr.settings.metrics import LONE_ACCURACY, LONE_RECALL, Metric
@@ -92,7 +92,7 @@ class Exam(ABC):
         entries = pd.DataFrame(lines, columns=columns, dtype=object).fillna(Entry(""))
         sheet = entries.map(lambda entry: entry.fields.get("", entry.text or None))
         table = Table.of_text(grid.titled(self.title), sheet, notes=[self.note], names_parts=True)
-        return replace(table, entries=entries.apply(with_best))
+        return replace(table, entries=entries.apply(with_best), plus_minus=self.options.plus_minus)
 
     def _lines(self, grid: Grid) -> Iterator[Line]:
         rivals = grid.having(lambda run: not _is_oracle(run)).cells.dropna(subset="mean")
@@ -119,7 +119,7 @@ class Exam(ABC):
         if pd.isna(mean := seeds.mean(skipna=False)):
             return Entry("")
         number = "z.2f" if self.metric.percent else "z.4g"
-        detail = "" if pd.isna(interval := margin(seeds)) else f"± {interval:{number}}"
+        detail = plus_minus(seeds, self.options.plus_minus, self.metric.percent)
         fields = {"": round(mean, 4)}
         return Entry(f"{mean:{number}}", detail, fields=fields, merit=sign * mean, by_seed=seeds)
 

@@ -70,7 +70,6 @@ def cells_frame(runs: pd.DataFrame, metric: Metric, axes: Keys = ()) -> pd.DataF
     distinct = runs.sort_values("value").drop_duplicates(["cell", "lr", "seed"]).sort_values("seed")
     by_lr = distinct.groupby(["cell", "lr"], observed=True, as_index=False).agg(
         mean=("value", "mean"),
-        std=("value", "std"),
         seeds=("value", "count"),
         diverged=("diverged", "any"),
         runs=("run", list),
@@ -80,12 +79,35 @@ def cells_frame(runs: pd.DataFrame, metric: Metric, axes: Keys = ()) -> pd.DataF
         per_cell=("per_cell", "first"),
     )
     best = _at_the_best_lr(by_lr, metric).drop(columns="defence")
-    whole = runs.groupby("cell").agg(tried=("run", list), results=("value", "count"))
+    whole = runs.groupby("cell").agg(tried=("run", list))
     cells = (
         runs.drop_duplicates("cell").set_index("cell")[keys].join([best.drop(columns="lr"), whole])
     )
     best_lr = None if "lr" in keys else best.lr.astype(object)
-    return cells.assign(best_lr=best_lr, run=cells.runs.str[0]).sort_index()
+    cells = cells.assign(best_lr=best_lr, run=cells.runs.str[0], judge=metric.label)
+    return with_metric(cells.sort_index(), metric)
+
+
+def with_metric(cells: pd.DataFrame, metric: Metric) -> pd.DataFrame:
+    """The same cells at the same step sizes, with the values of this metric.
+
+    A cell `lacks` the metric if it has no value although nothing went wrong in measuring it.
+    """
+
+    def is_without(run: Run) -> bool:
+        return run.has_result and (
+            run.status == "finished" or metric.name not in (run.result or ())
+        )
+
+    seeds = pd.DataFrame([by_seed(runs, metric) for runs in cells.runs], cells.index)
+    counts = seeds.count(axis=1)
+    return cells.assign(
+        mean=seeds.mean(axis=1),
+        std=seeds.std(axis=1),
+        seeds=counts,
+        results=[sum(run.measured(metric.name) is not None for run in x) for x in cells.tried],
+        lacks=(counts == 0) & cells.runs.map(lambda runs: any(map(is_without, runs))),
+    )
 
 
 def _is_of_the_attack(key: str) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 from fedro_flwr._util.words import printable, show
 from fedro_flwr.reporting.labels import rank
 from fedro_flwr.reporting.output import publish
+from fedro_flwr.settings.metrics import OF_A_WHOLE_RUN
 from fedro_flwr.store.layout import RESULTS
 from fedro_flwr.store.reading import Run
 
@@ -23,12 +24,17 @@ def write_results(folder: Path, runs: Sequence[Run]) -> Path:
     return publish(folder, RESULTS, to_csv(results_frame(runs)))
 
 
-def results_frame(runs: Sequence[Run]) -> pd.DataFrame:
+def results_frame(runs: Sequence[Run], further: Sequence[str] = ()) -> pd.DataFrame:
+    """`further` names metrics that get a column although no task or attack declares them."""
+
     def line(run: Run) -> dict[str, Any]:
         measures = {key: run.measured(key) for key in ("accuracy", "loss", "train_loss", "seconds")}
         about = {"rounds_done": run.measured("rounds"), "cell": run.path.resolve().name}
         first = dict.fromkeys(_SETTINGS) | {"status": run.status} | measures | about
         metrics = {metric.name: run.measured(metric.name) for metric in run.metrics}
+        metrics |= {m.name: x for m in OF_A_WHOLE_RUN if (x := run.measured(m.name)) is not None}
+        # A measure such as lr must not replace the setting of that name.
+        metrics |= {f"last_{x}" if x in run.settings else x: run.measured(x) for x in further}
         more = {
             "skipped_rounds": run.measured("skipped_rounds"),
             "warnings": "; ".join(run.caveats) or None,

@@ -12,12 +12,13 @@ from fedro_flwr.reporting import paper
 from fedro_flwr.reporting.frame import Keys, by_seed, follows, groups, values, varying
 from fedro_flwr.reporting.labels import FHAT, describe, label, symbol
 from fedro_flwr.reporting.layout import Grid
-from fedro_flwr.reporting.statistics import LEVEL, margin
-from fedro_flwr.reporting.table import Entry, Table, with_best
+from fedro_flwr.reporting.statistics import margin, plus_minus
+from fedro_flwr.reporting.table import DIVERGED, PARTIAL, Entry, Table, with_best
 from fedro_flwr.settings.metrics import Metric
 
-DIVERGED, PARTIAL = "†", "*"
+WORST = "worst case"
 ABSENT = Entry("–", fields={"status": "missing"})
+LACKING = Entry("n/a", fields={"status": "n/a"})
 
 Column = tuple[Keys, str, list[Entry]]  # A column's heading, name in CSV, and entries.
 
@@ -25,8 +26,10 @@ Column = tuple[Keys, str, list[Entry]]  # A column's heading, name in CSV, and e
 class Scores:
     """The tables of one metric, and the notes that say how to read them."""
 
-    def __init__(self, grid: Grid, metric: Metric, with_paper: bool = False) -> None:
-        self._metric, self._with_paper = metric, with_paper
+    def __init__(
+        self, grid: Grid, metric: Metric, with_paper: bool = False, plus_minus: str = "std"
+    ) -> None:
+        self._metric, self._with_paper, self._plus_minus = metric, with_paper, plus_minus
         self._number = ".2f" if metric.percent else ".4g"
         cells = grid.cells
         exact = cells.fhat.astype(str) == cells.f.astype(str)
@@ -48,9 +51,12 @@ class Scores:
         if self._with_paper and any(paper.accuracy(run.settings) for run in grid.cells.run):
             twins = (_with_paper(grid, *each) for each in zip(grid.across, columns, strict=True))
             columns = [column for pair in twins for column in pair]
-        if "attack" in grid.columns and len(grid.across) > 1:
+        # Without an attack, for example, there is no attack success to show.
+        columns = [c for c in columns if any(e is not LACKING for e in c[2])] or columns
+        compared = values(grid.cells[~grid.cells.lacks], grid.columns)
+        if "attack" in grid.columns and len(compared) > 1 and self._metric.sign:
             worst = [self._worst(line, grid) for _, line in groups(grid.cells, grid.rows)]
-            columns.append(((*[""] * (len(columns[0][0]) - 1), "worst case"), "worst", worst))
+            columns.append(((*[""] * (len(columns[0][0]) - 1), WORST), "worst", worst))
 
         is_calm = all(run.is_calm for run in grid.cells.run)
         title = self._metric.heading[0].upper() + self._metric.heading[1:]
@@ -66,9 +72,12 @@ class Scores:
             _sheet(grid, columns),
             [*_followers(grid)],
             names_parts=True,
+            plus_minus=self._plus_minus,
         )
 
     def _entry(self, cell: dict[str, Any]) -> Entry:
+        if cell["lacks"]:
+            return LACKING
         if not cell["seeds"]:
             statuses = {run.status for run in cell["tried"]}
             status = next(
@@ -79,7 +88,7 @@ class Scores:
         interval = margin(seeds)
         untuned = ", no trials" if self._is_tuned and pd.isna(cell["choice"]) else ""
         details = [
-            "" if pd.isna(interval) else f"± {interval:{self._number}}",
+            plus_minus(seeds, self._plus_minus, self._metric.percent),
             _signed(cell["change"], self._number),
             f"[{cell['best_lr']}{untuned}]" if cell["best_lr"] else "",
         ]
@@ -92,28 +101,27 @@ class Scores:
             cell["bold"],
             {name: round(x, 4) if self._metric.percent else x for name, x in numbers.items()}
             | {"lr": cell["best_lr"], "status": status or None},
-            cell["mean"] * self._metric.sign,
+            cell["mean"] * self._metric.sign if self._metric.sign else None,
             seeds,
         )
 
     def _worst(self, line: pd.DataFrame, grid: Grid) -> Entry:
         if (scored := line.dropna(subset="mean")).empty:
-            return ABSENT
+            return LACKING if line.lacks.any() else ABSENT
+        is_whole = len(scored) + line.lacks.sum() == len(grid.across)
         merits = scored["mean"] * self._metric.sign
         worst = scored.loc[[merits.sort_index().idxmin()]].to_dict("records")[0]
-        partial = bool(len(scored) < len(grid.across) or scored.partial.any())
+        partial = bool(not is_whole or scored.partial.any())
         entry = self._entry(worst | {"partial": partial})
         where = ", ".join(label(key, worst[key]) for key in grid.columns if worst[key])
         fields = {"": entry.fields[""], "at": where, "status": "partial" if partial else None}
         # A row that lacks a cell does not compete, since that cell may be its worst.
-        merit = entry.merit if len(scored) == len(grid.across) else None
+        merit = entry.merit if is_whole else None
         return Entry(entry.text, where, fields=fields, merit=merit, by_seed=entry.by_seed)
 
     def notes(self) -> Iterator[str]:
         cells = self._cells
         texts = {entry.text for table in self.tables for entry in table.entries.to_numpy().flat}
-        if (seeds := cells.seeds.max()) > 1:
-            yield f"The mean of {seeds} seeds, ± its {LEVEL:.0%} confidence interval (Student's t)."
         if cells.change.notna().any():
             unit = ", in points" if self._metric.percent else ""
             yield f"In parentheses: the change from {FHAT} = f{unit}."
@@ -122,9 +130,11 @@ class Scores:
         if any(DIVERGED in text for text in texts):
             yield f"{DIVERGED} A run diverged, and counts with its last finite model."
         if any(PARTIAL in text for text in texts):
-            yield f"{PARTIAL} Rests on fewer runs: some failed, are unfinished or were not run."
+            yield f"{PARTIAL} Rests on fewer runs: some have no value or were not run."
         if ABSENT.text in texts:
             yield f"A dash ({ABSENT}) stands for a cell that was not run."
+        if LACKING.text in texts:
+            yield f"{LACKING}: these runs do not measure the metric."
         if self._with_paper:
             yield paper.comparison(cells)
 
@@ -141,8 +151,8 @@ class Scores:
             how += ", or over all its attacks if it has no such run"
         yield (
             f"{'With no trials' if self._is_tuned else 'In square brackets'}: each {whose} best lr "
-            f"of {', '.join(map(show, tried))}, by its {self._metric.label}{how}. The figures that "
-            "it was chosen on are optimistic."
+            f"of {', '.join(map(show, tried))}, by its {cells.judge.iloc[0]}{how}. The figures "
+            "that it was chosen on are optimistic."
         )
 
 

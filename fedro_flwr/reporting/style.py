@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from math import ceil, inf, log10
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps, rc_context, rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
@@ -21,25 +22,43 @@ from fedro_flwr.reporting.labels import FHAT
 # Okabe and Ito's palette, without its yellow, which is faint on white, and its second orange.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#56B4E9", "#999999")
 DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (8, 2), (4, 1, 1, 1, 1, 1), (2, 2.5), (1, 3))
+_FORMULA = r"\\\$|\$.*?\$"
 MARKERS = "os^DvPX"
 WIDTH = 7.0  # The width of both columns of a page, in inches.
+_NARROW = 5.0  # Below this width, figures have smaller text and at most two panels in a row.
 
 
-def applied() -> AbstractContextManager[None]:
-    """The context in which figures must be both made and rendered."""
-    return rc_context(fname=Path(__file__).with_name("templates") / "figures.mplstyle")
+def applied(width: float = WIDTH) -> AbstractContextManager[None]:
+    """The context in which figures must be both made and rendered. They are at most this wide."""
+    sizes: dict[Any, Any] = {"figure.figsize": (width, width)}
+    if width < _NARROW:
+        sizes |= dict.fromkeys(["axes.titlesize", "axes.labelsize", "figure.titlesize"], 8)
+        sizes |= {"font.size": 7, "legend.handlelength": 2.4, "legend.columnspacing": 1}
+    return rc_context(sizes, Path(__file__).with_name("templates") / "figures.mplstyle")
+
+
+def room() -> float:
+    """The greatest width of the figures that are being made, in inches."""
+    return float(rcParams["figure.figsize"][0])
+
+
+def is_narrow() -> bool:
+    return room() < _NARROW
 
 
 def panels(count: int, per_row: int, height: float, **sharing: Any) -> tuple[Figure, list[Axes]]:
     """A figure of `count` panels, each `height` inches tall. `sharing` goes to `subplots`."""
     rows = ceil(count / per_row)
     columns = ceil(count / rows)
-    figure = Figure((WIDTH if columns > 1 else 4.6, height * rows + 0.4), layout="constrained")
+    width = room() if columns > 1 else min(room(), 4.6)
+    figure = Figure((width, height * rows + 0.4), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for unused in axes[count:]:
         unused.remove()
     for ax in axes[:count]:
-        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        ax.xaxis.set_major_locator(
+            MaxNLocator(3 if is_narrow() and columns > 1 else 5, integer=True, steps=[1, 2, 5, 10])
+        )
         ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     return figure, axes[:count]
 
@@ -67,11 +86,30 @@ def legend(figure: Figure, order: Sequence[str] = ()) -> None:
     pairs = (zip(*ax.get_legend_handles_labels(), strict=True) for ax in figure.axes)
     found = {name: handle for each in pairs for handle, name in each}
     if names := [name for name in dict.fromkeys([*order, *found]) if name in found]:
+        handles, width = [found[name] for name in names], figure.get_figwidth()
+        names = [broken(name, width - 0.6) for name in names]
         longest = max(len(re.sub(r"\$.*?\$", "x", name)) for name in names)
-        fitting = max(1, int(figure.get_figwidth() / (0.6 + 0.06 * longest)))
-        columns = ceil(len(names) / ceil(len(names) / fitting))
-        figure.set_figheight(figure.get_figheight() + 0.15 * (ceil(len(names) / columns) - 1))
-        figure.legend([found[n] for n in names], names, loc="outside lower center", ncols=columns)
+        # The first guess of the number of columns is generous, and is then measured.
+        for most in range(min(len(names), int(width / (0.4 + 0.04 * longest))) or 1, 0, -1):
+            columns = ceil(len(names) / ceil(len(names) / most))
+            box = figure.legend(handles, names, loc="outside lower center", ncols=columns)
+            size = box.get_window_extent().size / figure.dpi
+            if size[0] < width - 0.1 or columns == 1:
+                break
+            box.remove()
+        figure.set_figheight(figure.get_figheight() + size[1] - 0.2)
+
+
+def broken(words: str, inches: float, points: float = 7.5) -> str:
+    """Break text into lines that are no wider than `inches`. A formula is never broken."""
+    formulas = iter(re.findall(_FORMULA, words))
+    lines = fill(re.sub(_FORMULA, "\0", words), max(6, int(120 * inches / points)))
+    return re.sub("\0", lambda _: next(formulas), lines)
+
+
+def band(mean: Any, std: Any, least: float, most: float) -> tuple[Any, Any]:
+    """The ends of mean ± std. They stay under `most`, and above 0 unless `least` is negative."""
+    return np.maximum(mean - std, -inf if least < 0 else 0), np.minimum(mean + std, most)
 
 
 def bounded(y: Any) -> np.ndarray:
@@ -112,7 +150,7 @@ def text(raw: str, most: int = 60) -> str:
 def render(figure: Figure, kind: str, dpi: int = 200) -> bytes:
     """The figure as `png` or `pdf`. The same figure gives the same bytes."""
     file = io.BytesIO()
-    with applied(), warnings.catch_warnings():
+    with applied(room()), warnings.catch_warnings():
         # A class may be named in a script that the font lacks.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         if engine := figure.get_layout_engine():

@@ -8,7 +8,9 @@ from typing import Any
 import pandas as pd
 
 from fedro_flwr.reporting.labels import FHAT
-from fedro_flwr.reporting.statistics import LEVEL, differ
+from fedro_flwr.reporting.statistics import LEVEL, PLUS_MINUS, differ
+
+DIVERGED, PARTIAL = "†", "*"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,12 @@ class Entry:
     def __str__(self) -> str:
         return f"{self.text} {self.detail}".strip()
 
+    @property
+    def digits(self) -> int:
+        """The number of digits before the decimal point, or 0 if the text is no number."""
+        whole = self.text.rstrip(DIVERGED + PARTIAL).partition(".")[0]
+        return len(whole) if whole.isdecimal() else 0
+
 
 @dataclass(frozen=True)
 class Table:
@@ -36,6 +44,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     standalone: bool = False  # Whether the document's notes do not apply to this table.
     names_parts: bool = False  # Whether words such as "mean" name rules and attacks in this table.
+    plus_minus: str = "std"  # The key in PLUS_MINUS of what follows ± in the entries.
 
     @staticmethod
     def of_text(title: str, text: pd.DataFrame, **more: Any) -> "Table":
@@ -54,13 +63,18 @@ class Table:
 
     @property
     def legend(self) -> list[str]:
-        """The notes that explain bold and underlined entries in LaTeX."""
-        return self._about_the_best + ([f"Underlined: {FHAT} = f."] if self._marks_fhat else [])
+        """The notes that explain ±, bold and underlined entries in LaTeX."""
+        return self._key(self._about_the_best) + [f"Underlined: {FHAT} = f."] * self._marks_fhat
 
     @property
     def plain_notes(self) -> list[str]:
         """The notes for the formats that have bold as their only emphasis."""
-        return self.notes if self._marks_fhat else self._about_the_best + self.notes
+        bold = f"bold marks {FHAT} = f" if self._marks_fhat else self._about_the_best
+        return self._key(bold) + self.notes
+
+    def indent(self, entry: Entry, column: int) -> int:
+        """The number of blank digits that line up the entry's decimal point with its column's."""
+        return self._digits[column] - entry.digits if entry.digits else 0
 
     def is_strong(self, entry: Entry) -> bool:
         """Whether the entry is bold in the formats that have bold as their only emphasis."""
@@ -70,15 +84,30 @@ class Table:
     def _marks_fhat(self) -> bool:
         return any(entry.bold for entry in self.entries.to_numpy().flat)
 
+    @cached_property
+    def _digits(self) -> list[int]:
+        return [*self.entries.map(lambda entry: entry.digits).max()]
+
+    @cached_property
+    def _seeds(self) -> int:
+        measured = (entry.by_seed for entry in self.entries.to_numpy().flat)
+        return max((each.count() for each in measured if each is not None), default=0)
+
     @property
-    def _about_the_best(self) -> list[str]:
-        best = [entry for entry in self.entries.to_numpy().flat if entry.best]
-        if any(entry.by_seed is not None and entry.by_seed.count() > 1 for entry in best):
-            return [
-                "In bold: the best value, and those that a paired t-test over the seeds cannot "
-                f"tell from it at the {1 - LEVEL:.0%} level."
-            ]
-        return ["The best value is in bold."] if best else []
+    def _about_the_best(self) -> str:
+        ranked = sum(entry.merit is not None for entry in self.entries.to_numpy().flat)
+        if ranked < 2 or not self.stub:
+            return ""
+        if self._seeds < 2:
+            return "no lead can be told from noise"
+        return f"bold marks a lead over every rival by a paired t-test at the {1 - LEVEL:.0%} level"
+
+    def _key(self, bold: str) -> list[str]:
+        """One sentence on what the numbers, ± and bold mean."""
+        if self._seeds > 1:
+            what = f"the mean of {self._seeds} seeds ± {PLUS_MINUS[self.plus_minus]}"
+            return [f"Each entry is {what}{bold and ', and '}{bold}."]
+        return [f"Each entry is from one seed, and {bold}."] if bold and self._seeds else []
 
     @property
     def wide(self) -> bool:
@@ -87,14 +116,15 @@ class Table:
 
 
 def with_best(entries: pd.Series) -> pd.Series:
-    """Mark the best of several entries, and all that the seeds cannot tell from it."""
-    rivals = [entry for entry in entries if entry.merit is not None]
-    if len({entry.text for entry in rivals}) < 2:
+    """Mark the best of several entries, if the seeds bear out its lead over each of the others.
+
+    An entry with a diverged run is left out, since a ruined model can score well, as in attack
+    success. An entry that lost a seed cannot win, since that seed may have been its worst.
+    """
+    rivals = [entry for entry in entries if entry.merit is not None and entry.by_seed is not None]
+    if len(sound := [entry for entry in rivals if DIVERGED not in entry.text]) < 2:
         return entries
-    top = max(rivals, key=lambda entry: entry.merit)
-
-    def as_good(entry: Entry) -> bool:
-        known = entry.by_seed is not None and top.by_seed is not None
-        return entry.text == top.text or (known and differ(entry.by_seed, top.by_seed) is False)
-
-    return entries.map(lambda e: replace(e, best=e.merit is not None and as_good(e)))
+    top = max(sound, key=lambda entry: entry.merit)
+    beaten = (e is top or (e.text != top.text and differ(top.by_seed, e.by_seed)) for e in sound)
+    leads = 1 < top.by_seed.count() == len(top.by_seed) and all(beaten)
+    return entries.map(lambda entry: replace(entry, best=leads and entry is top))

@@ -65,9 +65,8 @@ class Terminal:
             new = ("" if path[:k] == previous[:k] else path[k - 1] for k in range(1, len(path) + 1))
             grid.add_column(Text("\n").join(map(self._text, new)), no_wrap=True)
             previous = path
-        digits = whole.entries.map(_digits).max().tolist()
         for labels, entries in whole.lines:
-            texts = map(partial(self._entry, whole), entries[start:stop], digits[start:stop])
+            texts = map(partial(self._entry, whole), entries[start:stop], range(start, stop))
             grid.add_row(*map(self._text, labels), *texts)
         rendered = self._console.render_lines(
             grid, self._console.options.update_width(_UNLIMITED), pad=False
@@ -79,9 +78,8 @@ class Terminal:
             line.rstrip()
         return lines
 
-    def _entry(self, whole: Table, entry: Entry, digits: int) -> Text:
-        """The entry is indented so that the decimal points of its column line up."""
-        indent = " " * (digits - _digits(entry)) if _digits(entry) else ""
+    def _entry(self, whole: Table, entry: Entry, column: int) -> Text:
+        indent = " " * whole.indent(entry, column)
         text = Text(indent) + self._text(entry.text, "bold" if whole.is_strong(entry) else "")
         return text + " " + self._text(entry.detail, "dim") if entry.detail else text
 
@@ -95,8 +93,3 @@ class Terminal:
             for fancy, simple in _ASCII.items():
                 text = text.replace(fancy, simple)
         return Text.assemble((text.encode(encoding, "replace").decode(encoding), style))
-
-
-def _digits(entry: Entry) -> int:
-    whole = entry.text.partition(".")[0]
-    return len(whole) if whole.isdecimal() else 0

@@ -1,13 +1,13 @@
 """What a command is asked to do, beyond the experiment itself."""
 
 from collections.abc import Collection
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 from pydantic.dataclasses import dataclass
 
 from fedro_flwr.errors import UsageError, normalise, unknown
-from fedro_flwr.settings.keys import CLOSED, Positive, key
+from fedro_flwr.settings.keys import CLOSED, AnySpelling, Positive, key
 
 
 def _words(value: Any) -> Any:
@@ -38,6 +38,10 @@ _Steps = Annotated[tuple[Annotated[Positive, Field(le=1e30)], ...] | None, Befor
 _Text = Annotated[str, BeforeValidator(str)]
 _Names = Annotated[tuple[str, ...] | None, BeforeValidator(_names)]
 _Shown = Annotated[str, Field(min_length=1)]
+_Metrics = Annotated[tuple[_Shown, ...], Field(min_length=1), BeforeValidator(_words)]
+_Width = Annotated[
+    float, Field(ge=3, le=7), BeforeValidator(lambda x: 3.25 if x == "column" else x)
+]
 _A_LIST = "a list of settings, such as f,alpha"
 
 
@@ -87,10 +91,21 @@ class ReportOptions:
     order: Annotated[tuple[str, ...] | None, BeforeValidator(_words)] = key(
         None, "The rules and attacks to show first, in this order", values="a list of their names"
     )
-    metric: _Text | None = key(
+    metric: _Metrics | None = key(
         None,
-        "The metric that the tables and figures show. If unset, it is the task's main metric, "
-        "such as accuracy",
+        "The metrics that the tables and figures show: numbers in result.json, or columns of "
+        "rounds.csv. If unset, they are the task's main metric and any `attack_success`",
+        values="a list such as accuracy,train_loss,error_ratio:mean",
+    )
+    plus_minus: Annotated[Literal["std", "ci"], AnySpelling] = key(
+        "std",
+        "What follows ± in a table: the standard deviation over seeds, or half the width of the "
+        "mean's 95% confidence interval",
+    )
+    width: _Width | None = key(
+        None,
+        "A second width for every figure, which is saved as `NAME-narrow`",
+        values="column, which is 3.25 inches, or a number of inches from 3 to 7",
     )
     paper: bool = key(False, "Whether to show the values of the paper's Table 3 beside the results")
     note: _Text | None = key(None, "A sentence to show under the tables")

@@ -8,7 +8,7 @@ class Metric:
     name: str  # The name in rounds.csv and result.json.
     label: str  # The name in tables and figures.
     percent: bool = False  # Whether the value is stored as a fraction and shown in percent.
-    higher_is_better: bool = False
+    higher_is_better: bool | None = False  # It is None if neither direction is known to be better.
     headline: bool = False  # Whether it is always shown beside the task's first metric.
 
     @property
@@ -17,8 +17,13 @@ class Metric:
 
     @property
     def sign(self) -> int:
-        """The factor, 1 or -1, that makes a higher value the better one."""
-        return 1 if self.higher_is_better else -1
+        """The factor, 1 or -1, that makes a higher value the better one. It is 0 if unknown."""
+        return {True: 1, False: -1, None: 0}[self.higher_is_better]
+
+    @property
+    def most(self) -> float:
+        """The highest value that the metric can have, in the unit that is shown."""
+        return self.scale if self.percent or self.name in ("auroc", "r2") else float("inf")
 
     @property
     def heading(self) -> str:
@@ -40,3 +45,9 @@ WORST_RMSE = Metric("worst_client_rmse", "worst honest client's RMSE")
 LONE_ACCURACY = Metric(
     "lone_accuracy", "accuracy on the images of one client's kind", True, True, True
 )
+
+# These describe a whole run, so they are in result.json and not in rounds.csv.
+TRUE_POSITIVE_RATE = Metric("true_positive_rate", "true positive rate", True, True)
+FALSE_POSITIVE_RATE = Metric("false_positive_rate", "false positive rate", percent=True)
+BACKDOOR_ROUNDS = Metric("backdoor_rounds", "rounds that the backdoor lasts")
+OF_A_WHOLE_RUN = TRUE_POSITIVE_RATE, FALSE_POSITIVE_RATE, BACKDOOR_ROUNDS

@@ -25,7 +25,7 @@ _REPORT = PAGE, RESULTS, TABLE_CSV, TABLE_MARKDOWN, TABLE_LATEX
 _FIGURE = re.compile(
     r"(tradeoff|heatmap|attacks|curves|error_ratio|spread|classes|votes|influence|clients"
     r"|shares|number\d+|theorem\d)"
-    r"(-page\d+)?(-task\d+)?\.(png|pdf)"
+    r"(-page\d+)?(-task\d+)?(-of-\w+)?(-narrow)?\.(png|pdf)"
 )
 
 Row = dict[str, float | int | None]

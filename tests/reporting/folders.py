@@ -28,7 +28,7 @@ def outcome(accuracy=0.5, status="finished", **settings):
     return Run(Path("absent"), BASELINE | settings, result, Classification.metrics)
 
 
-def write_run(parent, accuracy=0.5, status="finished", rows=None, result=None, **changes):
+def write_run(parent, accuracy=0.5, status="finished", rows=None, result=None, more=(), **changes):
     parts = {key: Part(changes[key]) for key in ("strategy", "attack", "data") if key in changes}
     settings = Settings(**{"rounds": 3} | changes | parts)
     path = parent / cell_name(settings.identity())
@@ -43,7 +43,7 @@ def write_run(parent, accuracy=0.5, status="finished", rows=None, result=None, *
         "versions": {"flwr": "1.42.0"},
         "hardware": {"cpu": "x86_64"},
     } | (result or {})
-    metrics = (Quadratic if changes.get("data") == "quadratic" else Classification).metrics
+    metrics = (Quadratic if changes.get("data") == "quadratic" else Classification).metrics + more
     with RunFolder.claim(path, settings) as folder:
         if status == "failed":
             folder.fail(ending.get("error", "RuntimeError: out of memory"))

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from fontTools.subset import Options
 from fontTools.ttLib import TTFont
+from matplotlib.text import Text
 from PIL import Image
 
 from fedro_flwr.reporting import style
@@ -147,16 +148,19 @@ def test_a_pdfs_fonts_have_outlines_but_no_tables_for_typesetting():
     assert "GPOS" not in Options().drop_tables
 
 
-def test_no_label_is_clipped_and_lines_differ_without_colour(tmp_path):
+@pytest.mark.parametrize("width", [style.WIDTH, 3.25])
+def test_no_label_is_clipped_and_lines_differ_without_colour(tmp_path, width):
     rules = [f"mine.a_rule_with_a_long_name_{k}" for k in range(18)]
     metric = replace(ACCURACY, label="worst honest client's test accuracy")
     small = gather([outcome(**c) for c in grid(fhat=[0, 1], f=[0, 1])])
     many = grids_of([write_run(tmp_path, strategy=rule) for rule in rules])
-    with style.applied(), warnings.catch_warnings(action="error"):
+    with style.applied(width), warnings.catch_warnings(action="error"):
         for chart in (*heat.fhat_against_f(small, metric), *learning.curves(many, metric)):
             style.render(figure := chart.figure, "png", dpi=30)
             drawn, page = figure.get_tightbbox(), figure.bbox_inches
             assert min(*drawn.min, *(page.max - drawn.max)) > -0.01
+            assert page.width <= width
+            assert min(text.get_size() for text in figure.findobj(Text) if text.get_text()) >= 7
     looks = {(look["dashes"], look.get("marker")) for look in map(style.line, range(len(rules)))}
     assert len(looks) == len(rules)
 
@@ -168,3 +172,13 @@ def test_a_figure_explains_its_bands_and_names_the_calm_panel(tmp_path):
     assert [ax.get_title() for ax in chart.figure.axes] == ["No attack", "ALIE", "IPM"]
     legend = [text.get_text() for text in chart.figure.legends[0].texts]
     assert legend == ["CWTM", "Krum", "± 1 s.d. over seeds"]
+
+
+def test_bands_and_bars_stay_within_the_range_of_a_percentage(tmp_path):
+    cells = grid(fhat=[4, 5], seed=[0, 1])
+    runs = [write_run(tmp_path, [0.02, 0.99][cell["seed"]], **cell) for cell in cells]
+    (curves,) = learning.curves(grids_of(runs), ACCURACY)
+    (bars,) = tradeoff.against_fhat(gather(runs), ACCURACY, with_paper=False)
+    for chart in (curves, bars):
+        y = chart.figure.axes[0].collections[0].get_paths()[0].vertices[:, 1]
+        assert (y.min(), y.max()) == (0, 100)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from html.parser import HTMLParser
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -66,23 +67,64 @@ def test_latex():
     )
     assert r"\label{tab:sweep-1}" in text
     assert r" & \multicolumn{2}{c}{f = 0} & \multicolumn{2}{c}{f = 4} \\" in text
-    assert r"\cmidrule(lr){2-3}\cmidrule(lr){4-5}" in text
+    assert r"\cmidrule(lr){2-3}\cmidrule(l){4-5}" in text
     assert r"$\hat{f}$ & \ensuremath{\alpha} = 1 & " in text
-    assert r"4 & 65.25 {\footnotesize (\ensuremath{-}4.75)} & failed & \underline{70.00}" in text
-    assert r"& 9.00\textdagger{} \\" in text
+    assert r"4 & 65.25 {\scriptsize (\ensuremath{-}4.75)} & failed & \underline{70.00}" in text
+    assert r"& 9.00$\dagger$ \\" in text
 
 
 def test_latex_spells_names_as_a_paper_does_and_sets_the_best_in_bold():
     scores = {("krum_nnm", "alie"): 0.7, ("krum_nnm", "opt_ipm"): 0.4}
     scores |= {("cwtm", "alie"): 0.6, ("cwtm", "opt_ipm"): 0.5}
-    runs = [outcome(x, strategy=rule, attack=attack) for (rule, attack), x in scores.items()]
+    runs = [
+        outcome(x, strategy=rule, attack=attack, seed=seed)
+        for (rule, attack), x in scores.items()
+        for seed in range(2)
+    ]
     text = latex(Document("", [], [], tabulate(runs).tables))
+    text = text.replace(r" {\scriptsize \ensuremath{\pm} 0.00}", "")
     assert r"rule & ALIE & Opt IPM & worst case \\" in text
     assert (
-        r"Krum\ensuremath{\circ}NNM & \textbf{70.00} & 40.00 & 40.00 {\footnotesize Opt IPM}"
-        in text
+        r"Krum\ensuremath{\circ}NNM & \textbf{70.00} & 40.00 & 40.00 {\scriptsize Opt IPM}" in text
     )
     assert r"CWTM & 60.00 & \textbf{50.00} & \textbf{50.00} {" in text
+
+
+def sized(rows, columns):
+    """A table in which every entry is another number."""
+    numbers = np.arange(rows * columns).reshape(rows, columns)
+    entries = pd.DataFrame(numbers).map(lambda k: Entry(f"{10 + k / 100:.2f}", "± 10.25"))
+    headings = [(f"attack {x // 2}", "AB"[x % 2]) for x in range(columns)]
+    labels = [(f"rule {y}",) for y in range(rows)]
+    return Document("", [], [], [Table("T", ("rule",), labels, headings, entries, pd.DataFrame())])
+
+
+SIZES = [(5, 2), (5, 6), (5, 12), (12, 20), (100, 4), (50, 14)]
+
+
+@pytest.mark.parametrize(("rows", "columns"), SIZES)
+def test_latex_shows_each_entry_once_however_a_table_is_broken(rows, columns):
+    text = latex(sized(rows, columns))
+    shown = re.findall(r"(\d\d\.\d\d)(?: |\\\\\[-3pt\])\{\\scriptsize", text)
+    assert sorted(shown) == [f"{10 + k / 100:.2f}" for k in range(rows * columns)]
+    assert (r"\begin{table*}" in text) == (columns > 2)
+    assert text.count(r"\label") == 1
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_tables_fit_a_paper_of_two_columns_without_shrinking_much(tmp_path):
+    start = (
+        r"\documentclass[twocolumn]{article}\usepackage{booktabs}"
+        r"\setlength\textwidth{6.75in}\setlength\textheight{9in}"
+        r"\newcommand\resizebox[3]{\sbox0{#3}\typeout{WIDTHS \the\wd0 \the\linewidth}\box0}"
+    )
+    tables = "".join(latex(sized(*size)) + r"\clearpage" for size in SIZES)
+    (tmp_path / "paper.tex").write_text(rf"{start}\begin{{document}}{tables}\end{{document}}")
+    log = subprocess.check_output(["pdflatex", "paper"], cwd=tmp_path, input=b"").decode("latin1")
+    widths = re.findall(r"WIDTHS ([\d.]+)pt([\d.]+)pt", log)
+    assert len(widths) > len(SIZES)
+    assert max(float(table) / float(room) for table, room in widths) < 1.1
+    assert "too large" not in log
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")

@@ -149,6 +149,11 @@ def test_a_damaged_cell_is_named_and_hides_no_other(tmp_path, name, content, run
         (["sweep", "colums=f"], "did you mean 'columns'?"),
         (["sweep", "rows=f", "columns=f"], "f is named twice"),
         (["sweep", "metric=acuracy"], "did you mean 'accuracy'?"),
+        (["sweep", "metric=sprad:max"], "did you mean 'spread'?"),
+        (["sweep", "metric=spread:last"], "the colon takes mean, max, min"),
+        (["sweep", "metric=status"], "unknown metric 'status'"),
+        (["sweep", "width=1"], "width must be column"),
+        (["sweep", "plus_minus=sem"], "plus_minus must be"),
         (["sweep", "paper=maybe"], "paper must be true or false"),
     ],
 )
@@ -206,12 +211,13 @@ def test_two_writers_of_results_do_not_collide(tmp_path):
 
 def test_a_rule_can_be_called_ours_and_put_where_its_author_wants(tmp_path, capsys):
     for k, rule in enumerate(["mine.rule", "cwtm", "mean", "krum"]):
-        write_run(tmp_path, 0.9 - k / 10, strategy=rule)
+        for seed in range(2):
+            write_run(tmp_path, 0.9 - k / 10, strategy=rule, seed=seed)
     assert main([str(tmp_path), "names=mine.rule:Ours, mean:FedAvg", "order=krum,Ours"]) == 0
     shown = [line["strategy"] for line in read_csv(tmp_path / "table.csv")]
     assert shown == ["krum", "Ours", "FedAvg", "cwtm"]
     assert r"Ours & \textbf{90.00}" in (tmp_path / "table.tex").read_text()
-    assert "| Ours | **90.00** |" in (tmp_path / "table.md").read_text("utf-8")
+    assert "| Ours | **90.00** ± 0.00 |" in (tmp_path / "table.md").read_text("utf-8")
 
     for words, message in {
         "names=mine.rul:Ours": "did you mean 'mine.rule'",

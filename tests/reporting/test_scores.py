@@ -2,6 +2,7 @@
 
 import hypothesis
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,13 +11,14 @@ from scipy.stats import ttest_rel
 from fedro_flwr.reporting.frame import cells_frame, runs_frame
 from fedro_flwr.reporting.layout import arrange, choose_axes
 from fedro_flwr.reporting.scores import Scores
+from fedro_flwr.reporting.table import Entry, with_best
 from fedro_flwr.settings.metrics import ACCURACY, LOSS
 from tests.reporting.folders import grid, outcome
 
 
-def tabulate(runs, rows=None, columns=None, paper=False, metric=ACCURACY):
+def tabulate(runs, rows=None, columns=None, paper=False, metric=ACCURACY, plus_minus="std"):
     cells = cells_frame(runs_frame(runs), metric, axes=(rows or ()) + (columns or ()))
-    return Scores(arrange(cells, *choose_axes(cells, rows, columns)), metric, paper)
+    return Scores(arrange(cells, *choose_axes(cells, rows, columns)), metric, paper, plus_minus)
 
 
 def body(table):
@@ -64,11 +66,17 @@ def test_drops_reach_across_tables():
     assert [body(t) for t in tabulate(runs, (), ()).tables] == [[["90.00"]], [["80.00 (−10.00)"]]]
 
 
-def test_seeds_give_the_mean_and_its_confidence_interval():
-    accuracies = tabulate([outcome(0.5 + seed / 10, seed=seed) for seed in range(3)])
-    assert body(accuracies.tables[0]) == [["60.00 ± 24.84"]]  # t = 4.303 for two degrees of freedom
-    assert "3 seeds, ± its 95% confidence interval" in notes(accuracies)
-    assert accuracies.tables[0].sheet.iloc[0].tolist() == [60, 10, 24.8414]
+@pytest.mark.parametrize(
+    ("kind", "shown", "said"),
+    # Student's t is 4.303 for two degrees of freedom.
+    [("std", "10.00", "their standard deviation"), ("ci", "24.84", "its 95% confidence interval")],
+)
+def test_seeds_give_the_mean_and_its_spread(kind, shown, said):
+    runs = [outcome(0.5 + seed / 10, seed=seed) for seed in range(3)]
+    (table,) = tabulate(runs, plus_minus=kind).tables
+    assert body(table) == [[f"60.00 ± {shown}"]]
+    assert table.plain_notes == [f"Each entry is the mean of 3 seeds ± {said}."]
+    assert table.sheet.iloc[0].tolist() == [60, 10, 24.8414]
 
 
 @given(st.lists(st.tuples(st.integers(40, 60), st.integers(40, 70)), min_size=2, max_size=6))
@@ -80,15 +88,50 @@ def test_bold_follows_a_paired_test_over_the_seeds(pairs):
     ]
     (table,) = tabulate(runs).tables
     tied = ttest_rel(a, b).pvalue >= 0.05
-    expected = [tied or a.mean() > b.mean(), tied or b.mean() > a.mean()]
+    expected = [not tied and a.mean() > b.mean(), not tied and b.mean() > a.mean()]
     assert [table.is_strong(entry) for entry in table.entries[0]] == expected
     assert "paired t-test" in table.plain_notes[0]
 
 
+def in_bold(**results):
+    """The rules in bold, given each rule's results by seed. A pair also gives a run's status."""
+    runs = [
+        outcome(*(x if isinstance(x, tuple) else [x]), strategy=rule, seed=seed)
+        for rule in results
+        for seed, x in enumerate(results[rule])
+    ]
+    (table,) = tabulate(runs).tables
+    return [rule for (rule,), (entry,) in table.lines if entry.best]
+
+
 def test_a_small_steady_lead_counts_however_much_the_seeds_differ():
-    results = {"a": [0.3, 0.6, 0.9], "b": [0.31, 0.611, 0.909], "c": [0.35, 0.5, 0.9]}
-    runs = [outcome(x, strategy=r, seed=k) for r in results for k, x in enumerate(results[r])]
-    assert [entry.best for entry in tabulate(runs).tables[0].entries[0]] == [False, True, True]
+    assert in_bold(a=[0.3, 0.6, 0.9], b=[0.31, 0.611, 0.909]) == ["b"]
+
+
+def test_a_lead_must_hold_against_every_rival():
+    assert not in_bold(a=[0.3, 0.6, 0.9], b=[0.31, 0.611, 0.909], c=[0.35, 0.5, 0.9])
+
+
+def test_one_seed_or_the_same_gap_by_chance_earns_no_bold():
+    assert not in_bold(a=[0.9], b=[0.1])
+    assert not in_bold(a=[0.91, 0.96], b=[0.9, 0.95])
+    assert in_bold(a=[1.0, 1.0], b=[0.0, 0.0]) == ["a"]
+
+
+def test_a_rule_that_lost_a_run_earns_no_bold():
+    rivals = {"b": [0.5, 0.51, 0.5], "c": [0.1, 0.1, 0.12]}
+    assert in_bold(a=[0.9, 0.91, 0.92], **rivals) == ["a"]
+    assert not in_bold(a=[0.9, 0.91, (0, "failed")], **rivals)
+    assert in_bold(a=[0.9, 0.91, (0.92, "diverged")], **rivals) == ["b"]
+
+
+@pytest.mark.parametrize("seeds", [2, 3])
+def test_equal_rules_seldom_earn_bold(seeds):
+    def column(results):
+        return pd.Series([Entry(str(x), merit=x.mean(), by_seed=pd.Series(x)) for x in results])
+
+    noise = np.random.default_rng(0).normal(size=(300, 4, seeds))
+    assert sum(entry.best for results in noise for entry in with_best(column(results))) <= 15
 
 
 def test_a_copied_run_is_not_a_second_seed():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ def fhat_against_f(cells: pd.DataFrame, metric: Metric) -> Iterator[Chart]:
 
 
 def rules_against_attacks(grid: Grid, metric: Metric) -> Iterator[Chart]:
+    grid = replace(grid, cells=grid.cells[~grid.cells.lacks])
     grids = grid.tables if {"strategy", "attack"} <= {*grid.rows, *grid.columns} else []
     grids = [g for g in grids if min(len(g.down), len(g.across)) > 1 and g.cells.seeds.any()]
     caption = f"The {metric.label} of each rule under each attack."
@@ -72,21 +74,28 @@ def _heat_maps(
     margin = 0.5 if metric.percent else 1e-12
     norm = Normalize(cells["mean"].min() - margin, cells["mean"].max() + margin)
     down, across = max(len(g.down) for g in grids), max(len(g.across) for g in grids)
+    # Tiles show as many digits as fit, and only their colour if none do.
+    longest = max(len(", ".join(row)) for grid in grids for row in grid.down)
+    inches = style.room() - 0.06 * min(longest, 36) - (0.4 if style.is_narrow() else 1.1)
+    fitting = (
+        number
+        for number in ((".1f", ".0f") if metric.percent else (".3g", ".2g"))
+        if 0.06 * max(len(format(x, number)) for x in cells["mean"]) < inches / across
+    )
+    number = next(fitting, "")
 
     def draw(ax: Axes, grid: Grid) -> None:
         means, diverged = (grid.pivot(k).to_numpy(float) for k in ("mean", "diverged"))
         rows, columns = grid.down, grid.across
         for y, x in np.argwhere(~np.isnan(means)):
-            text = format(means[y, x], ".1f" if metric.percent else ".3g") + "†" * int(
-                diverged[y, x]
-            )
-            dark = (norm(means[y, x]) < 0.55) == metric.higher_is_better
+            text = (format(means[y, x], number) if number else "") + "†" * int(diverged[y, x])
+            dark = (norm(means[y, x]) < 0.55) == (metric.sign >= 0)
             look = {"color": "white" if dark else "black", "in_layout": False}
             ax.text(x, y, text, look, ha="center", va="center")
             if not named and rows[y] == columns[x]:
                 frame = Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, linewidth=1.3, zorder=3)
                 ax.add_patch(frame).set(clip_on=False, in_layout=False)
-        colours = "viridis" if metric.higher_is_better else "viridis_r"
+        colours = "viridis" if metric.sign >= 0 else "viridis_r"
         _tiles(ax, means, cmap=colours, norm=norm, edgecolors="white", linewidth=0.5)
         ticks(ax.xaxis, columns)
         ticks(ax.yaxis, rows)
@@ -96,12 +105,12 @@ def _heat_maps(
     if cells["mean"].count() < sum(len(grid.down) * len(grid.across) for grid in grids):
         caption += " A blank tile has no result."
     x, y = (", ".join(map(symbol, keys)) for keys in (grids[0].columns, grids[0].rows))
-    size: dict[str, Any] = {"height": 0.24 * max(down, 4) + (0.8 if named else 0.5)}
+    size: dict[str, Any] = {"height": min(0.24, 6 / down) * max(down, 4) + 0.5}
     size["most_across"] = 1 if named else min(4, max(1, 12 // across))
     panels = [(grid.fixed, grid) for grid in grids]
     for chart in facets(name, caption, panels, draw, x, y, colours=metric.heading, **size):
-        if across > 6:
-            chart.figure.set_figwidth(style.WIDTH)
+        if across > 6 or longest > 20:
+            chart.figure.set_figwidth(style.room())
         yield chart
 
 

@@ -11,12 +11,10 @@ from fedro_flwr.reporting.curves import curve, series
 from fedro_flwr.reporting.figures.facets import Chart, facets, measuring, naming
 from fedro_flwr.reporting.frame import groups
 from fedro_flwr.reporting.layout import Grid
+from fedro_flwr.reporting.measures import SHARE, SPREAD
 from fedro_flwr.settings.metrics import Metric
 from fedro_flwr.store.layout import OWN_NUMBER
 from fedro_flwr.store.reading import Run
-
-SPREAD = Metric("spread", "honest spread")
-SHARE = Metric("byzantine_share", "attackers' share", percent=True)
 
 _BAND = "± 1 s.d. over seeds"
 
@@ -87,7 +85,8 @@ def _by_round(name: str, caption: str, grid: Grid, metric: Metric) -> Iterator[C
             ax.plot(t, mean, label=names[rows.index(row)], linewidth=1, **look)
             # Only percentages get bands, since a band would swamp a logarithmic axis.
             if metric.percent and band.notna().any():
-                ax.fill_between(t, mean - band, mean + band, color=look["color"], alpha=0.15, lw=0)
+                low, high = style.band(mean, band, seeds.min(axis=None), metric.most)
+                ax.fill_between(t, low, high, color=look["color"], alpha=0.15, lw=0)
                 ax.fill_between([], [], color="black", alpha=0.15, lw=0, label=_BAND)
             if cell.diverged.item():
                 ax.plot(t[-1:], mean.tail(1), "x", color=look["color"])

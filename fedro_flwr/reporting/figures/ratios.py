@@ -11,11 +11,11 @@ from matplotlib.axes import Axes
 
 from fedro_flwr.errors import UsageError
 from fedro_flwr.reporting import style
-from fedro_flwr.reporting.curves import plot, series
+from fedro_flwr.reporting.curves import pair, plot, series
 from fedro_flwr.reporting.figures.facets import Chart, facets, measuring, ticks
-from fedro_flwr.reporting.figures.learning import SPREAD
 from fedro_flwr.reporting.labels import symbol
 from fedro_flwr.reporting.layout import Grid
+from fedro_flwr.reporting.measures import SPREAD
 from fedro_flwr.store.reading import Run
 from fedro_flwr.theory import kappa_bounds
 
@@ -32,7 +32,7 @@ MEANING = (
 
 def of_run(run: Run) -> Iterator[Chart]:
     if measuring("error_ratio")(run):
-        figure, (left, right) = style.panels(2, 2, 2.5, sharex=True)
+        figure, (left, right) = pair()
         t, ratio = series(run, "error_ratio")
         left.plot(t, ratio.clip(LEAST, MOST), label="measured", color=BLUE)
         _draw_limits(left, t, ratio, ratio, bounds(run), (":", "--"))
@@ -64,10 +64,10 @@ def of_cells(grid: Grid) -> Iterator[Chart]:
 
     caption = f"The median error ratio of all rounds and seeds, and a bar to the largest. {MEANING}"
     panels = grid.having(measuring("error_ratio")).by_column()
-    x, across = ", ".join(map(symbol, keys)), min(4, max(1, 40 // len(order)))
-    for chart in facets(
-        "error_ratio", caption, panels, draw, x, "error ratio", most_across=across, sharey=True
-    ):
+    # About six names fit along an inch.
+    x, across = ", ".join(map(symbol, keys)), min(4, max(1, int(5.8 * style.room()) // len(order)))
+    layout: dict[str, Any] = {"most_across": across, "sharex": style.is_narrow(), "sharey": True}
+    for chart in facets("error_ratio", caption, panels, draw, x, "error ratio", **layout):
         _scale_axis(chart.figure.axes[0])
         yield chart
 

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from fedro_flwr.reporting import paper, style
 from fedro_flwr.reporting.figures.facets import Chart, facets, naming
-from fedro_flwr.reporting.frame import follows, groups, varying
+from fedro_flwr.reporting.frame import by_seed, follows, groups, varying
 from fedro_flwr.reporting.labels import FHAT
 from fedro_flwr.reporting.layout import arrange
 from fedro_flwr.settings.metrics import Metric
@@ -29,7 +29,10 @@ def against_fhat(cells: pd.DataFrame, metric: Metric, with_paper: bool) -> Itera
             fhat, mean, std = points.estimate, points["mean"], points["std"].fillna(0)
             look = style.points(k)
             ax.plot(fhat, mean, label=name, **look)
-            ax.vlines(fhat, mean - std, mean + std, color=look["color"], linewidth=0.9)
+            least = min(by_seed(runs, metric).min() for runs in points.runs)
+            ax.vlines(
+                fhat, *style.band(mean, std, least, metric.most), color=look["color"], linewidth=0.9
+            )
             if std.any():
                 ax.plot([], [], "|", color="0.4", markersize=8, label="± 1 s.d. over seeds")
             theirs = [paper.accuracy(run.settings) for run in points.run]
@@ -62,4 +65,6 @@ def _mark_f(ax: Axes, f: int, fhat: pd.Series) -> None:
         ax.axvspan(left, f, color="0.945", lw=0, zorder=0, label=style.text(f"{FHAT} < f"))
     ax.axvline(f, color="0.4", linestyle="--", lw=0.9, label=style.text(f"{FHAT} = f"), zorder=1)
     ax.set_xlim(left, right)
-    ax.xaxis.set_major_locator(MaxNLocator(9, integer=True, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_locator(
+        MaxNLocator(5 if style.is_narrow() else 9, integer=True, steps=[1, 2, 5, 10])
+    )
