@@ -93,11 +93,11 @@ def legend(figure: Figure, order: Sequence[str] = ()) -> None:
         for most in range(min(len(names), int(width / (0.4 + 0.04 * longest))) or 1, 0, -1):
             columns = ceil(len(names) / ceil(len(names) / most))
             box = figure.legend(handles, names, loc="outside lower center", ncols=columns)
-            size = box.get_window_extent().size / figure.dpi
-            if size[0] < width - 0.1 or columns == 1:
+            inches = box.get_window_extent().transformed(figure.dpi_scale_trans.inverted())
+            if inches.width < width - 0.1 or columns == 1:
                 break
             box.remove()
-        figure.set_figheight(figure.get_figheight() + size[1] - 0.2)
+        figure.set_figheight(figure.get_figheight() + inches.height - 0.2)
 
 
 def broken(words: str, inches: float, points: float = 7.5) -> str:

@@ -62,7 +62,7 @@ def facets(
             ax.tick_params(labelbottom=lowest or not sharing.get("sharex"))
             ax.set_title(("\n" if crowded else ", ").join(lines[k]))
             if crowded:
-                ax.title.set_size(7.5)
+                ax.title.set_fontsize(7.5)
             draw(ax, item)
         figure.set_figheight(figure.get_figheight() + sum(map(_overhang, axes[::across])))
         if colours:
