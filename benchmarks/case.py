@@ -2,14 +2,14 @@
 
 import matplotlib.pyplot as plt
 
-from benchmarks.leaderboard import HEADINGS, PAGE
+from benchmarks.leaderboard import HEADINGS, PAGE, read_table
 
 SHOWN = {
-    "`mean`": "FedAvg",
-    "`cwtm`": "Trimmed mean",
-    "`krum_nnm`": "Krum with NNM",
-    "`caf`": "CAF",
-    "`trust`": "Trust()",
+    "mean": "FedAvg",
+    "cwtm": "Trimmed mean",
+    "krum_nnm": "Krum with NNM",
+    "caf": "CAF",
+    "trust": "Trust()",
 }
 PANELS = {
     "Honest: worst": "All sites honest",
@@ -20,10 +20,7 @@ PANELS = {
 
 
 def main() -> None:
-    lines = (line.strip("| ").split(" | ") for line in PAGE.read_text("utf-8").splitlines())
-    rows = {
-        cells[0]: dict(zip(HEADINGS, cells, strict=True)) for cells in lines if cells[0] in SHOWN
-    }
+    rows = read_table(HEADINGS)
     figure, axes = plt.subplots(
         1, len(PANELS), figsize=(9, 2.3), sharex=True, sharey=True, layout="constrained"
     )

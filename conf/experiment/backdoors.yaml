@@ -14,6 +14,8 @@ lr: 0.05
 rounds: 60
 attack_stop: 30
 eval_every: 5
+report:
+  metric: accuracy,attack_success_at_stop
 
 attack:
   _only_for_:

@@ -16,7 +16,15 @@ from fedro_flwr.reporting.layout import Grid, arrange
 from fedro_flwr.reporting.statistics import plus_minus
 from fedro_flwr.reporting.table import Entry, Table, with_best
 from fedro_flwr.settings import NO_ATTACK, ReportOptions
-from fedro_flwr.settings.metrics import LONE_ACCURACY, LONE_RECALL, Metric
+from fedro_flwr.settings.metrics import (
+    BACKDOOR_ROUNDS,
+    FALSE_POSITIVE_RATE,
+    LONE_ACCURACY,
+    LONE_RECALL,
+    SUCCESS_AT_STOP,
+    TRUE_POSITIVE_RATE,
+    Metric,
+)
 from fedro_flwr.store.identity import differences
 from fedro_flwr.store.reading import Run
 
@@ -136,16 +144,7 @@ class Gauntlet(Exam):
     columns = "no attack", "worst case", "under", "most behind", "at", "attacks"
 
     def _cases(self) -> tuple[pd.DataFrame, list[str], list[str]]:
-        frame = self._frame([*filter(_is_contender, self.runs)])
-        variants = [key for key in frame if key.startswith("attack") and key != "attack"]
-        frame = frame.sort_values(["attack", *variants])
-        usual = frame[frame.attack != NO_ATTACK.name][variants].mode()
-
-        def name(row: Mapping[str, str]) -> str:
-            words = [] if row["attack"] == NO_ATTACK.name else _unusual(row, usual)
-            return ", ".join([row["attack"], *words])
-
-        return frame, variants, [*map(name, frame.to_dict("records"))]
+        return _by_attack(self._frame([*filter(_is_contender, self.runs)]))
 
     def _line(self, cells: pd.DataFrame, cases: int) -> Line:
         results = self._results(cells, self.metric)
@@ -250,15 +249,70 @@ class Honest(Exam):
         return _counted(line, "cases", len(results), cases)
 
 
+class Backdoors(Exam):
+    """Rules against backdoors that stop before the end, beside an oracle that never learns them."""
+
+    title = "Backdoors"
+    note = (
+        "Success is the highest in percent as an attack stops, and lasts is the most rounds that "
+        "it then stays above half. Caught and false alarms are the percent of the attackers' and "
+        "of the honest replies that the rule turns down. These and the score are means over the "
+        "attacks."
+    )
+    columns = "score", "success", "under", "lasts", "caught", "false alarms", "attacks"
+
+    def _cases(self) -> tuple[pd.DataFrame, list[str], list[str]]:
+        return _by_attack(self._frame(self.runs))
+
+    def _line(self, cells: pd.DataFrame, cases: int) -> Line:
+        line, results = {}, self._results(cells, self.metric)
+        means = {
+            "score": self.metric,
+            "caught": TRUE_POSITIVE_RATE,
+            "false alarms": FALSE_POSITIVE_RATE,
+        }
+        for column, metric in means.items():
+            if found := [each.own for each in self._results(cells, metric)]:
+                seeds = pd.concat(found, axis=1).mean(axis=1, skipna=False)
+                line[column] = replace(self, metric=metric)._entry(seeds, metric.sign)
+        for column, metric in (("lasts", BACKDOOR_ROUNDS), ("success", SUCCESS_AT_STOP)):
+            if attacked := self._results(cells, metric):
+                worst = _worst(attacked)
+                line[column] = replace(self, metric=metric)._entry(worst.own, metric.sign)
+                line["under"] = Entry(worst.case)
+        return _counted(line, "attacks", len(results), cases)
+
+    def _lines(self, grid: Grid) -> Iterator[Line]:
+        if len(oracle := grid.having(_is_oracle).cells.dropna(subset="mean")):
+            yield {"rule": Entry("oracle")} | _unranked(self._line(oracle, len(grid.down)))
+        yield from super()._lines(grid)
+
+
 def find_exam(runs: Sequence[Run], metric: Metric, options: ReportOptions) -> Exam | None:
     """The exam that the runs have taken, unless the user has chosen a layout."""
     if options.axes or not any(map(_is_oracle, runs)) or not any(map(_is_contender, runs)):
         return None
     if not any(run.settings["f"] for run in runs):
         return Honest(runs, metric, options)
+    ended = [run for run in runs if run.has_result and not run.is_calm]
+    if ended and all(run.measured(SUCCESS_AT_STOP.name) is not None for run in ended):
+        return Backdoors(runs, metric, options)
     attacks = {run.settings["attack"] for run in runs}
     only_faults = attacks & FAULTS and attacks <= {*FAULTS, *_FAULT_NAMES}
     return (Faults if only_faults else Gauntlet)(runs, metric, options)
+
+
+def _by_attack(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str], list[str]]:
+    """The cases of an exam in which each attack, and each variant of one, is a case."""
+    variants = [key for key in frame if key.startswith("attack") and key != "attack"]
+    frame = frame.sort_values(["attack", *variants])
+    usual = frame[frame.attack != NO_ATTACK.name][variants].mode()
+
+    def name(row: Mapping[str, str]) -> str:
+        words = [] if row["attack"] == NO_ATTACK.name else _unusual(row, usual)
+        return ", ".join([row["attack"], *words])
+
+    return frame, variants, [*map(name, frame.to_dict("records"))]
 
 
 def _unusual(row: Mapping[str, str], usual: pd.DataFrame) -> list[str]:

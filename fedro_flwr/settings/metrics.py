@@ -50,4 +50,5 @@ LONE_ACCURACY = Metric(
 TRUE_POSITIVE_RATE = Metric("true_positive_rate", "true positive rate", True, True)
 FALSE_POSITIVE_RATE = Metric("false_positive_rate", "false positive rate", percent=True)
 BACKDOOR_ROUNDS = Metric("backdoor_rounds", "rounds that the backdoor lasts")
-OF_A_WHOLE_RUN = TRUE_POSITIVE_RATE, FALSE_POSITIVE_RATE, BACKDOOR_ROUNDS
+SUCCESS_AT_STOP = Metric("attack_success_at_stop", "success as the attack stops", percent=True)
+OF_A_WHOLE_RUN = TRUE_POSITIVE_RATE, FALSE_POSITIVE_RATE, SUCCESS_AT_STOP, BACKDOOR_ROUNDS

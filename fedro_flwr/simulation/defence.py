@@ -7,6 +7,12 @@ import numpy as np
 from fedro_flwr.attacks.backdoor import SUCCESS
 from fedro_flwr.server.record import RoundRecord
 from fedro_flwr.settings import NO_ATTACK, Settings
+from fedro_flwr.settings.metrics import (
+    BACKDOOR_ROUNDS,
+    FALSE_POSITIVE_RATE,
+    SUCCESS_AT_STOP,
+    TRUE_POSITIVE_RATE,
+)
 from fedro_flwr.store.layout import Row
 
 _ALIVE = 0.5  # A backdoor lasts while it succeeds at least so often.
@@ -31,7 +37,7 @@ def detection_rates(counts: np.ndarray | None) -> dict[str, float | None]:
     if counts is None or not counts.any():
         return {}
     false, true = (refused / judged if judged else None for refused, judged in counts.tolist())
-    return {"true_positive_rate": true, "false_positive_rate": false}
+    return {TRUE_POSITIVE_RATE.name: true, FALSE_POSITIVE_RATE.name: false}
 
 
 def lifespan(s: Settings, rows: Sequence[Row]) -> dict[str, float | None]:
@@ -45,4 +51,4 @@ def lifespan(s: Settings, rows: Sequence[Row]) -> dict[str, float | None]:
             if success < _ALIVE:
                 break
             last = t
-    return {"attack_success_at_stop": rows[stop][SUCCESS.name], "backdoor_rounds": last - stop}
+    return {SUCCESS_AT_STOP.name: rows[stop][SUCCESS.name], BACKDOOR_ROUNDS.name: last - stop}
