@@ -1,12 +1,13 @@
 """The model and the attacker of the experiment in rlr.yaml."""
 
+import torch
 from torch import Tensor, nn
 
 from fedro_flwr.clients import BackdoorClient
 
 
 def network(classes: int) -> nn.Module:
-    return nn.Sequential(
+    layers = nn.Sequential(
         nn.Conv2d(1, 32, 3),
         nn.ReLU(inplace=True),
         nn.Conv2d(32, 64, 3),
@@ -19,6 +20,7 @@ def network(classes: int) -> nn.Module:
         nn.Dropout(),
         nn.Linear(128, classes),
     )
+    return layers.to(memory_format=torch.channels_last)  # This layout is faster.
 
 
 class Plus(BackdoorClient):
