@@ -9,7 +9,7 @@ from fedro_flwr.commands.help import describe_keys
 from fedro_flwr.compose.app import launch
 from fedro_flwr.compose.groups import GROUPS, built_in
 from fedro_flwr.compose.request import Request
-from fedro_flwr.data.options import TableOptions
+from fedro_flwr.data.options import DataSetOptions, TableOptions
 from fedro_flwr.errors import UsageError
 from fedro_flwr.lab import display
 from fedro_flwr.lab.single import run_single
@@ -42,6 +42,7 @@ def _help() -> str:
         "Choices. Set their options as in attack.z=1 or data.root=PATH": "\n".join(choices),
         "The experiment, with the defaults of data=digits": describe_keys(Settings),
         "Reading a table, with data=table": describe_keys(TableOptions, "data."),
+        "Further keys of data=huggingface": describe_keys(DataSetOptions, "data."),
         "How the command runs": f"{describe_keys(Command)}\n{describe_keys(Execution)}",
         "What Ray may use, in a sweep or with engine=ray": describe_keys(Resources, "resources."),
         "A sweep's report": describe_keys(ReportOptions, "report."),

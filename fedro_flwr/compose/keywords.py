@@ -10,6 +10,7 @@ import numpy as np
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from fedro_flwr.compose.groups import GROUPS, PARTS, spelling, store_data_object
+from fedro_flwr.data.huggingface.library import handed_over, is_data_set
 from fedro_flwr.errors import UsageError
 from fedro_flwr.user_code import UserObject
 
@@ -54,7 +55,7 @@ def _is_axis(key: str, value: Any) -> bool:
 
 def _is_whole_data_set(value: Any, in_a_list: bool) -> bool:
     """Whether a value is a data set, and not only its x, its y, or its training or test pair."""
-    is_table = isinstance(value, Mapping) or hasattr(value, "columns")
+    is_table = isinstance(value, Mapping) or hasattr(value, "columns") or is_data_set(value)
     return isinstance(value, str) or callable(value) or (is_table and in_a_list)
 
 
@@ -68,7 +69,8 @@ def _choice(group: str, value: Any, objects: dict[str, UserObject]) -> str:
         name = "notebook." + re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
     else:
         raise UsageError(f"{group} must be a name or a function, not {type(value).__name__}")
-    instance, stem, number = UserObject.of(value), name, 1
+    instance = handed_over(value) if name == "huggingface" else UserObject.of(value)
+    stem, number = name, 1
     while objects.setdefault(name, instance) != instance:
         name = f"{stem}_{(number := number + 1)}"
     return name if "." in name or name == stem else store_data_object(name, reader=stem)
@@ -76,6 +78,8 @@ def _choice(group: str, value: Any, objects: dict[str, UserObject]) -> str:
 
 def _data(value: Any) -> tuple[str, Any]:
     """The name of the reader for the user's data, and the data in the form that it takes."""
+    if is_data_set(value):
+        return "huggingface", value
     if hasattr(value, "columns"):
         return "table", value
     if isinstance(value, Mapping):
@@ -83,12 +87,14 @@ def _data(value: Any) -> tuple[str, Any]:
     if isinstance(value, tuple | list) and len(value) in (2, 3):
         if all(getattr(each, "ndim", 0) == 2 and hasattr(each, "columns") for each in value):
             raise UsageError("data takes one DataFrame, whose column to predict is data.label")
+        if is_data_set(value[0]):
+            raise UsageError("give the splits of Hugging Face as DatasetDict(train=..., test=...)")
         if hasattr(value[0], "shape"):
             return "arrays", dict(zip(("x", "y", "client"), value, strict=False))
         return "notebook.data", value
     raise UsageError(
         "data must be a name, a DataFrame, arrays (x, y) or (x, y, client), a pair (train, test), "
-        f"or a function that returns such a pair; not {type(value).__name__}"
+        f"a data set of Hugging Face, or a function; not {type(value).__name__}"
     )
 
 

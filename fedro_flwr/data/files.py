@@ -19,7 +19,7 @@ Tree = dict[tuple[str, ...], Callable[[], bytes]]
 def read_tree(root: Path) -> Tree:
     """List the files that are not hidden. An archive is read into memory, never onto disk."""
     if root.is_dir():
-        return {parts: root.joinpath(*parts).read_bytes for parts in _walk(root)}
+        return {parts: root.joinpath(*parts).read_bytes for parts in walk(root)}
     with damaged(root):
         if zipfile.is_zipfile(root):
             with zipfile.ZipFile(root) as zipped:
@@ -36,7 +36,7 @@ def fingerprint(root: Path, times: bool = False, suffixes: tuple[str, ...] = (""
     if not root.exists():
         raise UsageError(f"data.root={root} does not exist")
     digest = sha256()
-    wanted = [parts for parts in _walk(root) if parts[-1].lower().endswith(suffixes)]
+    wanted = [parts for parts in walk(root) if parts[-1].lower().endswith(suffixes)]
     for parts in wanted if root.is_dir() else [()]:
         with damaged(root):
             stat = root.joinpath(*parts).stat()
@@ -67,7 +67,8 @@ def damaged(what: object) -> Iterator[None]:
         ) from error
 
 
-def _walk(root: Path) -> list[tuple[str, ...]]:
+def walk(root: Path) -> list[tuple[str, ...]]:
+    """List the files below a folder that are not hidden, each as the parts of its path."""
     found = []
     for folder, folders, files in os.walk(root, followlinks=True):
         folders[:] = filter(_visible, folders)

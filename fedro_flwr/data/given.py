@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from math import prod
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -33,6 +34,56 @@ class GivenInputs:
         x = examples_like(rows, self.shape)
         check_whole(x, self.dtype)
         return x.astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class NamedInputs:
+    """The recipe for inputs of several arrays, which the model gets by name.
+
+    An example's arrays lie side by side in one row, so that it is drawn and stacked like any other.
+    """
+
+    arrays: dict[str, GivenInputs]
+    kind: Literal["named"] = "named"
+
+    widths = ()
+
+    @staticmethod
+    def of(given: Mapping[str, Any]) -> "NamedInputs":
+        if not given:
+            raise UsageError("the inputs are a dict without any array")
+        arrays = {name: _named(given, name) for name in given}
+        return NamedInputs({k: GivenInputs(x.shape[1:], x.dtype.name) for k, x in arrays.items()})
+
+    @property
+    def sizes(self) -> list[int]:
+        return [prod(each.shape) for each in self.arrays.values()]
+
+    def packed(self, given: Any) -> np.ndarray:
+        """Join the arrays in a dtype that holds them all. Any further arrays are ignored."""
+        if not isinstance(given, Mapping) or not self.arrays.keys() <= given.keys():
+            raise UsageError(f"the inputs must be arrays named {listed([*self.arrays])}")
+        rows = []
+        for name, recipe in self.arrays.items():
+            try:
+                x = recipe.prepare(given[name], {}, [])
+            except UsageError as error:
+                raise UsageError(f"{name}: {error}") from None
+            rows.append(x.reshape(len(x), -1))
+        if len({*map(len, rows)}) > 1:
+            lengths = [f"{name} {len(x):,}" for name, x in zip(self.arrays, rows, strict=True)]
+            raise UsageError(f"the inputs differ in their numbers of examples: {listed(lengths)}")
+        return np.concatenate(rows, axis=1)
+
+    def prepare(self, rows: Any, keys: Mapping[str, Any], notes: list[str]) -> np.ndarray:
+        is_file = isinstance(rows, str | PathLike)
+        return self.packed(load_npz(Path(rows).expanduser()) if is_file else rows)
+
+
+def _named(given: Mapping[str, Any], name: str) -> np.ndarray:
+    with suppress(ValueError):
+        return numbers(as_array(given[name]))
+    raise UsageError(f"the input {name} must hold numbers, of one shape in all examples; pad it")
 
 
 def examples_like(

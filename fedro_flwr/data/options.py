@@ -1,4 +1,4 @@
-"""The options of `data=table` and `data=arrays`."""
+"""The options of `data=table`, `data=arrays` and `data=huggingface`."""
 
 import csv
 from typing import Annotated, Any, Literal
@@ -103,6 +103,30 @@ class TableOptions:
         "The latest year that a year of two digits can stand for. If unset, the range is 1969 to "
         "2068, and the run stops at a year in the future",
     )
+
+
+@dataclass(frozen=True, config=CLOSED)
+class DataSetOptions:
+    label: _Name = key(
+        "",
+        "The column to predict. If unset, it is `label`, `labels` or the only column of classes",
+        values="its name",
+    )
+    dataset: _Name | None = key(
+        None, "The data set's name on the hub. `data.root` gives a local copy"
+    )
+    subset: _Name | None = key(None, "The name of its config, if it has several")
+    revision: _Name | None = key(None, "Its branch, tag or commit on the hub")
+    splits: _Names = key((), "The training split, and any test split", values="a list of splits")
+    test: _Share = key(0.2, "The fraction of each client's rows to test on, without a test split")
+    size: Annotated[int, Field(strict=True, ge=1, le=1024)] | None = key(
+        None, "The width of the images. If unset, it is the first one's shorter side, up to 64"
+    )
+
+
+@dataclass(frozen=True, config=CLOSED)
+class HubOptions(DataSetOptions, TableOptions):
+    """A data set with neither images nor arrays is a table, and takes a table's options."""
 
 
 @dataclass(frozen=True, config=CLOSED)

@@ -32,7 +32,8 @@ class Records(NamedTuple):
     jpeg: bool = False  # Whether any image came from a JPEG file, which alters the pixels.
     label: Label | None = None  # The meaning of `y`, for a table or arrays.
     clients: tuple[str, ...] = ()  # The names of the clients, if the data give any.
-    owners: np.ndarray = np.zeros(0, int)  # Each row's client, as an index into `clients`.
+    # Each row's client, as an index into `clients`. A test row of no client has -1.
+    owners: np.ndarray = np.zeros(0, int)
 
 
 AnyInputs = TypeVar("AnyInputs", bound=Inputs)

@@ -32,6 +32,7 @@ def assemble(
 
     `test` is a mask, or the share of each client's rows to set aside. `fit` takes the mask of the
     training rows, and returns all rows' inputs. If the label `is_text`, its classes stay text.
+    An ordered category gives the classes as they are.
     """
     owners, clients = (np.zeros(len(label.values), int), ()) if client is None else in_order(client)
     y, classes = _targets(label, task)
@@ -79,6 +80,8 @@ def _targets(label: Column, task: str | None) -> tuple[np.ndarray, tuple[str, ..
                 f"{cell_at(values, words)} is no number; see data.missing and data.task"
             )
         return numbers.to_numpy(float), ()
+    if label.kind == "category" and values.cat.ordered:
+        return values.cat.codes.to_numpy(int), tuple(values.cat.categories)
     if label.kind != "category":
         countable = (values % 1 == 0).all() and values.nunique() <= FEW_VALUES
         if task == "regression" or (task is None and not countable):
@@ -100,6 +103,11 @@ def _members(groups: pd.Series | None, rows: int) -> tuple[np.ndarray, np.ndarra
     codes = np.full(rows, -1) if groups is None else pd.factorize(groups)[0]
     codes = np.where(codes < 0, rows + np.arange(rows), codes)
     return np.unique(codes, return_index=True, return_inverse=True)[1:]
+
+
+def held_out(owners: np.ndarray, share: float) -> np.ndarray:
+    """Pick the test rows of data that have no single label to spread them over."""
+    return _split(np.zeros(len(owners)), owners, share)
 
 
 def _split(y: np.ndarray, owners: np.ndarray, share: float) -> np.ndarray:

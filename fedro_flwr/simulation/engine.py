@@ -119,7 +119,9 @@ class LocalEngine(Engine):
         self._stacking = Stacking(s, task, self._sgd)
         stacks = -(-max(1, s.per_round - s.f) // self._stacking.size)
         on_cpu = self._stacking.possible and task.shards[0].pool.y.device.type == "cpu"
-        threads = min(torch.get_num_threads(), stacks) if on_cpu else 1
+        # A user's transform draws from the global generators, which threads would share.
+        threaded = on_cpu and not task.shards[0].pool.transform
+        threads = min(torch.get_num_threads(), stacks) if threaded else 1
         self._threads = ModelThreads(task.model, threads) if threads > 1 else None
 
     @property

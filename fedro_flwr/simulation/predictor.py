@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Sequence
+from copy import copy
 from math import prod
 from typing import Any
 
@@ -17,7 +18,7 @@ from torch import Tensor, nn
 from fedro_flwr._util.draws import generator
 from fedro_flwr._util.words import count, listed
 from fedro_flwr.data.arrays import ArrayInputs
-from fedro_flwr.data.given import GivenInputs
+from fedro_flwr.data.given import GivenInputs, NamedInputs
 from fedro_flwr.data.images.inputs import ImageInputs
 from fedro_flwr.data.preparation import Preparation
 from fedro_flwr.data.table.inputs import TableInputs
@@ -35,7 +36,7 @@ from fedro_flwr.training.local import seeded_torch
 from fedro_flwr.training.prediction import predict
 from fedro_flwr.user_code import UserObject
 
-_Stored = Preparation[TableInputs | ArrayInputs | ImageInputs | GivenInputs]
+_Stored = Preparation[TableInputs | ArrayInputs | ImageInputs | GivenInputs | NamedInputs]
 
 
 class CannotPredict(UsageError):
@@ -62,9 +63,11 @@ class Predictor:
         blank = x[:, 0].isnan() if isinstance(p.inputs, TableInputs) else torch.zeros(len(x)).bool()
         x = x.nan_to_num() if blank.any() else x
         pixels = p.pixels and Pixels(torch.tensor(p.pixels[0]), torch.tensor(p.pixels[1]), False)
-        new = Examples(x, torch.zeros(len(x)), pixels, p.inputs.widths)
-        (new,) = suited_to(self.model, self._part, self._run.settings["data"], new)
-        found = predict(self.model, new).double()
+        named = p.inputs if isinstance(p.inputs, NamedInputs) else None
+        new = Examples(x, torch.zeros(len(x)), pixels, p.inputs.widths, named)
+        model = copy(self.model) if named else self.model  # The user's model keeps its `forward`.
+        (new,) = suited_to(model, self._part, self._run.settings["data"], new)
+        found = predict(model, new).double()
         if faulty := (~found.isfinite()).reshape(len(x), -1).any(1).sum():
             raise UsageError(f"the model gives no finite answer for {count(int(faulty), 'row')}")
         found[blank] = torch.nan

@@ -32,6 +32,8 @@ class Stacking:
         self._compiles = s.execution.stack == "compiled"
         if self._compiles and s.model.custom:
             self._give_up("only the built-in models have a grouped form")
+        elif self._compiles and task.shards[0].pool.transform:
+            self._give_up("a transform under data.augment cannot be compiled")
         elif self._compiles and sgd.epochs:
             self._give_up("under local_epochs, the clients take different numbers of steps")
 

@@ -29,8 +29,11 @@ class ByClass:
         train_y, test_y = (each.cpu().numpy() for each in y)
         self._classes, self._axis, self._labelled = classes, axis, test_y >= 0
         self._y, self._owners = test_y[self._labelled], clients.test_owners
+        if self._owners is not None:  # An example may have a label for each of its tokens.
+            self._owners = self._owners[self._labelled.nonzero()[0]]
+        self._is_ranked = test_y.ndim == 1
         self._honest, self._lone = s.n - s.f, s.lone_class
-        ranked = (AUROC,) if test_y.ndim == 1 and len(np.unique(self._y)) > 1 else ()
+        ranked = (AUROC,) if self._is_ranked and len(np.unique(self._y)) > 1 else ()
         lone = () if s.lone_class is None else (LONE_RECALL,)
         self.metrics = (*ranked, BALANCED_ACCURACY, WORST_ACCURACY, *lone)
         labels = (train_y[shard] for shard in clients.shards)
@@ -66,7 +69,7 @@ class ByClass:
             "class_accuracy": _for_json(self._by_class),
             "client_accuracy": _for_json(self._by_client),
         }
-        if self._owners is not None:
+        if self._owners is not None and self._is_ranked:
             own = by_owner(self._owners, len(self._counts))
             areas = [auroc(self._ranks[:, rows], self._y[rows]) for rows in own]
             summary["client_auroc"] = _for_json(np.array(areas))
@@ -84,7 +87,9 @@ class ByClient:
         if self._owners is None:
             return {}
         errors = self._unit * (outputs.reshape(self._y.shape).cpu().double() - self._y)
-        squares = np.nan_to_num(errors.square().numpy(), nan=np.inf)
+        squares = np.nan_to_num(
+            errors.square().reshape(len(errors), -1).mean(1).numpy(), nan=np.inf
+        )
         self._rmse = np.sqrt(_means(squares, self._owners, self._s.n))
         honest = np.nan_to_num(self._rmse[: self._s.n - self._s.f], posinf=np.inf)
         return {WORST_RMSE.name: float(honest.max())}

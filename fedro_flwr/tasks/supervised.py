@@ -41,7 +41,9 @@ class Supervised(Task):
     def __init__(self, s: Settings, task: str | None, needs: Needs, device: torch.device) -> None:
         data = load_data(s.data, s.execution.data_root, device)
         targets = Targets(data, s.data.name, task)
-        shape = tuple(data.train.batch(slice(1))[0].shape[1:])
+        shape, natural = _input_shape(data.train), s.partition == "natural"
+        if natural and (not data.owners or len(data.owners.names) != s.n):
+            raise UsageError(f"the clients of {s.data.name} changed while the command ran")
 
         def start() -> tuple[nn.Module, Examples, Examples, Tensor]:
             with seeded_torch(generator(s.seed, "model")):
@@ -50,6 +52,9 @@ class Supervised(Task):
                 return model, train, test, predict(model, train.take(slice(2)))
 
         self.model, train, self.test, outputs = start()
+        if train.transform:  # A transform that does not fit is refused before the first round.
+            first = train.take(slice(2))
+            first.batch(slice(None), torch.zeros(len(first), 3, dtype=torch.int64))
         self._objective = objective = targets.objective(outputs, train.y[:2])
         self.travelling = changing(self.model, Shard(train, np.arange(len(train))), self.loss)
         # The trial changed frozen weights.
@@ -60,6 +65,8 @@ class Supervised(Task):
         self.classes = () if regression else targets.classes()
         self.preparation = _preparation(data, self.classes, axis)
         clients = deal(partition.strata(train.y.cpu().numpy(), regression), data.owners, s, needs)
+        if data.owners and not len(data.owners.test):
+            clients = clients._replace(test_owners=None)
         self._transposed = None
         if s.lone_images:
             train, clients = _with_lone_images(train, clients, regression)
@@ -73,7 +80,6 @@ class Supervised(Task):
         )
         self._names, self._jpeg = clients.names, data.jpeg
 
-        natural = clients.test_owners is not None
         headlines = _BY_CLASS if s.data.name == "table" else ()
         detailed = (
             replace(m, headline=m.headline or natural or m in headlines)
@@ -85,6 +91,11 @@ class Supervised(Task):
             self.notes += (
                 f"The server takes {len(clients.validation):,} of the {len(train):,} training "
                 "examples from the clients; validation_size= sets how many.",
+            )
+        if data.owners and s.data.custom and s.partition == "dirichlet":
+            self.notes += (
+                f"The data name {len(data.owners.names):,} clients, but partition=dirichlet "
+                "divides them anew; to keep those clients, add partition=natural.",
             )
         if natural and s.attack != NO_ATTACK:
             self.notes += (f"Byzantine with seed={s.seed}: {listed(clients.names[s.n - s.f :])}.",)
@@ -129,8 +140,14 @@ def _transposed(images: Examples) -> Examples:
 
 def _preparation(data: Data, classes: tuple[str, ...], axis: int) -> Preparation[Any]:
     first, p = data.train.take(slice(1)), data.train.pixels
-    x, y = first.batch(slice(None))
     inputs = data.inputs or GivenInputs(tuple(first.x.shape[1:]), as_array(first.x).dtype.name)
     pixels = (p.scale.tolist(), p.shift.tolist()) if p else None
     label = data.label or Label.of_classes(classes)
-    return Preparation(inputs, pixels, label, tuple(x.shape[1:]), tuple(y.shape[1:]), axis)
+    return Preparation(inputs, pixels, label, _input_shape(first), tuple(first.y.shape[1:]), axis)
+
+
+def _input_shape(examples: Examples) -> tuple[int, ...]:
+    """Return the shape of one input as the model gets it. Of named inputs, the first counts."""
+    if examples.named:
+        return next(iter(examples.named.arrays.values())).shape
+    return tuple(examples.batch(slice(1))[0].shape[1:])

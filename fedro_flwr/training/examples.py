@@ -1,5 +1,7 @@
 """Examples that stay on one device, and batches made from them without per-image Python."""
 
+import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,7 +12,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils.data import DataLoader, Dataset
 
+from fedro_flwr.data.given import NamedInputs
 from fedro_flwr.errors import UsageError
+from fedro_flwr.training.augmentation import Transform, generator_states
 
 PADDING = 4  # A crop moves an image by up to this many pixels each way.
 
@@ -34,13 +38,22 @@ class Examples:
     y: Tensor
     pixels: Pixels | None = None  # Without `pixels` or `widths`, x goes to the model as it is.
     widths: tuple[int, ...] = ()  # x ends in categories' codes. Each becomes this many inputs.
+    named: NamedInputs | None = None  # Each row of x holds these arrays. `unpacked` parts them.
+    transform: Transform | None = None  # The user's augmentation.
 
     def __len__(self) -> int:
         return len(self.y)
 
     @property
     def augmented(self) -> bool:
-        return self.pixels is not None and self.pixels.augment
+        return self.transform is not None or (self.pixels is not None and self.pixels.augment)
+
+    def jitter(self, rng: np.random.Generator, steps: int, batch: int) -> np.ndarray:
+        """Draw three numbers for each example of each step: a crop and a flip, or a step's seed."""
+        if self.transform:
+            return rng.integers(2**63, size=(steps, 1)).repeat(batch, 0).repeat(3, 1)
+        corners = rng.integers(2 * PADDING + 1, size=(steps * batch, 2))
+        return np.column_stack([corners, rng.integers(2, size=steps * batch)])
 
     @property
     def values(self) -> int:
@@ -53,13 +66,17 @@ class Examples:
 
     def to(self, device: torch.device) -> "Examples":
         pixels = self.pixels and self.pixels.to(device)
-        return Examples(self.x.to(device), self.y.to(device), pixels, self.widths)
+        return replace(self, x=self.x.to(device), y=self.y.to(device), pixels=pixels)
 
     def as_dtype(self, dtype: torch.dtype) -> "Examples":
         """Convert the inputs for a model of `dtype`. Whole numbers, such as tokens, stay."""
         if self.pixels:
             return replace(self, pixels=self.pixels.to(dtype))
-        return replace(self, x=self.x.to(dtype)) if self.x.is_floating_point() else self
+        return replace(self, x=self.x.to(dtype)) if self._is_real else self
+
+    @property
+    def _is_real(self) -> bool:
+        return self.x.is_floating_point() and not self.named
 
     def take(self, index: Tensor | slice) -> "Examples":
         return replace(self, x=_rows(self.x, index), y=_rows(self.y, index))
@@ -69,7 +86,7 @@ class Examples:
         if p := self.pixels:
             pixels = replace(p, scale=factor * p.scale, shift=factor * p.shift + shift)
             return replace(self, pixels=pixels)
-        if not self.x.is_floating_point():
+        if not self._is_real:
             raise UsageError("this attack scales the inputs, and those of these data are tokens")
         return replace(self, x=factor * self.x + shift)
 
@@ -77,16 +94,45 @@ class Examples:
         return replace(self, y=torch.as_tensor(labels).to(self.y))
 
     def batch(self, index: Tensor | slice, jitter: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Return a model's inputs and targets. `crop_and_flip` explains `jitter`."""
+        """Return a model's inputs and targets. They are augmented only if `jitter` is given."""
         x, y = _rows(self.x, index), _rows(self.y, index)
-        if self.pixels is None:
-            return _one_hot(x, self.widths), y
-        if jitter is not None:
+        x = _one_hot(x, self.widths)
+        if jitter is not None and self.transform:
+            x, y = self._transformed(self.transform, x, y, jitter[:, 0])
+        elif jitter is not None and self.pixels:
             x = crop_and_flip(x, jitter)
+        if self.pixels is None:
+            return x, y
         # With whole lines of pixels as the last axis, the scaling and shifting run vectorised.
         scale, shift = (v.repeat(x.shape[2]) for v in (self.pixels.scale, self.pixels.shift))
         x = x.flatten(2).to(scale.dtype).mul_(scale).add_(shift).view(x.shape).permute(0, 3, 1, 2)
         return x if self.pixels.channels_last else x.contiguous(), y
+
+    def _transformed(
+        self, transform: Transform, x: Tensor, y: Tensor, seeds: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Transform each batch by itself and on the host, so that all engines draw alike."""
+
+        def one(x: Tensor, y: Tensor, seed: int) -> tuple[Tensor, Tensor]:
+            if self.named:
+                arrays, y = transform(unpacked(x, self.named), y, seed)
+                return torch.from_numpy(self.named.packed(arrays)), y
+            x, y = transform(x.permute(0, 3, 1, 2).contiguous() if self.pixels else x, y, seed)
+            return x.permute(0, 2, 3, 1) if self.pixels else x, y
+
+        distinct, sizes = (each.tolist() for each in seeds.cpu().unique_consecutive(False, True))
+        # The copies protect the pool from a transform that works in place.
+        batches = (each.to("cpu", copy=True).split(sizes) for each in (x, y))
+        xs, ys = zip(*map(one, *batches, distinct), strict=True)
+        return torch.cat(xs).contiguous().to(x.device), torch.cat(ys).to(y.device)
+
+
+def unpacked(x: Tensor, named: NamedInputs) -> dict[str, Tensor]:
+    pieces = zip(named.arrays.items(), x.split(named.sizes, 1), strict=True)
+    return {
+        name: piece.reshape(len(x), *like.shape).to(getattr(torch, like.dtype)).contiguous()
+        for (name, like), piece in pieces
+    }
 
 
 class Shard(NamedTuple):
@@ -126,15 +172,37 @@ def crop_and_flip(images: Tensor, jitter: Tensor) -> Tensor:
     return crops[flip, torch.arange(count, device=images.device), top, left].view(images.shape)
 
 
+def cropped_and_flipped(batch: Tensor) -> Tensor:
+    """The same augmentation as a `Transform`, for images of shape (C, H, W) and of any dtype."""
+    corners = torch.randint(2 * PADDING + 1, (len(batch), 2))
+    jitter = torch.column_stack([corners, torch.randint(2, (len(batch),))])
+    return crop_and_flip(batch.permute(0, 2, 3, 1), jitter).permute(0, 3, 1, 2)
+
+
+def as_columns(data: Any) -> Any:
+    """Read a torch Dataset once, into columns such as (x, y). Leave all else as it is."""
+    if not isinstance(data, Dataset):
+        return data
+    before = generator_states()
+    batches = list(DataLoader(data, batch_size=1024, generator=torch.Generator()))
+    if generator_states() != before:
+        logging.getLogger(__name__).warning(
+            "warning: this Dataset draws random numbers, but is read only once; in a simulation, "
+            "move its random transforms to data.augment, which draws anew for each batch"
+        )
+    if not batches or not isinstance(batches[0], tuple | list):
+        return ()
+    return [*map(_joined, zip(*batches, strict=True))]
+
+
+def _joined(batches: Any) -> Any:
+    if isinstance(batches[0], Mapping):
+        return {name: _joined([each[name] for each in batches]) for name in batches[0]}
+    return torch.cat(batches) if isinstance(batches[0], Tensor) else [*chain(*batches)]
+
+
 def as_pair(data: Any) -> tuple[Any, Any]:
-    """Take a pair (x, y) as it is, or read a torch Dataset of such pairs once."""
-    if isinstance(data, Dataset):
-        batches = list(DataLoader(data, batch_size=1024, generator=torch.Generator()))
-        data = [
-            torch.cat(column) if isinstance(column[0], Tensor) else [*chain(*column)]
-            for column in zip(*batches, strict=True)
-        ]
-    if not isinstance(data, tuple | list) or len(data) != 2:
+    if not isinstance(data := as_columns(data), tuple | list) or len(data) != 2:
         raise UsageError("data must be a pair (x, y) of arrays or tensors, or a Dataset of pairs")
     return data[0], data[1]
 

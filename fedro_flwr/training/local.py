@@ -23,7 +23,7 @@ from fedro_flwr.models.parameters import (
     trainable_and_buffers,
     unstack,
 )
-from fedro_flwr.training.examples import PADDING, Examples, Shard
+from fedro_flwr.training.examples import Examples, Shard
 from fedro_flwr.training.optimisers import Optimiser
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -185,14 +185,13 @@ def draw_plan(shards: Sequence[Shard], sgd: LocalSGD, keys: Sequence[tuple[int, 
 
 
 def _plan(shard: Shard, sgd: LocalSGD, key: tuple[int, int]) -> np.ndarray:
-    """Draw the example, its crop's top and left, and its flip, for each place in each batch."""
+    """Draw the example and its `Examples.jitter` for each place in each batch."""
     rng, shape = generator(sgd.seed, "batches", *key), (sgd.steps_of(shard), sgd.batch_of(shard))
     plan = np.zeros((shape[0] * shape[1], 4), np.int64)
     epochs = [rng.permutation(shard.indices) for _ in range(-(-len(plan) // len(shard.indices)))]
     plan[:, 0] = np.concatenate(epochs)[: len(plan)]
     if shard.pool.augmented:
-        plan[:, 1:3] = rng.integers(2 * PADDING + 1, size=(len(plan), 2))
-        plan[:, 3] = rng.integers(2, size=len(plan))
+        plan[:, 1:] = shard.pool.jitter(rng, *shape)
     return plan.reshape(*shape, 4)
 
 

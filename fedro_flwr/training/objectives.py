@@ -29,7 +29,9 @@ class Classification:
                 scores, y, axis = scores.T, y.T, 0
             return -scores.log_softmax(axis).gather(axis, y).mean()
         scores = outputs if self.axis == 1 else outputs.movedim(self.axis, 1)
-        return cross_entropy(_widened(scores), y)
+        # A batch of only padding has the loss 0, and not the NaN of a mean over nothing.
+        is_labelled = (y != PADDING).any()
+        return cross_entropy(_widened(scores), y * is_labelled) * is_labelled
 
     def accuracy(self, outputs: Tensor, y: Tensor) -> float:
         return int((outputs.argmax(self.axis) == y).sum()) / max(1, int((y >= 0).sum()))

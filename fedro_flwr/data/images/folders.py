@@ -42,7 +42,7 @@ def read_folders(tree: Tree, size: int, splits: Sequence[str] | None = None) -> 
         )
     if strangers := np.setdiff1d(names, classes).tolist():
         raise UsageError(f"the test folder has classes that the training folder lacks: {strangers}")
-    x, ranges = decode_all({str(PurePath(*p)): read for p, read in pictures.items()}, size)
+    x, ranges = decode_all(((str(PurePath(*p)), read()) for p, read in pictures.items()), size)
     y = np.searchsorted(classes, names)
     images = image_records(x, y, test if test.any() else None, classes, ranges)
     jpeg = any(parts[-1].lower().endswith((".jpg", ".jpeg")) for parts in pictures)

@@ -56,7 +56,7 @@ class ImageInputs:
         image = decode(source, name, self.size)
         if image.dtype != np.uint8 and image.dtype.kind not in self.ranges:
             raise UsageError(f"{name} has more than 8 bits, and no training image was like that")
-        colour = as_bytes(image, self.ranges)
+        colour = np.broadcast_to(as_bytes(image, self.ranges), (self.size, self.size, 3))
         if self.channels == 1:
             return np.asarray(Image.fromarray(colour).convert("L"))[..., None]
         return colour

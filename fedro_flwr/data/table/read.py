@@ -21,9 +21,12 @@ from fedro_flwr.data.table.inputs import TableInputs
 from fedro_flwr.errors import UsageError
 
 
-def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:
+def read_table(
+    source: Path | pd.DataFrame, options: TableOptions, test_rows: pd.DataFrame | None = None
+) -> Records:
     reading = Reading(options)
-    frame, test = _rows(source, reading)
+    second = Path(options.test) if isinstance(options.test, str) else test_rows
+    frame, test = _rows([source] if second is None else [source, second], reading)
     label_name, client_name, group_name = (
         name and find(frame, name) for name in (options.label, options.client, options.group)
     )
@@ -66,10 +69,11 @@ def read_table(source: Path | pd.DataFrame, options: TableOptions) -> Records:
     return records._replace(notes=(*records.notes, *reading.notes))
 
 
-def _rows(source: Path | pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, np.ndarray | float]:
+def _rows(
+    sources: list[Path | pd.DataFrame], reading: Reading
+) -> tuple[pd.DataFrame, np.ndarray | float]:
     """Return all the rows, and the share to test on or the mask of the rows from `data.test`."""
     options = reading.options
-    sources = [source, Path(options.test)] if isinstance(options.test, str) else [source]
     frames = [read_cells(each, [options.label], reading) for each in sources]
     used = [name for name in frames[0] if not reading.lists("drop", name)]
     reading.decimal = decimal_mark(frames[0][used], reading)

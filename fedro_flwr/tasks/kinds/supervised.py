@@ -4,9 +4,9 @@ Checking loads no torch, which would keep a sweep's driver waiting for seconds.
 """
 
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedro_flwr._util.signatures import named_parameters, takes_any_keyword
 from fedro_flwr.data import own
 from fedro_flwr.data.files import fingerprint
 from fedro_flwr.data.images.catalogue import DATA
@@ -15,6 +15,7 @@ from fedro_flwr.errors import UsageError, require, unknown
 from fedro_flwr.settings import Part, Settings
 from fedro_flwr.settings.experiment import DIRICHLET
 from fedro_flwr.settings.keys import keys
+from fedro_flwr.settings.part import TARGET
 from fedro_flwr.tasks.needs import Needs
 
 if TYPE_CHECKING:
@@ -48,22 +49,36 @@ def check(settings: Settings, needs: Needs) -> Settings:
 
 def _with_clients(s: Settings) -> Settings:
     """Settle partition=auto. If the data name their clients, they also set n."""
-    named = s.data.name in own.OPTIONS and own.records_of(s.data, s.execution.data_root).clients
-    if named and s.partition in ("natural", "auto"):
+    if s.partition in ("natural", "auto") and (named := _clients(s)):
         return replace(s, partition="natural", n=len(named))
     if s.partition == "natural":
         raise UsageError(
-            "partition=natural needs data that name their clients: data.client= for a table, or "
-            "an array named client"
+            "partition=natural needs data that name their clients: data.client= for a column, an "
+            "array named client, or a function that returns (x, y, client) to train on"
         )
     return replace(s, partition="dirichlet") if s.partition == "auto" else s
+
+
+def _clients(s: Settings) -> tuple[str, ...]:
+    root = s.execution.data_root
+    if s.data.name in own.OPTIONS:
+        return own.records_of(own.divided(s.data)[0], root).clients
+    if not s.data.custom:
+        return ()
+    import torch
+
+    from fedro_flwr.tasks.loading import load_data
+
+    owners = load_data(s.data, root, torch.device("cpu")).owners
+    return owners.names if owners else ()
 
 
 def build(settings: Settings, needs: Needs, device: "torch.device") -> "Task":
     from fedro_flwr.tasks.supervised import Supervised
 
-    source, task = _without_task(settings.data)
-    return Supervised(replace(settings, data=source), task, needs, device)
+    is_read = settings.data.name in own.OPTIONS
+    task = (settings.data.options if is_read else own.divided(settings.data)[1]).get("task")
+    return Supervised(settings, task, needs, device)
 
 
 def _model(part: Part) -> Part:
@@ -75,11 +90,27 @@ def _model(part: Part) -> Part:
 
 
 def _data(settings: Settings) -> Part:
-    part, root = settings.data, settings.execution.data_root
+    (part, ours), root = own.divided(settings.data), settings.execution.data_root
+    if ours.get("task", _TASKS[0]) not in _TASKS:
+        raise unknown("data.task", str(ours["task"]), _TASKS)
+    augment = (ours if part.custom else settings.data.options).get("augment", False)
+    if not isinstance(augment, bool) and not (isinstance(augment, dict) and TARGET in augment):
+        raise UsageError(
+            f"data.augment must be true or false, not {augment!r}; name a transform as "
+            f"data.augment.{TARGET}=mine.transform"
+        )
     if part.custom:
         if not part.instance or callable(part.instance.value):
-            _without_task(part)[0].checked("data", part.builder("data", DATA))
-        return replace(part, options={**part.options, "root": str(root)}) if root else part
+            part.checked("data", part.builder("data", DATA))
+        part = replace(part, options={**part.options, "root": str(root)}) if root else part
+    else:
+        part = _with_reader(part, root)
+    # The options that change nothing are left out, so that one experiment has one name.
+    idle = [("augment", False), *([] if part.custom else [("task", "classification")])]
+    return replace(part, options={**part.options, **dict(x for x in ours.items() if x not in idle)})
+
+
+def _with_reader(part: Part, root: Path | None) -> Part:
     own.check_reader(part.name, root)
     if part.name in own.OPTIONS:
         return own.checked(part, root)
@@ -88,26 +119,9 @@ def _data(settings: Settings) -> Part:
         raise UsageError(
             "data=digits takes no data.root; choose the data set too, as in data=mnist"
         )
-    if not isinstance(augment := part.options.get("augment", True), bool):
-        raise UsageError(f"data.augment must be true or false, not {augment!r}")
-    part, task = _without_task(part)
     part = part.checked("data", builder, ("root",))
-    part = replace(part, options={**part.options, "task": task}) if task == "regression" else part
     if part.name != "folder":
         return part
     if root is None:
         raise UsageError("data=folder needs data.root=, with one folder of images per class")
     return Part(part.name, {**part.options, "contents": fingerprint(root, suffixes=suffixes())})
-
-
-def _without_task(part: Part) -> tuple[Part, str | None]:
-    """Take `data.task` out of the options, unless the reader or the user's function takes it."""
-    if part.name in own.OPTIONS or "task" not in part.options:
-        return part, None
-    function = part.instance.value if part.instance else part.resolve()
-    if callable(function) and (takes_any_keyword(function) or "task" in named_parameters(function)):
-        return part, None
-    options = dict(part.options)
-    if (task := options.pop("task")) not in _TASKS:
-        raise unknown("data.task", str(task), _TASKS)
-    return replace(part, options=options), task

@@ -1,0 +1,15 @@
+# @package _global_
+# CIFAR-100 is downloaded from Hugging Face, or read from a copy at data.root.
+defaults:
+  - override /model: cnn
+
+data:
+  name: huggingface
+  dataset: uoft-cs/cifar100
+  label: fine_label
+  augment: true
+rounds: 200
+local_steps: 6
+lr: 0.05
+weight_decay: 5.0e-4
+eval_every: 10

@@ -1,0 +1,1 @@
+"""`data=huggingface`: the data sets of Hugging Face and of Flower Datasets."""
