@@ -83,6 +83,7 @@ nav:
       - docs/api/theory.md
   - Examples:
       - examples/lora_text/README.md
+      - examples/shakespeare/README.md
       - examples/byzfl_mnist/README.md
   - Project:
       - CHANGELOG.md

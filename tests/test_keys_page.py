@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from fedro_flwr.commands.help import default_of
-from fedro_flwr.data.options import TableOptions
+from fedro_flwr.data.options import DataSetOptions, TableOptions
 from fedro_flwr.settings import Command, Execution, ReportOptions, Resources, Settings
 from fedro_flwr.settings.keys import keys
 
@@ -25,6 +25,7 @@ def table_of(section, prefix=""):
         ("The command", Command, ""),
         ("The command", Execution, ""),
         ("Tables", TableOptions, "data."),
+        ("Hugging Face", DataSetOptions, "data."),
         ("Resources", Resources, "resources."),
         ("Reports", ReportOptions, ""),
     ],

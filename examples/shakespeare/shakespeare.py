@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from pathlib import Path
+from unicodedata import normalize
 
 import torch
 from torch import Tensor, nn
@@ -35,9 +36,9 @@ def data(root: Path, length: int = 64, least: int = 2000) -> tuple[Split, Split]
 
 def read_speeches(file: Path) -> dict[str, list[str]]:
     """A speech begins with a line such as "ROMEO:", and ends at an empty line."""
-    speeches = defaultdict(list)
-    for paragraph in re.split(r"\n\s*\n", file.read_text("utf-8-sig").strip()):
-        heading, *lines = (line.strip() for line in paragraph.splitlines())
+    speeches, text = defaultdict(list), normalize("NFKC", file.read_text("utf-8-sig"))
+    for paragraph in re.split(r"\n\s*\n", text.strip()):
+        heading, *lines = (line.strip() for line in paragraph.split("\n"))
         if heading.endswith(":") and lines:
             speeches[heading[:-1]].append("\n".join(lines) + "\n")
     return speeches

@@ -107,11 +107,6 @@ class TableOptions:
 
 @dataclass(frozen=True, config=CLOSED)
 class DataSetOptions:
-    label: _Name = key(
-        "",
-        "The column to predict. If unset, it is `label`, `labels` or the only column of classes",
-        values="its name",
-    )
     dataset: _Name | None = key(
         None, "The data set's name on the hub. `data.root` gives a local copy"
     )

@@ -70,6 +70,17 @@ def test_rows_without_a_label_are_left_out():
     assert "Left out 1 row without a label." in records.notes
 
 
+def test_labels_of_text_get_one_spelling_as_in_a_table():
+    def labelled(*odd):
+        labels = [*odd, *["ill", "well"] * 10]
+        return Dataset.from_dict({"x": [[k] for k in range(len(labels))], "label": labels})
+
+    assert read(labelled("ill.", " well", "")).classes == ("ill", "well")
+    with pytest.raises(UsageError, match=r"data\.match_case"):
+        read(labelled("ILL"))
+    assert read(labelled("ILL"), match_case=True).classes == ("ILL", "ill", "well")
+
+
 def test_clients_are_scored_by_class_if_strangers_wrote_the_test_split():
     train, test = pictures(60, who=writers(60)), pictures(9, who=writers(9, first=4))
     result = lab.run("data.client=who", data=DatasetDict(train=train, test=test), rounds=10)
@@ -95,12 +106,13 @@ def test_a_federated_dataset_keeps_its_partitions(tmp_path, monkeypatch):
 
 
 def test_arrays_keep_their_values_and_shapes():
-    x = np.random.default_rng(0).normal(size=(20, 3, 2)).astype(np.float32)
+    x = np.random.default_rng(0).normal(size=(900, 3, 2)).astype(np.float32)
     for feature in (Array2D((3, 2), "float32"), [[Value("float64")]]):
         features = Features(x=feature, label=CLASSES)
-        data = Dataset.from_dict({"x": x.tolist(), "label": np.arange(20) % 3}, features)
+        data = Dataset.from_dict({"x": x.tolist(), "label": np.arange(900) % 3}, features)
         assert np.array_equal(read(data).x, x)
-        assert np.array_equal(read(data.select(range(19, 4, -1))).x, x[:4:-1])
+        for rows in (range(899, 4, -1), range(899, 4, -151)):
+            assert np.array_equal(read(data.select(rows)).x, x[rows])
 
 
 def test_plain_columns_are_read_as_a_table():

@@ -114,6 +114,7 @@ def _library(what: object) -> Iterator[Any]:
         raise
     except Exception as error:
         is_wrapper = isinstance(error, datasets.exceptions.DatasetGenerationError)
-        cause = " ".join(str((is_wrapper and error.__cause__) or error).split())
-        cause = cause.partition(" Example of usage")[0].replace("Config name", "data.subset")
-        raise UsageError(f"cannot load {what}: {shorten(cause, 400)}") from error
+        cause = (is_wrapper and error.__cause__) or error
+        line = " ".join(str(cause).split()) or f"a file may be empty ({type(cause).__name__})"
+        line = line.partition(" Example of usage")[0].replace("Config name", "data.subset")
+        raise UsageError(f"cannot load {what}: {shorten(line, 400)}") from error

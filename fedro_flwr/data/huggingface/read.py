@@ -14,7 +14,8 @@ import pandas as pd
 from fedro_flwr._util.words import count, listed
 from fedro_flwr.data import limits
 from fedro_flwr.data.columns.column import Column, as_text
-from fedro_flwr.data.columns.names import in_order
+from fedro_flwr.data.columns.names import in_order, one_spelling
+from fedro_flwr.data.columns.reading import Reading
 from fedro_flwr.data.given import GivenInputs, NamedInputs
 from fedro_flwr.data.huggingface.library import Split
 from fedro_flwr.data.huggingface.rows import ARRAYS, Rows
@@ -28,7 +29,8 @@ from fedro_flwr.data.table.read import read_table
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings.keys import keys
 
-_FOR_ANY_INPUTS = "label", "client", "drop", "task", "test"  # The other options are for tables.
+# A table's other options have no meaning for images or arrays.
+_FOR_ANY_INPUTS = "label", "client", "drop", "task", "test", "match_case", "merge", "keep"
 _WIDEST = 64  # Wider images are scaled down to this, unless `data.size` is given.
 _SLOW = 50_000  # So many images take long enough to decode that the user is told.
 _JPEG = b"\xff\xd8"  # Every JPEG file begins with these bytes.
@@ -115,9 +117,11 @@ def _labelled(
     name = options.label
     if rows.kinds[name] in ARRAYS:
         return _with_many_targets(rows, owners, read, options)
-    values = rows.series(name)
+    values, reading = rows.series(name).rename_axis("row"), Reading(options)
     if is_text := pd.api.types.is_string_dtype(values.dtype):
-        values = as_text(values).pipe(lambda text: text.where(text != ""))
+        text = as_text(values)
+        values = one_spelling(text.where(text != ""), reading)
+        reading.settle()
     kept = values.notna().to_numpy()
     for split, members in zip(rows.split_names, (~rows.is_test, rows.is_test), strict=False):
         if not kept[members].any():
@@ -129,9 +133,10 @@ def _labelled(
 
     def fit(train: np.ndarray) -> tuple[np.ndarray, Inputs, list[str]]:
         x, inputs, note = read()
+        notes = [note, *reading.notes]
         if kept.all():
-            return x, inputs, [note]
-        return x[kept], inputs, [note, f"Left out {count((~kept).sum(), 'row')} without a label."]
+            return x, inputs, notes
+        return x[kept], inputs, [*notes, f"Left out {count((~kept).sum(), 'row')} without a label."]
 
     client = None if owners is None else owners[kept]
     test = rows.is_test[kept] if rows.is_test.any() else options.test

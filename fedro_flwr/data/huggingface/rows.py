@@ -1,7 +1,8 @@
 """The rows of a data set's training and test splits, read one column at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from fedro_flwr.errors import UsageError, unknown
 ARRAYS = "List", "LargeList", "Array2D", "Array3D", "Array4D", "Array5D"  # The kinds of column.
 
 _TEST_SPLITS = "test", "validation", "valid", "val", "dev"  # The first match wins.
+_FEW_PARTS = 100  # Up to so many parts of one table, each may copy a whole column.
 _PARTITION = "partition of Flower Datasets"  # The name of the clients' column, where none exists.
 
 
@@ -76,15 +78,16 @@ class Rows:
             values, shape = pc.list_flatten(values), [*shape, lengths[0].as_py()]
         if values.null_count or not pa.types.is_primitive(values.type) or not len(values):
             raise UsageError(
-                f"the column {name!r} must hold numbers of one shape in all rows; pad it, or leave "
-                "it out with data.drop"
+                f"the column {name!r} must hold numbers of one shape in all rows, with no text and "
+                "no gaps; pad it, or leave it out with data.drop"
             )
         x = values.to_numpy().reshape(shape)
         return x.astype(np.float32 if x.dtype.kind == "f" else _whole(x.dtype))
 
     def images(self, name: str) -> Iterator[tuple[str, bytes]]:
         """Yield each image's name and bytes. An image that is only a link is not fetched."""
-        cells = (cell for chunk in self._column(name).chunks for cell in chunk.to_pylist())
+        columns = ((part.data.column(name), _places(part)) for part in self._parts)
+        cells = (column[k].as_py() for column, places in columns for k in places)
         for k, cell in enumerate(cells):
             split, row = (0, k) if k < self._training_rows else (1, k - self._training_rows)
             place = f"row {row} of {self.split_names[split]!r}"
@@ -114,8 +117,24 @@ class Rows:
         return owners
 
     def _column(self, name: str) -> pa.ChunkedArray:
-        columns = (part.with_format("arrow", columns=[name])[name] for part in self._parts)
+        columns = (_column_of(part, name) for part in self._parts)
         return pa.chunked_array([chunk for column in columns for chunk in column.chunks])
+
+
+def _column_of(part: Any, name: str) -> pa.ChunkedArray:
+    """Read from Arrow itself, since the library slices a shuffled table anew for each row."""
+    column = part.data.column(name)
+    if part._indices is None or not len(part):
+        return column[: len(part)]
+    if len(part) * _FEW_PARTS > len(column):  # `take` copies the whole column first.
+        return column.take(_places(part))
+    rows = [chunk for k in _places(part) for chunk in column.slice(k, 1).chunks]
+    return pa.chunked_array([pa.concat_arrays(rows)])
+
+
+def _places(part: Any) -> Sequence[int]:
+    """Return the places of a part's rows in its table, which other parts may share."""
+    return range(len(part)) if part._indices is None else part._indices.column(0).to_pylist()
 
 
 def _whole(dtype: np.dtype) -> type:

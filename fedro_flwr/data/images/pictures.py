@@ -94,7 +94,7 @@ def decode(source: BytesIO | Path | str | Image.Image, name: str, size: int) -> 
             return small.clip(values.min(), values.max()).astype(dtype)
         opaque = _on_contrast(image) if image.has_transparency_data else image
         plain = opaque if opaque.mode in ("L", "RGB") else opaque.convert("RGB")
-        return np.atleast_3d(_fit(plain, size))
+        return np.atleast_3d(np.asarray(_fit(plain, size)))
 
 
 def _on_contrast(image: Image.Image) -> Image.Image:
