@@ -105,6 +105,20 @@ def test_a_federated_dataset_keeps_its_partitions(tmp_path, monkeypatch):
     assert client_names(records, records.test) == ["w2"] * 3 + ["w3"] * 3 + ["w4"] * 3
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_equal_partitions_hold_the_rows_that_flower_gives_them(shuffle, tmp_path, monkeypatch):
+    flower = pytest.importorskip("flwr_datasets")
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    root = write_repository(tmp_path / "files", {"train": pictures(30)})
+    federated = flower.FederatedDataset(
+        dataset=str(root), partitioners={"train": 3}, shuffle=shuffle, cache_dir=str(tmp_path)
+    )
+    records = read(federated)
+    for k in range(3):
+        given = federated.partitioners["train"].load_partition(k)["image"]
+        assert np.array_equal(records.x[records.owners == k, ..., 0], [*map(np.asarray, given)])
+
+
 def test_arrays_keep_their_values_and_shapes():
     x = np.random.default_rng(0).normal(size=(900, 3, 2)).astype(np.float32)
     for feature in (Array2D((3, 2), "float32"), [[Value("float64")]]):

@@ -90,10 +90,20 @@ def _splits(data: Any) -> dict[str, Split]:
 
 
 def _divided(partitioner: Any) -> Split:
-    numbers = range(partitioner.num_partitions)
-    parts = [partitioner.load_partition(k) for k in numbers]
+    numbers, parts, tables = range(partitioner.num_partitions), [], dict[Any, Any]()
+    for part in map(partitioner.load_partition, numbers):
+        # Each part has its own index of the whole table, and FEMNIST's would take gigabytes.
+        part._data = tables.setdefault(_memory_of(part.data), part.data)
+        parts.append(part)
     names = getattr(partitioner, "partition_id_to_natural_id", numbers)
     return Split(parts, tuple(str(names[k]) for k in numbers))
+
+
+def _memory_of(table: Any) -> tuple[Any, ...]:
+    """Return a table's length and where its columns begin, which only its copies share."""
+    firsts = [chunk for column in table.columns for chunk in column.slice(0, 1).chunks]
+    places = [(c.offset, buffer.address) for c in firsts for buffer in c.buffers() if buffer]
+    return len(table), *places
 
 
 @contextmanager
