@@ -84,6 +84,7 @@ nav:
       - docs/api/theory.md
   - Examples:
       - examples/lora_text/README.md
+      - examples/shakespeare/README.md
       - examples/byzfl_mnist/README.md
       - examples/rlr_fashion/README.md
   - Project:
