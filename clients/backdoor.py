@@ -66,7 +66,7 @@ class BackdoorClient(HonestClient):
         """Two inputs, the lowest and the highest: black and white, or rows far from the mean."""
         pool = self._shard.pool
         x, _ = pool.batch(slice(0, None, -(-len(pool) // _SAMPLE)))
-        if not x.is_floating_point() or not 2 <= x.ndim <= 4:
+        if pool.named or not x.is_floating_point() or not 2 <= x.ndim <= 4:
             raise UsageError("the built-in triggers are for images and for rows of real numbers")
         if x.ndim == 2:
             reach = DEVIATIONS * x.std(0, correction=0)

@@ -1,6 +1,5 @@
 """Training by a client class. As in Flower, each round builds the client anew."""
 
-import random
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from fedro_flwr.settings import Settings
 from fedro_flwr.simulation.classes import ClientClass
 from fedro_flwr.tasks.task import Task
 from fedro_flwr.training.examples import Shard
+from fedro_flwr.training.generators import seeded_globals
 from fedro_flwr.training.local import Trained, check_frozen, seeded_torch
 
 # The keys of a run that HonestClient takes under the same name.
@@ -77,7 +77,7 @@ class Instance:
         task, device = self._task, self._shard.pool.y.device
         rng = generator(self._settings.seed, "instance", t, self._arguments["client_id"])
         frozen = frozen_sums(task.model, task.travelling)
-        with seeded_torch(rng, device), _seeded_globals(int(rng.integers(2**32))):
+        with seeded_torch(rng, device), seeded_globals(int(rng.integers(2**32))):
             model, options = light_copy(task.model), self._of.options
             client = self._of.kind(model, self._shard, **self._arguments, **options)
             for part in _MEMORY:
@@ -96,15 +96,3 @@ def _numbers(metrics: Mapping[str, Any], source: str) -> dict[str, float]:
             f"{source} must name a number by up to 64 letters or digits, not {odd[0]!r}"
         )
     return numbers
-
-
-@contextmanager
-def _seeded_globals(seed: int) -> Iterator[None]:
-    pythons, numpys = random.getstate(), np.random.get_state()  # noqa: NPY002
-    random.seed(seed)
-    np.random.seed(seed)  # noqa: NPY002
-    try:
-        yield
-    finally:
-        random.setstate(pythons)
-        np.random.set_state(numpys)  # noqa: NPY002

@@ -7,6 +7,7 @@ import torch
 
 from fedro_flwr._util.trees import as_array
 from fedro_flwr.attacks.contract import Attack, Holdings, Trial
+from fedro_flwr.errors import UsageError
 from fedro_flwr.models.parameters import to_tensor
 from fedro_flwr.tasks.task import Task
 from fedro_flwr.training.examples import Examples, Shard
@@ -27,7 +28,8 @@ def poisoned_shards(task: Task, attack: Attack, attackers: range) -> dict[int, S
 def trial_of(task: Task) -> Trial | None:
     if task.test is None:
         return None
-    test = task.test.spelt_out()
+    if (test := task.test.spelt_out()).named:
+        raise UsageError("this attack changes a single input, and these data have several")
 
     def outputs(x: np.ndarray) -> np.ndarray:
         unlabelled = replace(_with_inputs(test, x), y=test.y.new_zeros(len(x)))

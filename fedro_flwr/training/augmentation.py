@@ -1,14 +1,11 @@
 """A user's transform of training batches, with random draws that a seed fixes."""
 
-import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from inspect import isfunction, signature
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import default_collate
@@ -16,6 +13,7 @@ from torch.utils.data import default_collate
 from fedro_flwr._util.signatures import named_parameters
 from fedro_flwr.errors import UsageError
 from fedro_flwr.settings.part import TARGET, Part
+from fedro_flwr.training.generators import seeded_globals
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Transform:
 
     def __call__(self, x: Any, y: Tensor, seed: int) -> tuple[Any, Tensor]:
         """Transform one batch. `x` is a tensor, or a dict of them."""
-        with _seeded(seed), torch.no_grad():
+        with seeded_globals(seed), torch.no_grad():
             if self.takes_batch:
                 return self._checked(x, y)
             x, y = default_collate([self._checked(_row(x, k), y[k]) for k in range(len(y))])
@@ -84,24 +82,3 @@ def _form(value: Any) -> str:
     if isinstance(value, Mapping):
         return ", ".join(f"{name}: {_form(value[name])}" for name in sorted(value))
     return " and ".join(map(_form, value)) if isinstance(value, tuple) else type(value).__name__
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators of torch, NumPy and Python, and put their states back after."""
-    with ExitStack() as stack:
-        stack.callback(torch.set_rng_state, torch.get_rng_state())
-        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        stack.callback(random.setstate, random.getstate())
-        # The three share one algorithm, so equal seeds could give equal draws.
-        seeds = np.random.SeedSequence(seed).generate_state(3).tolist()
-        torch.default_generator.manual_seed(seeds[0])
-        np.random.seed(seeds[1])  # noqa: NPY002
-        random.seed(seeds[2])
-        yield
-
-
-def generator_states() -> tuple[Any, ...]:
-    """Return a value that changes with any draw from a global generator."""
-    _, words, *place = np.random.get_state()  # noqa: NPY002
-    return torch.get_rng_state().tolist(), np.asarray(words).tolist(), place, random.getstate()

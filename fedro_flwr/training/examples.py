@@ -14,7 +14,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from fedro_flwr.data.given import NamedInputs
 from fedro_flwr.errors import UsageError
-from fedro_flwr.training.augmentation import Transform, generator_states
+from fedro_flwr.training.augmentation import Transform
+from fedro_flwr.training.generators import generator_states
 
 PADDING = 4  # A crop moves an image by up to this many pixels each way.
 
