@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedro_flwr._util.options import Index, Number, Share
 from fedro_flwr.attacks.backdoor import COLUMNS, DEVIATIONS, SUCCESS, square_side
@@ -42,6 +43,11 @@ class BackdoorClient(HonestClient):
     """The chance that such an example gets the trigger in a training step."""
     boost: Number | None = 1.0
     """A factor on the update. None makes a plain mean take the attackers' updates whole."""
+
+    def __init__(self, model: nn.Module, data: Any, **options: Any) -> None:
+        super().__init__(model, data, **options)
+        if self._shard.pool.y.ndim != 1 or self._shard.pool.y.is_floating_point():
+            raise UsageError("a backdoor needs one class for each example")
 
     def trigger(self, x: Tensor) -> Tensor:
         """A batch of the model's inputs with the trigger: a bright square in the last corner of an
@@ -106,6 +112,4 @@ class BackdoorClient(HonestClient):
         return {SUCCESS.name: int((given == self.target).sum()) / len(given)}
 
     def _is_of_source(self, y: Tensor) -> Tensor:
-        if y.ndim != 1 or y.is_floating_point():
-            raise UsageError("a backdoor needs one class for each example")
         return torch.ones_like(y, dtype=torch.bool) if self.source is None else y == self.source

@@ -14,6 +14,7 @@ from fedro_flwr.settings.metrics import Metric
 _SHORT = {
     "accuracy": "Acc.",
     "attack_success": "ASR",
+    "attack_success_at_stop": "ASR at stop",
     "true_positive_rate": "TPR",
     "false_positive_rate": "FPR",
     "backdoor_rounds": "Lifespan",

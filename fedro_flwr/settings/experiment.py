@@ -303,6 +303,11 @@ class Settings:
         return self.sample or self.n
 
     @property
+    def added_attackers(self) -> int:
+        """The number of clients that get no part of the data, but only copies."""
+        return self.f if self.attacker_data == "copied" else 0
+
+    @property
     def estimate(self) -> int | None:
         """The server's estimate f̂, or None if the rule finds the attackers itself."""
         return self.fhat if isinstance(self.fhat, int) else None

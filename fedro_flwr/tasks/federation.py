@@ -23,7 +23,7 @@ class Federation(NamedTuple):
 
 
 def deal(strata: np.ndarray, owners: Owners | None, s: Settings, needs: Needs) -> Federation:
-    if s.attacker_data == "copied" and s.f:
+    if s.added_attackers:
         return _with_copies(deal(strata, owners, replace(s, n=s.n - s.f, f=0), needs), s)
     natural = owners if s.partition == "natural" else None
     validation = _draw_validation(strata, natural, s, needs)

@@ -42,7 +42,7 @@ class Supervised(Task):
         data = load_data(s.data, s.execution.data_root, device)
         targets = Targets(data, s.data.name, task)
         shape, natural = _input_shape(data.train), s.partition == "natural"
-        if natural and (not data.owners or len(data.owners.names) != s.n):
+        if natural and (not data.owners or len(data.owners.names) != s.n - s.added_attackers):
             raise UsageError(f"the clients of {s.data.name} changed while the command ran")
 
         def start() -> tuple[nn.Module, Examples, Examples, Tensor]:

@@ -28,6 +28,15 @@ PEACE = {"n": 4, "f": 0, "fhat": 0, "attack": "none", "strategy": "mean"}
 EXAMPLES = Path(__file__).parents[2] / "examples" / "own_clients"
 
 
+@pytest.fixture
+def one_thread():
+    """Plain clients each get a thread of their own, and the number of threads affects rounding."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def own(name, **options):
     return Part(f"{HERE}.{name}", options)
 
@@ -41,7 +50,7 @@ def own(name, **options):
         {"model": Part("mlp", {"norm": "batch"}), "attack": "label_flip", "f": 1},
     ],
 )
-def test_a_subclass_that_changes_nothing_gives_the_same_bits(given):
+def test_a_subclass_that_changes_nothing_gives_the_same_bits(one_thread, given):
     given = PEACE | {"rounds": 3, "stack": False} | given
     ours, theirs = simulate(**given), simulate(**given, client=own("Unchanged"))
     assert (theirs.model, theirs.rows) == (ours.model, ours.rows)
@@ -124,7 +133,7 @@ def test_attackers_train_by_their_own_keys_and_are_as_many_as_asked():
     assert None not in done.result["client_influence"]
 
 
-def test_a_function_that_trains_takes_those_keys_too():
+def test_a_function_that_trains_takes_those_keys_too(one_thread):
     given = PEACE | {"f": 1, "rounds": 2, "stack": False}
     faster = simulate(**given | {"attack": Part("wrong_labels", {"lr": 0.05})})
     same = simulate(**given | {"attack": Part("wrong_labels", {"lr": 0.01})})
@@ -158,6 +167,17 @@ def test_attackers_with_copies_join_the_natural_clients(tmp_path):
     result = json.loads((tmp_path / "result.json").read_text())
     assert result["clients"] == ["a", "b", "c", "attacker 3"]
     assert result["client_accuracy"][3] is None
+
+
+@pytest.mark.parametrize("attack", ["backdoor", "dba"])
+def test_a_built_in_trigger_is_not_put_on_packed_inputs(tmp_path, attack):
+    class Model(torch.nn.Linear):
+        def forward(self, tokens, age):
+            return super().forward(tokens * age)
+
+    split = {"tokens": np.ones((20, 4), int), "age": np.ones((20, 1), "f4")}, np.arange(20) % 2
+    with pytest.raises(UsageError, match=r"have several|for images and for rows"):
+        lab.run(data=(split, split), model=Model(4, 2), attack=attack, n=3, f=1, out=tmp_path)
 
 
 def test_lab_takes_a_class_and_one_with_options_bound(tmp_path):
@@ -236,7 +256,7 @@ def test_the_example_is_scaffold_with_the_server_s_own_variate(monkeypatch):
     assert_allclose(flatten([*state["model"].values()]), x, atol=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:Full backward hook")
+@pytest.mark.filterwarnings("ignore:Full backward hook", "ignore:Optimal order")
 def test_the_private_example_adds_its_noise_and_counts_its_epsilon(monkeypatch):
     from opacus.accountants import RDPAccountant
 

@@ -10,8 +10,9 @@ from torchvision.transforms import v2
 
 from fedro_flwr import lab
 from fedro_flwr.errors import UsageError
-from fedro_flwr.training.augmentation import Transform, generator_states
+from fedro_flwr.training.augmentation import Transform
 from fedro_flwr.training.examples import Examples, Shard, cropped_and_flipped
+from fedro_flwr.training.generators import generator_states
 from fedro_flwr.training.local import LocalSGD, draw_batches
 
 MODULE = """

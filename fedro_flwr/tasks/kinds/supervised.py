@@ -50,8 +50,7 @@ def check(settings: Settings, needs: Needs) -> Settings:
 def _with_clients(s: Settings) -> Settings:
     """Settle partition=auto. If the data name their clients, they also set n."""
     if s.partition in ("natural", "auto") and (named := _clients(s)):
-        added = s.f if s.attacker_data == "copied" else 0
-        return replace(s, partition="natural", n=len(named) + added)
+        return replace(s, partition="natural", n=len(named) + s.added_attackers)
     if s.partition == "natural":
         raise UsageError(
             "partition=natural needs data that name their clients: data.client= for a column, an "
