@@ -21,6 +21,8 @@ def sending(w, update):
 
 @every_defence
 def test_a_round_gives_w_plus_the_definition(api, name):
+    if name == "FLAME":  # Its plain definition needs HDBSCAN, and the server's package does not.
+        pytest.importorskip("sklearn")
     x = np.random.default_rng(1).normal(0, 0.1, (9, 17))
     strategy = getattr(api.ours, name)(**OPTIONS[name])
     new, _ = api.train(strategy, START, [sending(START, update) for update in x])
