@@ -9,6 +9,7 @@ SHOWN = {
     "cwtm": "Trimmed mean",
     "krum_nnm": "Krum with NNM",
     "caf": "CAF",
+    "lasa": "LASA",
     "trust": "Trust()",
 }
 PANELS = {
