@@ -195,11 +195,12 @@ class HonestClient(NumPyClient):
         loss.backward()
         # Flower's two APIs spell it differently.
         mu = self.config.get("proximal_mu", self.config.get("proximal-mu"))
+        pull = positive("proximal_mu", mu) if mu else 0
         for p, start in zip(self.trainable, self.received, strict=True):
             if p.grad is None:
                 p.grad = torch.zeros_like(p)
-            if mu:
-                p.grad = (p.detach() - start).mul_(positive("proximal_mu", mu)).add_(p.grad)
+            if pull:
+                p.grad = (p.detach() - start).mul_(pull).add_(p.grad)
             if p.grad.is_sparse and self._sgd.optimizer not in ("sgd", "sparseadam"):
                 p.grad = p.grad.to_dense()
 
@@ -280,8 +281,9 @@ class HonestClient(NumPyClient):
         fit = client.fit
 
         def fit_and_remember(ins: FitIns) -> FitRes:
-            with self.remembering(context):
-                return fit(ins)
+            result = fit(ins)
+            self._store(context)
+            return result
 
         client.fit = fit_and_remember  # type: ignore[method-assign]
         return client
@@ -291,8 +293,7 @@ class HonestClient(NumPyClient):
         """Keep the state in Flower's `context`. Under the Message API, call `fit` within this."""
         self._recall(context)
         yield
-        memory = packed(self.state, "state"), packed(self.shared, "shared")
-        context.state[_RECORD] = ConfigRecord({"memory": trees.save(memory)})
+        self._store(context)
 
     @property
     def device(self) -> torch.device:
@@ -311,6 +312,10 @@ class HonestClient(NumPyClient):
         if _RECORD in context.state:
             memory: Any = context.state[_RECORD]["memory"]
             self.state, self.shared = unpacked(trees.load(memory), self.device)
+
+    def _store(self, context: Context) -> None:
+        memory = packed(self.state, "state"), packed(self.shared, "shared")
+        context.state[_RECORD] = ConfigRecord({"memory": trees.save(memory)})
 
     def _apply_finish(self) -> None:
         pairs = [*zip(self.trainable, self.received, strict=True)]

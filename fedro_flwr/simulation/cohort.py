@@ -152,22 +152,23 @@ class Cohort:
     ) -> dict[int, Trained]:
         """Train clients of the honest class, the attackers on poisoned data. Update `memories`."""
 
-        def train(w: Model, clients: list[int]) -> dict[int, Trained]:
-            results = self._engine.train(t, [*w], [*map(order, clients)]) if clients else []
-            return dict(zip(clients, results, strict=True))
+        def train(w: Model, orders: list[Order]) -> dict[int, Trained]:
+            results = self._engine.train(t, [*w], orders) if orders else []
+            return {order.client: each for order, each in zip(orders, results, strict=True)}
 
-        def order(k: int) -> Order:
-            factor = attack.step_factor if attack and k in poisoned else 1.0
-            return Order(
-                k, k in poisoned, state.velocities.get(str(k)), factor, memories.get(str(k))
-            )
+        def order(k: int, poisoned: bool, factor: float) -> Order:
+            return Order(k, poisoned, state.velocities.get(str(k)), factor, memories.get(str(k)))
 
-        w, attack, poisoned = state.w, self._attack, set(attackers)
-        start = attack.starting_point(w, state.attack) if attack and attackers else w
+        w, orders = state.w, [order(k, False, 1.0) for k in others]
+        start: Model = w
+        theirs: list[Order] = []
+        if attackers and self._attack:
+            start = self._attack.starting_point(w, state.attack)
+            theirs = [order(k, True, self._attack.step_factor) for k in attackers]
         if start is w:
-            trained = train(w, others + attackers)
+            trained = train(w, orders + theirs)
         else:
-            trained = train(w, others) | train(start, attackers)
+            trained = train(w, orders) | train(start, theirs)
         memories |= {str(k): each.memory for k, each in trained.items() if each.memory}
         return trained
 

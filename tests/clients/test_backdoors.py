@@ -176,3 +176,12 @@ def test_a_client_app_that_builds_its_client_anew_keeps_the_state(monkeypatch):
         w = lasting.fit(w, config)[0]
         assert_array_equal(flatten(parameters_to_ndarrays(reply.parameters)), flatten(w))
     assert reply.metrics["steps"] == 15
+
+
+def test_a_client_under_the_message_api_keeps_the_state():
+    context = Context(1, 7, {}, RecordDict(), {})
+    for t in (1, 2):
+        client = Restless(*parts())
+        with client.remembering(context):
+            _, _, metrics = client.fit(client.get_parameters({}), {"server-round": t})
+    assert metrics["steps"] == 10
